@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(keel VERSION 0.1.0 LANGUAGES CXX)
+
+option(KEEL_WITH_MPI "Run several CPU ranks through MPI" ON)
+option(KEEL_WITH_CURL "Download models from the Hugging Face hub" ON)
+option(KEEL_WITH_SENTENCEPIECE "Read SentencePiece .model files" ON)
+option(KEEL_BUILD_TESTS "Build the unit tests and the benchmark tools" ON)
+option(KEEL_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
+option(KEEL_SANITIZE "Build with ASan and UBSan" OFF)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Settings)
+include(Layers)
+
+find_package(LibTorch REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+if(KEEL_BUILD_TESTS)
+  enable_testing()
+  find_package(GTest CONFIG REQUIRED)
+endif()
+
+# Lowest first: a layer links only to those before it.
+foreach(layer base config hub comm kernels tokenizer data model optim engine checkpoint train cli)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt")
+  add_subdirectory(src/${layer})
+  endif()
+  if(KEEL_BUILD_TESTS AND EXISTS "${PROJECT_SOURCE_DIR}/tests/unit/${layer}/CMakeLists.txt")
+    add_subdirectory(tests/unit/${layer})
+  endif()
+endforeach()
+if(KEEL_BUILD_TESTS AND EXISTS "${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt")
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,41 @@
+# The front door. Every target first creates the tool chain in .toolchain/ if it is missing.
+TOOLCHAIN := $(CURDIR)/.toolchain
+TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
+
+.PHONY: run build test lint format sanitize bench setup clean
+
+run: build ## Train the quick start and generate a sample
+	rm -rf runs/quickstart
+	build/bin/keel train examples/quickstart/run.yaml
+	build/bin/keel generate runs/quickstart/model --prompt "The keel" --max-tokens 200
+
+build: setup ## Leave build/bin/keel
+	@test -f build/build.ninja || $(TOOLS) cmake --preset release
+	$(TOOLS) cmake --build --preset release --target keel
+
+test: build ## Run the unit tests, then the tests against other libraries
+	$(TOOLS) cmake --build --preset release
+	$(TOOLS) ctest --preset release
+	$(TOOLS) pytest
+
+lint: setup ## clang-format, clang-tidy, ruff and mypy
+	@test -f build/build.ninja || $(TOOLS) cmake --preset release
+	$(TOOLS) scripts/lint
+
+format: setup ## Rewrite the sources in the project's format
+	$(TOOLS) scripts/lint --fix-format
+
+sanitize: setup ## The unit tests under ASan and UBSan
+	$(TOOLS) cmake --preset sanitize
+	$(TOOLS) cmake --build --preset sanitize
+	$(TOOLS) ctest --preset sanitize
+
+bench: build ## keel against PyTorch; BENCH passes arguments to bench/compare.py
+	$(TOOLS) cmake --build --preset release --target keel_peak
+	$(TOOLS) python bench/compare.py $(BENCH)
+
+setup:
+	@scripts/create-environment environment.yml "$(TOOLCHAIN)"
+
+clean:
+	rm -rf build

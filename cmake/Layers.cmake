@@ -1,0 +1,19 @@
+# keel_layer(NAME SOURCES file... [PUBLIC library...] [PRIVATE library...]) makes the static library keel_NAME.
+function(keel_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(keel_${name} STATIC ${arg_SOURCES})
+  target_include_directories(keel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(keel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# keel_test(NAME SOURCES file... [LIBRARIES library...]) makes NAME_tests, linked to keel_NAME.
+function(keel_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_tests ${arg_SOURCES})
+  target_include_directories(${name}_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")
+  # Optimising test bodies costs more time than it saves.
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_link_libraries(${name}_tests PRIVATE keel_${name} ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+endfunction()

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace keel {
+
+/// Which samples each update trains on: a pure function of its settings and the step, in constant memory.
+/// A batch never spans two epochs, so an epoch's last batch may be short.
+class BatchOrder {
+ public:
+  BatchOrder(std::int64_t samples, std::int64_t global_batch, bool shuffle, std::uint64_t seed);
+
+  std::int64_t steps_per_epoch() const;
+  /// The samples of update `step`, counted from 1.
+  std::vector<std::int64_t> batch(std::int64_t step) const;
+
+ private:
+  std::int64_t samples_;
+  std::int64_t global_batch_;
+  bool shuffle_;
+  std::uint64_t key_;
+};
+
+}  // namespace keel

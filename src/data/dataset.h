@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/reporter.h"
+#include "config/run_config.h"
+#include "tokenizer/tokenizer.h"
+
+namespace keel {
+
+/// The target of a token after which nothing is predicted.
+constexpr TokenId no_target = -100;
+
+struct Sample {
+  std::vector<TokenId> tokens;
+  /// What the model should predict after each token, or `no_target`: the labels, already shifted.
+  std::vector<TokenId> targets;
+  /// Where attention and positions start afresh, ascending, 0 first. One entry unless documents are isolated.
+  std::vector<std::int32_t> document_starts;
+};
+
+struct SampleSize {
+  std::int32_t tokens = 0;
+  std::int32_t targets = 0;  ///< Those other than `no_target`.
+};
+
+/// Samples in a fixed order. Each has between 1 and seq_length tokens.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual std::int64_t size() const = 0;
+  /// Cheap, as every rank asks it of the whole global batch.
+  virtual SampleSize sample_size(std::int64_t index) const = 0;
+  virtual Sample sample(std::int64_t index) const = 0;
+  /// The tokens in the longest sample.
+  virtual std::int64_t longest() const = 0;
+  /// Where the sample starts, as "file:line".
+  virtual std::string origin(std::int64_t index) const = 0;
+  /// A digest of the samples. It does not depend on where the files are or how they are spelt.
+  virtual std::string fingerprint() const = 0;
+};
+
+struct DatasetOptions {
+  std::int64_t seq_length = 0;
+  std::int64_t vocabulary = 0;  ///< The model's. Any id outside it is an error.
+  std::optional<bool> pack;     ///< By default, only plain text and {"text"} records are packed.
+  bool isolate_documents = false;
+  /// Whether tokens left over after the last full packed sample form a short one, as evaluation wants.
+  bool keep_packed_tail = false;
+  Unusable unusable = Unusable::skip;
+  /// Called only if the file holds text. It throws if the model has no tokenizer.
+  std::function<const Tokenizer&()> tokenizer;
+  /// The model's end token, for a tokenizer that names none.
+  std::optional<TokenId> fallback_end_token;
+  fs::path cache_folder;
+  int threads = 1;
+};
+
+/// Checks and tokenises every record into the token cache, unless it is there, and maps it. Processes may
+/// call it at once on one file.
+std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter);
+
+}  // namespace keel

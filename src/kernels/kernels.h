@@ -1,0 +1,135 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "kernels/kernel_types.h"
+
+namespace keel {
+
+using Tensor = at::Tensor;
+
+/// Kept elements are divided by 1 - rate. dropout_mask.h says which are kept.
+struct Dropout {
+  double rate = 0;
+  std::uint32_t site = 0;  ///< Tells one use in the model from another.
+  Tensor row_keys;         ///< [rows] int64 below 2^32: each token's key. Needed only if rate > 0.
+};
+
+struct Norm {
+  NormKind kind = NormKind::rms;
+  double eps = 0;
+  Tensor weight;  ///< [width]
+  Tensor bias;    ///< [width], optional
+};
+
+struct NormGradients {
+  Tensor input;   ///< [rows, width], overwritten
+  Tensor weight;  ///< [width] fp32, added to; optional
+  Tensor bias;    ///< [width] fp32, added to; optional
+};
+
+struct Attention {
+  std::vector<AttentionSegment> segments;  ///< They cover every query; keys may be left over.
+  double scale = 1;
+  bool causal = true;
+  std::int64_t window = 0;  ///< If above 0, a causal query sees only that many keys, its own included.
+  /// On the probabilities. A row is a query, a column is a key's index within its segment, and the site is
+  /// head_site(dropout.site, first_head + head).
+  Dropout dropout;
+  std::int64_t first_head = 0;
+};
+
+/// Query head h reads key/value head h / (heads / kv_heads).
+struct QueryKeyValue {
+  Tensor query;  ///< [queries, heads, head_size]
+  Tensor key;    ///< [keys, kv_heads, head_size]
+  Tensor value;  ///< [keys, kv_heads, head_size]
+};
+
+struct CrossEntropy {
+  Tensor logits;   ///< [rows, words]
+  Tensor targets;  ///< [rows] int64. One outside [0, words) belongs to another rank's words.
+  Tensor log_sum;  ///< [rows] fp32: log of the sum of exp(logit). Written, unless `log_sum_is_given`.
+  bool log_sum_is_given = false;
+  Tensor target_logit;  ///< [rows] fp32, written; 0 where the target is outside.
+  /// If not 0, the logits are replaced by gradient_scale * (exp(logit - log_sum) - [word is the target]).
+  double gradient_scale = 0;
+};
+
+/// Tensors with equal numbers of elements. All but `working` are fp32.
+struct UpdateTensors {
+  Tensor master;
+  Tensor gradient;  ///< Zeroed by the update.
+  Tensor working;   ///< Optional 16-bit copy of `master`, refreshed by the update.
+};
+
+/// The operations that do nearly all of the work. They know nothing of autograd.
+///
+/// The caller allocates every result, so all back ends hold the same memory; workspaces come from ATen's
+/// allocator. Unless a comment says otherwise, tensors are contiguous, share one dtype (fp32, bf16 or fp16),
+/// may have no rows, and are computed on in fp32. An optional tensor may be undefined. Equal inputs give
+/// equal bits, and a NaN in the inputs reaches the results.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  /// out [m, n] = a [m, k] x b [k, n], plus `out` if `accumulate`. `a` and `b` may be transposed views;
+  /// `out` may be fp32 when they are 16-bit.
+  virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
+  /// out [rows, width] = a + b, where b is [rows, width] or [width]. `out` may be `a`.
+  virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;
+  /// sums [width] (fp32) += the rows of `x`.
+  virtual void add_column_sums(const Tensor& x, const Tensor& sums) const = 0;
+
+  /// Normalises x [rows, width] into `out`. With the optional `branch`, first writes sum = x + branch and
+  /// normalises that, as rounded. statistics [rows, 2] (fp32) gets the mean (0 for rms) and 1 / deviation.
+  virtual void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
+                    const Tensor& statistics) const = 0;
+  /// `input` is what was normalised. The optional `residual_gradient` is added to the input's gradient.
+  virtual void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics,
+                             const Tensor& out_gradient, const Tensor& residual_gradient,
+                             const NormGradients& gradients) const = 0;
+
+  /// Turns each pair (i, i + head_size / 2) of x [rows, heads, head_size], or turns it back if `inverse`.
+  /// angles [rows, head_size] (fp32) holds the cosines, then the sines. `out` may be `x`.
+  virtual void rotary(const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) const = 0;
+
+  /// out = activation(x), times the optional `up`.
+  virtual void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const = 0;
+  /// `up_gradient` is defined when `up` is. The gradients may overwrite `x` and `up`.
+  virtual void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
+                                 const Tensor& x_gradient, const Tensor& up_gradient) const = 0;
+
+  /// On x [rows, width]. `out` may be `x`.
+  virtual void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const = 0;
+
+  /// `out` is shaped like the query; log_sum [queries, heads] (fp32) is of the scaled scores. Memory is linear
+  /// in the length.
+  virtual void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+                      const Tensor& log_sum) const = 0;
+  /// Overwrites all of `gradients`.
+  virtual void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+                               const Tensor& log_sum, const Tensor& out_gradient,
+                               const QueryKeyValue& gradients) const = 0;
+
+  virtual void cross_entropy(const CrossEntropy& tensors) const = 0;
+
+  /// total (an fp64 scalar) += the sum of the squares of the fp32 `x`.
+  virtual void add_sum_of_squares(const Tensor& x, const Tensor& total) const = 0;
+  virtual void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
+                     const Tensor& variance) const = 0;
+  /// `velocity` is defined when there is momentum, and starts at zero.
+  virtual void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const = 0;
+};
+
+/// Plain ATen operations: the reference, on any device.
+std::unique_ptr<Kernels> make_portable_kernels();
+
+/// Vector code for the instruction set found at run time, on at::get_num_threads() threads.
+std::unique_ptr<Kernels> make_cpu_kernels();
+
+}  // namespace keel

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace keel {
+
+using TokenId = std::int32_t;
+
+/// Tokens, and for each the offset in the original text just past the last byte that it covers.
+struct Encoding {
+  std::vector<TokenId> ids;
+  std::vector<std::size_t> ends;
+};
+
+struct SpecialTokens {
+  std::vector<TokenId> prefix;  ///< What the tokenizer puts before a text, such as a begin token.
+  std::vector<TokenId> suffix;  ///< What it puts after a text.
+  std::optional<TokenId> end;   ///< The end-of-text token that the tokenizer's files name.
+};
+
+/// Text is valid UTF-8. No method adds special tokens. Threads may call all methods at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+  virtual std::vector<TokenId> encode(std::string_view text) const = 0;
+  virtual Encoding encode_with_offsets(std::string_view text) const = 0;
+  /// Bytes that form no character become U+FFFD. Ids that the tokenizer lacks give no text.
+  virtual std::string decode(std::span<const TokenId> ids, bool skip_special) const = 0;
+  virtual const SpecialTokens& special_tokens() const = 0;
+  /// A digest of everything that shapes the ids.
+  virtual std::string fingerprint() const = 0;
+};
+
+/// Whether the folder holds tokenizer files.
+bool has_tokenizer(const fs::path& folder);
+
+/// Loads from a model folder, a tokenizer.json or a SentencePiece .model file.
+std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path);
+
+/// The files at `path` (a folder, or one tokenizer file) that an exported model needs for its tokenizer to load.
+std::vector<fs::path> tokenizer_files(const fs::path& path);
+
+}  // namespace keel
