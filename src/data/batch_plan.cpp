@@ -1,0 +1,156 @@
+#include "data/batch_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+
+namespace keel {
+namespace {
+
+/// A sample's cost. Work is a whole number, so that every rank adds it up to the same value.
+struct Item {
+  std::int64_t work = 0;
+  std::int64_t tokens = 0;
+  std::int64_t slot = 0;
+};
+
+using Group = std::vector<Item>;
+/// (amount, group), least first.
+using Ranking = std::set<std::pair<std::int64_t, std::size_t>>;
+
+// These bound the time spent on improving a split, which is good enough within 1/200 of the mean.
+constexpr std::int64_t tolerance_divisor = 200;
+constexpr int partners_tried = 16;
+constexpr std::size_t swaps_per_group = 4;
+
+void sort_largest_first(Group& items) {
+  std::sort(items.begin(), items.end(),
+            [](const Item& a, const Item& b) { return a.tokens != b.tokens ? a.tokens > b.tokens : a.slot < b.slot; });
+}
+
+void add_to(Ranking& ranking, Ranking::iterator entry, std::int64_t amount) {
+  auto node = ranking.extract(entry);
+  node.value().first += amount;
+  ranking.insert(std::move(node));
+}
+
+/// Swaps the two items that best close a `gap` in work, and returns the work moved, which is 0 if none help.
+std::int64_t swap_to_even(Group& heavy, Group& light, std::int64_t gap) {
+  std::int64_t moved = 0;
+  std::pair<Item*, Item*> best;
+  for (Item& large : heavy) {
+    for (Item& small : light) {
+      const std::int64_t difference = large.work - small.work;
+      if (std::abs(gap - 2 * difference) >= std::abs(gap - 2 * moved)) continue;
+      moved = difference;
+      best = {&large, &small};
+    }
+  }
+  if (moved > 0) std::swap(*best.first, *best.second);
+  return moved;
+}
+
+bool relieve_heaviest(std::vector<Group>& groups, Ranking& loads) {
+  const auto heavy = std::prev(loads.end());
+  auto light = loads.begin();
+  for (int tried = 0; tried < partners_tried && light != heavy; ++tried, ++light) {
+    const std::int64_t moved = swap_to_even(groups[heavy->second], groups[light->second], heavy->first - light->first);
+    if (moved == 0) continue;
+    add_to(loads, light, moved);
+    add_to(loads, heavy, -moved);
+    return true;
+  }
+  return false;
+}
+
+/// Deals the items, which come largest first, each to the lightest group, then evens the groups by swaps.
+std::vector<Group> split_evenly(const Group& items, std::size_t count) {
+  if (count == 1) return {items};
+  std::vector<Group> groups(count);
+  Ranking loads;
+  for (std::size_t group = 0; group < count; ++group) loads.emplace_hint(loads.end(), 0, group);
+  std::int64_t total = 0;
+  for (const Item& item : items) {
+    groups[loads.begin()->second].push_back(item);
+    add_to(loads, loads.begin(), item.work);
+    total += item.work;
+  }
+  const std::int64_t mean = total / static_cast<std::int64_t>(count);
+  for (std::size_t swaps = 0; swaps < swaps_per_group * count; ++swaps) {
+    if (loads.rbegin()->first <= mean + mean / tolerance_divisor || !relieve_heaviest(groups, loads)) break;
+  }
+  return groups;
+}
+
+std::int64_t tokens_in(const Group& items) {
+  std::int64_t tokens = 0;
+  for (const Item& item : items) tokens += item.tokens;
+  return tokens;
+}
+
+/// Puts the items, which come largest first, each in the fullest group that has room.
+std::vector<Group> pack_tightly(const Group& items, std::int64_t capacity) {
+  if (tokens_in(items) <= capacity) return {items};
+  std::vector<Group> groups;
+  Ranking room;
+  for (const Item& item : items) {
+    auto fit = room.lower_bound({item.tokens, 0});
+    if (fit == room.end()) {
+      fit = room.emplace(capacity, groups.size()).first;
+      groups.emplace_back();
+    }
+    groups[fit->second].push_back(item);
+    add_to(room, fit, -item.tokens);
+  }
+  return groups;
+}
+
+std::vector<Group> micro_batches(const Group& share, std::size_t count, std::int64_t capacity) {
+  std::vector<Group> groups = split_evenly(share, count);
+  if (std::ranges::any_of(groups, [&](const Group& group) { return tokens_in(group) > capacity; })) {
+    groups = pack_tightly(share, capacity);
+    groups.resize(count);
+  }
+  return groups;
+}
+
+}  // namespace
+
+BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> samples, const BatchLayout& layout) {
+  BatchPlan plan;
+  std::vector<SampleSize> sizes;
+  Group items;
+  for (const std::int64_t index : samples) {
+    const SampleSize size = sizes.emplace_back(dataset.sample_size(index));
+    if (size.tokens > layout.micro_batch_tokens) {
+      throw failure("{}: a sample of {} tokens does not fit a micro-batch of {}.", dataset.origin(index), size.tokens,
+                    layout.micro_batch_tokens);
+    }
+    const std::int64_t work = size.tokens + std::llround(layout.attention_weight * size.tokens * size.tokens);
+    items.push_back({.work = work, .tokens = size.tokens, .slot = std::ssize(items)});
+    plan.tokens += size.tokens;
+    plan.targets += size.targets;
+  }
+  sort_largest_first(items);
+
+  std::vector<Group> shares = split_evenly(items, layout.data_ranks);
+  std::size_t count = 1;
+  for (Group& share : shares) {
+    sort_largest_first(share);
+    count = std::max(count, pack_tightly(share, layout.micro_batch_tokens).size());
+  }
+  for (const Group& share : shares) {
+    std::vector<MicroBatchPlan>& rank = plan.ranks.emplace_back();
+    for (Group& group : micro_batches(share, count, layout.micro_batch_tokens)) {
+      std::sort(group.begin(), group.end(), [](const Item& a, const Item& b) { return a.slot < b.slot; });
+      MicroBatchPlan& micro_batch = rank.emplace_back();
+      for (const Item& item : group) micro_batch.push_back({samples[item.slot], item.slot, sizes[item.slot]});
+    }
+  }
+  return plan;
+}
+
+}  // namespace keel

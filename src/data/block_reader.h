@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/file_format.h"
+#include "data/place.h"
+
+namespace keel {
+
+constexpr std::size_t max_record_bytes = std::size_t{256} << 20;
+constexpr int max_record_depth = 512;
+
+/// The bytes [begin, end) of a block's text.
+struct Span {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  Place place;
+};
+
+/// A part of a file that one thread can tokenise alone. Where blocks end depends only on the file.
+struct Block {
+  std::string text;
+  /// JSON records; or one piece of plain text, with the text before and after it left around it as context.
+  std::vector<Span> spans;
+  bool ends_file = false;        ///< Set for plain text only.
+  std::int64_t file_offset = 0;  ///< About how much of the file has been read.
+};
+
+class BlockReader {
+ public:
+  virtual ~BlockReader() = default;
+  /// Nothing once the file has ended. It throws for a fault only after returning all the records before it.
+  virtual std::optional<Block> next() = 0;
+};
+
+std::unique_ptr<BlockReader> open_blocks(const fs::path& file, FileFormat format);
+
+}  // namespace keel

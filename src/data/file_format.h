@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/files.h"
+
+namespace keel {
+
+enum class FileFormat { json_records, plain_text };
+
+/// Tells the format from the file's name and first bytes. One that keel cannot read is refused by name.
+FileFormat detect_format(const fs::path& file);
+
+}  // namespace keel

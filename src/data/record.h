@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "data/dataset.h"
+
+namespace keel {
+
+enum class RecordKind { text, prompt_and_text, token_ids };
+
+struct Record {
+  RecordKind kind = RecordKind::text;
+  std::string_view prompt;
+  std::string_view text;        ///< Empty if the field is null.
+  std::vector<TokenId> ids;     ///< Without the padding that an attention mask marks.
+  std::vector<TokenId> labels;  ///< One for each id, unshifted.
+};
+
+/// Parses and checks JSON records. Its errors say what is wrong and what to do; the caller adds where.
+class RecordParser {
+ public:
+  explicit RecordParser(std::int64_t vocabulary);
+  ~RecordParser();
+
+  /// The record's texts last until the next call.
+  Record parse(std::string_view json);
+
+ private:
+  struct Buffers;
+  std::unique_ptr<Buffers> buffers_;
+  std::int64_t vocabulary_;
+};
+
+}  // namespace keel

@@ -1,0 +1,221 @@
+#include "data/token_cache.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace keel {
+
+struct TokenCache::IndexEntry {
+  std::int64_t offset = 0;
+  std::int64_t line = 0;
+  SampleSize size;
+  std::int32_t documents = 0;
+  /// From this position on, the targets are simply the next tokens. `stored_targets` if they follow no such rule.
+  std::int32_t first_target = 0;
+  std::uint64_t checksum = 0;  ///< Of the sample's data.
+};
+
+namespace {
+
+using IndexEntry = TokenCache::IndexEntry;
+
+static_assert(std::has_unique_object_representations_v<CacheHeader> &&
+                  std::has_unique_object_representations_v<IndexEntry>,
+              "padding would put arbitrary bytes in the file");
+
+constexpr std::int32_t stored_targets = -1;
+constexpr std::uint16_t narrow_no_target = 0xFFFF;
+constexpr std::int64_t header_bytes = sizeof(CacheHeader);
+constexpr std::int64_t entry_bytes = sizeof(IndexEntry);
+constexpr std::int64_t buffer_bytes = 1 << 20;
+constexpr std::string_view partial_extension = ".partial";
+
+template <typename T>
+std::string_view bytes_of(const T* values, std::size_t count = 1) {
+  return {reinterpret_cast<const char*>(values), count * sizeof(T)};
+}
+
+std::uint64_t checksum_of(const CacheHeader& header) {
+  return hash64(bytes_of(&header).substr(0, sizeof header - sizeof header.checksum));
+}
+
+/// Unique across machines too, since some shared file systems have no locks.
+fs::path partial_name(const fs::path& entry, std::string_view part) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  return fmt::format("{}.{}.{}-{:x}{}", entry.string(), part, ::getpid(), now, partial_extension);
+}
+
+std::vector<TokenId> next_tokens(const Sample& sample, std::int32_t first_target) {
+  std::vector<TokenId> targets(sample.tokens.begin() + 1, sample.tokens.end());
+  targets.push_back(no_target);
+  std::fill_n(targets.begin(), first_target, no_target);
+  for (const std::int32_t start : std::span(sample.document_starts).subspan(1)) targets[start - 1] = no_target;
+  return targets;
+}
+
+void write_ids(std::string& data, const std::vector<TokenId>& ids, std::int64_t width) {
+  if (width == sizeof(TokenId)) {
+    data += bytes_of(ids.data(), ids.size());
+    return;
+  }
+  std::vector<std::uint16_t> narrow(ids.size());
+  std::ranges::transform(ids, narrow.begin(), [](TokenId id) { return id == no_target ? narrow_no_target : id; });
+  data += bytes_of(narrow.data(), narrow.size());
+}
+
+template <typename T>
+std::vector<T> take(std::string_view& data, std::size_t count) {
+  std::vector<T> values(count);
+  std::memcpy(values.data(), data.data(), count * sizeof(T));
+  data.remove_prefix(count * sizeof(T));
+  return values;
+}
+
+std::vector<TokenId> take_ids(std::string_view& data, std::size_t count, std::int64_t width) {
+  if (width == sizeof(TokenId)) return take<TokenId>(data, count);
+  std::vector<TokenId> ids(count);
+  std::ranges::transform(take<std::uint16_t>(data, count), ids.begin(),
+                         [](TokenId id) { return id == narrow_no_target ? no_target : id; });
+  return ids;
+}
+
+}  // namespace
+
+TokenCacheWriter::TokenCacheWriter(const fs::path& entry, std::int64_t vocabulary)
+    : entry_(entry),
+      data_file_(File::create(partial_name(entry, "data"))),
+      index_file_(File::create(partial_name(entry, "index"))),
+      data_(header_bytes, '\0'),
+      header_{.token_bytes = vocabulary <= narrow_no_target ? 2 : 4} {}
+
+TokenCacheWriter::~TokenCacheWriter() {
+  ::unlink(data_file_.path().c_str());
+  ::unlink(index_file_.path().c_str());
+}
+
+void TokenCacheWriter::add(const Sample& sample, std::int64_t line) {
+  const auto is_target = [](TokenId id) { return id != no_target; };
+  const std::size_t start = data_.size();
+  IndexEntry entry{.offset = flushed_bytes_ + static_cast<std::int64_t>(start),
+                   .line = line,
+                   .size = {static_cast<std::int32_t>(sample.tokens.size()),
+                            static_cast<std::int32_t>(std::ranges::count_if(sample.targets, is_target))},
+                   .documents = static_cast<std::int32_t>(sample.document_starts.size()),
+                   .first_target = static_cast<std::int32_t>(std::ranges::find_if(sample.targets, is_target) -
+                                                             sample.targets.begin())};
+  if (next_tokens(sample, entry.first_target) != sample.targets) entry.first_target = stored_targets;
+  data_ += bytes_of(sample.document_starts.data(), entry.documents);
+  write_ids(data_, sample.tokens, header_.token_bytes);
+  if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
+  entry.checksum = hash64(std::string_view(data_).substr(start));
+  index_ += bytes_of(&entry);
+
+  for (const auto* part : {&sample.tokens, &sample.targets, &sample.document_starts}) {
+    fingerprint_.add_field(bytes_of(part->data(), part->size()));
+  }
+  ++header_.samples;
+  header_.tokens += entry.size.tokens;
+  header_.targets += entry.size.targets;
+  header_.longest = std::max<std::int64_t>(header_.longest, entry.size.tokens);
+  if (std::ssize(data_) + std::ssize(index_) >= buffer_bytes) flush();
+}
+
+void TokenCacheWriter::flush() {
+  data_file_.write(data_);
+  index_file_.write(index_);
+  flushed_bytes_ += std::ssize(data_);
+  data_.clear();
+  index_.clear();
+}
+
+void TokenCacheWriter::commit(const ReadingSummary& summary) {
+  flush();
+  const File index = File::open(index_file_.path());
+  for (std::int64_t at = 0, size = header_.samples * entry_bytes; at < size; at += buffer_bytes) {
+    index_.resize(std::min(buffer_bytes, size - at));
+    index.read_at(at, index_.data(), std::ssize(index_));
+    data_file_.write(index_);
+  }
+  header_.index_offset = flushed_bytes_;
+  header_.summary = summary;
+  fingerprint_.digest().copy(header_.fingerprint.data(), header_.fingerprint.size());
+  header_.checksum = checksum_of(header_);
+  ::lseek(data_file_.descriptor(), 0, SEEK_SET);
+  data_file_.write(bytes_of(&header_));
+  data_file_.sync();
+  commit_rename(data_file_.path(), entry_);
+}
+
+std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const fs::path& source) {
+  std::error_code unknown;
+  if (!fs::exists(entry, unknown)) return nullptr;
+  MappedFile mapping(entry);
+  const std::int64_t size = std::ssize(mapping.bytes());
+  if (size < header_bytes) return nullptr;
+  CacheHeader header;
+  std::memcpy(&header, mapping.bytes().data(), sizeof header);
+  if (header.magic != CacheHeader{}.magic || header.version != token_cache_version ||
+      header.checksum != checksum_of(header) || size != header.index_offset + header.samples * entry_bytes) {
+    return nullptr;
+  }
+  return std::make_unique<TokenCache>(entry, source, std::move(mapping), header);
+}
+
+TokenCache::TokenCache(fs::path entry, fs::path source, MappedFile mapping, const CacheHeader& header)
+    : entry_(std::move(entry)), source_(std::move(source)), mapping_(std::move(mapping)), header_(header) {}
+
+Error TokenCache::damaged() const {
+  return failure("the token cache {} is damaged. Delete that file, and keel will build it again.", entry_.string());
+}
+
+IndexEntry TokenCache::entry_at(std::int64_t index) const {
+  if (index < 0 || index >= size()) throw failure("{} has no sample {}.", source_.string(), index);
+  IndexEntry entry;
+  std::memcpy(&entry, mapping_.bytes().data() + header_.index_offset + index * entry_bytes, sizeof entry);
+  if (entry.size.tokens < 1 || entry.size.tokens > header_.longest || entry.documents < 1 || entry.offset < 0 ||
+      entry.offset > header_.index_offset || entry.first_target < stored_targets ||
+      entry.first_target > entry.size.tokens) {
+    throw damaged();
+  }
+  return entry;
+}
+
+SampleSize TokenCache::sample_size(std::int64_t index) const { return entry_at(index).size; }
+
+Sample TokenCache::sample(std::int64_t index) const {
+  const IndexEntry entry = entry_at(index);
+  const bool has_targets = entry.first_target == stored_targets;
+  const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (has_targets ? 2 : 1);
+  std::string_view data = mapping_.bytes().substr(entry.offset, entry.documents * sizeof(std::int32_t) + id_bytes);
+  if (hash64(data) != entry.checksum) throw damaged();
+  Sample sample;
+  sample.document_starts = take<std::int32_t>(data, entry.documents);
+  sample.tokens = take_ids(data, entry.size.tokens, header_.token_bytes);
+  sample.targets =
+      has_targets ? take_ids(data, entry.size.tokens, header_.token_bytes) : next_tokens(sample, entry.first_target);
+  if (entry.size.tokens - std::ranges::count(sample.targets, no_target) != entry.size.targets) throw damaged();
+  return sample;
+}
+
+std::string TokenCache::origin(std::int64_t index) const {
+  return fmt::format("{}:{}", source_.string(), entry_at(index).line);
+}
+
+void remove_abandoned_entries(const fs::path& folder) {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(24);
+  std::error_code error;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
+    // The folder may be one that holds other programs' files too.
+    const bool is_partial_entry = file.path().extension() == partial_extension &&
+                                  file.path().filename().native().find(".tokens.") != std::string::npos;
+    if (is_partial_entry && file.last_write_time(error) < long_ago && !error) fs::remove(file.path(), error);
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "data/dataset.h"
+#include "data/place.h"
+
+// A cache entry is one file: a header, the samples' data, and an index. docs/data.md gives the layout.
+namespace keel {
+
+/// Raise it whenever the layout changes, or the same input comes to give other samples.
+constexpr std::int64_t token_cache_version = 1;
+
+/// A count of records, with the places of the first ones.
+struct RecordList {
+  std::int64_t count = 0;
+  std::array<Place, 100> first{};
+
+  void add(Place place) {
+    if (count < std::ssize(first)) first[count] = place;
+    ++count;
+  }
+};
+
+/// What became of a file's records. It is stored, so that a run that reuses the entry can say the same.
+struct ReadingSummary {
+  std::int64_t packed = 0;
+  std::int64_t dropped_tail = 0;  ///< Tokens after the last full packed sample.
+  RecordList skipped;
+  RecordList truncated;
+};
+
+struct CacheHeader {
+  std::array<char, 8> magic{'k', 'e', 'e', 'l', 't', 'o', 'k', 's'};
+  std::int64_t version = token_cache_version;
+  std::int64_t token_bytes = 0;
+  std::int64_t index_offset = 0;
+  std::int64_t samples = 0;
+  std::int64_t tokens = 0;
+  std::int64_t targets = 0;
+  std::int64_t longest = 0;
+  std::array<char, 32> fingerprint{};
+  ReadingSummary summary;
+  std::uint64_t checksum = 0;  ///< Of the fields above.
+};
+
+/// Writes an entry in constant memory, under a temporary name that is removed unless `commit` renames it.
+class TokenCacheWriter {
+ public:
+  TokenCacheWriter(const fs::path& entry, std::int64_t vocabulary);
+  TokenCacheWriter(const TokenCacheWriter&) = delete;
+  TokenCacheWriter& operator=(const TokenCacheWriter&) = delete;
+  ~TokenCacheWriter();
+
+  void add(const Sample& sample, std::int64_t line);
+  std::int64_t samples() const { return header_.samples; }
+  void commit(const ReadingSummary& summary);
+
+ private:
+  void flush();
+
+  fs::path entry_;
+  File data_file_;
+  File index_file_;
+  std::string data_;
+  std::string index_;
+  std::int64_t flushed_bytes_ = 0;
+  CacheHeader header_;
+  Hasher fingerprint_;
+};
+
+/// A mapped entry.
+class TokenCache final : public Dataset {
+ public:
+  /// Null if the entry is missing, cut short or of another version. `source` is the name that origins give.
+  static std::unique_ptr<TokenCache> open(const fs::path& entry, const fs::path& source);
+  TokenCache(fs::path entry, fs::path source, MappedFile mapping, const CacheHeader& header);
+
+  const CacheHeader& header() const { return header_; }
+  std::int64_t size() const override { return header_.samples; }
+  SampleSize sample_size(std::int64_t index) const override;
+  Sample sample(std::int64_t index) const override;
+  std::int64_t longest() const override { return header_.longest; }
+  std::string origin(std::int64_t index) const override;
+  std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
+
+  struct IndexEntry;
+
+ private:
+  IndexEntry entry_at(std::int64_t index) const;
+  Error damaged() const;
+
+  fs::path entry_;
+  fs::path source_;
+  MappedFile mapping_;
+  CacheHeader header_;
+};
+
+/// Removes the temporary files that killed processes left in a cache folder.
+void remove_abandoned_entries(const fs::path& folder);
+
+}  // namespace keel
