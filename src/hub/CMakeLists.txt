@@ -1,0 +1,9 @@
+keel_layer(hub SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_settings.cpp PUBLIC keel_base)
+
+if(KEEL_WITH_CURL)
+  find_package(CURL 7.85 REQUIRED)
+  target_sources(keel_hub PRIVATE http_curl.cpp)
+  target_link_libraries(keel_hub PRIVATE CURL::libcurl)
+else()
+  target_sources(keel_hub PRIVATE http_absent.cpp)
+endif()

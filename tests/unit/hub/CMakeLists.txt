@@ -1,0 +1,1 @@
+keel_test(hub SOURCES hub_test.cpp)
