@@ -41,7 +41,8 @@ void BpeModel::index_whole_words() {
     }
     const bool is_reached = !has_affixes_ && id != options_.unknown && split_into_characters(*word, symbols) &&
                             merges_.apply(symbols) == 1 && symbols[0].id == id;
-    if (is_reached || options_.ignore_merges) whole_words_.set(*word, {id, is_reached});
+    const auto merged_from = static_cast<std::uint32_t>(is_reached ? symbols.size() : 0);
+    if (is_reached || options_.ignore_merges) whole_words_.set(*word, {id, merged_from});
   }
 }
 
@@ -108,7 +109,8 @@ void BpeModel::merge_by_parts(std::string_view word, std::vector<Symbol>& symbol
     const std::span<Symbol> part(&symbols[first], last - first + 1);
     const WholeWord* whole =
         part.size() > 2 && begin < end ? whole_words_.find(word.substr(begin, end - begin)) : nullptr;
-    if (whole != nullptr && whole->is_reached_by_merging) {
+    // The count differs if the part also holds fallback bytes of the character before its text.
+    if (whole != nullptr && whole->merged_from == part.size()) {
       symbols[kept++] = {whole->id, end};
     } else {
       for (const Symbol& symbol : part.first(part.size() == 1 ? 1 : merges_.apply(part))) symbols[kept++] = symbol;

@@ -55,7 +55,7 @@ class BpeModel {
  private:
   struct WholeWord {
     std::int32_t id;
-    bool is_reached_by_merging;
+    std::uint32_t merged_from;  ///< How many characters merge into the token, or 0 if merging does not reach it.
   };
 
   void index_characters();

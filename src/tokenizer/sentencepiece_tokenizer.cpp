@@ -29,6 +29,7 @@ class SentencePieceTokenizer final : public TokenizerBase {
     load(opening_, adds_space ? model : unprefixed);
     if (!config.added_tokens.empty()) load(following_, adds_space && config.legacy ? model : unprefixed);
     add_tokens(config.added_tokens);
+    trims_spaces_ = opening_.EncodeAsIds(" ").empty();
 
     SpecialTokens special = configured_special_tokens(config, [this](const std::string& name) { return find(name); });
     if (!config.end_token && opening_.eos_id() >= 0) special.end = opening_.eos_id();
@@ -42,6 +43,8 @@ class SentencePieceTokenizer final : public TokenizerBase {
     const auto finish_run = [&] {
       std::string decoded;
       check(processor->Decode(run, &decoded));
+      const bool follows_token = processor == &following_ && !run.empty();
+      if (trims_spaces_ && follows_token && processor->IdToPiece(run[0]).starts_with("▁")) text += ' ';
       text += decoded;
       run.clear();
     };
@@ -108,7 +111,8 @@ class SentencePieceTokenizer final : public TokenizerBase {
   }
 
   void write_piece(const TextView& text, TokenWriter& writer) const {
-    const Processor& processor = text.origin(0).is_first ? opening_ : following_;
+    const bool needs_space = text.origin(0).is_first || (trims_spaces_ && text.text().starts_with(' '));
+    const Processor& processor = needs_space ? opening_ : following_;
     sentencepiece::ImmutableSentencePieceText encoded;
     check(processor.Encode(text.text(), encoded.mutable_proto()));
     for (std::size_t i = 0; i < encoded.pieces_size(); ++i) {
@@ -122,6 +126,8 @@ class SentencePieceTokenizer final : public TokenizerBase {
   std::string file_;
   Processor opening_;    ///< For the start of a text.
   Processor following_;  ///< For text after an added token.
+  /// The model drops leading spaces, so one after an added token has to be put back.
+  bool trims_spaces_ = false;
   AddedTokenFinder finder_;
   std::map<TokenId, AddedToken> added_;
 };
