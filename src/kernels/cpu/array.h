@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace keel::cpu {
+
+using Index = std::int64_t;
+
+/// Floats in a cache line, and in the widest vector.
+constexpr Index line_floats = 16;
+
+enum class Storage { fp32, bf16, fp16 };
+
+/// A pointer to numbers whose type is known only at run time. It is null for an absent tensor.
+struct Array {
+  void* data = nullptr;
+  Storage storage = Storage::fp32;
+
+  explicit operator bool() const { return data != nullptr; }
+  bool is_fp32() const { return storage == Storage::fp32; }
+  float* floats() const { return static_cast<float*>(data); }
+  Array operator+(Index count) const { return {static_cast<std::byte*>(data) + count * (is_fp32() ? 4 : 2), storage}; }
+};
+
+/// fp32 rows that start `stride` elements apart.
+struct Rows {
+  float* data = nullptr;
+  Index stride = 0;
+
+  float* operator[](Index row) const { return data + row * stride; }
+};
+
+}  // namespace keel::cpu

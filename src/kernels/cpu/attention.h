@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/array.h"
+#include "kernels/kernel_types.h"
+
+namespace keel::cpu {
+
+/// The arguments that Kernels::attend and Kernels::attend_backward share.
+struct AttentionProblem {
+  std::span<const AttentionSegment> segments;
+  Index heads = 0;
+  Index kv_heads = 0;
+  Index head_size = 0;
+  float scale = 1;
+  bool causal = true;
+  Index window = 0;
+  double dropout_rate = 0;
+  std::uint32_t first_site = 0;  ///< The dropout site plus the first head's index.
+  const std::int64_t* row_keys = nullptr;
+  Array query;
+  Array key;
+  Array value;
+  Array out;
+  float* log_sum = nullptr;
+
+  Index group_size() const { return heads / kv_heads; }
+  Index key_stride() const { return kv_heads * head_size; }
+};
+
+/// fp32, added to.
+struct AttentionGradients {
+  float* query;
+  float* key;
+  float* value;
+};
+
+void attend(const AttentionProblem& problem, int threads);
+
+void attend_backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients,
+                     int threads);
+
+}  // namespace keel::cpu

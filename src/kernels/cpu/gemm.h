@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels/cpu/array.h"
+
+namespace keel::cpu {
+
+/// A factor of a product, as lines that run along the depth: the rows of the left one, the columns of the right.
+struct Factor {
+  Array data;
+  bool lines_are_contiguous = true;  ///< If not, neighbouring lines are interleaved.
+  Index stride = 0;                  ///< Of the dimension that is not contiguous.
+
+  Array at(Index line, Index depth) const {
+    return data + (lines_are_contiguous ? line * stride + depth : depth * stride + line);
+  }
+};
+
+/// out [rows, columns] = left [rows, depth] x right [depth, columns], plus `out` if `accumulate`. No size is 0.
+struct Gemm {
+  Factor left;
+  Factor right;
+  Array out;  ///< Contiguous.
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  bool accumulate = false;
+};
+
+/// The result's bits do not depend on the number of threads.
+void multiply(const Gemm& gemm, int threads);
+
+}  // namespace keel::cpu

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cpu/stage.h"
+#include "kernels/cpu/tasks.h"
+#include "kernels/cpu/workspace.h"
+
+namespace keel::cpu {
+
+/// Spreads `elements` numbers, cut into rows of `width`, over threads. The last row may be short.
+class RowLoop {
+ public:
+  /// For work that has no rows of its own: the width at which a Stage stays in the level 1 cache.
+  static constexpr Index free_width = 1024;
+
+  RowLoop(Index elements, Index width, bool is_fp32, int threads)
+      : elements_(elements),
+        width_(width),
+        rows_(elements == 0 ? 0 : divide_up(elements, width)),
+        threads_(threads),
+        shares_(std::min({Index{threads}, rows_, divide_up(elements, least_share)})),
+        scratch_(shares_, is_fp32 ? 0 : Stage::slots * width) {}
+
+  /// Each share is a fixed run of rows, so a sum for each, added in order, is reproducible.
+  Index shares() const { return shares_; }
+
+  /// Calls `work(stage, row, share)` for each row, and flushes the stage.
+  template <typename Work>
+  void run(const Work& work) const {
+    const RowOps& ops = row_ops();
+    run_tasks(shares_, threads_, [&](Index share, int /*worker*/) {
+      const Range rows = share_of({0, rows_}, share, shares_);
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        Stage stage(ops, {row * width_, std::min(elements_, (row + 1) * width_)}, scratch_.part(share));
+        work(stage, row, share);
+        stage.flush();
+      }
+    });
+  }
+
+ private:
+  static constexpr Index least_share = 16384;
+
+  Index elements_;
+  Index width_;
+  Index rows_;
+  int threads_;
+  Index shares_;
+  Workspace scratch_;
+};
+
+/// A row of sums for each share of a RowLoop.
+class ColumnSums {
+ public:
+  ColumnSums(const RowLoop& loop, Index width) : shares_(loop.shares()), width_(width), sums_(shares_, width) {
+    for (Index share = 0; share < shares_; ++share) std::fill_n(of(share), width, 0.0F);
+  }
+
+  float* of(Index share) const { return sums_.part(share); }
+
+  /// `total` may be null.
+  void add_to(float* total) const {
+    if (total == nullptr) return;
+    for (Index share = 0; share < shares_; ++share) row_ops().add(total, of(share), total, width_);
+  }
+
+ private:
+  Index shares_;
+  Index width_;
+  Workspace sums_;
+};
+
+}  // namespace keel::cpu

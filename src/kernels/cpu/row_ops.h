@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cpu/array.h"
+#include "kernels/dropout_mask.h"
+#include "kernels/kernel_types.h"
+
+namespace keel::cpu {
+
+/// A dropout rate in the form that vector code uses.
+struct DropoutRule {
+  explicit DropoutRule(double rate)
+      : threshold(dropout_mask::threshold(rate)), kept(static_cast<float>(1 / (1 - rate))) {}
+
+  std::uint32_t threshold;
+  float kept;
+};
+
+struct NormRow {
+  NormKind kind;
+  Index width;
+  const float* input;
+  const float* weight;
+  float* statistics;  ///< The mean and 1 / deviation.
+};
+
+struct NormRowGradients {
+  const float* out;
+  const float* residual;  ///< Optional.
+  float* input;
+  float* weight_sums;  ///< Added to, like `bias_sums`.
+  float* bias_sums;
+};
+
+/// Single-threaded work on `count` consecutive numbers. Each does what its namesake in Kernels does, with null for
+/// an absent tensor, and a result may overwrite an input.
+struct RowOps {
+  /// From any storage, fp32 included.
+  void (*widen)(Array from, float* to, Index count);
+  /// To any storage, rounding to the nearest.
+  void (*narrow)(const float* from, Array to, Index count);
+  void (*add)(const float* a, const float* b, float* out, Index count);
+  void (*scale)(const float* x, float factor, float* out, Index count);
+  float (*dot)(const float* a, const float* b, Index count);
+  double (*sum_of_squares)(const float* x, Index count);
+  void (*norm)(const NormRow& row, float eps, const float* bias, float* out);
+  void (*norm_backward)(const NormRow& row, const NormRowGradients& gradients);
+  /// On one head.
+  void (*rotary)(const float* x, const float* angles, bool inverse, float* out, Index count);
+  void (*activate)(Activation activation, const float* x, const float* up, float* out, Index count);
+  void (*activate_backward)(Activation activation, const float* x, const float* up, const float* out_gradient,
+                            float* x_gradient, float* up_gradient, Index count);
+  void (*dropout)(DropoutRule rule, std::uint32_t seed, const float* x, float* out, Index count);
+  void (*adamw)(const AdamWStep& step, float* master, float* gradient, float* mean, float* variance, Index count);
+  void (*sgd)(const SgdStep& step, float* master, float* gradient, float* velocity, Index count);
+};
+
+/// For the best instruction set of this processor.
+const RowOps& row_ops();
+
+}  // namespace keel::cpu

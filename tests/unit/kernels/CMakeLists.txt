@@ -1,0 +1,3 @@
+keel_test(kernels_cpu
+  SOURCES cpu_test.cpp portable_test.cpp
+  LIBRARIES keel_kernels_portable hwy::hwy)

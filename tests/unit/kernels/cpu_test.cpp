@@ -1,0 +1,348 @@
+// The cpu kernels against the portable ones, in every dtype, on every instruction set that this machine has.
+#include <ATen/Parallel.h>
+#include <ATen/ops/arange.h>
+
+#include <functional>
+
+#include "kernels/cpu/targets.h"
+// After targets.h, which chooses the targets.
+#include <hwy/targets.h>
+
+#include "kernels/random_tensors.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using Results = std::vector<Tensor>;
+/// Makes its inputs from `random`, calls the kernels and returns everything that they may have written.
+using Scenario = std::function<Results(const Kernels& kernels, RandomTensors& random)>;
+
+/// Rows and width. The last is large enough to be shared among threads.
+constexpr std::array<std::array<std::int64_t, 2>, 4> row_shapes{{{0, 8}, {1, 3}, {5, 64}, {131, 263}}};
+
+/// For 16-bit results, one unit in the last place: two nearly equal sums can round apart.
+double tolerance_of(const Tensor& x) {
+  if (x.scalar_type() == at::kBFloat16) return 0x1p-7;
+  return x.scalar_type() == at::kHalf ? 0x1p-10 : 1e-5;
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return a.numel() == 0 || std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
+}
+
+/// Puts a NaN in the middle of `x`.
+Tensor poisoned(const Tensor& x) {
+  x.flatten()[x.numel() / 2].fill_(not_a_number);
+  return x;
+}
+
+class Cpu : public ::testing::TestWithParam<at::ScalarType> {
+ protected:
+  void TearDown() override {
+    hwy::SetSupportedTargetsForTest(0);
+    at::set_num_threads(usual_threads_);
+  }
+
+  static Results play(const Scenario& scenario, const Kernels& kernels) {
+    RandomTensors random(GetParam());
+    return scenario(kernels, random);
+  }
+
+  static void expect_agreement(const Scenario& scenario, const std::vector<int>& thread_counts = {1, 3}) {
+    at::set_num_threads(1);
+    const Results wanted = play(scenario, *make_portable_kernels());
+    for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      for (const int threads : thread_counts) {
+        at::set_num_threads(threads);
+        const Results got = play(scenario, *make_cpu_kernels());
+        const Results again = threads > 1 ? play(scenario, *make_cpu_kernels()) : got;
+        at::set_num_threads(1);
+        for (std::size_t i = 0; i < wanted.size(); ++i) {
+          SCOPED_TRACE(fmt::format("result {} on {} with {} threads", i, hwy::TargetName(target), threads));
+          EXPECT_TRUE(is_close(got[i], wanted[i], tolerance_of(wanted[i])));
+          EXPECT_TRUE(same_bits(got[i], again[i]));
+        }
+      }
+    }
+    hwy::SetSupportedTargetsForTest(0);
+  }
+
+  /// `scenario` also gets a random x of each of the row shapes, and one more with a NaN in it.
+  static void expect_agreement_on_rows(
+      const std::function<Results(const Kernels&, RandomTensors&, const Tensor&)>& scenario) {
+    for (const auto& shape : row_shapes) {
+      expect_agreement([&](const Kernels& kernels, RandomTensors& random) {
+        return scenario(kernels, random, random.normal(shape, 3));
+      });
+    }
+    SCOPED_TRACE("with a NaN");
+    expect_agreement([&](const Kernels& kernels,
+                         RandomTensors& random) { return scenario(kernels, random, poisoned(random.normal({3, 37}))); },
+                     {1});
+  }
+
+  static void expect_attention_agreement(const Attention& attention, std::int64_t keys, std::int64_t heads,
+                                         std::int64_t kv_heads, std::int64_t head_size,
+                                         const std::vector<int>& thread_counts = {1, 3}) {
+    // Both back ends go backward from one forward result, whose rounding would otherwise set them apart.
+    RandomTensors same_random(GetParam());
+    const AttentionCase reference(same_random, attention, keys, heads, kv_heads, head_size);
+    reference.forward(*make_portable_kernels());
+    expect_agreement(
+        [&](const Kernels& kernels, RandomTensors& random) -> Results {
+          const AttentionCase problem(random, attention, keys, heads, kv_heads, head_size);
+          const QueryKeyValue& gradients = problem.gradients;
+          problem.forward(kernels);
+          kernels.attend_backward(problem.attention, problem.inputs, reference.out, reference.log_sum,
+                                  problem.out_gradient, gradients);
+          return {problem.out, problem.log_sum, gradients.query, gradients.key, gradients.value};
+        },
+        thread_counts);
+  }
+
+ private:
+  int usual_threads_ = at::get_num_threads();
+};
+
+INSTANTIATE_TEST_SUITE_P(Dtypes, Cpu, ::testing::Values(at::kFloat, at::kBFloat16, at::kHalf),
+                         [](const auto& instance) { return c10::toString(instance.param); });
+
+/// a x b with each factor plain and transposed: written in their dtype, then added to that and to fp32.
+Results products(const Kernels& kernels, RandomTensors& random, const Tensor& a, const Tensor& b) {
+  const Tensor start = random.normal({a.size(0), b.size(1)});
+  Results results;
+  for (const Tensor& left : {a, a.t().contiguous().t()}) {
+    for (const Tensor& right : {b, b.t().contiguous().t()}) {
+      kernels.matmul(left, right, results.emplace_back(blank_like(start)), false);
+      kernels.matmul(left, right, results.emplace_back(start.clone()), true);
+      if (a.scalar_type() != at::kFloat) kernels.matmul(left, right, results.emplace_back(start.to(at::kFloat)), true);
+    }
+  }
+  return results;
+}
+
+TEST_P(Cpu, Matmul) {
+  // Empty; by dot products; partial tiles; then several blocks of depth, of columns and of rows.
+  const std::vector<std::array<std::int64_t, 3>> shapes{{0, 5, 7},      {5, 0, 7},     {5, 7, 0},    {1, 1, 1},
+                                                        {1, 301, 259},  {3, 70, 33},   {4, 1, 19},   {17, 83, 5},
+                                                        {23, 65, 1301}, {8, 523, 600}, {803, 19, 21}};
+  for (const auto& [rows, columns, depth] : shapes) {
+    SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, depth));
+    RandomTensors inputs(GetParam());
+    const Tensor a = inputs.normal({rows, depth});
+    const Tensor b = inputs.normal({depth, columns});
+    expect_agreement([&](const Kernels& kernels, RandomTensors& random) { return products(kernels, random, a, b); });
+  }
+}
+
+TEST_P(Cpu, MatmulSpreadsANaNOnlyAlongItsRowAndColumn) {
+  expect_agreement(
+      [](const Kernels& kernels, RandomTensors& random) {
+        const Tensor a = poisoned(random.normal({9, 21}));
+        return products(kernels, random, a, poisoned(random.normal({21, 35})));
+      },
+      {1});
+}
+
+TEST_P(Cpu, MatmulGivesTheSameBitsOnAnyNumberOfThreads) {
+  const Scenario scenario = [](const Kernels& kernels, RandomTensors& random) {
+    const Tensor out = blank({101, 150}, GetParam());
+    const Tensor a = random.normal({101, 700});
+    kernels.matmul(a, random.normal({700, 150}), out, false);
+    return Results{out};
+  };
+  at::set_num_threads(1);
+  const Results alone = play(scenario, *make_cpu_kernels());
+  at::set_num_threads(67);
+  EXPECT_TRUE(same_bits(play(scenario, *make_cpu_kernels())[0], alone[0]));
+}
+
+TEST_P(Cpu, AddAndColumnSums) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) -> Results {
+    const Tensor sums = random.fp32({x.size(1)});
+    const Tensor out = blank_like(x);
+    kernels.add_column_sums(x, sums);
+    kernels.add(x, random.normal(x.sizes()), out);
+    kernels.add(x, random.normal({x.size(1)}), x);
+    return {sums, out, x};
+  });
+}
+
+TEST_P(Cpu, SixteenBitSumsRoundLikeATen) {
+  // Every bit pattern, so also subnormal numbers, infinities, ties and overflow.
+  const Tensor x = at::arange(-32768, 32768, at::kShort).view(GetParam()).view({-1, 64});
+  const Tensor half = x.mul(0.5);
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    const Tensor out = blank_like(x);
+    make_cpu_kernels()->add(x, half, out);
+    EXPECT_TRUE(out.allclose(x.add(half), 0, 0, /*equal_nan=*/true)) << hwy::TargetName(target);
+  }
+}
+
+TEST_P(Cpu, Norms) {
+  for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
+    for (const bool has_options : {false, true}) {
+      expect_agreement_on_rows([&](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
+        const auto optional = [&](const Tensor& tensor) { return has_options ? tensor : Tensor(); };
+        const std::int64_t width = x.size(1);
+        const Norm norm{kind, 1e-3, random.normal({width}), optional(random.normal({width}))};
+        const Tensor sum = has_options ? blank_like(x) : x;
+        const Tensor out = blank_like(x);
+        const Tensor statistics = blank({x.size(0), 2});
+        kernels.norm(norm, x, optional(random.normal(x.sizes())), optional(sum), out, statistics);
+        const Tensor upstream = random.normal(x.sizes());
+        const Results results{sum, out, statistics, blank_like(x), random.fp32({width}), random.fp32({width})};
+        kernels.norm_backward(norm, sum, statistics, upstream, optional(random.normal(x.sizes())),
+                              {results[3], optional(results[4]), optional(results[5])});
+        return results;
+      });
+    }
+  }
+}
+
+TEST_P(Cpu, Rotary) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& rows) -> Results {
+    const Tensor x = rows.unsqueeze(1).mul(random.normal({3, 1})).repeat({1, 1, 2});
+    x.add_(random.normal(x.sizes()));
+    const Tensor angles = random.fp32({x.size(0), x.size(2)});
+    const Tensor out = blank_like(x);
+    kernels.rotary(x, angles, false, out);
+    kernels.rotary(x, angles, true, x);
+    return {out, x};
+  });
+}
+
+TEST_P(Cpu, Activations) {
+  for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
+    const auto scenario = [&](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
+      const Tensor up = random.normal(x.sizes());
+      const Tensor upstream = random.normal(x.sizes());
+      const Results results{blank_like(x), blank_like(x), blank_like(x), x, up};
+      kernels.activate(activation, x, {}, results[0]);
+      kernels.activate(activation, x, up, results[1]);
+      kernels.activate_backward(activation, x, {}, upstream, results[2], {});
+      kernels.activate_backward(activation, x, up, upstream, x, up);
+      return results;
+    };
+    expect_agreement_on_rows(scenario);
+    expect_agreement([&](const Kernels& kernels,
+                         RandomTensors& random) { return scenario(kernels, random, random.normal({1, 99}, 300)); },
+                     {1});
+  }
+}
+
+TEST_P(Cpu, Dropout) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) -> Results {
+    const Results results{blank_like(x), blank_like(x), x};
+    kernels.dropout({}, x, results[0]);
+    kernels.dropout(random.dropout(0.1, x.size(0)), x, results[1]);
+    kernels.dropout(random.dropout(0.9, x.size(0)), x, x);
+    return results;
+  });
+}
+
+TEST_P(Cpu, CrossEntropy) {
+  const auto scenario = [](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
+    const std::int64_t rows = x.size(0);
+    const Tensor targets = random.integers(rows, -2, x.size(1) + 2);
+    Results results;
+    for (const bool is_given : {false, true}) {
+      for (const double scale : {0.0, 3.0}) {
+        const Tensor log_sum = is_given ? x.to(at::kFloat).logsumexp(1).add(0.5) : blank({rows});
+        const CrossEntropy tensors{x.clone(), targets, log_sum, is_given, blank({rows}), scale};
+        kernels.cross_entropy(tensors);
+        results.insert(results.end(), {tensors.logits, tensors.log_sum, tensors.target_logit});
+      }
+    }
+    return results;
+  };
+  expect_agreement_on_rows(scenario);
+  expect_agreement([&](const Kernels& kernels, RandomTensors& random) {
+    const Tensor far_and_masked = random.normal({3, 1777}, 20).sub(150);
+    far_and_masked.narrow(1, 1700, 77).fill_(-infinity);
+    return scenario(kernels, random, far_and_masked);
+  });
+}
+
+TEST_P(Cpu, Optimizers) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
+    const Tensor gradient = x.to(at::kFloat);
+    const Tensor total = blank({}, at::kDouble).fill_(1);
+    const Tensor huge_total = total.clone();
+    kernels.add_sum_of_squares(gradient, total);
+    kernels.add_sum_of_squares(gradient.mul(1e30), huge_total);
+    Results results{total, huge_total};
+    const auto weights = [&] {
+      const UpdateTensors tensors{random.fp32({x.numel()}), gradient.clone(),
+                                  GetParam() == at::kFloat ? Tensor() : blank_like(x)};
+      results.insert(results.end(), {tensors.master, tensors.gradient});
+      if (tensors.working.defined()) results.push_back(tensors.working);
+      return tensors;
+    };
+    const Results state{random.fp32(x.sizes()), random.fp32(x.sizes()).abs(), random.fp32(x.sizes())};
+    kernels.adamw({0.1, 0.9, 0.95, 1e-3, 0.2, 3, 0.5}, weights(), state[0], state[1]);
+    kernels.sgd({0.1, 0.8, 0.2, 0.5}, weights(), state[2]);
+    kernels.sgd({0.1, 0, 0.2, 0.5}, weights(), {});
+    results.insert(results.end(), state.begin(), state.end());
+    return results;
+  });
+}
+
+TEST_P(Cpu, AttentionOnSamplesOfUnequalLength) {
+  const std::vector<AttentionSegment> samples{{0, 1, 0, 1}, {1, 0, 1, 0}, {1, 17, 1, 17}, {18, 203, 18, 203}};
+  expect_attention_agreement({samples, 0.125}, 221, 6, 2, 64);
+  expect_attention_agreement({samples, 0.3, false}, 221, 2, 2, 7);
+  expect_attention_agreement({samples, 0.1, true, 0, {.rate = 0.2}, 5}, 221, 2, 1, 83);
+}
+
+TEST_P(Cpu, AttentionInAWindow) {
+  for (const std::int64_t window : {2, 37, 130}) {
+    expect_attention_agreement({{{0, 300, 0, 311}}, 0.25, true, window, {.rate = 0.1}}, 311, 1, 1, 18);
+  }
+}
+
+TEST_P(Cpu, AttentionWithSharedKeysAndOffsetQueries) {
+  // Out of order, one with a single query, and some keys that none sees.
+  const std::vector<AttentionSegment> segments{{70, 50, 3, 400}, {0, 70, 3, 120}, {120, 1, 200, 215}, {121, 9, 420, 9}};
+  expect_attention_agreement({segments, 0.2}, 433, 3, 1, 20, {1, 3, 9});
+  expect_attention_agreement({segments, 0.2, true, 100}, 433, 4, 2, 20);
+}
+
+TEST_P(Cpu, AttentionWithNoQueriesOrNoKeys) {
+  expect_attention_agreement({}, 0, 2, 1, 8);
+  expect_attention_agreement({}, 5, 2, 1, 8);
+  expect_attention_agreement({{{0, 3, 0, 0}}, 1, false}, 2, 2, 1, 8);
+}
+
+TEST_P(Cpu, AttentionKeepsANaNWithinItsSample) {
+  for (const auto input : {&QueryKeyValue::query, &QueryKeyValue::key, &QueryKeyValue::value}) {
+    expect_agreement(
+        [&](const Kernels& kernels, RandomTensors& random) {
+          const AttentionCase problem(random, {{{0, 10, 0, 10}, {10, 10, 10, 10}, {20, 10, 20, 10}}}, 30, 2, 1, 8);
+          poisoned(problem.inputs.*input);
+          problem.forward(kernels);
+          problem.backward(kernels);
+          Results results;
+          for (const Tensor& x : {problem.out, problem.gradients.query, problem.gradients.key}) {
+            results.push_back(x.isnan().view({3, -1}).any(1).to(at::kFloat));
+            EXPECT_TRUE(results.back().equal(at::arange(3).eq(1).to(at::kFloat)));
+          }
+          return results;
+        },
+        {1});
+  }
+}
+
+TEST_P(Cpu, RefusesTensorsThatItWouldMisread) {
+  const Tensor x = RandomTensors(GetParam()).normal({4, 4});
+  const auto kernels = make_cpu_kernels();
+  const auto refusal = [](const std::function<void()>& action) { return error_of(action, ExitStatus::failed); };
+  EXPECT_THAT(refusal([&] { kernels->add(x, x.t(), x); }), ::testing::HasSubstr("not contiguous"));
+  EXPECT_THAT(refusal([&] { kernels->add(x, x.to(at::kDouble), x); }), ::testing::HasSubstr("Double"));
+}
+
+}  // namespace
+}  // namespace keel::testing
