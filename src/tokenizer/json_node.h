@@ -1,8 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,7 +17,10 @@ class JsonDocument;
 /// that names the file and the place in it.
 class JsonNode {
  public:
-  JsonNode(const JsonDocument& document, const nlohmann::json& value) : document_(&document), value_(&value) {}
+  /// The bytes of a simdjson element, which keep that library's costly header out of this one.
+  using Handle = std::array<std::size_t, 2>;
+
+  JsonNode(const JsonDocument& document, Handle value) : document_(&document), value_(value) {}
 
   bool is_text() const;
   bool is_object() const;
@@ -49,25 +52,28 @@ class JsonNode {
   std::string location() const;
 
   const JsonDocument* document_;
-  const nlohmann::json* value_;
+  Handle value_;
 };
 
 /// A parsed JSON object. Its nodes and their texts last as long as it does.
 class JsonDocument {
  public:
   /// `origin` names the text in errors.
-  JsonDocument(std::string_view text, std::string origin);
+  JsonDocument(const std::string& text, std::string origin);
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
   ~JsonDocument();
 
-  JsonNode root() const { return {*this, *root_}; }
+  JsonNode root() const { return {*this, root_}; }
 
  private:
   friend class JsonNode;
 
+  struct Storage;
+
   std::string origin_;
-  std::unique_ptr<const nlohmann::json> root_;
+  std::unique_ptr<Storage> storage_;
+  JsonNode::Handle root_{};
 };
 
 /// The component's steps in order, with each "Sequence" replaced by its members, which are under `list_key`.

@@ -18,8 +18,9 @@ Vocabulary::Vocabulary(const JsonNode& node) {
     if (spellings_[id]) id_node.malformed("another token has the same id");
     spellings_[id] = token;
   }
-  for (std::int32_t id = 0; id < id_limit(); ++id) {
-    if (spellings_[id]) ids_.set(*spellings_[id], id);
+  for (const auto& [token, id_node] : entries) {
+    if (find(token)) id_node.malformed("the token comes twice");
+    ids_.set(*spellings_[id_node.index()], id_node.index());
   }
   size_ = static_cast<std::int32_t>(entries.size());
 }

@@ -135,7 +135,7 @@ def test_sentencepiece_model(keel: Keel, tmp_path: Path, model_type: str) -> Non
         sentence_iterator=iter(CORPUS),
         model_writer=model,
         model_type=model_type,
-        vocab_size=900,
+        vocab_size=1500,
         hard_vocab_limit=False,
         character_coverage=0.98,
         byte_fallback=True,

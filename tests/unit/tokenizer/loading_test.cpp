@@ -41,7 +41,7 @@ std::string sentencepiece_model() {
 TEST(SpecialTokens, ComeFromThePostProcessor) {
   const SpecialTokens llama =
       special_tokens_of(R"({"type": "Sequence", "processors": [{"type": "ByteLevel"}, )" + begin_template + "]}",
-                        R"({"eos_token": "</s>"})");
+                        R"({"eos_token": "</s>", "model_max_length": 1000000000000000019884624838656})");
   EXPECT_EQ(llama.prefix, Ids({1}));
   EXPECT_EQ(llama.suffix, Ids());
   EXPECT_EQ(llama.end, 2);
@@ -172,6 +172,7 @@ TEST(Refusal, NamesThePlaceOfDamage) {
   EXPECT_THAT(refusal_of(byte_tokenizer().substr(0, 300)), HasSubstr("not valid JSON"));
   EXPECT_THAT(refusal_of("{}"), HasSubstr("\"model\" is missing"));
   EXPECT_THAT(refusal_of(R"({"model": {"vocab": {"a": 0}, "merges": ["a a"]}})"), HasSubstr("model.merges[0]"));
+  EXPECT_THAT(refusal_of(R"({"model": {"vocab": {"a": 0, "a": 1}, "merges": []}})"), HasSubstr("comes twice"));
   for (const std::string id : {"-1", "0", "1.5", "2000000000", "\"1\""}) {
     EXPECT_THAT(refusal_of(R"({"model": {"merges": [], "vocab": {"a": 0, "b": )" + id + "}}}"),
                 HasSubstr("model.vocab.b"));
