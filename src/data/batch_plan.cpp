@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/random.h"
 
 namespace keel {
 namespace {
@@ -23,6 +24,7 @@ using Ranking = std::set<std::pair<std::int64_t, std::size_t>>;
 
 // These bound the time spent on improving a split, which is good enough within 1/200 of the mean.
 constexpr std::int64_t tolerance_divisor = 200;
+constexpr int further_deals = 16;
 constexpr int partners_tried = 16;
 constexpr std::size_t swaps_per_group = 4;
 
@@ -66,6 +68,28 @@ bool relieve_heaviest(std::vector<Group>& groups, Ranking& loads) {
   return false;
 }
 
+/// Takes one item at random from each group and deals them again, the largest to the lightest group. That never adds
+/// to the heaviest load, and breaks up the pattern of the first deal, in which few single swaps help.
+void deal_again(std::vector<Group>& groups, Ranking& loads, std::uint64_t key) {
+  Group taken;
+  std::vector<Ranking::value_type> rests;
+  for (const auto& [load, index] : loads) {
+    Group& group = groups[index];
+    std::swap(group.back(), group[subkey(key, index) % group.size()]);
+    taken.push_back(group.back());
+    group.pop_back();
+    rests.emplace_back(load - taken.back().work, index);
+  }
+  sort_largest_first(taken);
+  std::sort(rests.begin(), rests.end());
+  for (std::size_t i = 0; i < rests.size(); ++i) {
+    groups[rests[i].second].push_back(taken[i]);
+    rests[i].first += taken[i].work;
+  }
+  std::sort(rests.begin(), rests.end());
+  loads = Ranking(rests.begin(), rests.end());
+}
+
 /// Deals the items, which come largest first, each to the lightest group, then evens the groups by swaps.
 std::vector<Group> split_evenly(const Group& items, std::size_t count) {
   if (count == 1) return {items};
@@ -78,9 +102,12 @@ std::vector<Group> split_evenly(const Group& items, std::size_t count) {
     add_to(loads, loads.begin(), item.work);
     total += item.work;
   }
+  if (items.size() <= count) return groups;
   const std::int64_t mean = total / static_cast<std::int64_t>(count);
+  const auto is_even = [&] { return loads.rbegin()->first <= mean + mean / tolerance_divisor; };
+  for (int deal = 0; deal < further_deals && !is_even(); ++deal) deal_again(groups, loads, deal);
   for (std::size_t swaps = 0; swaps < swaps_per_group * count; ++swaps) {
-    if (loads.rbegin()->first <= mean + mean / tolerance_divisor || !relieve_heaviest(groups, loads)) break;
+    if (is_even() || !relieve_heaviest(groups, loads)) break;
   }
   return groups;
 }

@@ -29,6 +29,10 @@ std::string_view valid_text(const fs::path& file, const Block& block) {
   if (valid >= piece.end) return text.substr(0, valid);
   const std::size_t at = std::max(valid, piece.begin);
   const Place place{piece.place.line + std::count(text.data() + piece.begin, text.data() + at, '\n')};
+  if (text[at] == '\0') {
+    throw broken_record(file, place,
+                        "the file holds a NUL byte, so it may not be text. Remove it, or give another file.");
+  }
   throw broken_record(file, place,
                       fmt::format("the file is not UTF-8 text at `{}`. Save it as UTF-8, or give a JSON Lines file.",
                                   printable(text.substr(at), 20)));

@@ -1,9 +1,10 @@
 #include "data/record.h"
 
 #include <simdjson.h>
-#include <strings.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "base/error.h"
@@ -30,7 +31,7 @@ struct Fields {
 std::string shown(dom::element value) { return printable(simdjson::minify(value), 40); }
 
 Error syntax_error(simdjson::error_code code, std::string_view json) {
-  std::string_view cause = "a comma, colon, quote or bracket is missing or misplaced";
+  std::string_view cause = "a comma, colon, quote or bracket is missing or extra";
   switch (code) {
     case simdjson::UTF8_ERROR:
       return bad_input("the record is not valid UTF-8 at `{}`. Save the file as UTF-8.",
@@ -49,7 +50,9 @@ Error syntax_error(simdjson::error_code code, std::string_view json) {
       cause = "a number is malformed or too large";
       break;
     default:
-      if (json.find("NaN") != std::string_view::npos) cause = "it is malformed, or holds NaN where JSON needs null";
+      if (json.find("NaN") != std::string_view::npos || json.find("Infinity") != std::string_view::npos) {
+        cause = "it is malformed, or holds NaN or Infinity where JSON needs null";
+      }
   }
   return bad_input("the record is not valid JSON: {}. Correct or remove it. It starts `{}`.", cause,
                    printable(json, 60));
@@ -71,8 +74,9 @@ Fields find_fields(dom::object object) {
 /// Passing over "Prompt" as metadata would silently change what is trained.
 void refuse_miscapitalised(dom::object object, const Field& field) {
   if (field.value) return;
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   for (const auto [key, value] : object) {
-    if (key.size() == field.name.size() && ::strncasecmp(key.data(), field.name.data(), key.size()) == 0) {
+    if (std::ranges::equal(key, field.name, {}, lower)) {
       throw bad_input(R"(the record has "{}" but no "{}". Write the name in lower case.)", key, field.name);
     }
   }
@@ -102,6 +106,15 @@ std::string_view string_of(const Field& field) {
   return text;
 }
 
+/// Table libraries write 7 as 7.0.
+std::optional<std::int64_t> whole_number(dom::element element) {
+  if (element.is_int64()) return element.get_int64().value_unsafe();
+  double real = 0;
+  if (element.get(real) != simdjson::SUCCESS || std::trunc(real) != real || std::abs(real) > 0x1p53)
+    return std::nullopt;
+  return static_cast<std::int64_t>(real);
+}
+
 std::vector<std::int64_t> integers_of(const Field& field, bool allow_booleans = false) {
   dom::array array;
   if (field.value->get(array) != simdjson::SUCCESS) {
@@ -111,14 +124,13 @@ std::vector<std::int64_t> integers_of(const Field& field, bool allow_booleans = 
   std::vector<std::int64_t> numbers;
   numbers.reserve(array.size());
   for (const dom::element element : array) {
-    std::int64_t number = 0;
-    if (allow_booleans && element.is_bool()) {
-      number = element.get_bool().value_unsafe() ? 1 : 0;
-    } else if (element.get(number) != simdjson::SUCCESS) {
+    std::optional<std::int64_t> number = whole_number(element);
+    if (allow_booleans && element.is_bool()) number = element.get_bool().value_unsafe() ? 1 : 0;
+    if (!number) {
       throw bad_input("{}[{}] is {}, not an integer. Write one flat list of integers.", field.name, numbers.size(),
                       shown(element));
     }
-    numbers.push_back(number);
+    numbers.push_back(*number);
   }
   return numbers;
 }

@@ -72,8 +72,7 @@ void write_ids(std::string& data, const std::vector<TokenId>& ids, std::int64_t 
 template <typename T>
 std::vector<T> take(std::string_view& data, std::size_t count) {
   std::vector<T> values(count);
-  std::memcpy(values.data(), data.data(), count * sizeof(T));
-  data.remove_prefix(count * sizeof(T));
+  data.remove_prefix(data.copy(reinterpret_cast<char*>(values.data()), count * sizeof(T)));
   return values;
 }
 

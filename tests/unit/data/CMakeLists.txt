@@ -1,0 +1,1 @@
+keel_test(data SOURCES batch_test.cpp reading_test.cpp samples_test.cpp token_cache_test.cpp)
