@@ -7,3 +7,6 @@ if(KEEL_WITH_CURL)
 else()
   target_sources(keel_hub PRIVATE http_absent.cpp)
 endif()
+
+# This layer waits on the network, so optimising it would only lengthen the build.
+target_compile_options(keel_hub PRIVATE -O0)

@@ -16,7 +16,7 @@ std::string folder_name(const std::string& model) {
   return name;
 }
 
-const std::string& checked(const std::string& text, bool (*is_safe)(std::string_view), std::string_view role) {
+std::string checked(const std::string& text, bool (*is_safe)(std::string_view), std::string_view role) {
   if (is_safe(text)) return text;
   throw bad_input("`{}` is not a valid {} on the hub. Check model.path, model.revision and HF_ENDPOINT.",
                   printable(text), role);
