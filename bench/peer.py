@@ -1,0 +1,103 @@
+"""Trains a benchmark's run file with transformers and PyTorch, and writes metrics.jsonl as keel does."""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForCausalLM
+from workloads import UNLABELLED, Sample
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--micro-batch", type=int, help="instead of the run file's")
+    parser.add_argument("--ranks", type=int, default=1, help="above 1, shard with FSDP2")
+    parser.add_argument("--rank", type=int, default=0)
+    parser.add_argument("--reshard", action="store_true", help="FSDP2's reshard_after_forward")
+    return parser.parse_args()
+
+
+def shard(model: Any, arguments: argparse.Namespace) -> None:
+    store = dist.FileStore(str(arguments.output / "store"), arguments.ranks)
+    dist.init_process_group("gloo", store=store, rank=arguments.rank, world_size=arguments.ranks)
+    mesh = init_device_mesh("cpu", (arguments.ranks,))
+    for layer in model.model.layers:
+        fully_shard(layer, mesh=mesh, reshard_after_forward=arguments.reshard)
+    # The root's backward pass follows its forward pass at once, so resharding it could only lose time.
+    fully_shard(model, mesh=mesh, reshard_after_forward=False)
+
+
+def make_optimizer(model: Any, settings: dict[str, Any]) -> Any:
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings["weight_decay"]},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, lr=settings["lr"], betas=settings["betas"], fused=True)
+
+
+def collate(samples: list[Sample]) -> dict[str, Any]:
+    """Padding on the right needs no mask under causal attention, which keeps SDPA on its fastest path."""
+    return {
+        key: pad_sequence([torch.tensor(getattr(s, key)) for s in samples], batch_first=True, padding_value=filler)
+        for key, filler in (("input_ids", 0), ("labels", UNLABELLED))
+    }
+
+
+def accumulate_gradients(model: Any, samples: list[Sample], micro_batch: int, divisor: float) -> float:
+    total = 0.0
+    for first in range(0, len(samples), micro_batch):
+        loss = model(**collate(samples[first : first + micro_batch]), num_items_in_batch=torch.tensor(divisor)).loss
+        loss.backward()
+        total += loss.item()
+    return total
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    run = json.loads(arguments.run.read_text())
+    samples = [Sample(**json.loads(line)) for line in Path(run["data"]["train"]).read_text().splitlines()]
+    global_batch = run["train"]["global_batch"]
+    micro_batch = arguments.micro_batch or run["train"]["micro_batch"]
+
+    torch.manual_seed(0)
+    config = AutoConfig.from_pretrained(run["model"]["path"])
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa", dtype=torch.float32).train()
+    if arguments.ranks > 1:
+        shard(model, arguments)
+    optimizer = make_optimizer(model, run["optimizer"])
+    if arguments.compile:
+        # Told beforehand that shapes vary, it compiles once, in the update that is not timed.
+        shapes_vary = len({len(sample.input_ids) for sample in samples}) > 1
+        model.compile(dynamic=shapes_vary)
+
+    lines = []
+    for first in range(0, len(samples), global_batch):
+        start = time.perf_counter()
+        batch = samples[first : first + global_batch]
+        # FSDP2 averages the ranks' gradients.
+        divisor = sum(sample.labelled for sample in batch) / arguments.ranks
+        loss = accumulate_gradients(model, batch[arguments.rank :: arguments.ranks], micro_batch, divisor)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), run["optimizer"]["clip"])
+        optimizer.step()
+        optimizer.zero_grad()
+        tokens = sum(len(sample.input_ids) for sample in batch)
+        lines.append(json.dumps({"loss": loss, "tokens": tokens, "seconds": time.perf_counter() - start}) + "\n")
+
+    if arguments.rank == 0:
+        (arguments.output / "metrics.jsonl").write_text("".join(lines))
+    if arguments.ranks > 1:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

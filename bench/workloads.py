@@ -1,0 +1,98 @@
+"""The models and data that keel and its peers train on."""
+
+import json
+import math
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+UNLABELLED = -100
+
+
+@dataclass(frozen=True)
+class Sample:
+    input_ids: list[int]
+    labels: list[int]
+
+    @property
+    def labelled(self) -> int:
+        """The first label has no token before it to be predicted from."""
+        return sum(label != UNLABELLED for label in self.labels[1:])
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A Llama with tied embeddings, and the samples of one update."""
+
+    samples: int
+    micro_batch: int
+    length: int
+    conversational: bool = False  # Lengths vary up to `length`, and the start of each sample is unlabelled.
+    hidden: int = 576
+    mlp: int = 1536
+    layers: int = 8
+    heads: int = 9
+    kv_heads: int = 3
+    vocabulary: int = 49152
+
+    def describe(self) -> str:
+        return (
+            f"hidden {self.hidden}, MLP {self.mlp}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
+            f"vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
+            f"{self.length} tokens, {self.micro_batch} a micro-batch"
+        )
+
+    def draw(self, updates: int) -> list[Sample]:
+        generator = random.Random(0)
+        return [self._draw_sample(generator) for _ in range(updates * self.samples)]
+
+    def _draw_sample(self, generator: random.Random) -> Sample:
+        length, prompt = self.length, 0
+        if self.conversational:
+            length = min(self.length, max(16, round(math.exp(generator.gauss(4.6, 0.7)))))
+            prompt = int(0.4 * length)
+        ids = [generator.randrange(self.vocabulary) for _ in range(length)]
+        return Sample(ids, [UNLABELLED] * prompt + ids[prompt:])
+
+    def operations(self, sample: Sample) -> int:
+        """What the matrix products need, forward and backward. Only labelled tokens need the output layer."""
+        length = len(sample.input_ids)
+        key_width = self.hidden // self.heads * self.kv_heads
+        layer_weights = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.mlp)
+        in_layers = length * self.layers * (layer_weights + self.hidden * length)
+        return 6 * (in_layers + sample.labelled * self.hidden * self.vocabulary)
+
+    def write(self, folder: Path, updates: int) -> None:
+        """Leaves config.json, data.jsonl and run.yaml. The peers read the run file too, so it is written as JSON."""
+        config = {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "hidden_size": self.hidden,
+            "intermediate_size": self.mlp,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "vocab_size": self.vocabulary,
+            "max_position_embeddings": self.length,
+            "tie_word_embeddings": True,
+            "use_cache": False,
+        }
+        run = {
+            "model": {"path": str(folder), "init": "random"},
+            "data": {
+                "train": str(folder / "data.jsonl"),
+                "cache_dir": str(folder / "cache"),
+                "seq_length": self.length,
+                "shuffle": False,
+            },
+            "train": {"steps": updates, "global_batch": self.samples, "micro_batch": self.micro_batch},
+            "optimizer": {"name": "adamw", "lr": 1e-4, "betas": [0.9, 0.95], "weight_decay": 0.1, "clip": 1.0},
+            "device": "cpu",
+        }
+        (folder / "config.json").write_text(json.dumps(config))
+        (folder / "run.yaml").write_text(json.dumps(run))
+        (folder / "data.jsonl").write_text("".join(json.dumps(vars(sample)) + "\n" for sample in self.draw(updates)))
+
+
+DENSE = Workload(samples=2, micro_batch=2, length=1024)
+CHAT = Workload(samples=16, micro_batch=4, length=512, conversational=True)
