@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 
@@ -113,6 +114,32 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   std::string text;
   for (std::size_t i = 0; i < parts.size(); ++i) text.append(i == 0 ? "" : separator).append(parts[i]);
   return text;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char letter : text) {
+    if (letter == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
+  }
+  return parts;
+}
+
+std::optional<int> parse_count(std::string_view text) {
+  int number = 0;
+  const char* const last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, number);
+  return error == std::errc() && end == last && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+std::string either(std::vector<std::string> options) {
+  if (options.size() < 2) return join(options, "");
+  const std::string last = options.back();
+  options.pop_back();
+  return join(options, ", ") + " or " + last;
 }
 
 std::string with_commas(std::int64_t number) {

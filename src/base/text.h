@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,15 @@ std::string printable(std::string_view text, std::size_t limit = 80);
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// Empty parts are kept.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// The number that the text spells with digits alone.
+std::optional<int> parse_count(std::string_view text);
+
+/// "a, b or c".
+std::string either(std::vector<std::string> options);
 
 /// 1234567 as "1,234,567".
 std::string with_commas(std::int64_t number);

@@ -21,6 +21,13 @@ struct ByteCount {
   std::int64_t bytes = 0;
 };
 
+/// The ranks over which ZeRO shards. Groups of them hold copies of one another.
+struct ShardScope {
+  enum class Kind { all, node, ranks };
+  Kind kind = Kind::all;
+  std::int64_t ranks = 0;
+};
+
 struct ModelConfig {
   std::string path;
   std::string revision = "main";
@@ -70,15 +77,20 @@ struct ParallelConfig {
   std::int64_t tensor = 1;
   bool sequence = false;
   std::int64_t pipeline = 1;
+  std::int64_t interleave = 1;
   std::int64_t context = 1;
   std::int64_t expert = 1;
   std::int64_t zero = 0;
+  ShardScope shard_within;
+  bool overlap = true;
   double timeout = 60;
 };
 
 struct MemoryConfig {
   Recompute recompute = Recompute::none;
+  std::optional<std::int64_t> recompute_layers;
   Offload offload = Offload::none;
+  std::optional<std::string> offload_dir;
   std::optional<ByteCount> limit;
 };
 

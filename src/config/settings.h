@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "config/fields.h"
+#include "config/run_config.h"
+
+namespace keel {
+
+/// Whether a run may be resumed with another value.
+enum class OnResume { fixed, free };
+
+struct Setting {
+  std::string key;
+  Field field;
+  OnResume on_resume;
+  std::string help;
+};
+
+/// Every setting, bound to `config`. Parsing, run.yaml and the reference page all derive from this list.
+std::vector<Setting> settings_of(RunConfig& config);
+
+/// Every setting, as a run file.
+std::string to_yaml(RunConfig config);
+
+/// The settings that make a run the run it is, by key.
+std::map<std::string, std::string> fixed_settings(RunConfig config);
+
+/// The table of settings, in Markdown.
+std::string settings_reference();
+
+}  // namespace keel

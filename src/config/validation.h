@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/reporter.h"
+#include "config/run_file.h"
+
+namespace keel {
+
+/// Refuses settings that are missing, contradict each other, or ask for what keel cannot do.
+void validate(const RunFile& run);
+
+/// Warns of each setting that was given a value of its own but changes nothing in this run, in which `replicas`
+/// ranks hold the same weights.
+void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter);
+
+}  // namespace keel
