@@ -1,0 +1,68 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace keel {
+
+using Tensor = at::Tensor;
+
+/// Communication under way. It keeps its tensors alive, and they may be used again after wait().
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  explicit Pending(std::function<void()> finish) : finish_(std::move(finish)) {}
+  Pending(Pending&& other) noexcept : finish_(std::exchange(other.finish_, nullptr)) {}
+  Pending& operator=(Pending&& other) noexcept {
+    finish_ = std::exchange(other.finish_, nullptr);
+    return *this;
+  }
+
+  void wait() {
+    if (finish_) std::exchange(finish_, nullptr)();
+  }
+
+ private:
+  std::function<void()> finish_;
+};
+
+/// A tensor of group-size equal parts, and this rank's part. The part may be a view of its place in the whole.
+struct WholeAndPart {
+  Tensor whole;
+  Tensor part;
+};
+
+/// Ranks that communicate. All members make the same calls in the same order, and the calls take effect in
+/// that order. Tensors are contiguous. Sums have the same bits on every member and in every run.
+class Group {
+ public:
+  Group(int rank, int size) : rank_(rank), size_(size) {}
+  virtual ~Group() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Replaces each tensor by its sum over the ranks.
+  virtual Pending all_reduce(const std::vector<Tensor>& tensors) = 0;
+  /// Fills each whole with the ranks' parts.
+  virtual Pending all_gather(const std::vector<WholeAndPart>& tensors) = 0;
+  /// Fills each part with its piece of the sum of the ranks' wholes.
+  virtual Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) = 0;
+  /// Sends and receives match by their order alone.
+  virtual Pending send(const std::vector<Tensor>& tensors, int to) = 0;
+  virtual Pending receive(const std::vector<Tensor>& tensors, int from) = 0;
+
+ private:
+  int rank_;
+  int size_;
+};
+
+/// The group of this rank alone, which needs no transport.
+std::unique_ptr<Group> make_lone_group();
+
+}  // namespace keel

@@ -1,0 +1,51 @@
+#include "comm/mesh.h"
+
+#include <set>
+
+namespace keel {
+namespace {
+
+/// The `count` ranks, `stride` apart, of the aligned run that holds `rank`.
+std::vector<int> line_through(int rank, int stride, int count) {
+  const int first = rank - rank / stride % count * stride;
+  std::vector<int> ranks(count);
+  for (int i = 0; i < count; ++i) ranks[i] = first + i * stride;
+  return ranks;
+}
+
+}  // namespace
+
+Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans)
+    : layout_(layout), here_(layout.coordinates(world.rank())), everyone_(world.everyone()) {
+  const auto line = [&](const char* name, int stride, int count) {
+    return world.make_group(name, line_through(world.rank(), stride, count));
+  };
+  std::set<int> spans(tensor_spans.begin(), tensor_spans.end());
+  spans.insert(layout.tensor);
+  for (const int span : spans) tensor_spans_[span] = line("tensor", 1, span);
+  context_ = line("context", layout.tensor, layout.context);
+  shards_ = line("shards", layout.tensor, layout.shards);
+  copies_ = line("copies", layout.tensor * layout.shards, layout.replicas() / layout.shards);
+  connect_pipeline(world);
+}
+
+void Mesh::connect_pipeline(const World& world) {
+  const int count = layout_.pipeline;
+  const std::vector<int> ranks = line_through(world.rank(), layout_.tensor * layout_.replicas(), count);
+  const bool at_an_end = count > 1 && (here_.pipeline == 0 || here_.pipeline == count - 1);
+  pipeline_ends_ = at_an_end ? world.make_group("ends", {ranks.front(), ranks.back()}) : make_lone_group();
+
+  // Interleaved stages go round the ring, from the last rank back to the first.
+  const int links = layout_.interleave > 1 ? count : count - 1;
+  for (int earlier = 0; earlier < links; ++earlier) {
+    const int later = (earlier + 1) % count;
+    if (here_.pipeline != earlier && here_.pipeline != later) continue;
+    const bool is_earlier = here_.pipeline == earlier;
+    (is_earlier ? outgoing_ : incoming_)[Direction::forward] =
+        world.make_group("forward", {ranks[earlier], ranks[later]});
+    (is_earlier ? incoming_ : outgoing_)[Direction::backward] =
+        world.make_group("backward", {ranks[later], ranks[earlier]});
+  }
+}
+
+}  // namespace keel

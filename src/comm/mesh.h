@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "comm/group.h"
+#include "comm/layout.h"
+#include "comm/world.h"
+
+namespace keel {
+
+/// This rank's groups, all derived from one layout.
+class Mesh {
+ public:
+  /// `tensor_spans` lists the sizes of the groups of neighbouring tensor ranks that the model needs.
+  Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans);
+
+  const Layout& layout() const { return layout_; }
+  const Coordinates& here() const { return here_; }
+
+  Group& everyone() const { return everyone_; }
+  Group& tensor() const { return tensor_span(layout_.tensor); }
+  /// This rank and its neighbours on the tensor axis, `size` in all.
+  Group& tensor_span(int size) const { return *tensor_spans_.at(size); }
+  Group& context() const { return *context_; }
+  /// The replicas that together hold one copy of the sharded state.
+  Group& shards() const { return *shards_; }
+  /// The replicas that hold the same shard.
+  Group& copies() const { return *copies_; }
+  /// The first and last pipeline ranks, which both hold tied embeddings. Others are alone in it.
+  Group& pipeline_ends() const { return *pipeline_ends_; }
+  /// Pipeline traffic has a group for each pair and direction, in which the sender is rank 0, so that
+  /// transports without tags can match it by order.
+  Group& outgoing(Direction direction) const { return *outgoing_.at(direction); }
+  Group& incoming(Direction direction) const { return *incoming_.at(direction); }
+
+ private:
+  void connect_pipeline(const World& world);
+
+  Layout layout_;
+  Coordinates here_;
+  Group& everyone_;
+  std::map<int, std::unique_ptr<Group>> tensor_spans_;
+  std::unique_ptr<Group> context_;
+  std::unique_ptr<Group> shards_;
+  std::unique_ptr<Group> copies_;
+  std::unique_ptr<Group> pipeline_ends_;
+  std::map<Direction, std::unique_ptr<Group>> outgoing_;
+  std::map<Direction, std::unique_ptr<Group>> incoming_;
+};
+
+}  // namespace keel

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace keel::mpi {
+
+/// Messages that travel together, and what to do with them once all have arrived.
+struct Round {
+  std::function<void(std::vector<MPI_Request>&)> post;
+  std::function<void()> finish;
+};
+
+/// One group's rounds, which run in order.
+struct Lane {
+  MPI_Comm communicator = MPI_COMM_NULL;
+  std::deque<Round> rounds;
+  std::vector<MPI_Request> requests;
+  bool front_is_posted = false;
+  std::int64_t submitted = 0;
+  std::int64_t finished = 0;
+};
+
+/// MPI moves data only while it is called. A thread that waits calls it; at other times a background thread
+/// does, so that communication overlaps computation. One mutex keeps them apart.
+class Progress {
+ public:
+  Progress();
+  ~Progress();
+
+  /// Adds a lane for the communicator that `create` makes.
+  Lane& open(const std::function<MPI_Comm()>& create);
+  /// Returns a ticket for wait().
+  std::int64_t submit(Lane& lane, std::vector<Round> rounds);
+  void wait(const Lane& lane, std::int64_t ticket);
+
+ private:
+  /// Moves every lane as far as it goes without blocking. True if any work is left.
+  bool advance();
+  void run_in_background();
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::list<Lane> lanes_;
+  bool stopping_ = false;
+  std::thread background_;
+};
+
+}  // namespace keel::mpi

@@ -1,0 +1,236 @@
+// Collectives are built from MPI's sends and receives. MPI's own non-blocking reductions know no 16-bit
+// floats, do not fix the order of a sum, and take scratch memory that keel cannot count.
+#include "comm/transport.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "comm/mpi/progress.h"
+
+namespace keel {
+namespace {
+
+using mpi::Round;
+
+// What all peers send to one rank in a round of a reduction. It stays in the cache until it is summed.
+constexpr std::int64_t scratch_bytes = 2 << 20;
+// MPI counts in int.
+constexpr std::int64_t largest_message = 1 << 30;
+
+struct Message {
+  char* bytes;
+  std::int64_t size;
+  int peer;
+};
+
+/// Sums in the order of `terms`, one of which may be `out`.
+template <typename Element, typename Sum>
+void sum_in_order(const std::vector<const char*>& terms, char* out, std::int64_t bytes) {
+  constexpr std::int64_t block = 256;
+  const std::int64_t count = bytes / static_cast<std::int64_t>(sizeof(Element));
+  for (std::int64_t first = 0; first < count; first += block) {
+    const std::int64_t size = std::min(block, count - first);
+    std::array<Sum, block> sums{};
+    for (const char* term : terms) {
+      const Element* values = reinterpret_cast<const Element*>(term) + first;
+      for (std::int64_t i = 0; i < size; ++i) sums[i] += static_cast<Sum>(values[i]);
+    }
+    for (std::int64_t i = 0; i < size; ++i) reinterpret_cast<Element*>(out)[first + i] = static_cast<Element>(sums[i]);
+  }
+}
+
+auto* summer_for(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kFloat:
+      return sum_in_order<float, float>;
+    case at::kDouble:
+      return sum_in_order<double, double>;
+    case at::kBFloat16:
+      return sum_in_order<at::BFloat16, float>;
+    case at::kHalf:
+      return sum_in_order<at::Half, float>;
+    default:
+      throw failure("MPI ranks cannot sum tensors of type {}", c10::toString(dtype));
+  }
+}
+
+char* bytes_of(const Tensor& tensor) {
+  TORCH_CHECK(tensor.is_cpu() && tensor.is_contiguous(), "MPI carries only contiguous CPU tensors");
+  return static_cast<char*>(tensor.data_ptr());
+}
+
+class MpiGroup final : public Group {
+ public:
+  MpiGroup(int rank, int size, mpi::Progress& progress, mpi::Lane& lane)
+      : Group(rank, size), progress_(progress), lane_(lane) {}
+
+  Pending all_reduce(const std::vector<Tensor>& tensors) override {
+    std::vector<Round> rounds;
+    for (const Tensor& tensor : tensors) {
+      add_reduction(rounds, tensor, bytes_of(tensor) + piece(tensor, rank()).begin);
+      add_gathering(rounds, tensor);
+    }
+    return submit(std::move(rounds), tensors);
+  }
+
+  Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    std::vector<Round> rounds;
+    for (const auto& [whole, part] : tensors) {
+      const Range own = piece(whole, rank());
+      char* place = bytes_of(whole) + own.begin;
+      const char* source = bytes_of(part);
+      if (source != place) rounds.push_back({.post = [=](auto&) { std::memcpy(place, source, own.size()); }});
+      add_gathering(rounds, whole);
+    }
+    return submit(std::move(rounds), tensors);
+  }
+
+  Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    std::vector<Round> rounds;
+    for (const auto& [whole, part] : tensors) add_reduction(rounds, whole, bytes_of(part));
+    return submit(std::move(rounds), tensors);
+  }
+
+  Pending send(const std::vector<Tensor>& tensors, int to) override {
+    return submit({exchange(messages(tensors, to), {})}, tensors);
+  }
+
+  Pending receive(const std::vector<Tensor>& tensors, int from) override {
+    return submit({exchange({}, messages(tensors, from))}, tensors);
+  }
+
+ private:
+  /// The bytes of `whole` that belong to `member`.
+  Range piece(const Tensor& whole, int member) const {
+    const Range elements = share_of({0, whole.numel()}, member, size());
+    return {elements.begin * whole.element_size(), elements.end * whole.element_size()};
+  }
+
+  static std::vector<Message> messages(const std::vector<Tensor>& tensors, int peer) {
+    std::vector<Message> all;
+    all.reserve(tensors.size());
+    for (const Tensor& tensor : tensors)
+      all.push_back({bytes_of(tensor), tensor.numel() * tensor.element_size(), peer});
+    return all;
+  }
+
+  Round exchange(std::vector<Message> sends, std::vector<Message> receives) const {
+    return {.post = [communicator = lane_.communicator, sends = std::move(sends),
+                     receives = std::move(receives)](std::vector<MPI_Request>& requests) {
+      const auto start = [&](const std::vector<Message>& all, auto begin_transfer) {
+        for (const Message& message : all) {
+          for (std::int64_t at = 0; at < message.size; at += largest_message) {
+            begin_transfer(message.bytes + at, static_cast<int>(std::min(largest_message, message.size - at)), MPI_BYTE,
+                           message.peer, 0, communicator, &requests.emplace_back());
+          }
+        }
+      };
+      start(receives, MPI_Irecv);
+      start(sends, MPI_Isend);
+    }};
+  }
+
+  /// Every member sends its piece of `whole` to all others.
+  void add_gathering(std::vector<Round>& rounds, const Tensor& whole) const {
+    const Range own = piece(whole, rank());
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (int step = 1; step < size(); ++step) {
+      const int peer = (rank() + step) % size();
+      sends.push_back({bytes_of(whole) + own.begin, own.size(), peer});
+      receives.push_back({bytes_of(whole) + piece(whole, peer).begin, piece(whole, peer).size(), peer});
+    }
+    rounds.push_back(exchange(std::move(sends), std::move(receives)));
+  }
+
+  /// Sums the members' copies of this rank's piece of `whole` into `out`, a slice a round.
+  void add_reduction(std::vector<Round>& rounds, const Tensor& whole, char* out) {
+    const std::int64_t slice_bytes = round_up(scratch_bytes / (size() - 1), 64);
+    if (!scratch_.defined()) scratch_ = at::empty({slice_bytes * (size() - 1)}, at::kByte);
+    for (std::int64_t at = 0; at < piece(whole, 0).size(); at += slice_bytes) {
+      const auto slice = [&](int member) {
+        const Range all = piece(whole, member);
+        return overlap(all, {all.begin + at, all.begin + at + slice_bytes});
+      };
+      const Range own = slice(rank());
+      std::vector<Message> sends;
+      std::vector<Message> receives;
+      std::vector<const char*> terms(size(), bytes_of(whole) + own.begin);
+      for (int step = 1; step < size(); ++step) {
+        const int peer = (rank() + step) % size();
+        sends.push_back({bytes_of(whole) + slice(peer).begin, slice(peer).size(), peer});
+        receives.push_back({bytes_of(scratch_) + (step - 1) * slice_bytes, own.size(), peer});
+        terms[peer] = receives.back().bytes;
+      }
+      rounds.push_back(exchange(std::move(sends), std::move(receives)));
+      rounds.back().finish = [=, sum = summer_for(whole.scalar_type())] { sum(terms, out + at, own.size()); };
+    }
+  }
+
+  template <typename Tensors>
+  Pending submit(std::vector<Round> rounds, const Tensors& kept_alive) {
+    // The lane holds the tensors in case an exception drops the Pending. The Pending holds them so that they
+    // are freed by wait(), at a point that does not depend on timing.
+    rounds.push_back({.post = [kept_alive, scratch = scratch_](auto&) {}});
+    const std::int64_t ticket = progress_.submit(lane_, std::move(rounds));
+    return Pending([this, ticket, kept_alive] { progress_.wait(lane_, ticket); });
+  }
+
+  mpi::Progress& progress_;
+  mpi::Lane& lane_;
+  Tensor scratch_;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    if (provided < MPI_THREAD_SERIALIZED)
+      throw failure("this MPI library has no thread support. Build keel with one that has.");
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    progress_ = std::make_unique<mpi::Progress>();
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) override {
+    const auto count = static_cast<int>(ranks.size());
+    mpi::Lane& lane = progress_->open([&] {
+      MPI_Group world = MPI_GROUP_NULL;
+      MPI_Group members = MPI_GROUP_NULL;
+      MPI_Comm communicator = MPI_COMM_NULL;
+      MPI_Comm_group(MPI_COMM_WORLD, &world);
+      MPI_Group_incl(world, count, ranks.data(), &members);
+      MPI_Comm_create_group(MPI_COMM_WORLD, members, static_cast<int>(hash64(name) % 32768), &communicator);
+      MPI_Group_free(&members);
+      MPI_Group_free(&world);
+      return communicator;
+    });
+    return std::make_unique<MpiGroup>(std::ranges::find(ranks, rank_) - ranks.begin(), count, *progress_, lane);
+  }
+
+  void shut_down() override {
+    progress_.reset();
+    MPI_Finalize();
+  }
+
+ private:
+  int rank_ = 0;
+  int size_ = 1;
+  std::unique_ptr<mpi::Progress> progress_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_mpi() { return std::make_unique<MpiTransport>(); }
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace keel {
+
+/// The key-value store at which GPU ranks meet when MPI did not start them.
+struct MeetingPoint {
+  std::string host;
+  int port = 0;
+  bool is_served = false;  ///< The launcher serves it. Otherwise rank 0 does.
+  std::string attempt;     ///< Tells a restart's keys from those left in the launcher's store.
+};
+
+/// Where the launcher put this process.
+struct Placement {
+  int rank = 0;
+  int ranks = 1;
+  int local_rank = 0;  ///< Among the ranks on this machine.
+  int local_ranks = 1;
+  bool has_own_cores = false;  ///< The launcher bound it to cores that other ranks do not use.
+  std::optional<int> slot;     ///< Its device among the visible ones, if that is not `local_rank`.
+  std::optional<MeetingPoint> meeting_point;
+};
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/group.h"
+
+namespace keel {
+
+/// What connects the ranks of a run: MPI or NCCL.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Connects two or more ranks, numbered in the order given. Only they call it, with the same arguments, and
+  /// all ranks create their groups in one order. `name` tells groups of the same ranks apart.
+  virtual std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) = 0;
+  /// Ends the connection, with all ranks. A rank that fails alone exits without it, as it would wait for ever.
+  virtual void shut_down() = 0;
+};
+
+std::unique_ptr<Transport> connect_mpi();
+
+}  // namespace keel
