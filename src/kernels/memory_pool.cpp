@@ -1,0 +1,184 @@
+#include "kernels/memory_pool.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t alignment = 64;
+// Address space only: a page becomes resident when it is first written.
+constexpr std::int64_t segment_bytes = std::int64_t{4} << 30;
+#ifdef __SANITIZE_ADDRESS__
+// ASan sees overruns only in blocks from malloc.
+constexpr std::int64_t least_pooled = std::numeric_limits<std::int64_t>::max();
+#else
+// Smaller blocks would splinter the pool, and malloc keeps them without faults.
+constexpr std::int64_t least_pooled = 32 << 10;
+#endif
+
+/// A mapping, cut into blocks.
+class Segment {
+ public:
+  Segment(char* base, std::int64_t size) : base_(base), size_(size), free_{{0, size}} {}
+
+  bool holds(const char* block) const { return block >= base_ && block < base_ + size_; }
+  std::int64_t extent() const { return extent_; }
+  void unmap() const { ::munmap(base_, size_); }
+
+  char* take(std::int64_t bytes) {
+    for (const auto [offset, size] : free_) {
+      if (size < bytes) continue;
+      free_.erase(offset);
+      if (size > bytes) free_[offset + bytes] = size - bytes;
+      extent_ = std::max(extent_, offset + bytes);
+      return base_ + offset;
+    }
+    return nullptr;
+  }
+
+  void give_back(const char* block, std::int64_t bytes) {
+    const auto joined = free_.emplace(block - base_, bytes).first;
+    join_with_next(joined);
+    if (joined != free_.begin()) join_with_next(std::prev(joined));
+  }
+
+ private:
+  using FreeBlocks = std::map<std::int64_t, std::int64_t>;  // offset to size
+
+  void join_with_next(FreeBlocks::iterator block) {
+    const auto next = std::next(block);
+    if (next == free_.end() || next->first != block->first + block->second) return;
+    block->second += next->second;
+    free_.erase(next);
+  }
+
+  char* base_;
+  std::int64_t size_;
+  std::int64_t extent_ = 0;
+  FreeBlocks free_;
+};
+
+}  // namespace
+
+/// Deletes itself once its pool and its last block are gone.
+class MemoryPool::Arena final : public c10::Allocator {
+ public:
+  explicit Arena(std::optional<std::int64_t> limit) : limit_(limit) {}
+  ~Arena() override {
+    for (const Segment& segment : segments_) segment.unmap();
+  }
+
+  c10::DataPtr allocate(std::size_t size) override {
+    if (size == 0) return {nullptr, nullptr, &release, c10::kCPU};
+    const auto bytes = static_cast<std::int64_t>(size);
+    const std::lock_guard lock(mutex_);
+    if (limit_ && usage_.live + bytes > *limit_) throw shortage(bytes, "memory.limit is " + format_bytes(*limit_));
+    char* block = is_pooled(bytes) ? take(block_size(bytes))
+                                   : static_cast<char*>(std::aligned_alloc(alignment, block_size(bytes)));
+    if (block == nullptr) throw shortage(bytes, "the system refused it");
+    new (block) Header{this, bytes};
+    usage_.live += bytes;
+    usage_.peak_live = std::max(usage_.peak_live, usage_.live);
+    return {block + alignment, block + alignment, &release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+
+  void copy_data(void* to, const void* from, std::size_t count) const override { default_copy_data(to, from, count); }
+
+  Usage usage() {
+    const std::lock_guard lock(mutex_);
+    Usage usage = usage_;
+    for (const Segment& segment : segments_) usage.extent += segment.extent();
+    return usage;
+  }
+
+  void abandon() {
+    std::unique_lock lock(mutex_);
+    abandoned_ = true;
+    delete_if_unused(lock);
+  }
+
+ private:
+  /// Stands before each block's data, as a deleter is given nothing but the address.
+  struct Header {
+    Arena* arena;
+    std::int64_t bytes;
+  };
+
+  static bool is_pooled(std::int64_t bytes) { return bytes >= least_pooled; }
+  static std::int64_t block_size(std::int64_t bytes) { return alignment + round_up(bytes, alignment); }
+
+  static void release(void* data) {
+    if (data == nullptr) return;
+    char* block = static_cast<char*>(data) - alignment;
+    const auto [arena, bytes] = *reinterpret_cast<Header*>(block);
+    std::unique_lock lock(arena->mutex_);
+    if (is_pooled(bytes)) {
+      std::ranges::find_if(arena->segments_, [&](const Segment& segment) {
+        return segment.holds(block);
+      })->give_back(block, block_size(bytes));
+    } else {
+      std::free(block);
+    }
+    arena->usage_.live -= bytes;
+    arena->delete_if_unused(lock);
+  }
+
+  char* take(std::int64_t bytes) {
+    for (Segment& segment : segments_) {
+      if (char* block = segment.take(bytes)) return block;
+    }
+    // The exact size is the second try, for processes whose address space is limited.
+    for (const std::int64_t size : {std::max(bytes, segment_bytes), bytes}) {
+      void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      if (base == MAP_FAILED) continue;
+      ::madvise(base, size, MADV_HUGEPAGE);
+      return segments_.emplace_back(static_cast<char*>(base), size).take(bytes);
+    }
+    return nullptr;
+  }
+
+  Error shortage(std::int64_t bytes, const std::string& reason) const {
+    return {ExitStatus::does_not_fit,
+            fmt::format("out of memory: tensors hold {} and need {} more, but {}. Lower train.micro_batch or "
+                        "data.seq_length, set memory.recompute, or shard over more ranks with parallel.zero.",
+                        format_bytes(usage_.live), format_bytes(bytes), reason)};
+  }
+
+  void delete_if_unused(std::unique_lock<std::mutex>& lock) {
+    if (!abandoned_ || usage_.live > 0) return;
+    lock.unlock();
+    delete this;
+  }
+
+  std::optional<std::int64_t> limit_;
+  std::mutex mutex_;
+  std::vector<Segment> segments_;
+  Usage usage_;
+  bool abandoned_ = false;
+};
+
+MemoryPool::MemoryPool(std::optional<std::int64_t> limit)
+    : arena_(new Arena(limit)), replaced_(c10::GetCPUAllocator()) {
+  c10::SetCPUAllocator(arena_);
+}
+
+MemoryPool::~MemoryPool() {
+  c10::SetCPUAllocator(replaced_);
+  arena_->abandon();
+}
+
+MemoryPool::Usage MemoryPool::usage() const { return arena_->usage(); }
+
+}  // namespace keel
