@@ -1,0 +1,98 @@
+#include "model/architecture.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "model/builder.h"
+#include "model/families/families.h"
+
+namespace keel {
+namespace {
+
+struct Family {
+  const char* model_type;
+  const char* language_model_class;
+  const char* bare_class;
+  Architecture (*read)(const HfConfig&);
+};
+
+constexpr std::array families{
+    Family{"gpt2", "GPT2LMHeadModel", "GPT2Model", read_gpt2},
+    Family{"llama", "LlamaForCausalLM", "LlamaModel", read_llama},
+    Family{"mistral", "MistralForCausalLM", "MistralModel", read_mistral},
+    Family{"qwen2", "Qwen2ForCausalLM", "Qwen2Model", read_qwen2},
+    Family{"qwen3", "Qwen3ForCausalLM", "Qwen3Model", read_qwen3},
+};
+
+bool splits_over(const Architecture& model, std::int64_t ranks) {
+  return model.heads % ranks == 0 && (model.kv_heads % ranks == 0 || ranks % model.kv_heads == 0) &&
+         ranks <= std::min(model.vocabulary, model.feed_forward_width);
+}
+
+}  // namespace
+
+Architecture read_architecture(const HfConfig& config) {
+  const std::string type = config.text("model_type");
+  const auto* family = std::ranges::find(families, type, &Family::model_type);
+  if (family == families.end()) {
+    std::vector<std::string> types;
+    types.reserve(families.size());
+    for (const Family& known : families) types.emplace_back(known.model_type);
+    const std::string classes = printable(join(config.texts("architectures"), ", "));
+    throw config.refuse("model_type", fmt::format("that architecture{} is not supported. Choose a {} model.",
+                                                  classes.empty() ? "" : " (" + classes + ")", either(types)));
+  }
+  for (const std::string& name : config.texts("architectures")) {
+    // Early conversions of Llama wrote "LLaMAForCausalLM".
+    if (name != family->language_model_class && name != family->bare_class && name != "LLaMAForCausalLM") {
+      throw config.refuse("architectures", fmt::format("keel trains only language models. Choose a {} checkpoint.",
+                                                       family->language_model_class));
+    }
+  }
+  config.refuse_if_set("quantization_config",
+                       "keel cannot train quantised weights. Use the model's unquantised release.");
+  config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
+  config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
+  if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
+  Architecture architecture = family->read(config);
+  architecture.family = type;
+  return architecture;
+}
+
+void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout) {
+  if (!splits_over(architecture, layout.tensor)) {
+    std::vector<std::string> usable;
+    for (std::int64_t ranks = 1; ranks <= architecture.heads; ++ranks) {
+      if (splits_over(architecture, ranks)) usable.push_back(std::to_string(ranks));
+    }
+    throw bad_input("{} is {}, but it must divide the model's {}, and divide or be a multiple of its {}. It can be {}.",
+                    run.cite("parallel.tensor"), layout.tensor, counted(architecture.heads, "attention head"),
+                    counted(architecture.kv_heads, "key/value head"), either(usable));
+  }
+  if (layout.stages() > architecture.layers) {
+    throw bad_input("{} {} x {} {} = {} stages, but the model has only {}. Make that product {} or less.",
+                    run.cite("parallel.pipeline"), layout.pipeline, run.cite("parallel.interleave"), layout.interleave,
+                    layout.stages(), counted(architecture.layers, "layer"), architecture.layers);
+  }
+}
+
+Model build_model(const Architecture& architecture, const Layout& layout, int tensor_rank,
+                  std::optional<double> dropout) {
+  ModelBuilder builder(layout, tensor_rank, dropout);
+  architecture.add_blocks(builder);
+  return builder.finish();
+}
+
+std::map<std::string, Shape> tensor_shapes(const Model& model) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& parameter : model.parameters) shapes[parameter->spec.name] = parameter->spec.shape;
+  return shapes;
+}
+
+std::int64_t count_parameters(const Model& model) {
+  std::int64_t total = 0;
+  for (const auto& [name, shape] : tensor_shapes(model)) total += volume(whole_box(shape));
+  return total;
+}
+
+}  // namespace keel

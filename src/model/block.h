@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/parameter.h"
+#include "model/pass.h"
+
+namespace keel {
+
+/// What passes between blocks, by name. Each tensor is [residual rows, width].
+using Activations = std::map<std::string, Tensor>;
+
+/// What the engine needs to know of a block to place and schedule it.
+struct BlockTraits {
+  /// The widths of the tensors that it returns in training and evaluation. The last block declares none.
+  std::map<std::string, std::int64_t> outputs;
+  /// Multiply-adds for one token: fixed, and for each key that it attends to.
+  double cost = 0;
+  double cost_per_key = 0;
+  bool is_layer = false;  ///< It can be recomputed.
+  bool backward_reads_weights = true;
+  bool forward_writes_gradients = false;
+};
+
+/// A step of a model. Autograd works inside a block; the engine carries gradients between them.
+class Block {
+ public:
+  virtual ~Block() = default;
+  virtual BlockTraits traits() const = 0;
+  /// The first block gets nothing. The last returns the scalar "loss" or, when generating, the last row's "logits".
+  virtual Activations forward(const Pass& pass, const Activations& inputs) const = 0;
+};
+
+struct ModelBlock {
+  std::string name;
+  std::unique_ptr<Block> block;
+  std::vector<Parameter*> parameters;  ///< Those that it uses. Another block may use some too.
+};
+
+/// A list of blocks, as one tensor rank sees it. It holds no weights until an engine fills its parameters.
+struct Model {
+  std::vector<std::unique_ptr<Parameter>> parameters;
+  std::vector<ModelBlock> blocks;
+};
+
+}  // namespace keel

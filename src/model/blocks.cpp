@@ -1,0 +1,90 @@
+#include "model/blocks.h"
+
+#include "model/output_layer.h"
+#include "model/tensor_parallel.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* hidden = "hidden";
+
+Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
+  return builder.split(words, 0, builder.share(words.shape[0]));
+}
+
+BlockTraits traits_of(const DecoderLayerSpec& spec) {
+  const AttentionSpec& attention = spec.attention;
+  const std::int64_t widths = 2 * (attention.heads + attention.kv_heads) * attention.head_size +
+                              (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width;
+  return {.outputs = {{hidden, spec.hidden}},
+          .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
+          .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
+          .is_layer = true};
+}
+
+}  // namespace
+
+EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
+    : words_(declare_words(builder, spec.words)),
+      positions_(spec.positions ? builder.replicated(*spec.positions) : nullptr),
+      padding_id_(spec.padding_id),
+      dropout_(builder.dropout_rate(spec.dropout)) {}
+
+BlockTraits EmbeddingBlock::traits() const {
+  return {.outputs = {{hidden, words_->spec.shape[1]}}, .backward_reads_weights = false};
+}
+
+Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
+  Tensor x = ops::leave_split(pass, ops::look_up(pass, *words_, pass.batch.tokens, padding_id_));
+  if (positions_ != nullptr) {
+    const Range rows = pass.residual_rows();
+    x = ops::add(pass, x, ops::look_up(pass, *positions_, pass.batch.positions.narrow(0, rows.begin, rows.size())));
+  }
+  return {{hidden, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
+}
+
+DecoderLayer::DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec)
+    : traits_(traits_of(spec)),
+      attention_norm_(declare_norm(builder, spec.attention_norm, spec.hidden)),
+      attention_(builder, spec.attention, spec.hidden),
+      feed_forward_norm_(declare_norm(builder, spec.feed_forward_norm, spec.hidden)),
+      feed_forward_(builder, spec.feed_forward, spec.hidden),
+      dropout_(builder.dropout_rate(spec.residual_dropout)),
+      attention_site_(dropout_site(spec.attention.output.name)),
+      feed_forward_site_(dropout_site(spec.feed_forward.output.name)) {}
+
+Activations DecoderLayer::forward(const Pass& pass, const Activations& inputs) const {
+  ops::Normalised x = ops::normalise(pass, attention_norm_, inputs.at(hidden));
+  x = ops::normalise(pass, feed_forward_norm_, x.residual,
+                     ops::dropout(pass, dropout_, attention_site_, attention_(pass, x.features)));
+  const Tensor branch = ops::dropout(pass, dropout_, feed_forward_site_, feed_forward_(pass, x.features));
+  return {{hidden, ops::add(pass, x.residual, branch)}};
+}
+
+HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words)
+    : norm_(declare_norm(builder, norm, words.shape[1])), words_(declare_words(builder, words)) {}
+
+BlockTraits HeadBlock::traits() const {
+  return {.cost = static_cast<double>(volume(whole_box(words_->spec.shape))), .forward_writes_gradients = true};
+}
+
+Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
+  const Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden)).features).tensor;
+  if (pass.purpose == Purpose::generate) return {{"logits", ops::project(pass, x.narrow(0, -1, 1), {{words_}})[0]}};
+  return {{"loss", ops::cross_entropy_of_projection(pass, x, *words_)}};
+}
+
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,
+                        const NormSpec& final_norm, bool tied) {
+  Stored output_words = embedding.words;
+  (tied ? model.tied_names[embedding.words.name] : output_words.name) = "lm_head.weight";
+  model.add_blocks = [=](ModelBuilder& builder) {
+    builder.add_block<EmbeddingBlock>("embedding", embedding);
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
+    builder.add_block<HeadBlock>("head", final_norm, output_words);
+  };
+  return model;
+}
+
+}  // namespace keel

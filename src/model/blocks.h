@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/architecture.h"
+#include "model/attention.h"
+#include "model/layers.h"
+
+// The three blocks of a decoder-only transformer.
+namespace keel {
+
+struct EmbeddingSpec {
+  Stored words;                     ///< [vocabulary, hidden]
+  std::optional<Stored> positions;  ///< [positions, hidden]
+  /// As in torch.nn.Embedding, this word's row gets no gradient from being looked up.
+  std::optional<std::int64_t> padding_id;
+  double dropout = 0;
+};
+
+class EmbeddingBlock final : public Block {
+ public:
+  EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec);
+  BlockTraits traits() const override;
+  Activations forward(const Pass& pass, const Activations& inputs) const override;
+
+ private:
+  Parameter* words_;
+  Parameter* positions_;
+  std::optional<std::int64_t> padding_id_;
+  double dropout_;
+};
+
+struct DecoderLayerSpec {
+  std::int64_t hidden = 0;
+  NormSpec attention_norm;
+  AttentionSpec attention;
+  NormSpec feed_forward_norm;
+  FeedForwardSpec feed_forward;
+  double residual_dropout = 0;
+};
+
+/// x += attention(norm(x)), then x += feed_forward(norm(x)).
+class DecoderLayer final : public Block {
+ public:
+  DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec);
+  BlockTraits traits() const override { return traits_; }
+  Activations forward(const Pass& pass, const Activations& inputs) const override;
+
+ private:
+  BlockTraits traits_;
+  ops::NormWeights attention_norm_;
+  SelfAttention attention_;
+  ops::NormWeights feed_forward_norm_;
+  FeedForward feed_forward_;
+  double dropout_;
+  std::uint32_t attention_site_;
+  std::uint32_t feed_forward_site_;
+};
+
+/// The final norm, the output layer and the loss. Giving it the embedding's `words` ties the two.
+class HeadBlock final : public Block {
+ public:
+  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words);
+  BlockTraits traits() const override;
+  Activations forward(const Pass& pass, const Activations& inputs) const override;
+
+ private:
+  ops::NormWeights norm_;
+  Parameter* words_;
+};
+
+/// Completes `model` as a list of these blocks, whose output layer is "lm_head" or, if `tied`, the embedding.
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,
+                        const NormSpec& final_norm, bool tied);
+
+}  // namespace keel

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/numbers.h"
+
+namespace keel {
+
+using Shape = std::vector<std::int64_t>;
+
+/// A rectangular part of a tensor: a range on each dimension. Every way of splitting a parameter gives boxes.
+using Box = std::vector<Range>;
+
+inline Box whole_box(const Shape& shape) {
+  Box box;
+  for (const std::int64_t size : shape) box.push_back({0, size});
+  return box;
+}
+
+inline Shape shape_of(const Box& box) {
+  Shape shape;
+  for (const Range& range : box) shape.push_back(range.size());
+  return shape;
+}
+
+inline std::int64_t volume(const Box& box) {
+  std::int64_t elements = 1;
+  for (const Range& range : box) elements *= range.size();
+  return elements;
+}
+
+inline Box overlap(Box a, const Box& b) {
+  for (std::size_t dim = 0; dim < a.size(); ++dim) a[dim] = overlap(a[dim], b[dim]);
+  return a;
+}
+
+/// The box's rows `rows`, counted from its first.
+inline Box rows_of(Box box, Range rows) {
+  box[0] = {box[0].begin + rows.begin, box[0].begin + rows.end};
+  return box;
+}
+
+/// The box's rows, counted from its first, in runs of about a million elements, for work in bounded memory.
+inline std::vector<Range> row_chunks(const Box& box) {
+  std::vector<Range> chunks;
+  if (volume(box) == 0) return chunks;
+  const std::int64_t rows = box[0].size();
+  const std::int64_t step = divide_up(1 << 20, volume(box) / rows);
+  for (std::int64_t first = 0; first < rows; first += step) chunks.push_back({first, std::min(rows, first + step)});
+  return chunks;
+}
+
+}  // namespace keel

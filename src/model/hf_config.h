@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "kernels/kernel_types.h"
+
+namespace keel {
+
+/// Checked reading of a model's config.json, or of an object inside it. A null field counts as absent, and a field
+/// with no fallback is required.
+class HfConfig {
+ public:
+  static HfConfig read(const fs::path& file);
+
+  bool has(const std::string& field) const;
+  /// Whether the field is written as null, which for some fields differs from leaving it out.
+  bool is_null(const std::string& field) const;
+  std::int64_t integer(const std::string& field, std::int64_t least, std::optional<std::int64_t> fallback = {}) const;
+  std::int64_t size(const std::string& field, std::optional<std::int64_t> fallback = {}) const {
+    return integer(field, 1, fallback);
+  }
+  double positive(const std::string& field, std::optional<double> fallback = {}) const;
+  /// In [0, 1).
+  double rate(const std::string& field, double fallback) const;
+  bool flag(const std::string& field, bool fallback) const;
+  std::string text(const std::string& field, const std::optional<std::string>& fallback = {}) const;
+  Activation activation(const std::string& field, const std::string& fallback) const;
+  /// Empty if absent.
+  std::vector<std::string> texts(const std::string& field) const;
+  /// A field that holds one id or a list of them.
+  std::vector<std::int64_t> ids(const std::string& field) const;
+  HfConfig object(const std::string& field) const;
+  std::vector<std::string> fields() const;
+
+  /// "FILE: `field` is VALUE, but <reason>".
+  Error refuse(const std::string& field, const std::string& reason) const;
+  /// Refuses the field unless it is absent, false or empty.
+  void refuse_if_set(const std::string& field, const std::string& reason) const;
+  /// A digest of the fields, apart from those that only say how the file was saved.
+  std::string fingerprint() const;
+
+ private:
+  HfConfig(std::shared_ptr<const Json> json, std::string file, std::string prefix);
+  /// Null if it is absent and not `required`.
+  const Json* find(const std::string& field, bool required = false) const;
+
+  std::shared_ptr<const Json> json_;
+  std::string file_;
+  std::string prefix_;
+};
+
+}  // namespace keel

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "kernels/kernels.h"
+#include "model/box.h"
+
+namespace keel {
+
+/// A normal distribution; a deviation of 0 makes a constant.
+struct Initialiser {
+  double mean = 0;
+  double deviation = 0;
+};
+
+/// All that loading, sharding, saving and counting need to know of a parameter.
+struct ParameterSpec {
+  std::string name;  ///< Of the tensor in a Hugging Face checkpoint. Parameters may be boxes of one tensor.
+  Shape shape;       ///< That tensor's.
+  Box box;           ///< What this rank computes with.
+  Initialiser initialiser;
+  int tensor_copies = 1;       ///< The neighbouring tensor ranks that hold this very box.
+  bool copies_add_up = false;  ///< Each copy sees only part of the gradient.
+};
+
+/// A stable handle. The engine fills `value` and sets `gradient` around the actions that use them, so layers
+/// keep the Parameter and look at its members only when they run.
+struct Parameter {
+  ParameterSpec spec;
+  Tensor value;     ///< Shaped like the box, in the training precision.
+  Tensor gradient;  ///< Shaped like the box, fp32. Operations add to it.
+};
+
+/// The initial values of `box`, fp32, on the CPU. Each depends only on the seed, the name and its place in the
+/// whole tensor.
+Tensor initial_values(const ParameterSpec& spec, const Box& box, std::uint64_t seed, int threads);
+
+}  // namespace keel
