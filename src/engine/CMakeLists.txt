@@ -1,0 +1,3 @@
+keel_layer(engine
+  SOURCES engine.cpp executor.cpp model_state.cpp outline.cpp pipeline.cpp program.cpp sharded_parameter.cpp
+  PUBLIC keel_model keel_optim)

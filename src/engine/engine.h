@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/model_state.h"
+#include "engine/program.h"
+#include "model/block.h"
+
+namespace keel {
+
+/// This rank's share of a global batch.
+struct Workload {
+  int micro_batches = 1;
+  std::function<MicroBatch(int)> micro_batch;
+  std::int64_t targets = 0;  ///< In the whole global batch.
+};
+
+/// Over all ranks, and the same on all.
+struct BatchTotals {
+  double loss_sum = 0;
+  double gradient_norm = 0;
+};
+
+/// Runs a model on this rank. All ranks make the same calls.
+class Engine {
+ public:
+  /// With no `optimizer` it can only evaluate and generate. `typical_length` helps to balance the stages.
+  Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
+         std::unique_ptr<Optimizer> optimizer, std::int64_t typical_length);
+
+  const Mesh& mesh() const { return mesh_; }
+  const Model& model() const { return model_; }
+  const Outline& outline() const { return outline_; }
+  ModelState& state() { return state_; }
+  const ModelState& state() const { return state_; }
+  Program program(int micro_batches, bool training) const;
+  /// What attention adds to the work of a sample of n tokens, as a multiple of n * n tokens' other work.
+  double attention_weight() const;
+
+  /// Computes the gradient of the mean loss over the targets. Follow it with state().update() or zero_gradients().
+  BatchTotals compute_gradients(const Workload& workload);
+  /// The sum of the losses.
+  double evaluate(const Workload& workload);
+  /// On one rank: the logits [vocabulary] that follow the last of the new tokens.
+  Tensor next_logits(MicroBatch tokens, KeyValueCache& cache);
+
+ private:
+  /// Returns this rank's term of the sum of the losses.
+  Tensor run(const Workload& workload, Purpose purpose);
+  Pass new_pass(MicroBatch batch, Purpose purpose) const;
+
+  const Device& device_;
+  Model model_;
+  Mesh mesh_;
+  Outline outline_;
+  ProgramSettings settings_;
+  at::ScalarType dtype_;
+  std::unique_ptr<Optimizer> optimizer_;
+  std::unique_ptr<OffloadFile> offload_file_;
+  ModelState state_;
+};
+
+}  // namespace keel

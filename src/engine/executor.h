@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/action.h"
+#include "engine/model_state.h"
+#include "model/block.h"
+
+namespace keel {
+
+/// Makes the pass for a micro-batch, when the program first needs it.
+using PassSource = std::function<Pass(int micro_batch)>;
+
+/// Carries out the actions in order. It makes no decisions of its own.
+void execute(const Program& program, const Model& model, ModelState& state, const PassSource& source);
+
+}  // namespace keel

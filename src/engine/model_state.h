@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine/outline.h"
+#include "engine/sharded_parameter.h"
+
+namespace keel {
+
+/// This rank's share of the weights, gradients and optimizer state: those of its stages' units. All of it is
+/// allocated once, here.
+class ModelState {
+ public:
+  ModelState(const Outline& outline, const StatePolicy& policy);
+  ModelState(const ModelState&) = delete;
+  ModelState& operator=(const ModelState&) = delete;
+
+  // The step program's actions on a unit.
+  Pending gather(int unit);
+  void release(int unit);
+  void open_gradients(int unit);
+  Pending reduce(int unit);
+  void close_gradients(int unit);
+
+  /// Makes the sums that the program leaves to the end, after which each part holds the whole batch's gradient.
+  void complete_gradients();
+  /// This rank's term of the squared gradient norm, in which each element of the model counts once: an fp64 scalar.
+  Tensor gradient_squares() const;
+  void update(const UpdateSettings& settings);
+  void zero_gradients();
+
+  /// The tensors that it keeps for each parameter: the weights, then the optimizer's.
+  std::vector<std::string> slots() const;
+  /// Everything that this rank holds. After writing to them, call weights_were_written() on all ranks.
+  std::vector<StatePiece> held_pieces() const { return pieces(false); }
+  void weights_were_written();
+  /// What this rank saves.
+  std::vector<StatePiece> owned_pieces() const { return pieces(true); }
+
+ private:
+  struct HeldUnit {
+    std::vector<ShardedParameter> parameters;
+    bool is_on_both_ends = false;  // of the pipeline
+  };
+
+  std::vector<StatePiece> pieces(bool owned_only) const;
+  /// Whether reduce() also sums over the copies, overlapped with the backward pass.
+  bool reduces_over_copies() const;
+  void share_updated_weights();
+  template <typename Visit>
+  void for_each_parameter(const Visit& visit) const {
+    for (const auto& [index, unit] : units_) std::ranges::for_each(unit.parameters, visit);
+  }
+
+  StatePolicy policy_;
+  std::map<int, HeldUnit> units_;
+};
+
+}  // namespace keel

@@ -1,0 +1,72 @@
+#include "engine/outline.h"
+
+#include <limits>
+#include <map>
+#include <numeric>
+
+#include "model/block.h"
+
+namespace keel {
+
+int Outline::stage_of(int block) const {
+  return static_cast<int>(std::ranges::find_if(stages, [&](Range blocks_in) { return block < blocks_in.end; }) -
+                          stages.begin());
+}
+
+Outline outline_model(const Model& model, int stages, std::int64_t typical_length) {
+  Outline outline;
+  std::vector<double> costs;
+  std::map<const Parameter*, std::vector<int>> users;
+  for (const ModelBlock& block : model.blocks) {
+    for (const Parameter* parameter : block.parameters) users[parameter].push_back(static_cast<int>(costs.size()));
+    const BlockTraits traits = block.block->traits();
+    costs.push_back(traits.cost + traits.cost_per_key * static_cast<double>(typical_length) / 2);
+    outline.blocks.push_back(
+        {block.name, {}, traits.is_layer, traits.backward_reads_weights, traits.forward_writes_gradients});
+  }
+
+  std::map<std::vector<int>, int> unit_by_users;
+  for (const auto& parameter : model.parameters) {
+    const std::vector<int>& blocks = users.at(parameter.get());
+    const auto [entry, is_new] = unit_by_users.emplace(blocks, outline.units.size());
+    if (is_new) {
+      outline.units.push_back(
+          {.name = blocks.size() == 1 ? model.blocks[blocks[0]].name : parameter->spec.name, .blocks = blocks});
+      for (const int block : blocks) outline.blocks[block].units.push_back(entry->second);
+    }
+    outline.units[entry->second].parameters.push_back(parameter.get());
+  }
+  outline.stages = balanced_runs(costs, stages);
+  return outline;
+}
+
+std::vector<Range> balanced_runs(const std::vector<double>& costs, int count) {
+  const auto items = std::ssize(costs);
+  std::vector<double> before(items + 1);
+  std::partial_sum(costs.begin(), costs.end(), before.begin() + 1);
+
+  // best[runs][end]: the least sum of squared run costs over the first `end` items, and where its last run starts.
+  struct Cut {
+    double penalty = std::numeric_limits<double>::infinity();
+    std::int64_t start = 0;
+  };
+  std::vector best(count + 1, std::vector<Cut>(items + 1));
+  best[0][0].penalty = 0;
+  for (int runs = 1; runs <= count; ++runs) {
+    for (std::int64_t end = runs; end <= items; ++end) {
+      for (std::int64_t start = runs - 1; start < end; ++start) {
+        const double cost = before[end] - before[start];
+        const double penalty = best[runs - 1][start].penalty + cost * cost;
+        if (penalty < best[runs][end].penalty) best[runs][end] = {penalty, start};
+      }
+    }
+  }
+  std::vector<Range> result(count);
+  for (std::int64_t runs = count, end = items; runs > 0; --runs) {
+    result[runs - 1] = {best[runs][end].start, end};
+    end = result[runs - 1].begin;
+  }
+  return result;
+}
+
+}  // namespace keel

@@ -1,0 +1,222 @@
+#include "engine/program.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <functional>
+#include <map>
+
+#include "engine/pipeline.h"
+
+namespace keel {
+namespace {
+
+using Kind = Action::Kind;
+
+/// Writes the computation and the pipeline's traffic.
+class PassWriter {
+ public:
+  PassWriter(const Outline& outline, const ProgramSettings& settings, bool training)
+      : outline_(outline), settings_(settings), training_(training) {}
+
+  Program write(int micro_batches) {
+    for (const auto& [kind, pass] :
+         schedule_pipeline(settings_.layout, settings_.pipeline_rank, micro_batches, training_)) {
+      if (kind == PipelineEvent::Kind::run) run(pass);
+      if (kind == PipelineEvent::Kind::send) send(pass);
+      if (kind == PipelineEvent::Kind::receive) program_.push_back(transfer(Kind::receive, pass));
+    }
+    for (const auto& [direction, pass] : last_sent_) program_.push_back(transfer(Kind::await_send, pass));
+    return std::move(program_);
+  }
+
+ private:
+  Action transfer(Kind kind, const StagePass& pass) const {
+    const Range blocks = outline_.stages[pass.stage];
+    const std::int64_t producer = (pass.direction == Direction::forward ? blocks.end : blocks.begin) - 1;
+    return {kind, static_cast<int>(producer), pass.micro_batch, pass.direction};
+  }
+
+  /// One message in each direction is in flight at a time, which bounds their memory.
+  void send(const StagePass& pass) {
+    if (last_sent_.contains(pass.direction)) program_.push_back(transfer(Kind::await_send, last_sent_[pass.direction]));
+    program_.push_back(transfer(Kind::send, pass));
+    last_sent_[pass.direction] = pass;
+  }
+
+  void run(const StagePass& pass) {
+    const bool forward = pass.direction == Direction::forward;
+    const StagePass source{pass.direction, pass.stage + (forward ? -1 : 1), pass.micro_batch};
+    if (source.stage >= 0 && source.stage < std::ssize(outline_.stages))
+      program_.push_back(transfer(Kind::await_receive, source));
+
+    const Range blocks = outline_.stages[pass.stage];
+    for (std::int64_t i = 0; i < blocks.size(); ++i) {
+      const auto block = static_cast<int>(forward ? blocks.begin + i : blocks.end - 1 - i);
+      const Saving saving = saving_for(block, blocks);
+      if (!forward && saving == Saving::inputs) {
+        program_.push_back(
+            {.kind = Kind::recompute, .subject = block, .micro_batch = pass.micro_batch, .saving = Saving::everything});
+      }
+      program_.push_back({.kind = forward ? Kind::forward : Kind::backward,
+                          .subject = block,
+                          .micro_batch = pass.micro_batch,
+                          .saving = saving});
+    }
+    const int ranks = settings_.layout.pipeline;
+    const bool is_last_here =
+        training_ ? !forward && pass.stage < ranks : pass.stage + ranks >= std::ssize(outline_.stages);
+    if (is_last_here) program_.push_back({.kind = Kind::retire, .micro_batch = pass.micro_batch});
+  }
+
+  Saving saving_for(int block, Range stage) const {
+    if (!training_) return Saving::nothing;
+    const auto first = outline_.blocks.begin();
+    const auto layers_before = std::count_if(first + stage.begin, first + block, std::mem_fn(&BlockOutline::is_layer));
+    const bool chosen =
+        outline_.blocks[block].is_layer && layers_before < settings_.recompute_layers.value_or(stage.size());
+    if (!chosen || settings_.recompute == Recompute::none) return Saving::everything;
+    return settings_.recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
+  }
+
+  const Outline& outline_;
+  const ProgramSettings& settings_;
+  bool training_;
+  Program program_;
+  std::map<Direction, StagePass> last_sent_;
+};
+
+/// Adds the movement of weights and gradients around a program's computations, which it calls steps.
+class StateWriter {
+ public:
+  StateWriter(const Outline& outline, const ProgramSettings& settings, const Program& passes)
+      : outline_(outline), settings_(settings), passes_(passes) {
+    for (const Action& action : passes) {
+      if (action.computes()) steps_.push_back({action});
+    }
+  }
+
+  Program write() {
+    if (settings_.residency.whole_weights_are_transient) move_weights();
+    move_gradients();
+    Program program;
+    auto step = steps_.begin();
+    const auto append = [&program](const Program& actions) {
+      program.insert(program.end(), actions.begin(), actions.end());
+    };
+    for (const Action& action : passes_) {
+      if (action.computes()) append(step->before);
+      program.push_back(action);
+      if (action.computes()) append((step++)->after);
+    }
+    append(at_end_);
+    return program;
+  }
+
+ private:
+  struct Step {
+    Action action;
+    Program before;
+    Program after;
+  };
+
+  /// The steps, first to last inclusive, for which a unit's whole weights or gradients exist.
+  struct Lease {
+    int unit;
+    int first;
+    int last;
+  };
+
+  /// In order of their first steps. Uses at most `reach` steps apart share a lease. So do two blocks' uses in one
+  /// micro-batch: tied weights would be needed again at the peak anyway.
+  std::vector<Lease> find_leases(const std::function<bool(const Action&)>& uses, int reach) const {
+    std::vector<Lease> leases;
+    std::map<int, std::size_t> latest;
+    for (int index = 0; index < std::ssize(steps_); ++index) {
+      const Action& action = steps_[index].action;
+      if (!uses(action)) continue;
+      for (const int unit : outline_.blocks[action.subject].units) {
+        if (latest.contains(unit)) {
+          Lease& lease = leases[latest[unit]];
+          const Action& before = steps_[lease.last].action;
+          const bool is_tied_use = before.micro_batch == action.micro_batch && before.subject != action.subject;
+          if (index - lease.last <= reach || is_tied_use) {
+            lease.last = index;
+            continue;
+          }
+        }
+        latest[unit] = leases.size();
+        leases.push_back({unit, index, index});
+      }
+    }
+    return leases;
+  }
+
+  void move_weights() {
+    const auto reads = [this](const Action& action) {
+      return action.kind != Kind::backward || outline_.blocks[action.subject].backward_reads_weights;
+    };
+    const int lead = settings_.overlap ? 1 : 0;
+    const std::vector<Lease> leases = find_leases(reads, 1 + lead);
+    for (const Lease& lease : leases)
+      steps_[std::max(0, lease.first - lead)].before.push_back({Kind::gather, lease.unit});
+    for (const Lease& lease : leases) {
+      steps_[lease.first].before.push_back({Kind::await_gather, lease.unit});
+      steps_[lease.last].after.push_back({Kind::release, lease.unit});
+    }
+  }
+
+  void move_gradients() {
+    const auto writes = [this](const Action& action) {
+      const bool is_graded_forward = action.kind == Kind::forward && action.saving != Saving::nothing;
+      return action.kind == Kind::backward ||
+             (is_graded_forward && outline_.blocks[action.subject].forward_writes_gradients);
+    };
+    const bool transient = settings_.residency.whole_gradients_are_transient;
+    const int count = static_cast<int>(steps_.size());
+    std::vector<Lease> leases = find_leases(writes, transient ? 1 : count);
+    // By last step, so that a step ends the reduction before it and only then starts its own.
+    std::ranges::stable_sort(leases, {}, &Lease::last);
+    for (const Lease& lease : leases) {
+      if (transient) steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
+      steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
+      const bool can_last_to_end = !transient || lease.last + 1 == count;
+      Program& ending = !settings_.overlap ? steps_[lease.last].after
+                        : can_last_to_end  ? at_end_
+                                           : steps_[lease.last + 1].after;
+      ending.push_back({Kind::await_reduce, lease.unit});
+    }
+  }
+
+  const Outline& outline_;
+  const ProgramSettings& settings_;
+  const Program& passes_;
+  std::vector<Step> steps_;
+  Program at_end_;
+};
+
+}  // namespace
+
+Residency residency_for(const Layout& layout, Offload offload) {
+  const int zero = layout.shards > 1 ? layout.zero : 0;
+  return {.whole_weights_are_transient = zero >= 3 || offload == Offload::all,
+          .whole_gradients_are_transient = zero >= 2 || offload == Offload::all};
+}
+
+Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {
+  const Program passes = PassWriter(outline, settings, training).write(micro_batches);
+  return StateWriter(outline, settings, passes).write();
+}
+
+std::string describe(const Action& action, const Outline& outline) {
+  constexpr std::array verbs{"forward",        "recompute",     "backward",     "send",         "await send",
+                             "receive",        "await receive", "gather",       "await gather", "release",
+                             "open gradients", "reduce",        "await reduce", "retire"};
+  const char* verb = verbs.at(static_cast<std::size_t>(action.kind));
+  if (action.kind == Kind::retire) return fmt::format("{} micro-batch {}", verb, action.micro_batch);
+  if (action.kind >= Kind::gather) return fmt::format("{} {}", verb, outline.units[action.subject].name);
+  const char* what = action.computes() ? "" : action.direction == Direction::forward ? "outputs of " : "gradients for ";
+  return fmt::format("{} {}{}, micro-batch {}", verb, what, outline.blocks[action.subject].name, action.micro_batch);
+}
+
+}  // namespace keel

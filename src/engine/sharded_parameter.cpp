@@ -1,0 +1,200 @@
+#include "engine/sharded_parameter.h"
+
+#include <ATen/ops/empty.h>
+
+#include "kernels/storage.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t stretch_size = 1 << 21;
+
+Tensor stretch(const Tensor& flat, Range range) { return flat.narrow(0, range.begin, range.size()); }
+
+}  // namespace
+
+void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const {
+  for (const Range& rows : row_chunks(box)) {
+    const Tensor chunk = stretch(tensor, rows);
+    visit(rows_of(box, rows), chunk);
+    if (offload_file != nullptr) offload_file->evict(chunk);
+  }
+}
+
+ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy)
+    : parameter_(parameter), policy_(policy), is_second_copy_(is_second_copy) {
+  const Group& shards = policy.mesh.shards();
+  const std::int64_t rows = spec().box[0].size();
+  rows_ = share_of({0, rows}, shards.rank(), shards.size());
+  row_size_ = volume(spec().box) / rows;
+  part_size_ = divide_up(rows, shards.size()) * row_size_;
+  const auto options = at::TensorOptions(policy.device.where());
+
+  parameter.value = hollow_tensor(shape_of(spec().box), options.dtype(policy.dtype));
+  if (policy.residency.whole_weights_are_transient) {
+    working_ = zeros(part_size_, policy.dtype, policy.offload == Offload::all ? Place::staging : Place::device);
+  } else {
+    whole_weights_ = zeros(part_size_ * shards.size(), policy.dtype, Place::device);
+    working_ = own_part(whole_weights_);
+    fill_hollow(parameter.value, whole_weights_);
+  }
+  master_ = working_;
+  if (policy.optimizer == nullptr) return;
+
+  const Place state_place = policy.offload == Offload::none ? Place::device : Place::host;
+  if (policy.dtype != at::kFloat || policy.offload == Offload::optimizer)
+    master_ = zeros(part_size_, at::kFloat, state_place);
+  optimizer_state_.resize(policy.optimizer->state_names().size());
+  for (Tensor& state : optimizer_state_) state = zeros(part_size_, at::kFloat, state_place);
+  if (policy.residency.whole_gradients_are_transient) {
+    gradient_ = zeros(part_size_, at::kFloat, state_place);
+  } else {
+    open_gradient();
+    gradient_ = own_part(whole_gradient_);
+  }
+}
+
+Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Place place) const {
+  if (place != Place::device && policy_.offload_file != nullptr) return policy_.offload_file->zeros(count, dtype);
+  const auto options = place == Place::staging
+                           ? policy_.device.staging_options()
+                           : at::TensorOptions(place == Place::host ? at::kCPU : policy_.device.where());
+  return at::empty({count}, options.dtype(dtype)).zero_();
+}
+
+Tensor ShardedParameter::own_part(const Tensor& whole) const {
+  return whole.narrow(0, policy_.mesh.shards().rank() * part_size_, part_size_);
+}
+
+bool ShardedParameter::gradient_is_offloaded() const {
+  return policy_.offload != Offload::none && policy_.residency.whole_gradients_are_transient;
+}
+
+void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) const {
+  for (std::int64_t first = 0; first < part_size_; first += stretch_size) {
+    const Range range{first, std::min(part_size_, first + stretch_size)};
+    visit(range);
+    if (policy_.offload_file == nullptr) continue;
+    std::vector<Tensor> tensors = optimizer_state_;
+    tensors.insert(tensors.end(), {working_, master_, gradient_});
+    for (const Tensor& tensor : tensors) {
+      if (tensor.defined()) policy_.offload_file->evict(stretch(tensor, range));
+    }
+  }
+}
+
+WholeAndPart ShardedParameter::weights_to_gather() {
+  if (policy_.residency.whole_weights_are_transient) {
+    whole_weights_ = at::empty({part_size_ * policy_.mesh.shards().size()}, parameter_.value.options());
+    fill_hollow(parameter_.value, whole_weights_);
+    const Tensor part = own_part(whole_weights_);
+    in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
+  }
+  return {whole_weights_, own_part(whole_weights_)};
+}
+
+void ShardedParameter::release_weights() {
+  hollow_out(parameter_.value);
+  whole_weights_.reset();
+}
+
+void ShardedParameter::open_gradient() {
+  whole_gradient_ = zeros(part_size_ * policy_.mesh.shards().size(), at::kFloat, Place::device);
+  parameter_.gradient = whole_gradient_.narrow(0, 0, volume(spec().box)).view(shape_of(spec().box));
+}
+
+WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradient_, own_part(whole_gradient_)}; }
+
+void ShardedParameter::close_gradient() {
+  if (!policy_.residency.whole_gradients_are_transient) return;
+  const Tensor part = own_part(whole_gradient_);
+  in_stretches([&](Range range) { stretch(gradient_, range).add_(stretch(part, range).to(gradient_.device())); });
+  parameter_.gradient.reset();
+  whole_gradient_.reset();
+}
+
+Pending ShardedParameter::sum_gradient(Group& group) const {
+  if (!gradient_is_offloaded()) return group.all_reduce({gradient_});
+  in_stretches([&](Range range) {
+    const Tensor staged = stretch(gradient_, range).to(policy_.device.where(), at::kFloat, false, /*copy=*/true);
+    group.all_reduce({staged}).wait();
+    stretch(gradient_, range).copy_(staged);
+  });
+  return {};
+}
+
+Range ShardedParameter::owned_rows() const {
+  const Mesh& mesh = policy_.mesh;
+  if (is_second_copy_ || mesh.here().tensor % spec().tensor_copies != 0) return {rows_.begin, rows_.begin};
+  return share_of(rows_, mesh.copies().rank(), mesh.copies().size());
+}
+
+void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const {
+  const Range rows = owned_rows();
+  const Range owned{(rows.begin - rows_.begin) * row_size_, (rows.end - rows_.begin) * row_size_};
+  if (!gradient_is_offloaded())
+    return policy_.device.kernels().add_sum_of_squares(stretch(gradient_, owned), device_total);
+  in_stretches([&](Range range) {
+    const Range counted = overlap(range, owned);
+    if (!counted.empty()) policy_.device.host_kernels().add_sum_of_squares(stretch(gradient_, counted), host_total);
+  });
+}
+
+void ShardedParameter::update(const UpdateSettings& settings) const {
+  const bool decays = spec().shape.size() > 1;
+  if (policy_.offload == Offload::none) {
+    policy_.optimizer->update(policy_.device.kernels(), settings, decays,
+                              {master_, gradient_, master_.is_same(working_) ? Tensor() : working_}, optimizer_state_);
+  } else {
+    update_offloaded(settings, decays);
+  }
+  // An update zeroes only this rank's part.
+  if (whole_gradient_.defined() && policy_.mesh.shards().size() > 1) whole_gradient_.zero_();
+}
+
+void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool decays) const {
+  const Tensor staging =
+      at::empty({std::min(stretch_size, part_size_)}, policy_.device.staging_options().dtype(at::kFloat));
+  in_stretches([&](Range range) {
+    Tensor gradient = stretch(gradient_, range);
+    if (!gradient_is_offloaded()) {
+      gradient = staging.narrow(0, 0, range.size()).copy_(gradient);
+      stretch(gradient_, range).zero_();
+    }
+    std::vector<Tensor> state = optimizer_state_;
+    for (Tensor& tensor : state) tensor = stretch(tensor, range);
+    policy_.optimizer->update(policy_.device.host_kernels(), settings, decays, {stretch(master_, range), gradient},
+                              state);
+    if (!master_.is_same(working_)) stretch(working_, range).copy_(stretch(master_, range));
+  });
+}
+
+void ShardedParameter::zero_gradient() const {
+  if (whole_gradient_.defined()) {
+    whole_gradient_.zero_();
+  } else {
+    in_stretches([&](Range range) { stretch(gradient_, range).zero_(); });
+  }
+}
+
+void ShardedParameter::refresh_from_master() const {
+  if (!master_.is_same(working_))
+    in_stretches([&](Range range) { stretch(working_, range).copy_(stretch(master_, range)); });
+}
+
+std::vector<StatePiece> ShardedParameter::pieces(bool owned_only) const {
+  const Range rows = owned_only ? owned_rows() : rows_;
+  std::vector<StatePiece> all;
+  if (rows.empty()) return all;
+  const Box box = rows_of(spec().box, rows);
+  const auto add = [&](const std::string& slot, const Tensor& part) {
+    const Tensor tensor = part.narrow(0, (rows.begin - rows_.begin) * row_size_, volume(box)).view(shape_of(box));
+    all.push_back({slot, &spec(), box, tensor, policy_.offload_file});
+  };
+  add(StatePiece::weights_slot, master_);
+  for (std::size_t i = 0; i < optimizer_state_.size(); ++i)
+    add(policy_.optimizer->state_names()[i], optimizer_state_[i]);
+  return all;
+}
+
+}  // namespace keel

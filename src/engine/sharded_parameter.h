@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "comm/mesh.h"
+#include "engine/program.h"
+#include "kernels/device.h"
+#include "kernels/offload_file.h"
+#include "model/parameter.h"
+#include "optim/optimizer.h"
+
+namespace keel {
+
+/// What all of a rank's parameters share.
+struct StatePolicy {
+  const Device& device;
+  const Mesh& mesh;
+  at::ScalarType dtype;
+  const Optimizer* optimizer = nullptr;  ///< Without one there are no gradients and no master weights.
+  Offload offload = Offload::none;
+  OffloadFile* offload_file = nullptr;  ///< Takes the place of host memory.
+  Residency residency;
+};
+
+/// A box of one stored tensor: a parameter's weights, or one of the optimizer's tensors for it.
+struct StatePiece {
+  static constexpr const char* weights_slot = "weight";
+
+  std::string slot;
+  const ParameterSpec* spec = nullptr;
+  Box box;
+  Tensor tensor;  ///< Shaped like the box.
+  const OffloadFile* offload_file = nullptr;
+
+  /// Visits it in runs of rows, so that copies and resident pages stay small.
+  void for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const;
+};
+
+/// The storage behind one Parameter. Its rows are dealt out to the shard group in equal parts, the last ones padded
+/// with zeros. The "whole" tensors have all parts. All tensors are flat, and those that can share memory do.
+class ShardedParameter {
+ public:
+  /// `is_second_copy` marks the last pipeline rank's copy of a tied parameter.
+  ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy);
+
+  const ParameterSpec& spec() const { return parameter_.spec; }
+
+  /// Makes the whole weights exist, with this rank's part in place, and returns them for an all-gather.
+  WholeAndPart weights_to_gather();
+  void release_weights();
+  void open_gradient();
+  /// The whole gradient, and the place in it for this rank's part of the sum.
+  WholeAndPart gradient_to_reduce() const;
+  /// Adds the reduced part to the update's gradient, if it is kept elsewhere, and frees the whole.
+  void close_gradient();
+
+  /// Replaces this rank's part of the update's gradient by its sum over `group`.
+  Pending sum_gradient(Group& group) const;
+  /// Adds the squares of the elements that this rank answers for.
+  void add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const;
+  /// Updates this rank's part, and zeroes the gradient.
+  void update(const UpdateSettings& settings) const;
+  void zero_gradient() const;
+  /// Brings the weights that are computed with up to date with the master weights.
+  void refresh_from_master() const;
+
+  /// With `owned_only`, each element of the model is in the pieces of exactly one rank.
+  std::vector<StatePiece> pieces(bool owned_only) const;
+
+ private:
+  enum class Place { device, host, staging };
+
+  Tensor zeros(std::int64_t count, at::ScalarType dtype, Place place) const;
+  Tensor own_part(const Tensor& whole) const;
+  Range owned_rows() const;
+  void update_offloaded(const UpdateSettings& settings, bool decays) const;
+  bool gradient_is_offloaded() const;
+  /// Visits stretches of the part, then drops them from memory if they are in a file.
+  void in_stretches(const std::function<void(Range)>& visit) const;
+
+  Parameter& parameter_;
+  const StatePolicy& policy_;
+  bool is_second_copy_;
+  Range rows_;  // of the box, in this rank's part
+  std::int64_t row_size_;
+  std::int64_t part_size_;
+  Tensor whole_weights_;
+  Tensor whole_gradient_;
+  Tensor working_;  // in the training precision
+  Tensor master_;
+  Tensor gradient_;
+  std::vector<Tensor> optimizer_state_;
+};
+
+}  // namespace keel

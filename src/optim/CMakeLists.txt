@@ -1,0 +1,3 @@
+keel_layer(optim
+  SOURCES optimizer.cpp schedule.cpp
+  PUBLIC keel_config keel_kernels)

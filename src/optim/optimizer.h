@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "config/run_config.h"
+#include "kernels/kernels.h"
+
+namespace keel {
+
+struct UpdateSettings {
+  double lr = 0;
+  std::int64_t count = 1;  ///< Updates applied so far, this one included.
+  double gradient_scale = 1;
+};
+
+/// An update rule. It holds no state: the engine owns that, and may hand over any stretch of a parameter.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+  /// The fp32 tensors that it keeps for each parameter, starting at zero. Checkpoints store them by these names.
+  virtual std::vector<std::string> state_names() const = 0;
+  virtual void update(const Kernels& kernels, const UpdateSettings& settings, bool decays, const UpdateTensors& tensors,
+                      const std::vector<Tensor>& state) const = 0;
+};
+
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config);
+
+}  // namespace keel
