@@ -1,0 +1,66 @@
+#include "checkpoint/model_files.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* config_name = "config.json";
+constexpr const char* generation_config_name = "generation_config.json";
+
+std::string to_text(const Json& json) { return json.dump(2) + "\n"; }
+
+void add_end_token(Json& config, TokenId token) {
+  Json& ends = config["eos_token_id"];
+  if (ends.is_null()) ends = token;
+  if (ends == token) return;
+  if (!ends.is_array()) ends = Json::array({ends});
+  if (std::find(ends.begin(), ends.end(), token) == ends.end()) ends.push_back(token);
+}
+
+}  // namespace
+
+ModelFiles collect_model_files(const fs::path& folder, const fs::path& tokenizer_path,
+                               std::optional<TokenId> end_token) {
+  ModelFiles files;
+  for (const char* name : {config_name, generation_config_name}) {
+    if (!fs::exists(folder / name)) continue;
+    Json config = read_json_object(folder / name);
+    if (end_token) add_end_token(config, *end_token);
+    // It names Python files that are not carried over.
+    config.erase("auto_map");
+    files[name] = to_text(config);
+  }
+  for (const fs::path& file : tokenizer_files(tokenizer_path)) {
+    // A tokenizer that was given as one file may have any name.
+    const std::string usual_name = file.extension() == ".json" ? "tokenizer.json" : "tokenizer.model";
+    files[file == tokenizer_path ? usual_name : file.filename().string()] = read_file(file);
+  }
+  return files;
+}
+
+ModelFiles read_model_files(const fs::path& folder) {
+  ModelFiles files{{config_name, read_file(folder / config_name)}};
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_regular_file()) files[entry.path().filename()] = read_file(entry.path());
+  }
+  return files;
+}
+
+void write_model_files(const ModelFiles& files, const fs::path& folder) {
+  make_folder(folder);
+  for (const auto& [name, contents] : files) write_file_atomically(folder / name, contents);
+}
+
+void set_model_dtype(ModelFiles& files, const std::string& dtype) {
+  Json config = parse_json_object(files.at(config_name), config_name);
+  // transformers 5 reads the first key; earlier releases read the second.
+  if (config.contains("dtype") || !config.contains("torch_dtype")) config["dtype"] = dtype;
+  config["torch_dtype"] = dtype;
+  files[config_name] = to_text(config);
+}
+
+}  // namespace keel

@@ -1,0 +1,122 @@
+#include "checkpoint/safetensors.h"
+
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "kernels/storage.h"
+
+namespace keel {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr std::int64_t length_bytes = 8;
+constexpr std::uint64_t largest_header = 100'000'000;  // The format's own limit.
+constexpr const char* remedy = "Copy or download it again.";
+
+using NamedType = std::pair<std::string_view, at::ScalarType>;
+constexpr std::array<NamedType, 4> types{
+    {{"F32", at::kFloat}, {"BF16", at::kBFloat16}, {"F16", at::kHalf}, {"F64", at::kDouble}}};
+
+/// In floating point, as a damaged shape may overflow an integer.
+double bytes_in(const Shape& shape, at::ScalarType dtype) {
+  auto bytes = static_cast<double>(c10::elementSize(dtype));
+  for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+std::string read_header_text(const File& file) {
+  const std::string name = file.path().string();
+  std::uint64_t length = 0;
+  file.read_at(0, &length, length_bytes);
+  if (std::string_view(reinterpret_cast<const char*>(&length), length_bytes) == "version ") {
+    throw bad_input("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.", name);
+  }
+  if (length > largest_header) throw bad_input("{} is not a safetensors file. {}", name, remedy);
+  std::string text(length, '\0');
+  file.read_at(length_bytes, text.data(), std::ssize(text));
+  return text;
+}
+
+std::optional<std::vector<std::int64_t>> read_sizes(const Json& entry, const char* field) {
+  if (!entry.contains(field) || !entry[field].is_array()) return std::nullopt;
+  std::vector<std::int64_t> sizes;
+  for (const Json& size : entry[field]) {
+    if (!size.is_number_unsigned() || size > std::int64_t{1} << 60) return std::nullopt;
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+std::optional<at::ScalarType> dtype_from_safetensors(const std::string& name) {
+  const auto* found = std::ranges::find(types, name, &NamedType::first);
+  return found == types.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string safetensors_name(at::ScalarType dtype) {
+  return std::string(std::ranges::find(types, dtype, &NamedType::second)->first);
+}
+
+std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
+  const File file = File::open(path);
+  const std::string text = read_header_text(file);
+  const Json header = parse_json_object(text, "the header of " + path.string());
+  const std::int64_t data_start = length_bytes + std::ssize(text);
+  std::int64_t needed = data_start;
+  std::vector<SafetensorsEntry> entries;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto shape = read_sizes(entry, "shape");
+    const auto offsets = read_sizes(entry, "data_offsets");
+    const bool is_complete =
+        shape && offsets && offsets->size() == 2 && entry.contains("dtype") && entry["dtype"].is_string();
+    const auto dtype = is_complete ? dtype_from_safetensors(entry["dtype"]) : std::nullopt;
+    if (!is_complete ||
+        (dtype && bytes_in(*shape, *dtype) != static_cast<double>(offsets->back() - offsets->front()))) {
+      throw bad_input("{}: the header's entry for `{}` is damaged. {}", path.string(), printable(name), remedy);
+    }
+    entries.push_back({name, entry["dtype"], *shape, data_start + offsets->front()});
+    needed = std::max(needed, data_start + offsets->back());
+  }
+  if (file.size() < needed) {
+    throw bad_input("{} is truncated: it has {} of its {} bytes. {}", path.string(), with_commas(file.size()),
+                    with_commas(needed), remedy);
+  }
+  return entries;
+}
+
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries)
+    : file_(File::create(path)) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  for (const SafetensorsEntry& entry : entries) {
+    const std::int64_t begin = bytes_left_;
+    bytes_left_ += static_cast<std::int64_t>(bytes_in(entry.shape, dtype_from_safetensors(entry.dtype).value()));
+    header[entry.name] = {{"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {begin, bytes_left_}}};
+  }
+  std::string text = header.dump();
+  // Readers that map the file need aligned data.
+  text.resize(round_up(std::ssize(text), length_bytes), ' ');
+  const std::uint64_t length = text.size();
+  file_.write(&length, length_bytes);
+  file_.write(text);
+}
+
+void SafetensorsWriter::append(const at::Tensor& elements) {
+  const at::Tensor on_host = elements.cpu().contiguous();
+  const std::span<char> bytes = host_bytes(on_host);
+  file_.write(bytes.data(), std::ssize(bytes));
+  bytes_left_ -= std::ssize(bytes);
+}
+
+void SafetensorsWriter::finish() {
+  TORCH_CHECK(bytes_left_ == 0, "the data written to ", file_.path().string(), " does not match its header");
+  file_.sync();
+}
+
+}  // namespace keel
