@@ -7,7 +7,7 @@ TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
 	build/bin/keel train examples/quickstart/run.yaml
-	build/bin/keel generate runs/quickstart/model --prompt "The keel" --max-tokens 200
+	build/bin/keel generate runs/quickstart/model --prompt "The keel" --echo --max-tokens 240
 
 build: setup ## Leave build/bin/keel
 	@test -f build/build.ninja || $(TOOLS) cmake --preset release

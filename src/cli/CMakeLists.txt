@@ -1,0 +1,16 @@
+find_package(CLI11 CONFIG REQUIRED)
+
+keel_layer(cli
+  SOURCES arguments.cpp commands.cpp console.cpp rank.cpp relay.cpp tokenize.cpp
+          launch/environment.cpp launch/hostfile.cpp launch/launcher.cpp launch/process.cpp launch/supervisor.cpp
+  PUBLIC keel_train
+  PRIVATE CLI11::CLI11)
+if(KEEL_WITH_MPI)
+  # The mpirun that belongs to the MPI library that keel links to.
+  target_compile_definitions(keel_cli PRIVATE KEEL_MPIRUN="${MPIEXEC_EXECUTABLE}")
+endif()
+# Optimising the parser of the command line would double the time that it takes to compile.
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(keel main.cpp)
+target_link_libraries(keel PRIVATE keel_cli)

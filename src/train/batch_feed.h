@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+
+#include "data/batch_plan.h"
+#include "engine/engine.h"
+
+namespace keel {
+
+struct FedBatch {
+  Workload workload;
+  std::int64_t tokens = 0;  ///< In the whole global batch.
+};
+
+/// Turns a global batch into this rank's micro-batches.
+class BatchFeed {
+ public:
+  /// No sample that it will be given has more than `longest` tokens.
+  BatchFeed(const Engine& engine, at::Device device, const TrainConfig& config, std::int64_t seq_length,
+            std::int64_t longest);
+
+  /// `step` and each sample's place in `samples` choose the dropout masks. `dataset` must outlive the result.
+  FedBatch feed(const Dataset& dataset, std::span<const std::int64_t> samples, std::int64_t step) const;
+  std::int64_t global_batch() const { return global_batch_; }
+
+ private:
+  const Mesh& mesh_;
+  at::Device device_;
+  std::int64_t global_batch_;
+  std::uint64_t dropout_key_;
+  BatchLayout layout_;
+};
+
+}  // namespace keel

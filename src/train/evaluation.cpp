@@ -1,0 +1,60 @@
+#include "train/evaluation.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "checkpoint/checkpoint.h"
+#include "train/metrics_log.h"
+#include "train/output_folder.h"
+
+namespace keel {
+
+Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset) {
+  double loss_sum = 0;
+  std::int64_t targets = 0;
+  for (std::int64_t first = 0; first < dataset.size(); first += feed.global_batch()) {
+    std::vector<std::int64_t> samples(std::min(feed.global_batch(), dataset.size() - first));
+    std::iota(samples.begin(), samples.end(), first);
+    const FedBatch batch = feed.feed(dataset, samples, 0);
+    loss_sum += engine.evaluate(batch.workload);
+    targets += batch.workload.targets;
+  }
+  return {loss_sum / static_cast<double>(std::max<std::int64_t>(targets, 1)), targets};
+}
+
+void evaluate_run(const RankContext& context, bool untrained) {
+  const auto& [run, placement, device, world, observer] = context;
+  const RunConfig& config = run.config;
+  const Layout layout = agree_on_layout(context);
+  const std::optional<Checkpoint> checkpoint =
+      untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world);
+  std::optional<ModelSource> model;
+  std::optional<PretrainedWeights> weights;
+  std::unique_ptr<Dataset> dataset;
+  first_rank_first(world, [&] {
+    if (!config.data.eval)
+      throw bad_input("{}: data.eval is missing. Give the file to evaluate on, as in data.eval=FILE.",
+                      run.path.string());
+    model.emplace(config.model, observer);
+    check_layout(model->architecture(), run, layout);
+    if (checkpoint) require_same_model(*checkpoint, model->config());
+    if (!checkpoint && config.model.init == Init::pretrained) weights = model->weights();
+    dataset = open_run_data(context, DataUse::evaluate, *model);
+  });
+  observer.note(fmt::format("Evaluating {} on {}",
+                            checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path,
+                            *config.data.eval));
+
+  Engine engine(build_model(model->architecture(), layout, layout.coordinates(world.rank()).tensor, std::nullopt),
+                config, layout, world, device, nullptr, typical_length(*dataset));
+  load_state(context, checkpoint, weights, engine.state());
+  const BatchFeed feed(engine, device.where(), config.train, sequence_length(config, model->architecture()),
+                       dataset->longest());
+  const Evaluation result = evaluate(engine, feed, *dataset);
+  observer.result(fmt::format(R"({{"step": {}, "eval_loss": {}, "perplexity": {}, "labelled_tokens": {}}})"
+                              "\n",
+                              checkpoint ? checkpoint->label().position.step : 0, json_number(result.loss),
+                              json_number(std::exp(result.loss)), result.labelled_tokens));
+}
+
+}  // namespace keel

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "train/batch_feed.h"
+#include "train/inputs.h"
+
+namespace keel {
+
+struct Evaluation {
+  double loss = 0;  ///< The mean over the labelled tokens.
+  std::int64_t labelled_tokens = 0;
+};
+
+/// A global batch at a time, so that its memory does not grow with the dataset.
+Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset);
+
+/// `keel eval`: the loss on `data.eval` of the run's newest checkpoint or, if there is none or `untrained` is set, of
+/// the model that it starts from. All ranks call it. It writes nothing to the output folder.
+void evaluate_run(const RankContext& context, bool untrained);
+
+}  // namespace keel

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace keel {
+
+struct GenerationOptions {
+  std::string prompt;
+  std::int64_t max_tokens = 100;
+  double temperature = 0;  ///< 0 always takes the likeliest token.
+  std::int64_t seed = 0;
+  bool echo = false;  ///< The result starts with the prompt.
+};
+
+}  // namespace keel

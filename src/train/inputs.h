@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "checkpoint/checkpoint.h"
+#include "comm/world.h"
+#include "config/run_file.h"
+#include "data/dataset.h"
+#include "kernels/device.h"
+#include "train/model_source.h"
+#include "train/observer.h"
+
+// What training and evaluation share in setting up.
+namespace keel {
+
+/// What one rank of a run works with.
+struct RankContext {
+  const RunFile& run;
+  const Placement& placement;
+  const Device& device;
+  const World& world;
+  Observer& observer;
+};
+
+/// Runs `work` on the first rank, which fills the caches and shows its progress, and then on the others. All
+/// throw if any does.
+void first_rank_first(const World& world, const std::function<void()>& work);
+
+/// All ranks call it.
+Layout agree_on_layout(const RankContext& context);
+
+/// `data.seq_length`, or its default for this model.
+std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
+
+enum class DataUse { train, evaluate };
+
+/// Opens `data.train` or `data.eval`, and checks that the model can take its samples.
+std::unique_ptr<Dataset> open_run_data(const RankContext& context, DataUse use, ModelSource& model);
+
+/// The mean length of some samples.
+std::int64_t typical_length(const Dataset& dataset);
+
+/// Fills `state` from the checkpoint, or else from the weights, or else at random. All ranks call it.
+void load_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint,
+                const std::optional<PretrainedWeights>& weights, ModelState& state);
+
+}  // namespace keel

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/reporter.h"
+
+namespace keel {
+
+/// One line of metrics.jsonl.
+struct UpdateMetrics {
+  std::int64_t step = 0;
+  double loss = 0;
+  double grad_norm = 0;  ///< Before clipping.
+  double lr = 0;
+  std::int64_t tokens = 0;
+  double seconds = 0;
+  bool skipped = false;
+};
+
+/// Follows a run. Every rank's observer hears the same, so all but one usually discard it, as this class does.
+class Observer : public Reporter {
+ public:
+  /// This command ends after update `last_step`.
+  virtual void updated(const UpdateMetrics& /*metrics*/, std::int64_t /*last_step*/) {}
+  virtual void evaluated(std::int64_t /*step*/, double /*loss*/) {}
+  /// Text for standard output: what the command was asked for.
+  virtual void result(std::string_view /*text*/) {}
+};
+
+}  // namespace keel

@@ -1,0 +1,161 @@
+#include "train/output_folder.h"
+
+#include <charconv>
+#include <random>
+
+#include "base/text.h"
+#include "checkpoint/model_export.h"
+#include "config/settings.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* settings_name = "run.yaml";
+constexpr std::string_view version_prefix = "# keel output folder, format ";
+constexpr int format_version = 1;
+
+/// Empty if keel did not write the file.
+std::optional<int> read_version(const fs::path& settings) {
+  if (!fs::is_regular_file(settings)) return std::nullopt;
+  const std::string text = read_file(settings);
+  if (!text.starts_with(version_prefix)) return std::nullopt;
+  int version = 0;
+  std::from_chars(text.data() + version_prefix.size(), text.data() + text.size(), version);
+  return version;
+}
+
+bool holds_something(const fs::path& path) {
+  return fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path));
+}
+
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  if (!fs::exists(path) || !fs::exists(folder)) return false;
+  return *fs::relative(path, folder).begin() != "..";
+}
+
+/// So that the recorded settings run from any folder. Hub ids stay as they are.
+void make_absolute(std::string& path) {
+  if (fs::exists(path)) path = fs::absolute(path).lexically_normal();
+}
+
+}  // namespace
+
+OutputFolder::OutputFolder(const RunFile& run, const World& world) : path_(run.config.output.dir) {
+  world.together([&] {
+    if (world.is_first()) claim(run);
+  });
+  if (world.size() > 1) check_ranks_share_it(world);
+}
+
+void OutputFolder::claim(const RunFile& run) {
+  check_contents(run);
+  make_folder(path_);
+  try {
+    lock_ = File::extend(path_ / ".keel-lock");
+  } catch (const Error& error) {
+    throw bad_input("{}: {}", run.cite("output.dir"), error.what());
+  }
+  if (!lock_->try_lock()) {
+    throw bad_input("another run is writing to {}. Wait for it to end, or change {}.", path_.string(),
+                    run.cite("output.dir"));
+  }
+}
+
+void OutputFolder::check_contents(const RunFile& run) const {
+  const std::string setting = run.cite("output.dir");
+  for (const fs::path& rewritten : {model(), checkpoints()}) {
+    if (!lies_in(run.config.model.path, rewritten)) continue;
+    throw bad_input("{} is in {}, which this run would rewrite. Change {}.", run.cite("model.path"), rewritten.string(),
+                    setting);
+  }
+  const std::optional<int> version = read_version(path_ / settings_name);
+  if (version && *version != format_version) {
+    throw bad_input("{} has format version {}, but this keel reads only version {}. Use a newer keel.", path_.string(),
+                    *version, format_version);
+  }
+  const bool has_checkpoints = !list_checkpoints(checkpoints()).empty();
+  const auto refuse_if = [&](bool is_foreign, const fs::path& path) {
+    if (is_foreign && holds_something(path)) {
+      throw bad_input("{} was not written by keel, and this run would overwrite it. Move it, or change {}.",
+                      path.string(), setting);
+    }
+  };
+  refuse_if(!version, path_ / settings_name);
+  refuse_if(!version && !has_checkpoints, metrics());
+  refuse_if(!exported_step(model()), model());
+  if (holds_something(model()) && !has_checkpoints) {
+    throw bad_input("{} holds a finished run with no checkpoint to go on from. Move its model/ away, or change {}.",
+                    path_.string(), setting);
+  }
+}
+
+void OutputFolder::check_ranks_share_it(const World& world) const {
+  // A new name each time, since network file systems cache what a name last was.
+  const fs::path probe = path_ / world.gather_text(fmt::format(".keel-probe-{:08x}", std::random_device()())).front();
+  world.together([&] {
+    if (world.is_first()) File::create(probe);
+  });
+  const std::vector<std::string> sightings = world.gather_text(fs::exists(probe) ? "seen" : "");
+  world.together([&] {
+    if (!world.is_first()) return;
+    fs::remove(probe);
+    const auto blind = std::ranges::find(sightings, "");
+    if (blind == sightings.end()) return;
+    throw bad_input(
+        "rank {} does not see the same {} as rank 0. Put output.dir on a file system that all machines share.",
+        blind - sightings.begin(), path_.string());
+  });
+}
+
+void OutputFolder::record_settings(const RunConfig& config) const {
+  RunConfig resolved = config;
+  for (std::string* path : {&resolved.model.path, &resolved.data.train, &resolved.output.dir}) make_absolute(*path);
+  for (auto* path :
+       {&resolved.model.tokenizer, &resolved.data.eval, &resolved.data.cache_dir, &resolved.memory.offload_dir}) {
+    if (*path) make_absolute(**path);
+  }
+  write_file_atomically(path_ / settings_name,
+                        fmt::format("{}{}\n{}", version_prefix, format_version, to_yaml(resolved)));
+}
+
+std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world) {
+  const fs::path parent = output_folder / "checkpoints";
+  std::string newest;
+  world.together([&] {
+    const std::vector<std::int64_t> steps = world.is_first() ? list_checkpoints(parent) : std::vector<std::int64_t>();
+    if (!steps.empty()) newest = checkpoint_folder(parent, steps.back());
+  });
+  newest = world.gather_text(newest).front();
+  std::optional<Checkpoint> checkpoint;
+  if (!newest.empty()) world.together([&] { checkpoint.emplace(newest); });
+  return checkpoint;
+}
+
+void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) {
+  std::vector<std::string> changed_settings;
+  std::vector<std::string> changed_files;
+  // A setting that a later release adds is not in the checkpoint, and so is not compared.
+  for (const auto& [key, before] : checkpoint.label().identity) {
+    const auto now = identity.find(key);
+    if (now == identity.end() || now->second == before) continue;
+    if (key == model_config_key || key == initial_weights_key || key == training_data_key) {
+      changed_files.push_back(fmt::format("the {} changed", key));
+    } else {
+      changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(key), now->second, printable(before)));
+    }
+  }
+  if (changed_settings.empty() && changed_files.empty()) return;
+  // Settings come alone, as some of them change the samples too.
+  throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.",
+                  run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
+                  run.cite("output.dir"));
+}
+
+void require_same_model(const Checkpoint& checkpoint, const HfConfig& config) {
+  const RunIdentity& identity = checkpoint.label().identity;
+  if (!identity.contains(model_config_key) || identity.at(model_config_key) == config.fingerprint()) return;
+  throw bad_input("the checkpoint {} was trained with another config.json. Check model.path and output.dir.",
+                  checkpoint.folder().string());
+}
+
+}  // namespace keel

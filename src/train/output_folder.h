@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/checkpoint.h"
+#include "config/run_file.h"
+#include "model/hf_config.h"
+
+namespace keel {
+
+/// `output.dir`, held by one run at a time.
+class OutputFolder {
+ public:
+  /// Locks the folder, and refuses it if training would overwrite what keel did not write or could not write again.
+  /// All ranks call it.
+  OutputFolder(const RunFile& run, const World& world);
+
+  fs::path checkpoints() const { return path_ / "checkpoints"; }
+  fs::path metrics() const { return path_ / "metrics.jsonl"; }
+  fs::path model() const { return path_ / "model"; }
+
+  /// Writes run.yaml, which also marks the folder as keel's. One rank calls it.
+  void record_settings(const RunConfig& config) const;
+
+ private:
+  void claim(const RunFile& run);
+  void check_contents(const RunFile& run) const;
+  void check_ranks_share_it(const World& world) const;
+
+  fs::path path_;
+  std::optional<File> lock_;
+};
+
+/// The newest checkpoint in an output folder, as the first rank sees it. All ranks call it.
+std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world);
+
+/// The keys of a RunIdentity that are not settings.
+constexpr const char* model_config_key = "model's config.json";
+constexpr const char* initial_weights_key = "model's weights";
+constexpr const char* training_data_key = "training samples";
+
+/// Refuses to resume from the checkpoint of a run that differs.
+void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run);
+void require_same_model(const Checkpoint& checkpoint, const HfConfig& config);
+
+}  // namespace keel

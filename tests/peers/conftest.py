@@ -1,0 +1,65 @@
+"""Fixtures that run the keel program as a user would."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import reference
+from runs import Run
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def program():
+    path = Path(os.environ.get("KEEL_PROGRAM", ROOT / "build/bin/keel"))
+    assert path.exists(), f"{path} is missing: run `make build`"
+    return path
+
+
+@pytest.fixture(scope="session")
+def keel(program, tmp_path_factory):
+    """Runs keel with the arguments, checks its exit status, and returns the finished process."""
+    folder = tmp_path_factory.mktemp("working-folder")
+
+    def run(*arguments, stdin="", env=None, status=0, cwd=folder, launcher=()):
+        done = subprocess.run(
+            [*map(str, launcher), program, *map(str, arguments)],
+            input=stdin,
+            env=os.environ | (env or {}),
+            cwd=cwd,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+        )
+        assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny random model that transformers saved: tiny_model(family, **config fields)."""
+    folders = {}
+
+    def get(family="llama", **fields):
+        key = repr((family, sorted(fields.items())))
+        if key not in folders:
+            folders[key] = tmp_path_factory.mktemp(family)
+            reference.make_model(family, **fields).save_pretrained(folders[key])
+        return folders[key]
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def new_run(keel, tiny_model, tmp_path_factory):
+    """A Run in a folder of its own: new_run(model folder, records, {dotted key: value})."""
+
+    def make(model=None, records=None, settings=None):
+        records = reference.make_records() if records is None else records
+        return Run(keel, tmp_path_factory.mktemp("run"), model or tiny_model(), records, settings or {})
+
+    return make
