@@ -138,7 +138,7 @@ class Executor {
   }
 
   Pending send(const Action& action) {
-    Flight& flight = flight_of(action);
+    Flight& flight = flights_.at(action.micro_batch);
     return flight.pass.mesh.outgoing(action.direction)
         .send(tensors_of(flight.take(action.direction, action.subject)), 1);
   }

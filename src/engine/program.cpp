@@ -42,6 +42,7 @@ class PassWriter {
     if (last_sent_.contains(pass.direction)) program_.push_back(transfer(Kind::await_send, last_sent_[pass.direction]));
     program_.push_back(transfer(Kind::send, pass));
     last_sent_[pass.direction] = pass;
+    retire_if_last(pass);
   }
 
   void run(const StagePass& pass) {
@@ -63,9 +64,14 @@ class PassWriter {
                           .micro_batch = pass.micro_batch,
                           .saving = saving});
     }
+    const bool is_sent_on = forward ? pass.stage + 1 < std::ssize(outline_.stages) : pass.stage > 0;
+    if (!is_sent_on) retire_if_last(pass);
+  }
+
+  void retire_if_last(const StagePass& pass) {
     const int ranks = settings_.layout.pipeline;
-    const bool is_last_here =
-        training_ ? !forward && pass.stage < ranks : pass.stage + ranks >= std::ssize(outline_.stages);
+    const bool is_last_here = training_ ? pass.direction == Direction::backward && pass.stage < ranks
+                                        : pass.stage + ranks >= std::ssize(outline_.stages);
     if (is_last_here) program_.push_back({.kind = Kind::retire, .micro_batch = pass.micro_batch});
   }
 

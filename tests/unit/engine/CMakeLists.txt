@@ -1,0 +1,1 @@
+keel_test(engine SOURCES memory_test.cpp program_test.cpp)

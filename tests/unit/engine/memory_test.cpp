@@ -1,0 +1,91 @@
+// The engine on one rank, watched through its memory pool.
+#include <numeric>
+
+#include "engine/engine.h"
+#include "model/architecture.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+constexpr std::int64_t capacity = 256;
+
+class Rig {
+ public:
+  explicit Rig(const std::vector<std::string>& overrides)
+      : run_(run_from_overrides(overrides)),
+        device_(run_, {}),
+        world_({}, at::kCPU),
+        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer), capacity) {
+    for (const StatePiece& piece : engine_.state().held_pieces()) {
+      if (piece.slot == StatePiece::weights_slot) piece.tensor.copy_(initial_values(*piece.spec, piece.box, 0, 1));
+    }
+    engine_.state().weights_were_written();
+  }
+
+  MemoryPool::Usage usage() const { return device_.pool().usage(); }
+
+  /// One update on one sample.
+  BatchTotals update(int length) {
+    Sample sample{.tokens = std::vector<TokenId>(length), .document_starts = {0}};
+    std::iota(sample.tokens.begin(), sample.tokens.end(), 0);
+    sample.targets = sample.tokens;
+    const auto batch = [&](int /*index*/) { return make_micro_batch({{sample}}, capacity, {}, 0, at::kCPU); };
+    const BatchTotals totals = engine_.compute_gradients({.micro_batch = batch, .targets = length});
+    engine_.state().update({.lr = 1e-3});
+    return totals;
+  }
+
+ private:
+  static Model make_model() {
+    const ScratchFolder folder;
+    const fs::path config = folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300, "hidden_size": 64,
+        "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 4})");
+    return build_model(read_architecture(HfConfig::read(config)), {}, 0, std::nullopt);
+  }
+
+  RunFile run_;
+  Device device_;
+  World world_;
+  Engine engine_;
+};
+
+TEST(Memory, AnUpdateLeavesNothingBehindAndRepeatsItsAllocations) {
+  Rig rig({"threads=1"});
+  const std::int64_t state = rig.usage().live;
+  rig.update(capacity);
+  const MemoryPool::Usage full = rig.usage();
+  for (const int length : {3, 100, 255, 17, 256}) rig.update(length);
+  EXPECT_EQ(rig.usage().live, state);
+  EXPECT_EQ(rig.usage().peak_live, full.peak_live);
+  EXPECT_EQ(rig.usage().extent, full.extent);
+}
+
+TEST(Memory, RecomputingSavesMemoryAndChangesNoBit) {
+  std::vector<std::int64_t> activations;
+  std::vector<double> norms;
+  for (const std::string kind : {"none", "selective", "full"}) {
+    Rig rig({"memory.recompute=" + kind, "threads=1"});
+    norms.push_back(rig.update(capacity).gradient_norm);
+    activations.push_back(rig.usage().peak_live - rig.usage().live);
+  }
+  EXPECT_LT(activations[1], activations[0] * 0.8);
+  EXPECT_LT(activations[2], activations[0] * 0.4);
+  EXPECT_THAT(norms, ::testing::Each(norms[0]));
+}
+
+TEST(Memory, StateThatIsOffloadedToAFileLeavesMemory) {
+  const ScratchFolder folder;
+  const auto state_and_loss = [&](const std::string& offload) {
+    Rig rig({"memory.offload=" + offload, "memory.offload_dir=" + folder.path().string()});
+    rig.update(50);
+    return std::pair(rig.usage().live, rig.update(50).loss_sum);
+  };
+  const auto [state, loss] = state_and_loss("none");
+  EXPECT_EQ(state_and_loss("optimizer"), std::pair(state / 2, loss));
+  EXPECT_EQ(state_and_loss("all"), std::pair(std::int64_t{0}, loss));
+  EXPECT_TRUE(fs::is_empty(folder.path()));
+}
+
+}  // namespace
+}  // namespace keel::testing

@@ -1,0 +1,172 @@
+#include "engine/program.h"
+
+#include <map>
+#include <set>
+
+#include "engine/pipeline.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using Kind = Action::Kind;
+using ::testing::ElementsAre;
+
+/// An embedding and a head that share unit 0, around layers with a unit each.
+Outline make_outline(int layers, int stages) {
+  Outline outline{.blocks = {{.name = "embedding", .units = {0}, .backward_reads_weights = false}},
+                  .units = {{.name = "words"}}};
+  for (int layer = 1; layer <= layers; ++layer) {
+    outline.blocks.push_back({.name = fmt::format("layer {}", layer), .units = {layer}, .is_layer = true});
+    outline.units.push_back({.name = outline.blocks.back().name});
+  }
+  outline.blocks.push_back({.name = "head", .units = {0}, .forward_writes_gradients = true});
+  outline.stages = balanced_runs(std::vector<double>(outline.blocks.size(), 1), stages);
+  return outline;
+}
+
+template <typename Check>
+void for_each_pipeline(const Check& check) {
+  for (const int ranks : {1, 2, 3, 4}) {
+    for (int interleave = 1; interleave <= (ranks > 1 ? 3 : 1); ++interleave) {
+      for (const int micro_batches : {1, 2, 3, 5, 8, 9}) {
+        SCOPED_TRACE(fmt::format("{} ranks x {} stages, {} micro-batches", ranks, interleave, micro_batches));
+        check(Layout{.pipeline = ranks, .interleave = interleave}, micro_batches);
+      }
+    }
+  }
+}
+
+/// Runs all ranks' programs on a transport that blocks each send and receive until the other side is there.
+bool finishes_with_blocking_transfers(const std::vector<Program>& programs) {
+  const std::size_t ranks = programs.size();
+  std::vector<std::size_t> next(ranks);
+  const auto waiting_at = [&](std::size_t rank, Kind kind) {
+    const Program& program = programs[rank];
+    while (next[rank] < program.size() && program[next[rank]].kind != Kind::send &&
+           program[next[rank]].kind != Kind::receive)
+      ++next[rank];
+    return next[rank] < program.size() && program[next[rank]].kind == kind ? &program[next[rank]] : nullptr;
+  };
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (std::size_t rank = 0; rank < ranks; ++rank) {
+      const Action* send = waiting_at(rank, Kind::send);
+      if (send == nullptr) continue;
+      const std::size_t peer = (rank + (send->direction == Direction::forward ? 1 : ranks - 1)) % ranks;
+      const Action* receive = waiting_at(peer, Kind::receive);
+      if (receive == nullptr || receive->direction != send->direction) continue;
+      EXPECT_EQ(std::pair(send->subject, send->micro_batch), std::pair(receive->subject, receive->micro_batch));
+      ++next[rank];
+      ++next[peer];
+      moved = true;
+    }
+  }
+  return std::ranges::equal(next, programs, {}, {}, &Program::size);
+}
+
+TEST(Program, PipelinesCannotDeadlock) {
+  for_each_pipeline([](const Layout& layout, int micro_batches) {
+    for (const bool training : {true, false}) {
+      std::vector<Program> programs(layout.pipeline);
+      for (int rank = 0; rank < layout.pipeline; ++rank)
+        programs[rank] = write_program(make_outline(12, layout.stages()), {layout, rank}, micro_batches, training);
+      EXPECT_TRUE(finishes_with_blocking_transfers(programs));
+    }
+  });
+}
+
+TEST(Program, AMicroBatchIsRetiredOnceAfterItsLastUse) {
+  for_each_pipeline([](const Layout& layout, int micro_batches) {
+    for (int rank = 0; rank < 2 * layout.pipeline; ++rank) {
+      std::set<int> retired;
+      for (const Action& action :
+           write_program(make_outline(12, layout.stages()), {layout, rank / 2}, micro_batches, rank % 2 == 0)) {
+        const bool uses_it = action.computes() || action.kind == Kind::send || action.kind == Kind::receive ||
+                             action.kind == Kind::retire;
+        EXPECT_FALSE(uses_it && retired.contains(action.micro_batch));
+        if (action.kind == Kind::retire) retired.insert(action.micro_batch);
+      }
+      EXPECT_EQ(retired.size(), micro_batches);
+    }
+  });
+}
+
+TEST(Program, OneForwardOneBackwardBoundsTheMicroBatchesInFlight) {
+  for (int rank = 0; rank < 4; ++rank) {
+    int in_flight = 0;
+    int most = 0;
+    for (const auto& [kind, pass] : schedule_pipeline({.pipeline = 4}, rank, 16, true)) {
+      if (kind == PipelineEvent::Kind::run) in_flight += pass.direction == Direction::forward ? 1 : -1;
+      most = std::max(most, in_flight);
+    }
+    EXPECT_EQ(most, 4 - rank);
+  }
+}
+
+/// Follows each unit's weights and gradients through a program.
+void expect_state_is_there_when_used(const Program& program, const Outline& outline) {
+  std::map<int, Kind> weights;
+  std::map<int, Kind> gradients;
+  const auto step = [](std::map<int, Kind>& states, const Action& action, Kind before) {
+    EXPECT_EQ(states.emplace(action.subject, before).first->second, before);
+    states[action.subject] = action.kind;
+  };
+  for (const Action& action : program) {
+    SCOPED_TRACE(describe(action, outline));
+    if (action.kind == Kind::gather) step(weights, action, Kind::release);
+    if (action.kind == Kind::await_gather) step(weights, action, Kind::gather);
+    if (action.kind == Kind::release) step(weights, action, Kind::await_gather);
+    if (action.kind == Kind::open_gradients) step(gradients, action, Kind::await_reduce);
+    if (action.kind == Kind::reduce) step(gradients, action, Kind::open_gradients);
+    if (action.kind == Kind::await_reduce) step(gradients, action, Kind::reduce);
+    if (!action.computes()) continue;
+    const BlockOutline& block = outline.blocks[action.subject];
+    const bool backward = action.kind == Kind::backward;
+    EXPECT_TRUE(weights.at(block.units[0]) == Kind::await_gather || (backward && !block.backward_reads_weights));
+    EXPECT_TRUE(!(backward || block.forward_writes_gradients) || gradients.at(block.units[0]) == Kind::open_gradients);
+    // The tied words, the block at work, and the one on its way.
+    EXPECT_LE(std::ranges::count_if(weights, [](const auto& unit) { return unit.second != Kind::release; }), 3);
+  }
+  for (const auto& [unit, state] : weights) EXPECT_EQ(state, Kind::release);
+  for (const auto& [unit, state] : gradients) EXPECT_EQ(state, Kind::await_reduce);
+}
+
+TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
+  for_each_pipeline([](const Layout& layout, int micro_batches) {
+    const Outline outline = make_outline(12, layout.stages());
+    for (int rank = 0; rank < layout.pipeline; ++rank) {
+      const ProgramSettings settings{
+          layout, rank, {true, true}, micro_batches != 3, rank % 2 == 0 ? Recompute::full : Recompute::none};
+      expect_state_is_there_when_used(write_program(outline, settings, micro_batches, true), outline);
+    }
+  });
+}
+
+TEST(Program, GathersAndReductionsOverlapTheNeighbouringBlock) {
+  const Outline outline = make_outline(5, 1);
+  std::string text;
+  for (const Action& action : write_program(outline, {.residency = {true, true}}, 1, true))
+    text += describe(action, outline) + "; ";
+  EXPECT_THAT(text, ::testing::HasSubstr(
+                        "gather layer 3; await gather layer 2; forward layer 2, micro-batch 0; release layer 2;"));
+  EXPECT_THAT(text, ::testing::HasSubstr(
+                        "backward layer 2, micro-batch 0; release layer 2; await reduce layer 3; reduce layer 2;"));
+}
+
+TEST(Program, OnlyTheFirstLayersOfAStageAreRecomputed) {
+  const ProgramSettings settings{
+      .layout = {.pipeline = 2}, .pipeline_rank = 1, .recompute = Recompute::full, .recompute_layers = 2};
+  std::set<int> recomputed;
+  for (const Action& action : write_program(make_outline(8, 2), settings, 2, true)) {
+    if (action.kind == Kind::recompute) recomputed.insert(action.subject);
+  }
+  EXPECT_THAT(recomputed, ElementsAre(5, 6));
+}
+
+TEST(Outline, StagesAreBalancedByCost) {
+  EXPECT_THAT(balanced_runs({0, 1, 1, 1, 1, 1, 3}, 2), ElementsAre(Range{0, 5}, Range{5, 7}));
+  EXPECT_THAT(balanced_runs({0, 1, 100}, 3), ElementsAre(Range{0, 1}, Range{1, 2}, Range{2, 3}));
+}
+
+}  // namespace
+}  // namespace keel::testing
