@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(keel VERSION 0.1.0 LANGUAGES CXX)
 
 option(KEEL_WITH_MPI "Run several CPU ranks through MPI" ON)
+option(KEEL_WITH_NCCL "Run several GPU ranks through NCCL; needs the CUDA build of LibTorch" OFF)
 option(KEEL_WITH_CURL "Download models from the Hugging Face hub" ON)
 option(KEEL_WITH_SENTENCEPIECE "Read SentencePiece .model files" ON)
 option(KEEL_BUILD_TESTS "Build the unit tests and the benchmark tools" ON)

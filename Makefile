@@ -1,8 +1,9 @@
 # The front door. Every target first creates the tool chain in .toolchain/ if it is missing.
 TOOLCHAIN := $(CURDIR)/.toolchain
 TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
+CUDA_TOOLS := env PATH="$(TOOLCHAIN)-cuda/bin:$(PATH)"
 
-.PHONY: run build test lint format sanitize bench setup clean
+.PHONY: run build test lint format sanitize cuda bench setup clean
 
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
@@ -29,6 +30,11 @@ sanitize: setup ## The unit tests under ASan and UBSan
 	$(TOOLS) cmake --preset sanitize
 	$(TOOLS) cmake --build --preset sanitize
 	$(TOOLS) ctest --preset sanitize
+
+cuda: ## Leave build/cuda/bin/keel, for NVIDIA GPUs. Building it needs no GPU
+	@CONDA_OVERRIDE_CUDA=13.0 scripts/create-environment environment-cuda.yml "$(TOOLCHAIN)-cuda"
+	$(CUDA_TOOLS) cmake --preset cuda
+	$(CUDA_TOOLS) cmake --build --preset cuda --target keel
 
 bench: build ## keel against PyTorch; BENCH passes arguments to bench/compare.py
 	$(TOOLS) cmake --build --preset release --target keel_peak

@@ -1,5 +1,5 @@
 keel_layer(comm
-  SOURCES group.cpp layout.cpp listener.cpp mesh.cpp world.cpp
+  SOURCES group.cpp layout.cpp c10d/nccl.cpp listener.cpp mesh.cpp world.cpp
   PUBLIC keel_config LibTorch::LibTorch)
 
 if(KEEL_WITH_MPI)
@@ -10,4 +10,16 @@ if(KEEL_WITH_MPI)
   target_compile_definitions(keel_comm PRIVATE KEEL_WITH_MPI)
   # Vectorises the loops that sum.
   set_source_files_properties(mpi/transport.cpp PROPERTIES COMPILE_OPTIONS -O3)
+endif()
+
+# c10d's headers are slow to compile, so a build for CPUs needs this only for its tests.
+keel_layer(comm_c10d SOURCES c10d/transport.cpp PUBLIC keel_comm)
+set_target_properties(keel_comm_c10d PROPERTIES EXCLUDE_FROM_ALL ON)
+
+if(KEEL_WITH_NCCL)
+  find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
+  find_path(CUDA_INCLUDE_DIR cuda_runtime.h PATH_SUFFIXES "targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include" targets/sbsa-linux/include REQUIRED)
+  target_include_directories(keel_comm SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}" "${CUDA_INCLUDE_DIR}")
+  target_compile_definitions(keel_comm PRIVATE USE_C10D_NCCL)
+  target_link_libraries(keel_comm PRIVATE keel_comm_c10d)
 endif()

@@ -22,6 +22,8 @@ struct Placement {
   bool has_own_cores = false;  ///< The launcher bound it to cores that other ranks do not use.
   std::optional<int> slot;     ///< Its device among the visible ones, if that is not `local_rank`.
   std::optional<MeetingPoint> meeting_point;
+
+  bool is_on_one_machine() const { return local_ranks == ranks; }
 };
 
 }  // namespace keel

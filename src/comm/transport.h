@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/group.h"
+#include "comm/placement.h"
 
 namespace keel {
 
@@ -23,5 +24,6 @@ class Transport {
 };
 
 std::unique_ptr<Transport> connect_mpi();
+std::unique_ptr<Transport> connect_nccl(const Placement& placement, at::Device device);
 
 }  // namespace keel

@@ -8,12 +8,15 @@
 namespace keel {
 namespace {
 
-std::unique_ptr<Transport> connect([[maybe_unused]] const Placement& placement, [[maybe_unused]] at::Device device) {
+std::unique_ptr<Transport> connect(const Placement& placement, at::Device device) {
+  if (device.is_cuda()) return connect_nccl(placement, device);
 #ifdef KEEL_WITH_MPI
-  if (device.is_cpu()) return connect_mpi();
+  return connect_mpi();
+#else
+  throw bad_input(
+      "this keel was built without MPI, which CPU ranks need, and GPU ranks with no MASTER_ADDR. Build it with "
+      "KEEL_WITH_MPI=ON.");
 #endif
-  throw bad_input("this build of keel cannot connect ranks on `{}` devices. Run one rank, or build keel with {}.",
-                  c10::DeviceTypeName(device.type(), true), device.is_cpu() ? "MPI" : "NCCL");
 }
 
 }  // namespace
@@ -23,7 +26,8 @@ World::World(const Placement& placement, at::Device device) : placement_(placeme
   if (transport_ && (transport_->size() != size() || transport_->rank() != rank())) {
     throw bad_input(
         "the launcher started this process as rank {} of {}, but MPI sees it as rank {} of {}. CPU ranks need MPI: "
-        "start them with `keel train -n`, mpirun, or `srun --mpi=pmix`.",
+        "start them with `keel train -n`, mpirun, or `srun --mpi=pmix`. GPU ranks can use MASTER_ADDR and MASTER_PORT "
+        "instead.",
         rank(), size(), transport_->rank(), transport_->size());
   }
   std::vector<int> ranks(size());

@@ -60,7 +60,8 @@ class LauncherVariables {
   }
 
   Placement torchrun() const {
-    const int local_ranks = has("LOCAL_WORLD_SIZE") ? number("LOCAL_WORLD_SIZE") : number("LOCAL_RANK") + 1;
+    // LOCAL_SIZE is the spelling of DeepSpeed's launcher.
+    const int local_ranks = number(has("LOCAL_SIZE") && !has("LOCAL_WORLD_SIZE") ? "LOCAL_SIZE" : "LOCAL_WORLD_SIZE");
     return {.rank = number("RANK"),
             .ranks = number("WORLD_SIZE"),
             .local_rank = number("LOCAL_RANK"),

@@ -1,0 +1,158 @@
+#include "comm/c10d/transport.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "base/text.h"
+#include "comm/listener.h"
+#include "comm/world.h"
+
+namespace keel {
+namespace {
+
+using Backend = c10::intrusive_ptr<c10d::Backend>;
+using Store = c10::intrusive_ptr<c10d::Store>;
+using Work = c10::intrusive_ptr<c10d::Work>;
+
+/// Machines that are started by hand may be this far apart.
+constexpr std::chrono::minutes time_to_meet{30};
+
+class C10dGroup final : public Group {
+ public:
+  explicit C10dGroup(Backend backend) : Group(backend->getRank(), backend->getSize()), backend_(std::move(backend)) {}
+
+  Pending all_reduce(const std::vector<Tensor>& tensors) override {
+    std::vector<Tensor> sums = tensors;
+    return pending({backend_->allreduce_coalesced(sums)}, tensors);
+  }
+
+  Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    auto [wholes, parts] = separate(tensors);
+    return pending({backend_->allgather_into_tensor_coalesced(wholes, parts)}, tensors);
+  }
+
+  Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    auto [wholes, parts] = separate(tensors);
+    return pending({backend_->reduce_scatter_tensor_coalesced(parts, wholes)}, tensors);
+  }
+
+  Pending send(const std::vector<Tensor>& tensors, int to) override {
+    return transfer(&c10d::Backend::send, tensors, to);
+  }
+
+  Pending receive(const std::vector<Tensor>& tensors, int from) override {
+    return transfer(&c10d::Backend::recv, tensors, from);
+  }
+
+ private:
+  static std::array<std::vector<Tensor>, 2> separate(const std::vector<WholeAndPart>& tensors) {
+    std::array<std::vector<Tensor>, 2> lists;
+    for (const auto& [whole, part] : tensors) {
+      lists[0].push_back(whole.view(-1));
+      lists[1].push_back(part.view(-1));
+    }
+    return lists;
+  }
+
+  Pending transfer(decltype(&c10d::Backend::send) start, const std::vector<Tensor>& tensors, int peer) {
+    std::vector<Work> works;
+    for (const Tensor& tensor : tensors) {
+      std::vector<Tensor> one{tensor};
+      works.push_back((backend_.get()->*start)(one, peer, /*tag=*/0));
+    }
+    return pending(std::move(works), tensors);
+  }
+
+  /// On an accelerator, waiting holds back the current stream and not the host.
+  template <typename Tensors>
+  static Pending pending(std::vector<Work> works, const Tensors& kept_alive) {
+    return Pending([works = std::move(works), kept_alive] {
+      for (const Work& work : works) work->wait();
+    });
+  }
+
+  Backend backend_;
+};
+
+/// Rank 0's name and port, told through MPI.
+MeetingPoint announce(const Placement& placement, int port) {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  World hosts(placement, at::kCPU);
+  const std::vector<std::string> words = split(hosts.gather_text(fmt::format("{} {}", host.data(), port)).front(), ' ');
+  hosts.shut_down();
+  return {.host = words.front(), .port = parse_count(words.back()).value()};
+}
+
+Store open_store(const Placement& placement) {
+  const MeetingPoint given = placement.meeting_point.value_or(MeetingPoint{});
+  std::optional<Listener> listener;
+  if (placement.rank == 0 && !given.is_served) {
+    // The store has no authentication, so it is reachable from no further than it must be.
+    listener.emplace(placement.is_on_one_machine() ? Listener::Reach::loopback : Listener::Reach::everywhere,
+                     given.port);
+  }
+  MeetingPoint point = placement.meeting_point ? given : announce(placement, listener ? listener->port() : 0);
+  if (listener || (placement.is_on_one_machine() && !point.is_served)) point.host = "127.0.0.1";
+
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<std::uint16_t>(point.port);
+  options.isServer = listener.has_value();
+  options.waitWorkers = false;
+  options.timeout = time_to_meet;
+  if (listener) options.masterListenFd = listener->release();
+  try {
+    return c10::make_intrusive<c10d::PrefixStore>("keel/" + point.attempt,
+                                                  c10::make_intrusive<c10d::TCPStore>(point.host, options));
+  } catch (const c10::DistError&) {
+    throw Error(
+        ExitStatus::rank_lost,
+        fmt::format(
+            "cannot reach rank 0 at {}:{}. Check that it runs, and that the address and port are right and open.",
+            point.host, point.port));
+  }
+}
+
+class C10dTransport final : public Transport {
+ public:
+  C10dTransport(const Placement& placement, BackendFactory make_backend)
+      : placement_(placement), store_(open_store(placement)), make_backend_(std::move(make_backend)) {}
+
+  int rank() const override { return placement_.rank; }
+  int size() const override { return placement_.ranks; }
+
+  std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) override {
+    // Groups are evenly spaced runs of ranks, so their first, second and last tell them apart.
+    const std::string key = fmt::format("{}/{},{},{}", name, ranks[0], ranks[1], ranks.back());
+    const auto rank_in_group = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+    backends_.push_back(make_backend_(c10::make_intrusive<c10d::PrefixStore>(key, store_), rank_in_group, ranks));
+    return std::make_unique<C10dGroup>(backends_.back());
+  }
+
+  void shut_down() override {
+    // NCCL's shutdown waits for the group's members, so all ranks go in one order.
+    for (; !backends_.empty(); backends_.pop_back()) backends_.back()->shutdown();
+    // The store lives in rank 0, which therefore leaves last.
+    const auto farewell = [](int rank) { return fmt::format("left/{}", rank); };
+    store_->set(farewell(rank()), std::vector<std::uint8_t>{1});
+    for (int other = 1; rank() == 0 && other < size(); ++other) store_->wait({farewell(other)});
+  }
+
+ private:
+  Placement placement_;
+  Store store_;
+  BackendFactory make_backend_;
+  std::vector<Backend> backends_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_c10d(const Placement& placement, BackendFactory make_backend) {
+  return std::make_unique<C10dTransport>(placement, std::move(make_backend));
+}
+
+}  // namespace keel

@@ -1,0 +1,1 @@
+keel_test(comm SOURCES c10d_test.cpp LIBRARIES keel_comm_c10d)

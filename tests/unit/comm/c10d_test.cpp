@@ -1,0 +1,124 @@
+// The transport that GPU ranks use, with threads for ranks and a back end that passes tensors through the store.
+#include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "comm/c10d/transport.h"
+#include "comm/listener.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Work = c10::intrusive_ptr<c10d::Work>;
+
+struct FinishedWork : c10d::Work {
+  bool wait(std::chrono::milliseconds /*timeout*/) override { return true; }
+};
+
+class StoreBackend final : public c10d::Backend {
+ public:
+  StoreBackend(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
+      : Backend(rank, size), store_(std::move(store)) {}
+
+  Work allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& /*options*/) override {
+    for (const Tensor& tensor : tensors) tensor.copy_(exchange(tensor).sum(0));
+    return c10::make_intrusive<FinishedWork>();
+  }
+
+  Work allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                       const c10d::AllgatherOptions& /*options*/) override {
+    for (std::size_t i = 0; i < inputs.size(); ++i) outputs[i].copy_(exchange(inputs[i]).flatten());
+    return c10::make_intrusive<FinishedWork>();
+  }
+
+  Work reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                       const c10d::ReduceScatterOptions& /*options*/) override {
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      outputs[i].copy_(exchange(inputs[i]).sum(0).view({size_, -1})[rank_]);
+    return c10::make_intrusive<FinishedWork>();
+  }
+
+  Work send(Tensors& tensors, int to, int /*tag*/) override {
+    put(fmt::format("{} to {}", messages_++, to), tensors.at(0));
+    return c10::make_intrusive<FinishedWork>();
+  }
+
+  Work recv(Tensors& tensors, int /*from*/, int /*tag*/) override {
+    tensors.at(0).copy_(take(fmt::format("{} to {}", messages_++, rank_), tensors[0]));
+    return c10::make_intrusive<FinishedWork>();
+  }
+
+ private:
+  void put(const std::string& key, const Tensor& tensor) {
+    const auto* bytes = static_cast<const std::uint8_t*>(tensor.data_ptr());
+    store_->set(key, std::vector(bytes, bytes + tensor.nbytes()));
+  }
+
+  Tensor take(const std::string& key, const Tensor& like) {
+    return at::from_blob(store_->get(key).data(), like.sizes(), like.options()).clone();
+  }
+
+  /// [ranks, ...]
+  Tensor exchange(const Tensor& own) {
+    put(fmt::format("{} from {}", ++messages_, rank_), own);
+    Tensors all(size_);
+    for (int rank = 0; rank < size_; ++rank) all[rank] = take(fmt::format("{} from {}", messages_, rank), own);
+    return at::stack(all);
+  }
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  int messages_ = 0;
+};
+
+void expect_values(const Tensor& tensor, const std::vector<float>& values) {
+  EXPECT_TRUE(tensor.flatten().equal(at::tensor(values))) << tensor;
+}
+
+void run_rank(int rank, int port) {
+  const Placement placement{
+      .rank = rank, .ranks = 4, .local_rank = rank, .local_ranks = 4, .meeting_point = MeetingPoint{"localhost", port}};
+  const auto transport =
+      connect_c10d(placement, [](const auto& store, int rank_in_group, const std::vector<int>& members) {
+        return c10::make_intrusive<StoreBackend>(store, rank_in_group, static_cast<int>(members.size()));
+      });
+  const auto own = static_cast<float>(rank);
+
+  const Tensor whole = at::zeros({4, 1});
+  transport->make_group("world", {0, 1, 2, 3})->all_gather({{whole, whole[rank].fill_(own)}}).wait();
+  expect_values(whole, {0, 1, 2, 3});
+
+  // Two groups of one name at once, each numbered against the order of the ranks.
+  const int low = rank % 2;
+  const auto pair = transport->make_group("pair", {low + 2, low});
+  const auto sum = static_cast<float>(2 * low + 2);
+  EXPECT_EQ(pair->rank(), rank == low ? 1 : 0);
+  const Tensor scalar = at::full({}, own);
+  pair->all_reduce({scalar}).wait();
+  expect_values(scalar, {sum});
+
+  const Tensor terms = at::tensor({own, 10 * own});
+  pair->reduce_scatter({{terms, terms.narrow(0, pair->rank(), 1)}}).wait();
+  expect_values(terms[pair->rank()], {pair->rank() == 0 ? sum : 10 * sum});
+
+  const Tensors letters{at::full({1}, own), at::full({2}, -own)};
+  (pair->rank() == 0 ? pair->send(letters, 1) : pair->receive(letters, 0)).wait();
+  expect_values(at::cat(letters), {sum / 2 + 1, -sum / 2 - 1, -sum / 2 - 1});
+  transport->shut_down();
+}
+
+TEST(C10dTransport, RanksMeetAtTheStoreAndCommunicate) {
+  const int port = Listener(Listener::Reach::loopback).port();
+  std::vector<std::jthread> ranks(4);
+  for (int rank = 0; rank < 4; ++rank) ranks[rank] = std::jthread(run_rank, rank, port);
+}
+
+TEST(Listener, ATakenPortIsNamed) {
+  const Listener first(Listener::Reach::loopback);
+  EXPECT_THAT(error_of([&] { Listener(Listener::Reach::loopback, first.port()); }, ExitStatus::failed),
+              ::testing::HasSubstr(std::to_string(first.port())));
+}
+
+}  // namespace
+}  // namespace keel::testing
