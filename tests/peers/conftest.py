@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 import reference
 from runs import Run
 
@@ -31,7 +32,7 @@ def keel(program, tmp_path_factory):
             cwd=cwd,
             capture_output=True,
             encoding="utf-8",
-            timeout=600,
+            timeout=300,
         )
         assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done

@@ -1,0 +1,144 @@
+"""Checkpoints, resuming, and what a run does to its output folder."""
+
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+
+import reference
+from runs import contents, only_error, write_records
+
+LONG_RUN = {
+    "optimizer.name": "adamw",
+    "optimizer.lr": 0.01,
+    "optimizer.weight_decay": 0.1,
+    "schedule.kind": "cosine",
+    "schedule.warmup": 2,
+    "model.dropout": 0.1,
+    "data.shuffle": True,
+    "train.global_batch": 8,
+    "train.steps": 5,
+}
+
+
+def assert_identical(run, unbroken):
+    assert run.metrics() == unbroken.metrics()
+    assert contents(run.output / "model") == contents(unbroken.output / "model")
+    last = sorted((unbroken.output / "checkpoints").iterdir())[-1]
+    assert contents(run.output / "checkpoints" / last.name) == contents(last)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["train.precision=bf16"], ["-n", "2"], ["-n", "4", "parallel.zero=3", "parallel.pipeline=2"]],
+    ids=" ".join,
+)
+def test_stopping_at_every_update_changes_no_bit(new_run, tiny_model, arguments):
+    unbroken, run = (new_run(tiny_model("gpt2"), settings=LONG_RUN | {"eval.every": 2}) for _ in range(2))
+    arguments = [*arguments, f"data.eval={run.data}"]
+    unbroken.train(*arguments)
+    for step in range(1, 5):
+        run.train(*arguments, f"train.stop_after={step}")
+        assert run.column("step")[-1] == step
+        assert not (run.output / "model").exists()
+    run.train(*arguments)
+    assert_identical(run, unbroken)
+    assert [line["step"] for line in run.metrics() if "eval_loss" in line] == [2, 4, 5]
+
+
+def test_a_killed_run_resumes(new_run, program):
+    settings = LONG_RUN | {"train.steps": 150, "checkpoint.every": 7, "checkpoint.keep": 2}
+    unbroken, run = (new_run(settings=settings) for _ in range(2))
+    unbroken.train()
+    with subprocess.Popen([program, "train", run.file], stdout=subprocess.DEVNULL) as process:
+        while not list(run.output.glob("checkpoints/step-*[0-9]")) and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    run.train()
+    assert_identical(run, unbroken)
+    assert sorted(path.name for path in (run.output / "checkpoints").iterdir()) == ["step-000147", "step-000150"]
+
+
+def test_what_a_crash_left_after_the_checkpoint_is_redone(new_run):
+    settings = LONG_RUN | {"checkpoint.every": 2}
+    unbroken, run = (new_run(settings=settings) for _ in range(2))
+    unbroken.train()
+    run.train("train.stop_after=4")
+    (run.output / "checkpoints/step-000004").rename(run.output / "checkpoints/step-000004.partial")
+    with (run.output / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 5, "lo')
+    run.train()
+    assert_identical(run, unbroken)
+    assert not list(run.output.rglob("*.partial"))
+
+
+def test_a_finished_run_is_left_alone_and_can_be_extended(new_run):
+    run = new_run()
+    run.train()
+    (run.output / "model/README.md").write_text("My model card")
+    before = contents(run.output)
+    run.train()
+    assert contents(run.output) == before
+
+    longer = new_run(settings={"train.steps": 5})
+    longer.train()
+    run.train("train.steps=5")
+    assert run.metrics() == longer.metrics()
+    assert run.weight_error(longer.outcome()) == 0
+    assert (run.output / "model/README.md").read_text() == "My model card"
+    assert "already at update 5" in only_error(run.train(status=2))
+
+
+def test_the_recorded_run_file_resumes_the_run(new_run, keel):
+    unbroken, run = (new_run(settings=LONG_RUN) for _ in range(2))
+    unbroken.train()
+    run.train("data.train=train.jsonl", "output.dir=out", "train.stop_after=2", cwd=run.folder)
+    keel("train", run.output / "run.yaml", "train.stop_after=null")
+    assert_identical(run, unbroken)
+
+
+def test_a_different_run_is_refused(new_run, tiny_model):
+    run = new_run()
+    run.train("train.stop_after=1")
+    before = contents(run.output)
+    other_data = write_records(run.folder / "other.jsonl", reference.make_records(seed=1))
+    for override, reason in [
+        ("optimizer.lr=0.25", "optimizer.lr (the command line) is 0.25 but was 0.5"),
+        (f"data.train={other_data}", "training samples changed"),
+        (f"model.path={tiny_model('qwen2')}", "config.json changed"),
+    ]:
+        assert reason in only_error(run.train(override, status=2))
+    assert contents(run.output) == before
+
+
+@pytest.mark.parametrize("name", ["run.yaml", "metrics.jsonl", "model/config.json"])
+def test_files_of_others_are_not_overwritten(new_run, name):
+    run = new_run()
+    (run.output / name).parent.mkdir(parents=True)
+    (run.output / name).write_text("mine")
+    assert "was not written by keel" in only_error(run.train(status=2))
+    assert list(contents(run.output).values()) == [b"mine"]
+
+
+def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(new_run):
+    run = new_run()
+    run.train()
+    assert "would rewrite" in only_error(run.train(f"model.path={run.output / 'model'}", status=2))
+    shutil.rmtree(run.output / "checkpoints")
+    assert "finished run" in only_error(run.train(status=2))
+
+
+def test_damaged_and_newer_checkpoints_are_named(new_run):
+    run = new_run()
+    run.train("train.stop_after=1", "-n", "2")
+    checkpoint = run.output / "checkpoints/step-000001"
+    shard = checkpoint / "rank-00001.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-1])
+    assert "step-000001 is damaged: rank-00001.safetensors is truncated" in only_error(run.train(status=2))
+    manifest = json.loads((checkpoint / "manifest.json").read_text())
+    (checkpoint / "manifest.json").write_text(json.dumps(manifest | {"shards": 1}))
+    assert "do not add up" in only_error(run.train(status=2))
+    (checkpoint / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
+    assert "newer keel" in only_error(run.train(status=2))

@@ -1,0 +1,1 @@
+keel_test(base SOURCES base_test.cpp)

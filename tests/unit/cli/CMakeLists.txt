@@ -1,0 +1,1 @@
+keel_test(cli SOURCES launch_test.cpp)

@@ -1,0 +1,1 @@
+keel_test(config SOURCES run_file_test.cpp)

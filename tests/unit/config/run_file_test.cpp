@@ -1,0 +1,81 @@
+#include "config/run_file.h"
+
+#include "config/settings.h"
+#include "config/validation.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+RunFile read(const std::string& text, const std::vector<std::string>& overrides = {}) {
+  const ScratchFolder folder;
+  return read_run_file(folder.write("run.yaml", text), overrides);
+}
+
+std::string refusal(const std::string& text, const std::vector<std::string>& overrides = {}) {
+  return error_of([&] { validate(read(text, overrides)); });
+}
+
+TEST(RunFile, ReadsEveryKindOfValue) {
+  const RunConfig config = read(R"(
+model:     {path: a b, init: random}
+train:     {steps: 1e3, precision: bf16}
+optimizer: {lr: 1e-4, betas: [0.8, 0.9]}
+parallel:  {sequence: yes, shard_within: node}
+memory:    {limit: 80GiB}
+)")
+                               .config;
+  EXPECT_EQ(config.model.path, "a b");
+  EXPECT_EQ(config.model.init, Init::random);
+  EXPECT_EQ(config.train.steps, 1000);
+  EXPECT_EQ(config.train.precision, Precision::bf16);
+  EXPECT_EQ(config.optimizer.lr, 1e-4);
+  EXPECT_THAT(config.optimizer.betas, ElementsAre(0.8, 0.9));
+  EXPECT_TRUE(config.parallel.sequence);
+  EXPECT_EQ(config.parallel.shard_within.kind, ShardScope::Kind::node);
+  EXPECT_EQ(config.memory.limit->bytes, std::int64_t{80} << 30);
+}
+
+TEST(RunFile, OverridesWinAndStayText) {
+  const RunFile run = read("train: {steps: 5, seed: 1}", {"train.seed=2", "train.steps=null", "data.train=a #b: c"});
+  EXPECT_EQ(run.config.train.seed, 2);
+  EXPECT_FALSE(run.config.train.steps);
+  EXPECT_EQ(run.config.data.train, "a #b: c");
+  EXPECT_EQ(run.cite("train.seed"), "train.seed (the command line)");
+}
+
+TEST(RunFile, WhatIsWrittenReadsBack) {
+  const RunFile run = read("", {"model.path=a\"\\\tb", "data.train=null.txt", "optimizer.lr=1e-5", "memory.limit=1.5GB",
+                                "train.epochs=0.5"});
+  const RunConfig again = read(to_yaml(run.config)).config;
+  EXPECT_EQ(to_yaml(again), to_yaml(run.config));
+  EXPECT_EQ(again.model.path, "a\"\\\tb");
+}
+
+TEST(RunFile, FaultsNameThePlaceAndTheRemedy) {
+  EXPECT_THAT(refusal("\noptimizer: {wieght_decay: 1}"),
+              AllOf(HasSubstr("run.yaml:2"), HasSubstr("`optimizer.weight_decay`")));
+  EXPECT_THAT(refusal("train: {lr: 1}"), HasSubstr("`optimizer.lr`"));
+  EXPECT_THAT(refusal("trian: {steps: 1}"), HasSubstr("`train`"));
+  EXPECT_THAT(refusal("train:\n  steps: 1\n  steps: 2"), AllOf(HasSubstr("run.yaml:3"), HasSubstr("run.yaml:2")));
+  EXPECT_THAT(refusal("train: {steps: 0}"), HasSubstr("from 1 to"));
+  EXPECT_THAT(refusal("optimizer: {lr: .nan}"), HasSubstr("a number"));
+  EXPECT_THAT(refusal("train: [1"), HasSubstr("not valid YAML"));
+  EXPECT_THAT(refusal("", {"steps"}), HasSubstr("key=value"));
+  EXPECT_THAT(refusal("data: {train: a}"), HasSubstr("model.path is missing"));
+  EXPECT_THAT(refusal("train: {steps: 1}", {"model.path=a", "data.train=b", "train.epochs=1"}),
+              AllOf(HasSubstr("run.yaml:1"), HasSubstr("the command line")));
+}
+
+TEST(RunFile, SettingsWithNoEffectAreReported) {
+  RecordingReporter reporter;
+  warn_of_idle_settings(read("parallel: {zero: 3, sequence: false}\neval: {every: 5}"), 1, reporter);
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("eval.every"), HasSubstr("parallel.zero")));
+}
+
+}  // namespace
+}  // namespace keel::testing
