@@ -23,17 +23,21 @@ void add_end_token(Json& config, TokenId token) {
 
 }  // namespace
 
-ModelFiles collect_model_files(const fs::path& folder, const fs::path& tokenizer_path,
-                               std::optional<TokenId> end_token) {
+ModelFiles collect_model_files(const ModelOrigin& origin) {
+  const fs::path& tokenizer_path = origin.tokenizer_path;
+  std::map<std::string, Json> configs{{config_name, parse_json_object(origin.config, config_name)}};
+  if (const fs::path file = origin.folder / generation_config_name; !origin.folder.empty() && fs::exists(file))
+    configs[generation_config_name] = read_json_object(file);
   ModelFiles files;
-  for (const char* name : {config_name, generation_config_name}) {
-    if (!fs::exists(folder / name)) continue;
-    Json config = read_json_object(folder / name);
-    if (end_token) add_end_token(config, *end_token);
+  for (auto& [name, config] : configs) {
+    for (const std::optional<TokenId> token : {origin.end_token, origin.stop_token}) {
+      if (token) add_end_token(config, *token);
+    }
     // It names Python files that are not carried over.
     config.erase("auto_map");
     files[name] = to_text(config);
   }
+  if (tokenizer_path.empty()) return files;
   for (const fs::path& file : tokenizer_files(tokenizer_path)) {
     // A tokenizer that was given as one file may have any name.
     const std::string usual_name = file.extension() == ".json" ? "tokenizer.json" : "tokenizer.model";

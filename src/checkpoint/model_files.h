@@ -12,10 +12,16 @@ namespace keel {
 /// All of a Hugging Face folder but its weights: contents by file name.
 using ModelFiles = std::map<std::string, std::string>;
 
-/// Reads a model's configs and the tokenizer at `tokenizer_path`. `end_token` is the one that training puts after
-/// each text; the configs gain it, so that generation stops there.
-ModelFiles collect_model_files(const fs::path& folder, const fs::path& tokenizer_path,
-                               std::optional<TokenId> end_token);
+struct ModelOrigin {
+  std::string config;       ///< The text of config.json, with the run's changes.
+  fs::path folder;          ///< Empty if the model has none.
+  fs::path tokenizer_path;  ///< Likewise.
+  /// The tokens that training puts after each text and each answer. The configs gain them, so that generation stops.
+  std::optional<TokenId> end_token;
+  std::optional<TokenId> stop_token;
+};
+
+ModelFiles collect_model_files(const ModelOrigin& origin);
 
 ModelFiles read_model_files(const fs::path& folder);
 /// Creates the folder, and returns once the files are on the disk.

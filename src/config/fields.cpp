@@ -2,65 +2,25 @@
 
 #include <fmt/format.h>
 
-#include <cctype>
-#include <charconv>
 #include <cmath>
+
+#include "config/scalars.h"
 
 namespace keel {
 namespace {
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
-template <typename Number>
-std::optional<Number> parse_exactly(std::string text) {
-  std::erase(text, '_');
-  if (text.starts_with('+')) text.erase(0, 1);
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
-/// Also takes "1e3" and "10.0".
-std::optional<std::int64_t> parse_integer(const std::string& text) {
-  if (const auto integer = parse_exactly<std::int64_t>(text)) return integer;
-  const auto real = parse_exactly<double>(text);
-  if (!real || std::abs(*real) > 0x1p53 || *real != std::floor(*real)) return std::nullopt;
-  return static_cast<std::int64_t>(*real);
-}
-
 bool read_real(const std::string& text, Bounds bounds, double& value) {
-  const auto real = parse_exactly<double>(text);
-  if (!real || !std::isfinite(*real) || *real < bounds.least || *real > bounds.most) return false;
+  const auto real = parse_real(text);
+  if (!real || *real < bounds.least || *real > bounds.most) return false;
   if ((bounds.excludes_least && *real == bounds.least) || (bounds.excludes_most && *real == bounds.most)) return false;
   value = *real;
   return true;
 }
 
-std::string describe(Bounds bounds) {
+std::string in_words(Bounds bounds) {
   std::string text = fmt::format("{} {}", bounds.excludes_least ? "above" : "at least", bounds.least);
   if (std::isinf(bounds.most)) return text;
   return fmt::format("{} and {} {}", text, bounds.excludes_most ? "below" : "at most", bounds.most);
-}
-
-/// YAML 1.1 readers take "1e-05" for text, and "1.0e-05" for a number.
-std::string show_real(double value) {
-  std::string text = fmt::format("{}", value);
-  const std::size_t exponent = text.find('e');
-  if (exponent != std::string::npos && text.find('.') == std::string::npos) text.insert(exponent, ".0");
-  return text;
-}
-
-std::string in_quotes(const std::string& text) {
-  std::string result = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') result += '\\';
-    result += static_cast<unsigned char>(letter) < 0x20 ? fmt::format("\\x{:02x}", letter) : std::string(1, letter);
-  }
-  return result + '"';
 }
 
 std::optional<std::int64_t> parse_bytes(std::string text) {
@@ -82,19 +42,17 @@ std::optional<std::int64_t> parse_bytes(std::string text) {
 
 Field scalar_field(std::string expects, std::function<bool(const std::string&)> read,
                    std::function<std::string()> show) {
-  return {
-      .expects = std::move(expects),
-      .read = [read = std::move(read)](const SettingValue& given) { return !given.is_list && read(given.items[0]); },
-      .show = std::move(show)};
+  return {.expects = std::move(expects),
+          .read = [read = std::move(read)](const Node& given) { return given.is_scalar() && read(given.text); },
+          .show = std::move(show)};
 }
 
 }  // namespace
 
 Field field(bool& value) {
   const auto read = [&value](const std::string& text) {
-    const std::string word = lower_case(text);
-    value = word == "true" || word == "yes" || word == "on";
-    return value || word == "false" || word == "no" || word == "off";
+    value = parse_flag(text).value_or(false);
+    return parse_flag(text).has_value();
   };
   return scalar_field("true or false", read, [&value] { return value ? "true" : "false"; });
 }
@@ -110,17 +68,17 @@ Field field(std::int64_t& value, std::int64_t least, std::int64_t most) {
 
 Field field(double& value, Bounds bounds) {
   return scalar_field(
-      "a number, " + describe(bounds),
+      "a number, " + in_words(bounds),
       [&value, bounds](const std::string& text) { return read_real(text, bounds, value); },
       [&value] { return show_real(value); });
 }
 
 Field field(std::array<double, 2>& values, Bounds bounds) {
-  const auto read = [&values, bounds](const SettingValue& given) {
-    return given.items.size() == 2 && read_real(given.items[0], bounds, values[0]) &&
-           read_real(given.items[1], bounds, values[1]);
+  const auto read = [&values, bounds](const Node& given) {
+    return given.is_list() && given.items.size() == 2 && read_real(given.items[0].text, bounds, values[0]) &&
+           read_real(given.items[1].text, bounds, values[1]);
   };
-  return {.expects = "a list of two numbers, each " + describe(bounds), .read = read, .show = [&values] {
+  return {.expects = "a list of two numbers, each " + in_words(bounds), .read = read, .show = [&values] {
             return fmt::format("[{}, {}]", show_real(values[0]), show_real(values[1]));
           }};
 }
@@ -131,7 +89,7 @@ Field field(std::string& value) {
     value = home && text.starts_with("~/") ? *home + text.substr(1) : text;
     return !value.empty();
   };
-  return scalar_field("one path or name", read, [&value] { return in_quotes(value); });
+  return scalar_field("one path or name", read, [&value] { return to_json(Node::string(value)); });
 }
 
 Field field(ByteCount& value) {
@@ -154,6 +112,40 @@ Field field(ShardScope& value) {
   return scalar_field("all, node or a number of ranks", read, [&value] {
     return value.kind == Kind::all ? "all" : value.kind == Kind::node ? "node" : std::to_string(value.ranks);
   });
+}
+
+Field field(Interval& value) {
+  const auto read = [&value](const std::string& text) {
+    value = {.updates = parse_integer(text).value_or(0), .is_epoch = text == "epoch"};
+    return value.is_epoch ||
+           (parse_integer(text) ? value.updates >= 0 : read_real(text, below_one, value.share_of_run));
+  };
+  return scalar_field("a number of updates, a share of the run below 1, or `epoch`", read, [&value] {
+    return value.is_epoch           ? "epoch"
+           : value.share_of_run > 0 ? show_real(value.share_of_run)
+                                    : std::to_string(value.updates);
+  });
+}
+
+Field field(FreeText& value) {
+  const auto read = [&value](const std::string& text) {
+    value.text = text;
+    return true;
+  };
+  return scalar_field("text", read, [&value] { return to_json(Node::string(value.text)); });
+}
+
+Field field(ConfigFields& value) {
+  const auto read = [&value](const Node& given) {
+    for (const Node& member : given.items) value[member.key] = to_json(member);
+    return given.is_map();
+  };
+  const auto show = [&value]() -> std::string {
+    std::vector<std::string> members;
+    for (const auto& [key, json] : value) members.push_back(to_json(Node::string(key)) + ": " + json);
+    return members.empty() ? "null" : "{" + join(members, ", ") + "}";
+  };
+  return {"a section", read, show, [&value] { value.clear(); }};
 }
 
 Field choice_field(const std::vector<std::string>& names, const std::function<std::size_t()>& get,

@@ -8,23 +8,19 @@
 #include <vector>
 
 #include "base/text.h"
+#include "config/node.h"
 #include "config/run_config.h"
 
 // How each type of setting is read from text and written back.
 namespace keel {
 
-/// A value as the user spelt it: one scalar, or a list of them.
-struct SettingValue {
-  std::vector<std::string> items;
-  bool is_list = false;
-};
-
 /// A view of one member of a RunConfig.
 struct Field {
-  std::string expects;                            ///< Completes "must be ...".
-  std::function<bool(const SettingValue&)> read;  ///< False if the value is not what it expects.
-  std::function<std::string()> show;              ///< As YAML.
-  std::function<void()> unset;                    ///< Empty unless the setting is optional.
+  std::string expects;  ///< Completes "must be ...".
+  /// False if the value is not what it expects. It throws if it can say more; the caller adds where.
+  std::function<bool(const Node&)> read;
+  std::function<std::string()> show;  ///< As YAML.
+  std::function<void()> unset;        ///< Empty unless the setting is optional.
 };
 
 struct Bounds {
@@ -45,6 +41,12 @@ Field field(std::array<double, 2>& values, Bounds bounds);
 Field field(std::string& value);
 Field field(ByteCount& value);
 Field field(ShardScope& value);
+Field field(Interval& value);
+Field field(FreeText& value);
+Field field(ConfigFields& value);
+Field field(DataSources& sources);
+Field field(DataSplit& split_into);
+Field field(TemplateConfig& chat);
 
 Field choice_field(const std::vector<std::string>& names, const std::function<std::size_t()>& get,
                    const std::function<void(std::size_t)>& set);
@@ -60,11 +62,10 @@ Field choice(Enum& value, const std::vector<std::string>& names) {
 template <typename T, typename... Limits>
 Field field(std::optional<T>& value, Limits... limits) {
   T example{};
-  return {
-      .expects = field(example, limits...).expects,
-      .read = [&value, limits...](const SettingValue& given) { return field(value.emplace(), limits...).read(given); },
-      .show = [&value, limits...] { return value ? field(*value, limits...).show() : "null"; },
-      .unset = [&value] { value.reset(); }};
+  return {.expects = field(example, limits...).expects,
+          .read = [&value, limits...](const Node& given) { return field(value.emplace(), limits...).read(given); },
+          .show = [&value, limits...] { return value ? field(*value, limits...).show() : "null"; },
+          .unset = [&value] { value.reset(); }};
 }
 
 }  // namespace keel

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 // Every setting of a run, with its default. Keys, limits and help texts are in settings.cpp.
 namespace keel {
@@ -12,7 +14,13 @@ enum class Init { pretrained, random };
 enum class Unusable { skip, refuse, keep };
 enum class Precision { fp32, bf16, fp16 };
 enum class OptimizerName { adamw, sgd };
-enum class ScheduleKind { constant, linear, cosine, inverse_sqrt };
+enum class ScheduleKind { constant, linear, cosine, inverse_sqrt, cosine_with_restarts, polynomial };
+enum class ScheduleStyle { transformers, megatron, deepspeed };
+enum class WarmupShape { linear, log };
+enum class DecayRamp { constant, linear, cosine };
+enum class LayerStyle { any, llama, gpt2 };
+enum class RecordFormat { automatic, text, alpaca, sharegpt };
+enum class Truncation { end, turns };
 enum class Recompute { none, selective, full };
 enum class Offload { none, optimizer, all };
 enum class KernelChoice { automatic, portable, cpu };
@@ -28,21 +36,70 @@ struct ShardScope {
   std::int64_t ranks = 0;
 };
 
+/// How often something happens. With nothing set, it never does.
+struct Interval {
+  std::int64_t updates = 0;
+  double share_of_run = 0;
+  bool is_epoch = false;
+};
+
+/// Text that may be empty, and is no path.
+struct FreeText {
+  std::string text;
+};
+
+/// Fields of a config.json, each as JSON text.
+using ConfigFields = std::map<std::string, std::string>;
+
+struct DataSource {
+  std::string path;                         ///< A file, a folder, a glob or a Megatron prefix.
+  std::optional<double> weight;             ///< All the sources of a list have one, or none does.
+  std::optional<std::int64_t> max_samples;  ///< Only the first records, up to this many.
+  RecordFormat format = RecordFormat::automatic;
+  /// The records' own names for LLaMA-Factory's columns and tags. An empty name says that there is none.
+  std::map<std::string, std::string> columns;
+};
+
+using DataSources = std::vector<DataSource>;
+
+struct DataSplit {
+  std::array<double, 3> shares{};  ///< For training, validation and test. They need not add up to 1.
+};
+
+struct TemplateConfig {
+  std::string name = "auto";  ///< "custom" if the run file gives the parts.
+  std::map<std::string, std::string> parts;
+};
+
 struct ModelConfig {
   std::string path;
   std::string revision = "main";
   Init init = Init::pretrained;
   std::optional<std::string> tokenizer;
   std::optional<double> dropout;
+  std::optional<double> attention_dropout;
+  bool scale_residual_init = false;
+  LayerStyle style = LayerStyle::any;
+  ConfigFields config;
 };
 
 struct DataConfig {
-  std::string train;
-  std::optional<std::string> eval;
+  DataSources train;
+  DataSources eval;
+  DataSources test;
+  std::optional<DataSplit> split;
+  std::optional<double> eval_size;
   std::optional<std::int64_t> seq_length;
   bool shuffle = true;
   std::optional<bool> pack;
+  bool pack_whole = false;
   bool isolate_documents = false;
+  bool label_after_end = true;
+  TemplateConfig chat_template;
+  std::optional<FreeText> system;
+  bool train_on_prompt = false;
+  bool last_answer_only = false;
+  Truncation truncate = Truncation::end;
   Unusable unusable = Unusable::skip;
   std::optional<std::string> cache_dir;
 };
@@ -52,6 +109,7 @@ struct TrainConfig {
   std::optional<double> epochs;
   std::int64_t global_batch = 8;
   std::int64_t micro_batch = 1;
+  std::optional<std::int64_t> accumulation;
   Precision precision = Precision::fp32;
   std::int64_t seed = 1234;
   std::optional<std::int64_t> stop_after;
@@ -64,13 +122,24 @@ struct OptimizerConfig {
   double eps = 1e-8;
   double momentum = 0;
   double weight_decay = 0;
+  bool decay_all = false;
+  DecayRamp decay_ramp = DecayRamp::constant;
+  double decay_start = 0;
   double clip = 1;
 };
 
 struct ScheduleConfig {
   ScheduleKind kind = ScheduleKind::constant;
+  ScheduleStyle style = ScheduleStyle::transformers;
   std::int64_t warmup = 0;
+  std::optional<double> warmup_ratio;
+  double warmup_lr = 0;
+  WarmupShape warmup_shape = WarmupShape::linear;
+  std::optional<std::int64_t> decay_steps;
   double min_lr = 0;
+  double cycles = 1;
+  double power = 1;
+  std::optional<std::int64_t> timescale;
 };
 
 struct ParallelConfig {
@@ -95,16 +164,38 @@ struct MemoryConfig {
 };
 
 struct EvalConfig {
-  std::int64_t every = 0;
+  Interval every;
+  std::optional<std::int64_t> batches;
 };
 
 struct CheckpointConfig {
-  std::int64_t every = 500;
+  Interval every{.updates = 500};
   std::int64_t keep = 3;
 };
 
 struct OutputConfig {
   std::string dir = "runs/default";
+  bool tensorboard = false;
+  bool plot = false;
+};
+
+struct LoraConfig {
+  std::optional<std::int64_t> rank;
+  std::optional<double> alpha;
+};
+
+struct LaunchConfig {
+  std::optional<std::int64_t> ranks;  ///< Over all machines.
+  std::optional<std::string> hostfile;
+  std::optional<std::string> include;
+  std::optional<std::string> exclude;
+  // For one launch on each machine.
+  std::optional<std::int64_t> machines;
+  std::optional<std::int64_t> machine_rank;
+  std::optional<std::string> master_addr;
+  std::int64_t master_port = 29500;
+
+  bool names_machines() const { return hostfile || include || exclude || machines.value_or(1) > 1; }
 };
 
 struct RunConfig {
@@ -118,6 +209,8 @@ struct RunConfig {
   EvalConfig eval;
   CheckpointConfig checkpoint;
   OutputConfig output;
+  LoraConfig lora;
+  LaunchConfig launch;
   std::string device = "auto";
   KernelChoice kernels = KernelChoice::automatic;
   std::optional<std::int64_t> threads;

@@ -1,7 +1,5 @@
 #include "config/run_file.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "config/settings.h"
@@ -9,89 +7,39 @@
 namespace keel {
 namespace {
 
-constexpr const char* command_line = "the command line";
+/// The one setting whose members can be given one by one.
+constexpr std::string_view open_section = "model.config";
 
-/// Applies YAML nodes to a RunFile's settings.
-class Applier {
+/// Walks sections down to their settings.
+class Flattener {
  public:
-  explicit Applier(RunFile& run) : run_(run), settings_(settings_of(run.config)) {}
+  /// With no `file`, the values are the command line's.
+  explicit Flattener(std::string file) : file_(std::move(file)), settings_(settings_of(defaults_)) {}
 
-  void apply_file(const YAML::Node& root) {
-    if (root.IsNull()) return;
-    if (!root.IsMap()) {
-      throw bad_input("{} is not a run file: it should hold sections such as `model:` and `data:`.",
-                      run_.path.string());
-    }
-    apply_map("", root);
-  }
-
-  void apply_override(const std::string& text) {
-    from_file_ = false;
-    const std::size_t equals = text.find('=');
-    if (equals == std::string::npos) {
-      throw bad_input("`{}` on the command line is not an override. Write key=value, as in train.steps=10.",
-                      printable(text));
-    }
-    const std::string value = text.substr(equals + 1);
-    // Other text stays as typed, so that a path may hold '#' or ': '.
-    const bool is_yaml = value == "null" || value.find_first_of("[{\"'") == 0;
-    try {
-      apply(text.substr(0, equals), is_yaml ? YAML::Load(value) : YAML::Node(value), command_line);
-    } catch (const YAML::Exception& error) {
-      throw bad_input("`{}` on the command line is not valid YAML: {}.", printable(text), printable(error.msg));
-    }
-  }
-
- private:
-  void apply_map(const std::string& prefix, const YAML::Node& map) {
-    for (const auto& entry : map) {
-      const std::string origin =
-          from_file_ ? fmt::format("{}:{}", run_.path.string(), entry.first.Mark().line + 1) : command_line;
-      apply(prefix + entry.first.Scalar(), entry.second, origin);
-    }
-  }
-
-  void apply(const std::string& key, const YAML::Node& value, const std::string& origin) {
-    const auto setting = std::ranges::find(settings_, key, &Setting::key);
-    if (setting != settings_.end()) return apply_value(*setting, value, origin);
-
-    const auto member = std::ranges::find_if(settings_, [&](const Setting& s) { return s.key.starts_with(key + "."); });
-    if (member == settings_.end()) throw unknown_key(key, origin);
-    if (value.IsMap()) return apply_map(key + ".", value);
-    if (!value.IsNull()) {
-      throw bad_input("{}: `{}` is a section, not a value. Set one of its keys, such as {}.", origin, key, member->key);
-    }
-  }
-
-  void apply_value(const Setting& setting, const YAML::Node& node, const std::string& origin) {
-    if (from_file_ && !keys_in_file_.emplace(setting.key, origin).second) {
-      throw bad_input("{}: {} is already set at {}. Keep one.", origin, setting.key, keys_in_file_[setting.key]);
-    }
-    if (node.IsNull() && setting.field.unset) {
-      setting.field.unset();
-      run_.origins.erase(setting.key);
+  void add(const std::string& key, const Node& value) {
+    const std::string origin = file_.empty() ? command_line_origin : fmt::format("{}:{}", file_, value.line);
+    const bool opens = key == open_section && value.is_map();
+    const bool is_setting =
+        std::ranges::count(settings_, key, &Setting::key) > 0 || key.starts_with(std::string(open_section) + ".");
+    if (is_setting && !opens) {
+      const auto earlier = std::ranges::find(assignments_, key, &Assignment::key);
+      if (earlier != assignments_.end())
+        throw bad_input("{}: {} is already set at {}. Keep one.", origin, printable(key), earlier->origin);
+      assignments_.push_back({key, value, origin});
       return;
     }
-    SettingValue value{.is_list = !node.IsScalar()};
-    if (node.IsScalar()) value.items = {node.Scalar()};
-    if (node.IsSequence()) {
-      for (const YAML::Node& item : node) value.items.push_back(item.Scalar());
+    const auto member = std::ranges::find_if(settings_, [&](const Setting& s) { return s.key.starts_with(key + "."); });
+    if (member == settings_.end() && !opens) throw unknown_key(key, origin);
+    if (!value.is_map() && !value.is_null()) {
+      throw bad_input("{}: `{}` is a section, not a value. Set one of its keys, such as {}.", origin, key, member->key);
     }
-    if (!setting.field.read(value)) {
-      const std::string shown = printable(join(value.items, ", "));
-      const std::string given = node.IsNull()   ? "empty"
-                                : node.IsMap()  ? "a section"
-                                : value.is_list ? "[" + shown + "]"
-                                                : "`" + shown + "`";
-      throw bad_input("{}: {} must be {}, but is {}.", origin, setting.key, setting.field.expects, given);
-    }
-    run_.origins[setting.key] = origin;
+    for (const Node& item : value.items) add(key + "." + item.key, item);
   }
 
+  const std::vector<Assignment>& assignments() const { return assignments_; }
+
+ private:
   Error unknown_key(const std::string& key, const std::string& origin) const {
-    if (key == "lora" || key.starts_with("lora.")) {
-      return bad_input("{}: this version cannot train LoRA adapters. Remove `lora` to train all weights.", origin);
-    }
     const std::size_t dot = key.find('.');
     const std::string leaf = key.substr(dot + 1);
     std::vector<std::string> known;
@@ -104,27 +52,17 @@ class Applier {
                      nearest(key, same_leaf.empty() ? known : same_leaf));
   }
 
-  RunFile& run_;
+  std::string file_;
+  RunConfig defaults_;
   std::vector<Setting> settings_;
-  std::map<std::string, std::string> keys_in_file_;
-  bool from_file_ = true;
+  std::vector<Assignment> assignments_;
 };
 
-YAML::Node parse_yaml(const fs::path& path) {
-  try {
-    std::vector<YAML::Node> documents;
-    for (const YAML::Node& document : YAML::LoadAll(read_text_file(path))) {
-      if (!document.IsNull()) documents.push_back(document);
-    }
-    if (documents.size() > 1) {
-      throw bad_input("{}:{}: a second YAML document starts here. A run file holds one; remove the `---` before it.",
-                      path.string(), documents[1].Mark().line + 1);
-    }
-    return documents.empty() ? YAML::Node() : documents[0];
-  } catch (const YAML::Exception& error) {
-    throw bad_input("{}:{}: this is not valid YAML: {}. Check the indentation, brackets and quotes there.",
-                    path.string(), error.mark.line + 1, printable(error.msg));
-  }
+Field field_of(RunConfig& config, const std::string& key) {
+  const std::vector<Setting> settings = settings_of(config);
+  const auto setting = std::ranges::find(settings, key, &Setting::key);
+  if (setting == settings.end()) throw std::logic_error("there is no setting " + key);
+  return setting->field;
 }
 
 }  // namespace
@@ -134,19 +72,98 @@ std::string RunFile::cite(const std::string& key) const {
   return origin == origins.end() ? key : fmt::format("{} ({})", key, origin->second);
 }
 
-RunFile read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
-  RunFile run{.path = path};
-  Applier applier(run);
-  applier.apply_file(parse_yaml(path));
-  for (const std::string& text : overrides) applier.apply_override(text);
-  return run;
+void RunFile::assign(const std::string& key, const Node& value, const std::string& origin) {
+  if (key.starts_with(std::string(open_section) + ".")) {
+    assign(std::string(open_section), Node::map().set(key.substr(open_section.size() + 1), value), origin);
+    origins[key] = origin;
+    return;
+  }
+  const Field field = field_of(config, key);
+  if (value.is_null() && field.unset) {
+    field.unset();
+    origins.erase(key);
+    return;
+  }
+  bool is_valid = false;
+  try {
+    is_valid = field.read(value);
+  } catch (const Error& error) {
+    throw bad_input("{}: {}: {}", origin, key, error.what());
+  }
+  if (!is_valid) throw bad_input("{}: {} must be {}, but is {}.", origin, key, field.expects, describe(value));
+  origins[key] = origin;
+}
+
+void RunFile::forget(const std::string& key) {
+  RunConfig defaults;
+  assign(key, parse_yaml(field_of(defaults, key).show(), key), "");
+  origins.erase(key);
+}
+
+std::vector<Assignment> read_assignments(const Node& root, const std::string& file) {
+  if (!root.is_map() && !root.is_null()) {
+    throw bad_input("{} is not a run file: it should hold sections such as `model:` and `data:`.", file);
+  }
+  Flattener flattener(file);
+  for (const Node& member : root.items) flattener.add(member.key, member);
+  return flattener.assignments();
+}
+
+std::vector<Assignment> read_override(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) {
+    throw bad_input("`{}` on the command line is not an override. Write key=value, as in train.steps=10.",
+                    printable(text));
+  }
+  const std::string value = text.substr(equals + 1);
+  // Other text stays as typed, so that a path may hold '#' or ': '.
+  const bool is_yaml = value == "null" || value.find_first_of("[{\"'") == 0;
+  Flattener flattener("");
+  flattener.add(
+      text.substr(0, equals),
+      is_yaml ? parse_yaml(value, fmt::format("`{}` on the command line", printable(text))) : Node::scalar(value));
+  return flattener.assignments();
+}
+
+std::string rival_of(const std::string& key) {
+  for (const auto& [first, second] : {std::pair{"train.steps", "train.epochs"},
+                                      {"train.global_batch", "train.accumulation"},
+                                      {"schedule.warmup", "schedule.warmup_ratio"},
+                                      {"data.split", "data.eval_size"},
+                                      {"launch.include", "launch.exclude"}}) {
+    if (key == first) return second;
+    if (key == second) return first;
+  }
+  return "";
+}
+
+void apply_overrides(RunFile& run, const std::vector<std::string>& overrides) {
+  for (const std::string& text : overrides) {
+    for (const auto& [key, value, origin] : read_override(text)) {
+      const std::string rival = rival_of(key);
+      if (!value.is_null() && run.is_given(rival) && run.origins.at(rival) != origin) run.forget(rival);
+      run.assign(key, value, origin);
+    }
+  }
 }
 
 RunFile run_from_overrides(const std::vector<std::string>& overrides) {
   RunFile run;
-  Applier applier(run);
-  for (const std::string& text : overrides) applier.apply_override(text);
+  apply_overrides(run, overrides);
   return run;
+}
+
+void settle_batch(RunFile& run, std::int64_t ranks) {
+  const auto& [train, parallel] = std::tie(run.config.train, run.config.parallel);
+  if (!train.accumulation || run.is_given("train.global_batch")) return;
+  const std::int64_t data_ranks =
+      std::max<std::int64_t>(1, ranks / (parallel.tensor * parallel.pipeline * parallel.context));
+  const std::string origin =
+      fmt::format("micro-batch {} x accumulation {} x {}, from {}", train.micro_batch, *train.accumulation,
+                  counted(data_ranks, "data rank"), run.origins.at("train.accumulation"));
+  run.assign("train.global_batch", Node::scalar(std::to_string(train.micro_batch * *train.accumulation * data_ranks)),
+             origin);
+  run.forget("train.accumulation");
 }
 
 }  // namespace keel

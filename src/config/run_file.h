@@ -5,26 +5,54 @@
 #include <vector>
 
 #include "base/files.h"
+#include "config/node.h"
 #include "config/run_config.h"
 
 namespace keel {
 
+constexpr const char* command_line_origin = "the command line";
+
 /// A run's settings and where each came from.
 struct RunFile {
-  fs::path path;
+  std::string name;  ///< For messages: its file or files.
   RunConfig config;
   /// For every key that was given: "file:line", or "the command line".
   std::map<std::string, std::string> origins;
+  /// What other tools' files say that changes nothing here, a sentence each.
+  std::vector<std::string> remarks;
 
   /// The key with its origin, for a message: "train.steps (run.yaml:3)".
   std::string cite(const std::string& key) const;
+  bool is_given(const std::string& key) const { return origins.contains(key); }
+  /// Checks the value on its own; validation.h checks settings together.
+  void assign(const std::string& key, const Node& value, const std::string& origin);
+  /// Puts back the default.
+  void forget(const std::string& key);
 };
 
-/// Reads the YAML file, then applies the "dotted.key=value" overrides. Each value is checked on its own;
-/// validation.h checks them together.
-RunFile read_run_file(const fs::path& path, const std::vector<std::string>& overrides);
+/// A value for one setting.
+struct Assignment {
+  std::string key;
+  Node value;
+  std::string origin;
+};
 
-/// The defaults with "dotted.key=value" overrides, for commands that take no run file.
+/// What a run file in keel's own format sets. An unknown key is an error that names the nearest known one.
+std::vector<Assignment> read_assignments(const Node& root, const std::string& file);
+
+/// What "dotted.key=value" sets.
+std::vector<Assignment> read_override(const std::string& text);
+
+/// The key that says the same as this one in another way, as `train.epochs` does for `train.steps`, or "".
+std::string rival_of(const std::string& key);
+
+/// An override also replaces its rival, unless that is an override too.
+void apply_overrides(RunFile& run, const std::vector<std::string>& overrides);
+
+/// The defaults with overrides, for commands that take no run file.
 RunFile run_from_overrides(const std::vector<std::string>& overrides);
+
+/// Turns `train.accumulation` into `train.global_batch`, once the number of ranks is known.
+void settle_batch(RunFile& run, std::int64_t ranks);
 
 }  // namespace keel

@@ -9,8 +9,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr std::int64_t billion = 1'000'000'000;
   constexpr auto fixed = OnResume::fixed;
   constexpr auto free = OnResume::free;
-  auto& [model, data, train, optimizer, schedule, parallel, memory, eval, checkpoint, output, device, kernels,
-         threads] = config;
+  auto& [model, data, train, optimizer, schedule, parallel, memory, eval, checkpoint, output, lora, launch, device,
+         kernels, threads] = config;
   std::vector<Setting> all;
   const auto add = [&all](const char* key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});
@@ -22,15 +22,38 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("model.init", choice(model.init, {"pretrained", "random"}), fixed, "`random` needs only `config.json`.");
   add("model.tokenizer", field(model.tokenizer), free, "A folder, file or hub id, if not the model's own.");
   add("model.dropout", field(model.dropout, below_one), fixed, "Replaces every dropout rate in `config.json`.");
+  add("model.attention_dropout", field(model.attention_dropout, below_one), fixed,
+      "Replaces the rate on attention's probabilities.");
+  add("model.scale_residual_init", field(model.scale_residual_init), fixed,
+      "Random weights of each layer's two output projections are divided by √(2 × layers).");
+  add("model.style", choice(model.style, {"any", "llama", "gpt2"}), free,
+      "Refuse a model whose layers are of another kind.");
+  add("model.config", field(model.config), free,
+      "Fields that replace those of `config.json`. With `model_type`, no `model.path` is needed.");
 
-  add("data.train", field(data.train), free, "The training file. Required.");
-  add("data.eval", field(data.eval), free, "A held-out file.");
+  add("data.train", field(data.train), free, "A file, folder, glob or Megatron prefix, or a list of them. Required.");
+  add("data.eval", field(data.eval), free, "Held-out data, evaluated during the run.");
+  add("data.test", field(data.test), free, "Held-out data, evaluated once at the end.");
+  add("data.split", field(data.split), fixed,
+      "Cut `data.train` into consecutive training, validation and test shares.");
+  add("data.eval_size", field(data.eval_size, positive), fixed,
+      "Hold out this many samples of `data.train`, or below 1 this share, drawn at random.");
   add("data.seq_length", field(data.seq_length, 2, billion), fixed,
       "The most tokens in a sample. By default the model's context length, up to 2,048.");
   add("data.shuffle", field(data.shuffle), fixed, "A new order every epoch.");
   add("data.pack", field(data.pack), free, "Join records and cut full samples. By default, only for plain texts.");
+  add("data.pack_whole", field(data.pack_whole), free, "Packing never cuts a record.");
   add("data.isolate_documents", field(data.isolate_documents), fixed,
       "Documents in one packed sample do not attend to each other.");
+  add("data.label_after_end", field(data.label_after_end), fixed,
+      "In Megatron data, predict the token after an end token.");
+  add("data.template", field(data.chat_template), free,
+      "How conversations become text. `auto` follows the model's chat template.");
+  add("data.system", field(data.system), free, "The system message of conversations that have none.");
+  add("data.train_on_prompt", field(data.train_on_prompt), free, "Label prompts as well as answers.");
+  add("data.last_answer_only", field(data.last_answer_only), free, "Label only a conversation's last answer.");
+  add("data.truncate", choice(data.truncate, {"end", "turns"}), free,
+      "A long conversation loses its end, or is shortened turn by turn as in LLaMA-Factory.");
   add("data.unusable", choice(data.unusable, {"skip", "refuse", "keep"}), free,
       "What becomes of a record with an empty answer or no labelled token.");
   add("data.cache_dir", field(data.cache_dir), free, "The token cache. By default `~/.cache/keel/tokens`.");
@@ -43,6 +66,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Samples in an update, over all ranks.");
   add("train.micro_batch", field(train.micro_batch, 1, million), free,
       "A micro-batch holds at most this times `seq_length` tokens.");
+  add("train.accumulation", field(train.accumulation, 1, million), free,
+      "Instead of `global_batch`, which is then this × `micro_batch` × the data ranks.");
   add("train.precision", choice(train.precision, {"fp32", "bf16", "fp16"}), free,
       "Of weights and activations. Master weights, gradients and moments are always fp32.");
   add("train.seed", field(train.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
@@ -55,12 +80,29 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("optimizer.eps", field(optimizer.eps, positive), fixed, "AdamW's epsilon.");
   add("optimizer.momentum", field(optimizer.momentum, below_one), fixed, "SGD's momentum.");
   add("optimizer.weight_decay", field(optimizer.weight_decay, Bounds{}), fixed, "Skips one-dimensional parameters.");
+  add("optimizer.decay_all", field(optimizer.decay_all), fixed, "Decay one-dimensional parameters too.");
+  add("optimizer.decay_ramp", choice(optimizer.decay_ramp, {"constant", "linear", "cosine"}), fixed,
+      "How the decay goes from `decay_start` to `weight_decay` over the run.");
+  add("optimizer.decay_start", field(optimizer.decay_start, Bounds{}), fixed,
+      "The weight decay at which a ramp starts.");
   add("optimizer.clip", field(optimizer.clip, Bounds{}), fixed, "The largest gradient norm; 0 turns clipping off.");
 
-  add("schedule.kind", choice(schedule.kind, {"constant", "linear", "cosine", "inverse_sqrt"}), fixed,
-      "How the rate falls after the warm-up.");
-  add("schedule.warmup", field(schedule.warmup, 0, billion), fixed, "Updates over which the rate rises from 0.");
+  add("schedule.kind",
+      choice(schedule.kind, {"constant", "linear", "cosine", "inverse_sqrt", "cosine_with_restarts", "polynomial"}),
+      fixed, "How the rate falls after the warm-up.");
+  add("schedule.warmup", field(schedule.warmup, 0, billion), fixed, "Updates over which the rate rises.");
+  add("schedule.warmup_ratio", field(schedule.warmup_ratio, Bounds{.most = 1}), fixed,
+      "Instead of `warmup`, a share of the schedule.");
+  add("schedule.warmup_lr", field(schedule.warmup_lr, Bounds{}), fixed, "The rate at which the warm-up starts.");
+  add("schedule.warmup_shape", choice(schedule.warmup_shape, {"linear", "log"}), fixed, "How the rate rises.");
+  add("schedule.decay_steps", field(schedule.decay_steps, 1, billion), fixed,
+      "The length of the schedule, if not the run's.");
   add("schedule.min_lr", field(schedule.min_lr, Bounds{}), fixed, "The rate at which the decay ends.");
+  add("schedule.cycles", field(schedule.cycles, positive), fixed, "Of `cosine_with_restarts`.");
+  add("schedule.power", field(schedule.power, positive), fixed, "Of `polynomial`.");
+  add("schedule.timescale", field(schedule.timescale, 1, billion), fixed, "Of `inverse_sqrt`. By default the warm-up.");
+  add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed"}), fixed,
+      "Whose way of counting updates the schedule follows.");
 
   add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
@@ -87,12 +129,27 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("memory.offload_dir", field(memory.offload_dir), free, "Offload to a file in this folder instead.");
   add("memory.limit", field(memory.limit), free, "The most tensor memory that a CPU rank may take.");
 
-  add("eval.every", field(eval.every, 0, billion), free,
-      "Updates between evaluations. There is always one at the end.");
-  add("checkpoint.every", field(checkpoint.every, 0, billion), free,
-      "Updates between checkpoints. There is always one at the end.");
+  add("eval.every", field(eval.every), free, "How often to evaluate; 0 is only at the end, as always.");
+  add("eval.batches", field(eval.batches, 1, billion), free, "Evaluate on at most this many global batches.");
+  add("checkpoint.every", field(checkpoint.every), free, "How often to save; 0 is only at the end, as always.");
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");
   add("output.dir", field(output.dir), free, "The output folder.");
+  add("output.tensorboard", field(output.tensorboard), free, "Write TensorBoard events to `tensorboard/`.");
+  add("output.plot", field(output.plot), free, "Draw the loss when the run ends or stops.");
+  add("lora.rank", field(lora.rank, 1, million), fixed, "`import` maps it; `train` refuses it.");
+  add("lora.alpha", field(lora.alpha, positive), fixed, "`import` maps it; `train` refuses it.");
+
+  add("launch.ranks", field(launch.ranks, 1, million), free,
+      "`-n`: processes over all machines. By default 1, or all of the hostfile's slots.");
+  add("launch.hostfile", field(launch.hostfile), free, "`--hostfile`: machines, as lines of `HOST slots=N`.");
+  add("launch.include", field(launch.include), free, "`--include`: use only these hosts and slots.");
+  add("launch.exclude", field(launch.exclude), free, "`--exclude`: use all but these.");
+  add("launch.machines", field(launch.machines, 1, million), free,
+      "`--machines`: with GPUs, keel is started once on each of this many.");
+  add("launch.machine_rank", field(launch.machine_rank, 0, million), free, "`--machine-rank`: this machine's number.");
+  add("launch.master_addr", field(launch.master_addr), free, "`--master-addr`: the address of machine 0.");
+  add("launch.master_port", field(launch.master_port, 1, 65535), free, "`--master-port`: a free port there.");
+
   add("device", field(device), free, "`auto`, `cpu` or `cuda`.");
   add("kernels", choice(kernels, {"auto", "portable", "cpu"}), free, "The kernel back end.");
   add("threads", field(threads, 1, 4096), free, "For each rank. By default the machine's cores are shared out.");

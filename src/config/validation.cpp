@@ -7,23 +7,30 @@ namespace keel {
 
 void validate(const RunFile& run) {
   const RunConfig& config = run.config;
-  if (config.model.path.empty()) {
-    throw bad_input("{}: model.path is missing. Give a Hugging Face folder or hub id.", run.path.string());
+  if (config.model.path.empty() && !config.model.config.contains("model_type")) {
+    throw bad_input("{}: model.path is missing. Give a Hugging Face folder or hub id, as in model.path=FOLDER.",
+                    run.name);
   }
-  if (config.data.train.empty()) {
-    throw bad_input("{}: data.train is missing. Give the file to train on.", run.path.string());
+  if (config.data.train.empty())
+    throw bad_input("{}: data.train is missing. Give the data to train on, as in data.train=FILE.", run.name);
+  for (const auto& [key, origin] : run.origins) {
+    if (run.is_given(rival_of(key)))
+      throw bad_input("{} and {} say the same thing in two ways. Remove one.", run.cite(key), run.cite(rival_of(key)));
   }
-  if (config.train.steps && config.train.epochs) {
-    throw bad_input("{} and {} both set the length of the run. Remove one, or set it to null.", run.cite("train.steps"),
-                    run.cite("train.epochs"));
+  if (config.lora.rank || config.lora.alpha) {
+    throw bad_input(
+        "{}: this version cannot train LoRA adapters. Remove `lora`, or set LLaMA-Factory's finetuning_type to full, "
+        "to train all weights.",
+        run.cite(config.lora.rank ? "lora.rank" : "lora.alpha"));
   }
   if (config.schedule.min_lr > config.optimizer.lr) {
     throw bad_input("{} is above {}. Lower it to {} or less.", run.cite("schedule.min_lr"), run.cite("optimizer.lr"),
                     config.optimizer.lr);
   }
   if (config.train.precision == Precision::fp16) {
-    throw bad_input("{}: this version cannot train in fp16, which needs loss scaling. Use bf16 or fp32.",
-                    run.cite("train.precision"));
+    throw bad_input(
+        "{}: this version cannot train in fp16, which needs loss scaling. Set train.precision=bf16, or fp32.",
+        run.cite("train.precision"));
   }
   if (config.parallel.expert != 1) {
     throw bad_input("{}: this version has no models with experts. Set it to 1.", run.cite("parallel.expert"));
@@ -46,8 +53,21 @@ void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter)
   idle_if(sgd, "optimizer.betas", "the optimizer is sgd");
   idle_if(sgd, "optimizer.eps", "the optimizer is sgd");
   idle_if(!sgd, "optimizer.momentum", "the optimizer is not sgd");
-  idle_if(config.schedule.kind == ScheduleKind::constant, "schedule.min_lr", "the schedule is constant");
-  idle_if(!config.data.eval, "eval.every", "data.eval is not set");
+  const ScheduleKind kind = config.schedule.kind;
+  const bool warms_up =
+      config.schedule.warmup > 0 || config.schedule.warmup_ratio || config.schedule.style == ScheduleStyle::deepspeed;
+  idle_if(config.optimizer.decay_ramp == DecayRamp::constant, "optimizer.decay_start",
+          "optimizer.decay_ramp is constant");
+  idle_if(kind == ScheduleKind::constant, "schedule.min_lr", "the schedule is constant");
+  idle_if(kind != ScheduleKind::cosine_with_restarts, "schedule.cycles", "the schedule is not cosine_with_restarts");
+  idle_if(kind != ScheduleKind::polynomial, "schedule.power", "the schedule is not polynomial");
+  idle_if(kind != ScheduleKind::inverse_sqrt, "schedule.timescale", "the schedule is not inverse_sqrt");
+  idle_if(!warms_up, "schedule.warmup_lr", "there is no warm-up");
+  idle_if(!warms_up, "schedule.warmup_shape", "there is no warm-up");
+  idle_if(config.model.init != Init::random, "model.scale_residual_init", "the weights are not random");
+  const bool evaluates =
+      !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);
+  idle_if(!evaluates, "eval.every", "there is no validation data");
   idle_if(fs::exists(config.model.path), "model.revision", "model.path is a folder, not a hub id");
   idle_if(parallel.tensor == 1, "parallel.sequence", "parallel.tensor is 1");
   idle_if(parallel.pipeline == 1, "parallel.interleave", "parallel.pipeline is 1");

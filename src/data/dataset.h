@@ -44,6 +44,8 @@ class Dataset {
   virtual std::string origin(std::int64_t index) const = 0;
   /// A digest of the samples. It does not depend on where the files are or how they are spelt.
   virtual std::string fingerprint() const = 0;
+  /// The token that ends a conversation's answers, at which the trained model must stop.
+  virtual std::optional<TokenId> stop_token() const { return std::nullopt; }
 };
 
 struct DatasetOptions {
@@ -60,10 +62,26 @@ struct DatasetOptions {
   std::optional<TokenId> fallback_end_token;
   fs::path cache_folder;
   int threads = 1;
+
+  // See the settings of these names.
+  bool pack_whole = false;
+  TemplateConfig chat_template;
+  std::optional<std::string> system;
+  bool train_on_prompt = false;
+  bool last_answer_only = false;
+  Truncation truncate = Truncation::end;
+  /// Where the tokenizer's files are, and with them the model's chat template. Called only for conversations.
+  std::function<fs::path()> tokenizer_path;
 };
 
 /// Checks and tokenises every record into the token cache, unless it is there, and maps it. Processes may
 /// call it at once on one file.
 std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter);
+
+/// The records of all the source's files, as one dataset. Its weight is not read here.
+inline std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options,
+                                             Reporter& reporter) {
+  return open_dataset(fs::path(source.path), options, reporter);
+}
 
 }  // namespace keel

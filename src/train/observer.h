@@ -3,19 +3,9 @@
 #include <cstdint>
 
 #include "base/reporter.h"
+#include "report/update_metrics.h"
 
 namespace keel {
-
-/// One line of metrics.jsonl.
-struct UpdateMetrics {
-  std::int64_t step = 0;
-  double loss = 0;
-  double grad_norm = 0;  ///< Before clipping.
-  double lr = 0;
-  std::int64_t tokens = 0;
-  double seconds = 0;
-  bool skipped = false;
-};
 
 /// Follows a run. Every rank's observer hears the same, so all but one usually discard it, as this class does.
 class Observer : public Reporter {

@@ -1,4 +1,4 @@
-#include "train/metrics_log.h"
+#include "report/metrics_log.h"
 
 #include <fmt/format.h>
 
@@ -32,7 +32,7 @@ File open_after(const fs::path& path, std::int64_t step) {
 
 }  // namespace
 
-MetricsLog::MetricsLog(const fs::path& path, std::int64_t resumed_step) : file_(open_after(path, resumed_step)) {}
+MetricsLog::MetricsLog(const OutputConfig& output, std::int64_t resumed_step) : file_(open_after(fs::path(output.dir) / "metrics.jsonl", resumed_step)) {}
 
 void MetricsLog::add_update(const UpdateMetrics& metrics) {
   file_.write(fmt::format(
@@ -47,6 +47,14 @@ void MetricsLog::add_evaluation(std::int64_t step, double loss) {
                           "\n",
                           step, json_number(loss)));
 }
+
+void MetricsLog::add_test(std::int64_t step, double loss) {
+  file_.write(fmt::format("{{\"step\": {}, \"test_loss\": {}}}\n", step, json_number(loss)));
+}
+
+void MetricsLog::add_memory(std::int64_t /*step*/, const MemoryUse& /*memory*/) {}
+
+void MetricsLog::finish() { sync(); }
 
 std::string json_number(double value) {
   if (!std::isfinite(value)) return "null";

@@ -3,18 +3,29 @@
 #include <string>
 
 #include "base/files.h"
-#include "train/observer.h"
+#include "config/run_config.h"
+#include "report/update_metrics.h"
 
 namespace keel {
 
-/// metrics.jsonl: a line for each update and each evaluation.
+/// The peaks so far, on the fullest rank.
+struct MemoryUse {
+  std::int64_t tensor_bytes = 0;    ///< In host tensors.
+  std::int64_t resident_bytes = 0;  ///< Of the whole process.
+};
+
+/// What a run records of itself in its output folder.
 class MetricsLog {
  public:
   /// Keeps the lines up to `resumed_step`. Later ones are of updates that will be made again.
-  MetricsLog(const fs::path& path, std::int64_t resumed_step);
+  MetricsLog(const OutputConfig& output, std::int64_t resumed_step);
 
   void add_update(const UpdateMetrics& metrics);
   void add_evaluation(std::int64_t step, double loss);
+  void add_test(std::int64_t step, double loss);
+  void add_memory(std::int64_t step, const MemoryUse& memory);
+  /// The run has ended or stopped.
+  void finish();
   /// Call it before a checkpoint is committed, so that no line that the checkpoint counts on can be lost.
   void sync() { file_.sync(); }
 

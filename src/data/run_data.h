@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "config/run_file.h"
+#include "data/dataset.h"
+
+namespace keel {
+
+/// All the data of a run.
+struct RunData {
+  std::unique_ptr<Dataset> train;  ///< Null if it was not asked for.
+  std::unique_ptr<Dataset> eval;   ///< optional
+  std::unique_ptr<Dataset> test;   ///< optional
+  std::int64_t steps_per_epoch = 0;
+  std::int64_t total_steps = 0;
+  bool shuffle = true;  ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.
+};
+
+enum class DataUse { train, evaluate };
+
+/// Opens the sources, then splits and mixes them as `run.config.data` says. For DataUse::evaluate it opens only what
+/// `eval` needs. `options` holds what the model decides; the rest is filled in from the run.
+RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter);
+
+}  // namespace keel

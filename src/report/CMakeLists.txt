@@ -1,0 +1,1 @@
+keel_layer(report SOURCES metrics_log.cpp PUBLIC keel_config)
