@@ -31,3 +31,5 @@ dependencies:
   - libsentencepiece=0.2
   - libcurl=8
   - xxhash=0.8
+  - zlib=1
+  - libparquet

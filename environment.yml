@@ -27,6 +27,8 @@ dependencies:
   - libsentencepiece=0.2
   - libcurl=8
   - xxhash=0.8
+  - zlib=1
+  - libparquet=25
   # Tests, benchmarks and linters
   - gtest=1.17
   - gmock=1.17
@@ -38,5 +40,6 @@ dependencies:
   - transformers=5.17
   - sentencepiece-python=0.2
   - pytest=9
+  - pytest-xdist=3
   - ruff=0.16
   - mypy=1
