@@ -143,7 +143,7 @@ class TextBlockReader final : public BlockReader {
     if (pending_.size() <= wanted) stream_.append_to(pending_, wanted + 1 - pending_.size());
     if (pending_.size() == begin_) return std::nullopt;
 
-    Block block{.ends_file = pending_.size() <= wanted, .file_offset = stream_.file_offset()};
+    Block block{.is_plain_text = true, .ends_file = pending_.size() <= wanted, .file_offset = stream_.file_offset()};
     const std::size_t end = block.ends_file ? pending_.size() : cut_before(begin_ + block_bytes);
     block.text = pending_.substr(0, block.ends_file ? end : character_start(end + context_bytes));
     block.spans.push_back({begin_, end, {line_}});

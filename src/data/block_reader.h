@@ -24,8 +24,10 @@ struct Span {
 /// A part of a file that one thread can tokenise alone. Where blocks end depends only on the file.
 struct Block {
   std::string text;
-  /// JSON records; or one piece of plain text, with the text before and after it left around it as context.
+  /// Records, each a JSON object, whatever the file's format; or one piece of plain text, with the text before and
+  /// after it left around it as context.
   std::vector<Span> spans;
+  bool is_plain_text = false;
   bool ends_file = false;        ///< Set for plain text only.
   std::int64_t file_offset = 0;  ///< About how much of the file has been read.
 };

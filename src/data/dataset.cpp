@@ -199,4 +199,8 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions
   return cache;
 }
 
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {
+  return open_dataset(fs::path(source.path), options, reporter);
+}
+
 }  // namespace keel

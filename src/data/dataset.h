@@ -79,9 +79,6 @@ struct DatasetOptions {
 std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter);
 
 /// The records of all the source's files, as one dataset. Its weight is not read here.
-inline std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options,
-                                             Reporter& reporter) {
-  return open_dataset(fs::path(source.path), options, reporter);
-}
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter);
 
 }  // namespace keel

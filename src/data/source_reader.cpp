@@ -1,0 +1,88 @@
+#include "data/source_reader.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <limits>
+#include <mutex>
+
+#include "base/parallel.h"
+
+namespace keel {
+namespace {
+
+/// The blocks of one file after another, up to the most records wanted.
+class FileChain {
+ public:
+  FileChain(std::span<const fs::path> files, const ReadingOptions& options)
+      : files_(files), records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
+
+  std::optional<Block> next() {
+    for (; file_ < files_.size() && records_left_ > 0; ++file_, reader_.reset()) {
+      if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_]));
+      std::optional<Block> block = reader_->next();
+      if (!block) continue;
+      block->spans.resize(std::min<std::int64_t>(std::ssize(block->spans), records_left_));
+      if (!block->is_plain_text || block->ends_file) records_left_ -= std::ssize(block->spans);
+      return block;
+    }
+    return std::nullopt;
+  }
+
+  std::size_t file() const { return file_; }
+  /// A reader that has thrown is not asked again.
+  void abandon() { records_left_ = 0; }
+
+ private:
+  std::span<const fs::path> files_;
+  std::int64_t records_left_;
+  std::size_t file_ = 0;
+  std::unique_ptr<BlockReader> reader_;
+};
+
+}  // namespace
+
+void read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
+                   const std::function<InOrder(const Block&, std::size_t file)>& parse) {
+  FileChain chain(files, options);
+  std::mutex reading;
+  std::int64_t blocks_read = 0;
+  std::mutex consuming;
+  std::condition_variable turn_changed;
+  std::int64_t turn = 0;
+  bool stopped = false;
+
+  const int threads = std::max(options.threads, 1);
+  parallel_for_each(threads, threads, [&](std::int64_t, int) {
+    for (bool more = true; more;) {
+      std::optional<Block> block;
+      InOrder finish;
+      std::exception_ptr error;
+      std::unique_lock read_lock(reading);
+      const std::int64_t ticket = blocks_read++;
+      try {
+        block = chain.next();
+        const std::size_t file = chain.file();
+        read_lock.unlock();
+        if (block) finish = parse(*block, file);
+      } catch (...) {
+        error = std::current_exception();
+        if (!read_lock) read_lock.lock();
+        chain.abandon();
+        read_lock.unlock();
+      }
+
+      std::unique_lock lock(consuming);
+      turn_changed.wait(lock, [&] { return stopped || turn == ticket; });
+      if (stopped) return;
+      // The others wake once the lock is free, and find `stopped` still set if this turn throws.
+      stopped = true;
+      ++turn;
+      turn_changed.notify_all();
+      if (error) std::rethrow_exception(error);
+      more = block && finish();
+      stopped = !more;
+    }
+  });
+}
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "data/block_reader.h"
+
+namespace keel {
+
+struct ReadingOptions {
+  int threads = 1;
+  std::optional<std::int64_t> max_records;  ///< Over all files. A file that is one plain text counts as one.
+  bool lines_are_records = false;           ///< Whether each line of plain text is a {"text"} record.
+};
+
+/// What is left to do for a parsed block when its turn comes. It returns whether to read on.
+using InOrder = std::function<bool()>;
+
+/// Reads files of any supported format in flat memory. Each thread holds one block, and calls `parse` with it and
+/// the index of its file. The results are then called one at a time in the order of the data, while the block still
+/// exists. The fault that is thrown is thus the first in the data.
+void read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
+                   const std::function<InOrder(const Block&, std::size_t file)>& parse);
+
+}  // namespace keel
