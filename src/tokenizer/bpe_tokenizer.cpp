@@ -75,6 +75,8 @@ class BpeTokenizer final : public TokenizerBase {
     return decoder_.decode(std::move(tokens));
   }
 
+  std::int64_t vocabulary_size() const override { return std::max(next_id_, model_.vocabulary().id_limit()); }
+
  private:
   // Like the library, this numbers new tokens in the order given and disregards the ids written beside them.
   void add_token(AddedToken token) {

@@ -62,6 +62,10 @@ class SentencePieceTokenizer final : public TokenizerBase {
     return repair_utf8(text);
   }
 
+  std::int64_t vocabulary_size() const override {
+    return std::max<std::int64_t>(opening_.GetPieceSize(), added_.empty() ? 0 : added_.rbegin()->first + 1LL);
+  }
+
  private:
   void load(Processor& processor, const std::string& model) const {
     if (processor.LoadFromSerializedProto(model).ok()) return;

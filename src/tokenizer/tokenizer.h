@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -35,6 +36,8 @@ class Tokenizer {
   /// Bytes that form no character become U+FFFD. Ids that the tokenizer lacks give no text.
   virtual std::string decode(std::span<const TokenId> ids, bool skip_special) const = 0;
   virtual const SpecialTokens& special_tokens() const = 0;
+  /// One more than the largest id, added tokens included. A tokenizer that does not know claims every id.
+  virtual std::int64_t vocabulary_size() const { return std::numeric_limits<TokenId>::max(); }
   /// A digest of everything that shapes the ids.
   virtual std::string fingerprint() const = 0;
 };
