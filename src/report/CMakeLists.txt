@@ -1,1 +1,8 @@
-keel_layer(report SOURCES metrics_log.cpp PUBLIC keel_config)
+find_package(simdjson REQUIRED)
+find_package(ZLIB REQUIRED)
+
+keel_layer(report
+  SOURCES axis.cpp canvas.cpp chart.cpp curve.cpp event_log.cpp history.cpp lettering.cpp loss_plot.cpp
+          metrics_log.cpp page.cpp run_digest.cpp
+  PUBLIC keel_config
+  PRIVATE simdjson::simdjson ZLIB::ZLIB)

@@ -6,55 +6,93 @@
 #include <cmath>
 #include <fstream>
 
+#include "report/history.h"
+#include "report/loss_plot.h"
+
 namespace keel {
 namespace {
 
-/// 0 if the line names none.
-std::int64_t step_of(const std::string& line) {
+std::optional<std::int64_t> step_of(const std::string& line) {
   constexpr std::string_view key = "\"step\":";
   const std::size_t at = line.find(key);
-  if (at == std::string::npos) return 0;
+  if (at == std::string::npos) return std::nullopt;
   const std::size_t digits = std::min(line.find_first_not_of(' ', at + key.size()), line.size());
   std::int64_t step = 0;
   std::from_chars(line.data() + digits, line.data() + line.size(), step);
   return step;
 }
 
-File open_after(const fs::path& path, std::int64_t step) {
+File open_after(const fs::path& path, std::int64_t last_step) {
   File file = File::extend(path);
   std::ifstream lines(path, std::ios::binary);
+  std::uintmax_t read = 0;
   std::uintmax_t kept = 0;
-  // A last line with no line end was cut short by a crash.
-  for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) kept += line.size() + 1;
+  // A crash may leave a last line with no line end, or lines that have lost their start.
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    read += line.size() + 1;
+    const std::optional<std::int64_t> step = step_of(line);
+    if (step > last_step) break;
+    if (step) kept = read;
+  }
   fs::resize_file(path, kept);
   return file;
 }
 
 }  // namespace
 
-MetricsLog::MetricsLog(const OutputConfig& output, std::int64_t resumed_step) : file_(open_after(fs::path(output.dir) / "metrics.jsonl", resumed_step)) {}
+MetricsLog::MetricsLog(const OutputConfig& output, std::int64_t resumed_step)
+    : output_(output),
+      metrics_(open_after(fs::path(output.dir) / metrics_name, resumed_step)),
+      memory_(open_after(fs::path(output.dir) / memory_name, resumed_step)) {
+  const fs::path events_folder = fs::path(output.dir) / "tensorboard";
+  if (output.tensorboard) {
+    events_.emplace(events_folder, resumed_step, read_history(output.dir));
+  } else {
+    // Or a later resume that switches them on again would keep the events of updates that were made anew.
+    trim_events(events_folder, resumed_step);
+  }
+}
 
 void MetricsLog::add_update(const UpdateMetrics& metrics) {
-  file_.write(fmt::format(
+  metrics_.write(fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}}})"
       "\n",
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), json_number(metrics.lr), metrics.tokens,
       metrics.seconds, metrics.skipped));
+  if (events_) events_->add_update(metrics);
 }
 
 void MetricsLog::add_evaluation(std::int64_t step, double loss) {
-  file_.write(fmt::format(R"({{"step": {}, "eval_loss": {}}})"
-                          "\n",
-                          step, json_number(loss)));
+  metrics_.write(fmt::format("{{\"step\": {}, \"eval_loss\": {}}}\n", step, json_number(loss)));
+  if (events_) events_->add_evaluation(step, loss);
 }
 
 void MetricsLog::add_test(std::int64_t step, double loss) {
-  file_.write(fmt::format("{{\"step\": {}, \"test_loss\": {}}}\n", step, json_number(loss)));
+  metrics_.write(fmt::format("{{\"step\": {}, \"test_loss\": {}}}\n", step, json_number(loss)));
+  if (events_) events_->add_test(step, loss);
 }
 
-void MetricsLog::add_memory(std::int64_t /*step*/, const MemoryUse& /*memory*/) {}
+void MetricsLog::add_memory(std::int64_t step, const MemoryUse& memory) {
+  memory_.write(fmt::format("{{\"step\": {}, \"tensor_bytes\": {}, \"resident_bytes\": {}}}\n", step,
+                            memory.tensor_bytes, memory.resident_bytes));
+  if (events_) events_->add_memory(step, memory);
+}
 
-void MetricsLog::finish() { sync(); }
+void MetricsLog::finish() {
+  sync();
+  if (!output_.plot) return;
+  const fs::path folder = output_.dir;
+  const History history = read_history(folder);
+  write_file_atomically(folder / "training_loss.png", plot_loss(training_losses(history), "loss"));
+  if (history.evaluations.empty()) return;
+  write_file_atomically(folder / "training_eval_loss.png", plot_loss(finite_losses(history.evaluations), "eval loss"));
+}
+
+// Events need no sync: a resume writes again any that are missing.
+void MetricsLog::sync() {
+  metrics_.sync();
+  memory_.sync();
+}
 
 std::string json_number(double value) {
   if (!std::isfinite(value)) return "null";

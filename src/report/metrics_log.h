@@ -1,18 +1,14 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/files.h"
 #include "config/run_config.h"
+#include "report/event_log.h"
 #include "report/update_metrics.h"
 
 namespace keel {
-
-/// The peaks so far, on the fullest rank.
-struct MemoryUse {
-  std::int64_t tensor_bytes = 0;    ///< In host tensors.
-  std::int64_t resident_bytes = 0;  ///< Of the whole process.
-};
 
 /// What a run records of itself in its output folder.
 class MetricsLog {
@@ -24,13 +20,16 @@ class MetricsLog {
   void add_evaluation(std::int64_t step, double loss);
   void add_test(std::int64_t step, double loss);
   void add_memory(std::int64_t step, const MemoryUse& memory);
-  /// The run has ended or stopped.
+  /// The run has ended or stopped. Draws the plots, if they are asked for.
   void finish();
   /// Call it before a checkpoint is committed, so that no line that the checkpoint counts on can be lost.
-  void sync() { file_.sync(); }
+  void sync();
 
  private:
-  File file_;
+  OutputConfig output_;
+  File metrics_;
+  File memory_;
+  std::optional<EventLog> events_;
 };
 
 /// The shortest text that reads back as the same number, or "null" if it is not finite.

@@ -13,6 +13,16 @@ struct UpdateMetrics {
   std::int64_t tokens = 0;
   double seconds = 0;
   bool skipped = false;
+
+  /// A skipped update does only part of the work, or none.
+  bool has_throughput() const { return !skipped && seconds > 0; }
+  double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
+};
+
+/// The peaks so far, on the fullest rank.
+struct MemoryUse {
+  std::int64_t tensor_bytes = 0;    ///< In host tensors.
+  std::int64_t resident_bytes = 0;  ///< Of the whole process.
 };
 
 }  // namespace keel

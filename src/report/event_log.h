@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "report/update_metrics.h"
+
+namespace keel {
+
+struct History;
+
+/// The last step of each series that has events, by its first tag.
+using LastSteps = std::map<std::string_view, std::int64_t>;
+
+/// Cuts keel's event files in `folder`, if there are any, after `step` or where they are damaged.
+LastSteps trim_events(const fs::path& folder, std::int64_t step);
+
+/// TensorBoard's scalars. Each start of a run has a file of its own, and each event is written at once.
+class EventLog {
+ public:
+  /// Drops the events after `resumed_step`, and adds those of `earlier` that are missing.
+  EventLog(const fs::path& folder, std::int64_t resumed_step, const History& earlier);
+
+  void add_update(const UpdateMetrics& metrics);
+  void add_evaluation(std::int64_t step, double loss);
+  void add_test(std::int64_t step, double loss);
+  void add_memory(std::int64_t step, const MemoryUse& memory);
+
+ private:
+  struct Scalar {
+    std::string_view tag;
+    double value = 0;
+  };
+
+  void catch_up(const History& earlier);
+  /// Does nothing if the series already has that step.
+  void add(std::int64_t step, const std::vector<Scalar>& scalars);
+  void write_event(std::int64_t step, std::string_view contents);
+
+  LastSteps last_steps_;
+  File file_;
+  double seconds_ago_ = 0;  ///< Dates the events that catch up, whose true times are not known.
+};
+
+}  // namespace keel

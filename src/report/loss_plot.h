@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "report/curve.h"
+
+namespace keel {
+
+/// A PNG file like LLaMA-Factory's: the losses, pale, under their moving average. `name` is "loss" or "eval loss".
+std::string plot_loss(const Curve& losses, const std::string& name);
+
+}  // namespace keel
