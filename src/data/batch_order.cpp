@@ -12,9 +12,11 @@ namespace {
 // Each round roughly halves the distance from a uniform shuffle.
 constexpr std::uint64_t shuffle_rounds = 64;
 
-/// Maps positions in [0, count) through the swap-or-not shuffle (Hoang, Morris and Rogaway). Unlike a Feistel
-/// network it works on any count and stays uniform on tiny ones. Resumed runs rely on its exact values.
-void permute(std::vector<std::int64_t>& positions, std::int64_t count, std::uint64_t key) {
+}  // namespace
+
+// The swap-or-not shuffle (Hoang, Morris and Rogaway). Unlike a Feistel network it works on any count and stays
+// uniform on tiny ones. Resumed runs rely on its exact values.
+void shuffle_positions(std::span<std::int64_t> positions, std::int64_t count, std::uint64_t key) {
   for (std::uint64_t round = 0; round < shuffle_rounds; ++round) {
     const auto pivot = static_cast<std::int64_t>(subkey(key, 2 * round) % count);
     const std::uint64_t coin_key = subkey(key, 2 * round + 1);
@@ -26,8 +28,6 @@ void permute(std::vector<std::int64_t>& positions, std::int64_t count, std::uint
   }
 }
 
-}  // namespace
-
 BatchOrder::BatchOrder(std::int64_t samples, std::int64_t global_batch, bool shuffle, std::uint64_t seed)
     : samples_(samples), global_batch_(global_batch), shuffle_(shuffle), key_(root_key(seed, RandomUse::shuffle)) {}
 
@@ -38,7 +38,7 @@ std::vector<std::int64_t> BatchOrder::batch(std::int64_t step) const {
   const std::int64_t first = (step - 1) % steps_per_epoch() * global_batch_;
   std::vector<std::int64_t> samples(std::min(global_batch_, samples_ - first));
   std::iota(samples.begin(), samples.end(), first);
-  if (shuffle_) permute(samples, samples_, subkey(key_, epoch));
+  if (shuffle_) shuffle_positions(samples, samples_, subkey(key_, epoch));
   return samples;
 }
 

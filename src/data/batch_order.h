@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace keel {
+
+/// Replaces each position in [0, count) by its image under the permutation that `key` chooses.
+void shuffle_positions(std::span<std::int64_t> positions, std::int64_t count, std::uint64_t key);
 
 /// Which samples each update trains on: a pure function of its settings and the step, in constant memory.
 /// A batch never spans two epochs, so an epoch's last batch may be short.

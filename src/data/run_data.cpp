@@ -1,8 +1,11 @@
 #include "data/run_data.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/numbers.h"
+#include "base/text.h"
+#include "data/compose/sources.h"
 
 namespace keel {
 namespace {
@@ -26,20 +29,155 @@ void follow_settings(const DataConfig& data, DatasetOptions& options) {
   options.cache_folder = data.cache_dir ? fs::path(*data.cache_dir) : user_cache_folder() / "keel" / "tokens";
 }
 
+bool holds_out_validation(const DataConfig& data) {
+  return data.eval_size || (data.split && data.split->shares[1] > 0);
+}
+bool holds_out_test(const DataConfig& data) { return data.split && data.split->shares[2] > 0; }
+
+void refuse_conflicts(const RunFile& run) {
+  const DataConfig& data = run.config.data;
+  if (!data.eval.empty() && holds_out_validation(data)) {
+    throw bad_input("{} and {} both give validation data. Remove one of them.", run.cite("data.eval"),
+                    run.cite(data.eval_size ? "data.eval_size" : "data.split"));
+  }
+  if (!data.test.empty() && holds_out_test(data)) {
+    throw bad_input("{} and {} both give test data. Remove the first, or the last share of the second.",
+                    run.cite("data.test"), run.cite("data.split"));
+  }
+}
+
+struct Division {
+  Shares train;
+  Shares eval;
+  Shares test;
+};
+
+Division divide_by_split(const Shares& sources, const DataConfig& data) {
+  Division division;
+  for (const Share& source : sources) {
+    const auto [train, eval, test] = split_share(source, *data.split);
+    division.train.push_back(train);
+    if (holds_out_validation(data)) division.eval.push_back(eval);
+    if (holds_out_test(data)) division.test.push_back(test);
+  }
+  return division;
+}
+
+Division divide_by_draw(Shares sources, const RunFile& run, const DatasetOptions& options) {
+  std::vector<SharedDataset> parts;
+  for (const Share& source : sources) {
+    if (source.corpus) {
+      throw bad_input("{} cannot draw from {}, as Megatron data has no fixed samples. Use data.split instead.",
+                      run.cite("data.eval_size"), source.path);
+    }
+    parts.push_back(source.records);
+  }
+  const std::int64_t total = count_samples(sources, options.seq_length);
+  const double size = *run.config.data.eval_size;
+  const double count = size < 1 ? std::ceil(size * static_cast<double>(total)) : std::floor(size);
+  if (count >= static_cast<double>(total)) {
+    throw bad_input("{} leaves nothing to train on, as the data has {}. Lower it.", run.cite("data.eval_size"),
+                    counted(total, "sample"));
+  }
+  const HeldOut held = hold_out(parts, static_cast<std::int64_t>(count), run.config.train.seed, options.cache_folder);
+  for (std::size_t i = 0; i < sources.size(); ++i) sources[i].records = held.rests[i];
+  return {.train = std::move(sources), .eval = {{.records = held.drawn}}};
+}
+
+Division divide(Shares sources, const RunFile& run, const DatasetOptions& options) {
+  if (run.config.data.split) return divide_by_split(sources, run.config.data);
+  if (run.config.data.eval_size) return divide_by_draw(std::move(sources), run, options);
+  return {.train = std::move(sources)};
+}
+
+void require_training_samples(const Shares& shares, const RunFile& run, std::int64_t seq_length) {
+  const std::string cut = run.cite(run.config.data.split ? "data.split" : "data.eval_size");
+  for (const Share& share : shares) {
+    // Among others that simply follow it, a source may well be drawn empty.
+    if (share.records && share.records->size() == 0 && (run.config.data.split || !is_concatenation(shares))) {
+      throw bad_input("{} leaves nothing of {} to train on. Hold out less, or give more data.", cut, share.path);
+    }
+    if (share.corpus && share.corpus->tokens(share.sequences) <= seq_length) {
+      throw bad_input("{} has {} to train on{}, but a sample takes {}. Lower {}, or give more data.", share.path,
+                      counted(share.corpus->tokens(share.sequences), "token"),
+                      run.config.data.split ? " after " + cut : "", with_commas(seq_length + 1),
+                      run.cite("data.seq_length"));
+    }
+  }
+}
+
+/// The setting that gave some held-out shares, and what they are for.
+struct HeldOutUse {
+  std::string setting;
+  std::string_view purpose;
+  bool may_be_empty = false;
+};
+
+/// One pass over the shares that hold a sample. Null if there are none.
+std::unique_ptr<Dataset> open_held_out(const Shares& shares, const HeldOutUse& use, const Mixing& mixing,
+                                       Reporter& reporter) {
+  Shares kept;
+  std::vector<std::string> empty;
+  for (const Share& share : shares) {
+    if (share.samples(mixing.seq_length) > 0) {
+      kept.push_back(share);
+    } else {
+      empty.push_back(share.path);
+    }
+  }
+  if (!empty.empty()) {
+    const std::string fault = fmt::format("{} gives no {} sample from {}.", use.setting, use.purpose, either(empty));
+    if (kept.empty() && !use.may_be_empty) throw bad_input("{} Give it a larger share, or more data.", fault);
+    reporter.warn(fault + (kept.empty() ? " There will be no test." : " The other sources stand in."));
+  }
+  if (kept.empty()) return nullptr;
+  if (kept.size() == 1) kept.front().weight.reset();
+  return mix(kept, count_samples(kept, mixing.seq_length), mixing);
+}
+
+/// Megatron-LM's usual splits, such as 969,30,1, have a test share whether or not the user wants a test.
+bool has_nominal_test_share(const DataConfig& data) {
+  if (!holds_out_test(data)) return false;
+  const auto& [train, validation, test] = data.split->shares;
+  return test / (train + validation + test) < 0.0011;
+}
+
+void open_training(const Shares& shares, const RunFile& run, const Mixing& mixing, RunData& opened) {
+  const TrainConfig& train = run.config.train;
+  require_training_samples(shares, run, mixing.seq_length);
+  opened.steps_per_epoch = divide_up(count_samples(shares, mixing.seq_length), train.global_batch);
+  opened.total_steps = count_steps(train, opened.steps_per_epoch);
+  opened.shuffle = run.config.data.shuffle && is_concatenation(shares);
+  opened.train = mix(shares, opened.total_steps * train.global_batch, mixing);
+}
+
 }  // namespace
 
 RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter) {
   const DataConfig& data = run.config.data;
+  const bool trains = use == DataUse::train;
+  refuse_conflicts(run);
   follow_settings(data, options);
-  RunData opened{.shuffle = data.shuffle};
-  if (use == DataUse::train) {
-    opened.train = open_dataset(data.train.front(), options, reporter);
-    opened.steps_per_epoch = divide_up(opened.train->size(), run.config.train.global_batch);
-    opened.total_steps = count_steps(run.config.train, opened.steps_per_epoch);
+  warn_of_idle_settings(run, reporter);
+  const Mixing mixing{.seq_length = options.seq_length,
+                      .seed = data.shuffle ? std::optional<std::uint64_t>(run.config.train.seed) : std::nullopt,
+                      .end = read_end_rule(run, options, reporter),
+                      .cache_folder = options.cache_folder};
+
+  Division division;
+  if (trains || holds_out_validation(data)) {
+    division = divide(open_sources(run, "data.train", data.train, options, reporter), run, options);
   }
   options.keep_packed_tail = true;
-  if (!data.eval.empty()) opened.eval = open_dataset(data.eval.front(), options, reporter);
-  if (!data.test.empty() && use == DataUse::train) opened.test = open_dataset(data.test.front(), options, reporter);
+  if (!data.eval.empty()) division.eval = open_sources(run, "data.eval", data.eval, options, reporter);
+  if (!data.test.empty() && trains) division.test = open_sources(run, "data.test", data.test, options, reporter);
+
+  RunData opened{.shuffle = data.shuffle};
+  if (trains) open_training(division.train, run, mixing, opened);
+  const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
+  opened.eval = open_held_out(division.eval, validation, mixing, reporter);
+  const HeldOutUse test{run.cite(data.test.empty() ? "data.split" : "data.test"), "test", has_nominal_test_share(data)};
+  if (trains) opened.test = open_held_out(division.test, test, mixing, reporter);
   return opened;
 }
 

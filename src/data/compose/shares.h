@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+
+#include "data/compose/views.h"
+#include "data/megatron/samples.h"
+
+namespace keel {
+
+/// A source, or the part of one that serves for training, validation or the test.
+struct Share {
+  std::string path;
+  std::optional<double> weight;
+  SharedDataset records;                           ///< Null for Megatron data.
+  std::shared_ptr<const megatron::Corpus> corpus;  ///< Null for records.
+  Range sequences;                                 ///< Of the corpus.
+
+  /// The samples in one pass. Megatron data that fills no sample makes a short one.
+  std::int64_t samples(std::int64_t seq_length) const;
+};
+
+using Shares = std::vector<Share>;
+
+/// Cuts a whole source's samples, or its Megatron sequences, where Megatron-LM would.
+std::array<Share, 3> split_share(const Share& whole, const DataSplit& split);
+
+std::int64_t count_samples(const Shares& shares, std::int64_t seq_length);
+
+struct Mixing {
+  std::int64_t seq_length = 0;
+  std::optional<std::uint64_t> seed;  ///< Without one, nothing is shuffled.
+  megatron::EndRule end;
+  fs::path cache_folder;
+};
+
+/// Whether the shares simply follow one another, so that shuffling and epochs are left to BatchOrder.
+bool is_concatenation(const Shares& shares);
+
+/// One pass over the shares if they are a concatenation; otherwise `size` samples, in their final order.
+std::unique_ptr<Dataset> mix(const Shares& shares, std::int64_t size, const Mixing& mixing);
+
+}  // namespace keel

@@ -1,0 +1,105 @@
+#include "data/compose/sources.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace keel {
+namespace {
+
+/// Up to this size, the token files of a list are read through before training.
+constexpr std::uintmax_t affordable_bytes = std::uintmax_t{64} << 30;
+
+void refuse_record_options(const RunFile& run, const std::string& key, const DataSource& source) {
+  for (const auto& [name, is_set] : {std::pair{"max_samples", source.max_samples.has_value()},
+                                     {"format", source.format != RecordFormat::automatic},
+                                     {"columns", !source.columns.empty()}}) {
+    if (!is_set) continue;
+    throw bad_input("{} gives `{}` for {}, but that is Megatron data, which has no records. Remove `{}`.",
+                    run.cite(key), name, source.path, name);
+  }
+}
+
+struct Kinds {
+  bool records = false;
+  bool megatron = false;
+};
+
+Kinds kinds_in(const DataConfig& data) {
+  Kinds kinds;
+  for (const DataSources* list : {&data.train, &data.eval, &data.test}) {
+    for (const DataSource& source : *list) (megatron::find_prefix(source.path) ? kinds.megatron : kinds.records) = true;
+  }
+  return kinds;
+}
+
+std::optional<TokenId> find_end_token(const DatasetOptions& options, Reporter& reporter) {
+  try {
+    if (const auto named = options.tokenizer().special_tokens().end) return named;
+  } catch (const Error& error) {
+    // Token files need no tokenizer, so a model folder may well hold none.
+    if (error.status() != ExitStatus::bad_input) throw;
+    if (options.fallback_end_token) {
+      reporter.note(fmt::format("The end token is the model's, id {}, as no tokenizer loads: {}",
+                                *options.fallback_end_token, error.what()));
+    }
+  }
+  return options.fallback_end_token;
+}
+
+}  // namespace
+
+Shares open_sources(const RunFile& run, const std::string& key, const DataSources& sources,
+                    const DatasetOptions& options, Reporter& reporter) {
+  std::uintmax_t token_bytes = 0;
+  for (const DataSource& source : sources) {
+    const auto prefix = megatron::find_prefix(source.path);
+    if (!prefix) continue;
+    refuse_record_options(run, key, source);
+    token_bytes += fs::file_size(*prefix + ".bin");
+  }
+  Shares shares;
+  for (const DataSource& source : sources) {
+    Share& share = shares.emplace_back(Share{.path = source.path, .weight = source.weight});
+    if (const auto prefix = megatron::find_prefix(source.path)) {
+      share.corpus = std::make_shared<megatron::Corpus>(*prefix, token_bytes <= affordable_bytes, options, reporter);
+      share.sequences = {0, share.corpus->files().sequences()};
+    } else {
+      share.records = open_dataset(source, options, reporter);
+    }
+  }
+  return shares;
+}
+
+void warn_of_idle_settings(const RunFile& run, Reporter& reporter) {
+  const DataConfig& data = run.config.data;
+  const DataConfig usual;
+  const Kinds kinds = kinds_in(data);
+  if (!kinds.megatron && !data.label_after_end) {
+    reporter.warn(fmt::format("{} has no effect: it applies to Megatron data only.", run.cite("data.label_after_end")));
+  }
+  if (kinds.records) return;
+  for (const auto& [key, is_set] : {std::pair{"data.pack", data.pack.has_value()},
+                                    {"data.pack_whole", data.pack_whole},
+                                    {"data.template", data.chat_template.name != usual.chat_template.name},
+                                    {"data.system", data.system.has_value()},
+                                    {"data.train_on_prompt", data.train_on_prompt},
+                                    {"data.last_answer_only", data.last_answer_only},
+                                    {"data.truncate", data.truncate != usual.truncate},
+                                    {"data.unusable", data.unusable != usual.unusable}}) {
+    if (is_set) reporter.warn(fmt::format("{} has no effect on Megatron data, which has no records.", run.cite(key)));
+  }
+}
+
+megatron::EndRule read_end_rule(const RunFile& run, const DatasetOptions& options, Reporter& reporter) {
+  const DataConfig& data = run.config.data;
+  if ((!data.isolate_documents && data.label_after_end) || !kinds_in(data).megatron) return {};
+  const std::optional<TokenId> token = find_end_token(options, reporter);
+  if (!token) {
+    throw bad_input("{} needs the end token, but the model names none. Set eos_token_id in config.json.",
+                    run.cite(data.isolate_documents ? "data.isolate_documents" : "data.label_after_end"));
+  }
+  return {.token = *token, .starts_document = data.isolate_documents, .has_no_target = !data.label_after_end};
+}
+
+}  // namespace keel
