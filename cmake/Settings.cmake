@@ -31,3 +31,10 @@ endif()
 # Not lib64: the program finds its modules by one relative path on every system, and conda has only lib.
 set(CMAKE_INSTALL_LIBDIR lib)
 include(GNUInstallDirs)
+
+# What is installed finds its libraries where the build did. CMake's own list leaves out folders inside the checkout,
+# such as .toolchain/.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH LibTorch_ROOT)
+  list(APPEND CMAKE_INSTALL_RPATH "${prefix}/lib")
+endforeach()

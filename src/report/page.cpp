@@ -16,7 +16,7 @@ namespace {
 using Scale = ChartKind::Scale;
 constexpr std::array<ChartKind, 8> chart_kinds{{
     {"Training loss", "per labelled token", &RunDigest::loss},
-    {"Training loss, close up", "the second half of each run", &RunDigest::late_loss},
+    {"Training loss, close up", "means, over the second half of each run", &RunDigest::late_loss},
     {"Evaluation and test loss", "a diamond is a test", &RunDigest::held_out_loss},
     {"Gradient norm", "before clipping", &RunDigest::grad_norm},
     {"Learning rate", "", &RunDigest::lr, Scale::from_zero},

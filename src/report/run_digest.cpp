@@ -77,7 +77,8 @@ Trace noisy(std::span<const Point> curve) {
 void add_losses(const History& history, RunDigest& run) {
   const Curve losses = training_losses(history);
   run.loss = noisy(losses);
-  run.late_loss = noisy(std::span(losses).subspan(losses.size() / 2));
+  // Without the spread, so that runs which end close together can be told apart.
+  run.late_loss.line = stretch_means(std::span(losses).subspan(losses.size() / 2), mean_stretches / 2);
   const auto last = std::ranges::find_if_not(history.updates.rbegin(), history.updates.rend(), had_no_labels);
   if (last != history.updates.rend()) run.last_loss = last->loss;
 
