@@ -153,17 +153,4 @@ RunFile run_from_overrides(const std::vector<std::string>& overrides) {
   return run;
 }
 
-void settle_batch(RunFile& run, std::int64_t ranks) {
-  const auto& [train, parallel] = std::tie(run.config.train, run.config.parallel);
-  if (!train.accumulation || run.is_given("train.global_batch")) return;
-  const std::int64_t data_ranks =
-      std::max<std::int64_t>(1, ranks / (parallel.tensor * parallel.pipeline * parallel.context));
-  const std::string origin =
-      fmt::format("micro-batch {} x accumulation {} x {}, from {}", train.micro_batch, *train.accumulation,
-                  counted(data_ranks, "data rank"), run.origins.at("train.accumulation"));
-  run.assign("train.global_batch", Node::scalar(std::to_string(train.micro_batch * *train.accumulation * data_ranks)),
-             origin);
-  run.forget("train.accumulation");
-}
-
 }  // namespace keel

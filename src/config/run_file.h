@@ -11,6 +11,8 @@
 namespace keel {
 
 constexpr const char* command_line_origin = "the command line";
+/// Starts the origin of a value that another tool would take by default.
+constexpr const char* default_origin = "the default for ";
 
 /// A run's settings and where each came from.
 struct RunFile {
@@ -24,6 +26,10 @@ struct RunFile {
   /// The key with its origin, for a message: "train.steps (run.yaml:3)".
   std::string cite(const std::string& key) const;
   bool is_given(const std::string& key) const { return origins.contains(key); }
+  bool is_overridden(const std::string& key) const { return is_given(key) && origins.at(key) == command_line_origin; }
+  bool is_tools_default(const std::string& key) const {
+    return is_given(key) && origins.at(key).starts_with(default_origin);
+  }
   /// Checks the value on its own; validation.h checks settings together.
   void assign(const std::string& key, const Node& value, const std::string& origin);
   /// Puts back the default.
@@ -51,8 +57,5 @@ void apply_overrides(RunFile& run, const std::vector<std::string>& overrides);
 
 /// The defaults with overrides, for commands that take no run file.
 RunFile run_from_overrides(const std::vector<std::string>& overrides);
-
-/// Turns `train.accumulation` into `train.global_batch`, once the number of ranks is known.
-void settle_batch(RunFile& run, std::int64_t ranks);
 
 }  // namespace keel

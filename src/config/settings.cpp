@@ -174,6 +174,20 @@ std::string to_yaml(RunConfig config) {
   return yaml;
 }
 
+Node given_settings(const RunFile& run) {
+  RunConfig config = run.config;
+  Node root = Node::map();
+  for (const Setting& setting : settings_of(config)) {
+    if (!run.is_given(setting.key)) continue;
+    const std::vector<std::string> names = split(setting.key, '.');
+    const Node value = parse_yaml(setting.field.show(), setting.key);
+    const Node* section = root.find(names[0]);
+    root.set(names[0],
+             names.size() == 1 ? value : Node(section != nullptr ? *section : Node::map()).set(names[1], value));
+  }
+  return root;
+}
+
 std::map<std::string, std::string> fixed_settings(RunConfig config) {
   std::map<std::string, std::string> values;
   for (const Setting& setting : settings_of(config)) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/fields.h"
-#include "config/run_config.h"
+#include "config/run_file.h"
 
 namespace keel {
 
@@ -24,6 +24,9 @@ std::vector<Setting> settings_of(RunConfig& config);
 
 /// Every setting, as a run file.
 std::string to_yaml(RunConfig config);
+
+/// The settings that were given, in their sections.
+Node given_settings(const RunFile& run);
 
 /// The settings that make a run the run it is, by key.
 std::map<std::string, std::string> fixed_settings(RunConfig config);

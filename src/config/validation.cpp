@@ -44,10 +44,11 @@ void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter)
   const std::vector<Setting> usual = settings_of(defaults);
   const auto idle_if = [&](bool idle, const std::string& key, const char* reason) {
     const auto index = std::ranges::find(given, key, &Setting::key) - given.begin();
-    if (idle && given.at(index).field.show() != usual.at(index).field.show()) {
+    if (idle && !run.is_tools_default(key) && given.at(index).field.show() != usual.at(index).field.show()) {
       reporter.warn(fmt::format("{} has no effect: {}.", run.cite(key), reason));
     }
   };
+  for (const std::string& remark : run.remarks) reporter.warn(remark);
   const bool sgd = config.optimizer.name == OptimizerName::sgd;
   const ParallelConfig& parallel = config.parallel;
   idle_if(sgd, "optimizer.betas", "the optimizer is sgd");
@@ -75,6 +76,7 @@ void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter)
   idle_if(parallel.zero == 0, "parallel.shard_within", "parallel.zero is 0");
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");
   idle_if(config.memory.offload == Offload::none, "memory.offload_dir", "memory.offload is none");
+  idle_if(config.launch.hostfile.has_value(), "launch.machines", "the hostfile names the machines");
   idle_if(true, "parallel.timeout", "this version does not watch for stalled ranks");
 }
 

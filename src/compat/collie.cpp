@@ -1,0 +1,46 @@
+#include "compat/tools.h"
+
+namespace keel {
+
+void import_collie(Section& file) {
+  Draft& draft = file.draft();
+  if (const auto config = file.take("ds_config"); config && !config->is_off())
+    import_deepspeed_reference(*config, file);
+  file.copy("tp_size", "parallel.tensor");
+  file.copy("pp_size", "parallel.pipeline");
+  file.copy("train_micro_batch_size", "train.micro_batch", "1");
+  file.copy("gradient_accumulation_steps", "train.accumulation", "1");
+  file.copy("train_epochs", "train.epochs", "100");
+  file.copy("seed", "train.seed", "42");
+  file.copy("dropout", "model.dropout", "0");
+  if (const auto steps = file.take("eval_per_n_steps"); steps && !steps->is_off())
+    draft.set("eval.every", steps->node, *steps);
+  if (const auto epochs = file.take("eval_per_n_epochs"); epochs && !epochs->is_off()) {
+    const bool is_usable = epochs->integer() == 1 && draft.stated("eval.every") == nullptr;
+    is_usable ? draft.set("eval.every", "epoch", *epochs)
+              : draft.report_idle(*epochs, "keel evaluates by updates or at every epoch; set eval.every");
+  }
+  if (const auto on = file.take("checkpointing")) draft.set("memory.recompute", on->flag() ? "full" : "none", *on);
+  draft.set_default("memory.recompute", "full", file.file());
+  for (const Value& field : file.section("model_config").take_all())
+    draft.set("model.config." + field.node.key, field.node, field);
+
+  Section peft = file.section("peft_config");
+  if (const auto type = peft.take("peft_type"); type && !type->is_off()) {
+    if (type->word() != "lora") throw type->refuse("keel knows no adapter but LoRA. Remove it to train all weights.");
+    peft.copy("r", "lora.rank", "8");
+    peft.copy("lora_alpha", "lora.alpha", "8");
+  }
+  peft.idle("*", lora_reason);
+  Section quantisation = file.section("quantization_config");
+  quantisation.refuse("load_in_8bit load_in_4bit", "quantised training");
+  quantisation.idle("*", "nothing is quantised");
+
+  file.idle("dp_size", "as in CoLLiE, data parallelism takes the ranks that the other axes leave");
+  file.idle("pp_partition_method", "keel balances stages by their cost");
+  file.idle("eval_batch_size", evaluation_batch_reason);
+  file.idle("use_flash use_cpu_initialization low_cpu_mem_usage dataloader_num_workers", tuning_reason);
+  file.finish("CoLLiE's config");
+}
+
+}  // namespace keel

@@ -1,0 +1,74 @@
+// LLaMA-Factory's dataset_info.json.
+#include "base/text.h"
+#include "compat/tools.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* tool = "dataset_info.json";
+
+/// If the entry has this section, a name that it leaves out is unset, not the default.
+void read_names(Section& entry, const std::string& section, const std::string& roles, Node& columns) {
+  if (!entry.has(section)) return;
+  Section names = entry.section(section);
+  for (const std::string& role : split(roles, ' ')) {
+    const std::optional<Value> name = names.take(role);
+    columns.set(role, Node::string(name ? name->text() : ""));
+  }
+  names.refuse("images videos audios", "training on media");
+  names.refuse("chosen rejected kto_tag", "preference training");
+  names.finish(tool);
+}
+
+Node read_entry(Section& entry, const fs::path& file, bool as_text) {
+  const std::optional<Value> formatting = entry.take("formatting");
+  if (formatting && !is_among(formatting->word(), "alpaca sharegpt openai"))
+    throw formatting->refuse("it must be alpaca or sharegpt.");
+  const bool is_alpaca = !formatting || formatting->word() == "alpaca";
+  Node source = Node::map()
+                    .set("path", Node::string(file))
+                    .set("format", Node::scalar(as_text     ? "text"
+                                                : is_alpaca ? "alpaca"
+                                                            : "sharegpt"));
+  Node columns = Node::map();
+  read_names(entry, "columns", is_alpaca ? "prompt query response system history tools" : "messages system tools",
+             columns);
+  read_names(entry, "tags", "role_tag content_tag user_tag assistant_tag system_tag observation_tag function_tag",
+             columns);
+  if (!columns.items.empty()) source.set("columns", columns);
+  if (const auto count = entry.take("num_samples")) source.set("max_samples", count->node);
+  entry.refuse("ranking", "preference training");
+  entry.idle("file_sha1 split subset folder hf_hub_url ms_hub_url om_hub_url script_url", "keel reads the local file");
+  entry.finish(tool);
+  return source;
+}
+
+}  // namespace
+
+std::optional<Node> look_up_datasets(const Value& names, const std::string& key, const fs::path& folder, bool as_text,
+                                     Section& referrer) {
+  Draft& draft = referrer.draft();
+  const auto gap = [&](const std::string& fault, const std::string& remedy) {
+    draft.add_gap(key, names.refuse(fmt::format("{}. {}, or add {}=FILE.", fault, remedy, key)).what());
+    return std::nullopt;
+  };
+  const fs::path info_file = draft.dataset_info.value_or(locate_beside(folder / tool, referrer));
+  if (!fs::exists(info_file)) return gap(fmt::format("{} is missing", info_file.string()), "Set dataset_dir");
+  const Node info = read_config_file(info_file);
+  Node sources = Node::list();
+  for (const std::string& name : names.items()) {
+    const Node* found = info.find(name);
+    if (found == nullptr || !found->is_map())
+      return gap(fmt::format("{} has no entry `{}`", info_file.string(), printable(name)), "Add one");
+    Section entry(*found, info_file, draft, name + ".");
+    const std::optional<Value> file = entry.take("file_name");
+    if (!file)
+      return gap(fmt::format("`{}` has no file_name in {}, and keel does not download datasets", printable(name),
+                             info_file.string()),
+                 "Download it and name its file there");
+    sources.items.push_back(read_entry(entry, info_file.parent_path() / file->text(), as_text));
+  }
+  return sources;
+}
+
+}  // namespace keel

@@ -1,0 +1,258 @@
+#include "compat/tools.h"
+#include "config/scalars.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* tool = "DeepSpeed's config";
+
+void read_batch(Section& file) {
+  Draft& draft = file.draft();
+  const bool has_auto = file.is_auto("train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps");
+  const auto global = file.copy("train_batch_size", "train.global_batch");
+  const auto micro = file.copy("train_micro_batch_size_per_gpu", "train.micro_batch");
+  const auto accumulation = file.copy("gradient_accumulation_steps", "train.accumulation");
+  if (micro && !global && !has_auto) draft.set_default("train.accumulation", "1", file.file());
+  if (!accumulation || micro || global || has_auto) return;
+  draft.after_overrides([value = *accumulation](RunFile& run) {
+    if (run.is_given("train.micro_batch") || run.is_given("train.global_batch")) return;
+    throw value.refuse("that alone gives no batch size. Add train_micro_batch_size_per_gpu or train_batch_size.");
+  });
+}
+
+void read_precision(Section& file) {
+  Draft& draft = file.draft();
+  bool is_open = false;
+  for (const auto& [names, precision] : {std::pair{"fp16", "fp16"}, {"bf16 bfloat16", "bf16"}}) {
+    Section block = file.section(names);
+    is_open |= block.is_auto("enabled");
+    const std::optional<Value> enabled = block.take("enabled");
+    if (enabled && enabled->flag()) draft.set("train.precision", precision, *enabled);
+    if (enabled && !enabled->flag()) {
+      draft.after_overrides([value = *enabled, chosen = precision == std::string("fp16")
+                                                            ? Precision::fp16
+                                                            : Precision::bf16](RunFile& run) {
+        if (run.config.train.precision != chosen || run.is_overridden("train.precision")) return;
+        throw value.refuse(
+            fmt::format("{} turns it on. Make them agree, or write \"auto\".", run.cite("train.precision")));
+      });
+    }
+    block.idle("loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale",
+               loss_scale_reason);
+    block.idle("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow", tuning_reason);
+    block.refuse("fp16_master_weights_and_grads bf16_master_weights_and_grads bf16_optimizer_states",
+                 "16-bit optimizer state");
+    block.finish(tool);
+  }
+  if (!is_open) draft.set_default("train.precision", "fp32", file.file());
+  file.refuse("amp", "apex mixed precision");
+}
+
+/// Returns its learning rate, which the scheduler may override.
+std::optional<Value> read_optimizer(Section& file) {
+  if (!file.has("optimizer")) return std::nullopt;
+  Draft& draft = file.draft();
+  Section block = file.section("optimizer");
+  Section params = block.section("params");
+  const std::optional<Value> type = block.take("type");
+  if (!type) throw bad_input("{}: `optimizer` has no `type`. Add one, such as AdamW.", file.file());
+  const bool is_sgd = type->word() == "sgd";
+  if (!is_sgd && !is_among(type->word(), "adam adamw fusedadam"))
+    throw type->refuse("keel has only Adam, AdamW and SGD. Choose one of those.");
+  draft.set("optimizer.name", is_sgd ? "sgd" : "adamw", *type);
+  draft.set("optimizer.decay_all", "true", *type);
+  const std::optional<Value> rate = params.take("lr");
+  if (!rate && !params.is_auto("lr")) draft.set_default("optimizer.lr", "1e-3", file.file());
+  params.copy("weight_decay", "optimizer.weight_decay", "0");
+  if (is_sgd) {
+    params.copy("momentum", "optimizer.momentum");
+    params.refuse("nesterov dampening", "such variant of SGD");
+  } else {
+    params.copy("betas", "optimizer.betas", "[0.9, 0.999]");
+    params.copy("eps", "optimizer.eps", "1e-8");
+    params.refuse("amsgrad", "AMSGrad");
+    params.refuse_unless("bias_correction", "true", "Adam without bias correction");
+  }
+  if (const auto decoupled = params.take("adam_w_mode"); decoupled && !decoupled->flag() && type->word() != "adamw") {
+    draft.after_overrides([value = *decoupled](RunFile& run) {
+      if (run.config.optimizer.weight_decay > 0)
+        throw value.refuse("keel's Adam has only decoupled weight decay. Remove it, or set the decay to 0.");
+    });
+  }
+  if (const auto norm = params.take("max_grad_norm"))
+    throw norm->refuse("DeepSpeed itself rejects it there. Move it to `gradient_clipping`, at the top level.");
+  params.idle("torch_adam fused foreach fp32_optimizer_states", tuning_reason);
+  block.idle("legacy_fusion", tuning_reason);
+  params.finish(tool);
+  block.finish(tool);
+  return rate;
+}
+
+/// Returns the peak rate, if it sets one.
+std::optional<Value> read_scheduler(Section& file) {
+  if (!file.has("scheduler")) return std::nullopt;
+  Draft& draft = file.draft();
+  Section block = file.section("scheduler");
+  Section params = block.section("params");
+  const std::optional<Value> type = block.take("type");
+  if (!type) throw bad_input("{}: `scheduler` has no `type`. Add one, such as WarmupLR.", file.file());
+  const std::map<std::string, std::string> kinds{
+      {"WarmupLR", "constant"}, {"WarmupDecayLR", "linear"}, {"WarmupCosineLR", "cosine"}};
+  if (!kinds.contains(type->text()))
+    throw type->refuse("keel has only WarmupLR, WarmupDecayLR and WarmupCosineLR. Choose one of those.");
+  const std::string& kind = kinds.at(type->text());
+  draft.deepspeed_schedules = true;
+  draft.set("schedule.kind", kind, *type);
+  draft.set("schedule.style", "deepspeed", *type);
+  params.copy("warmup_num_steps", "schedule.warmup", "1000");
+  params.copy("warmup_type", "schedule.warmup_shape", "log");
+  params.refuse_unless("last_batch_iteration", "-1", "schedule that starts midway");
+  if (kind != "constant") params.copy("total_num_steps", "schedule.decay_steps");
+
+  std::optional<Value> peak;
+  if (kind == "cosine") {
+    const auto start = params.take("warmup_min_ratio");
+    const auto end = params.take("cos_min_ratio");
+    if (start) set_share_of_rate(draft, "schedule.warmup_lr", start->real(), start->origin());
+    set_share_of_rate(draft, "schedule.min_lr", end ? end->real() : 1e-4, (end ? end : type)->origin());
+  } else {
+    const auto least = params.copy("warmup_min_lr", "schedule.warmup_lr");
+    if (least && kind == "linear") draft.set("schedule.min_lr", least->node, *least);
+    peak = params.take("warmup_max_lr");
+    if (!params.has("warmup_max_lr") && kind == "linear")
+      peak = Value{Node::scalar("1e-3"), "the default of scheduler.params.warmup_max_lr", type->place};
+  }
+  params.finish(tool);
+  block.finish(tool);
+  return peak;
+}
+
+/// The key that turns this kind of offload on, if one does.
+std::optional<Value> read_offload(Section& zero, const std::string& name, const std::string& old_names) {
+  const bool has_block = zero.has(name);
+  std::optional<Value> old = zero.take_if_true(old_names);
+  if (old && has_block)
+    throw old->refuse(fmt::format("that is the old spelling of `{}`, which is there too. Keep one.", name));
+  Section block = zero.section(name);
+  std::optional<Value> device = block.take("device");
+  if (device && !is_among(device->word(), "none cpu nvme")) throw device->refuse("it must be none, cpu or nvme.");
+  if (device && device->word() == "nvme" && !block.copy("nvme_path", "memory.offload_dir"))
+    throw device->refuse("it has no nvme_path. Add one.");
+  block.idle(
+      "nvme_path pin_memory buffer_count buffer_size max_in_cpu fast_init pipeline* ratio super_offload "
+      "cpuadam_cores_perc",
+      tuning_reason);
+  block.finish(tool);
+  return device && !device->is_off() ? device : old;
+}
+
+void read_zero(Section& file) {
+  Draft& draft = file.draft();
+  const std::optional<Value> whole = file.take("zero_optimization");
+  if (!whole) return draft.set_default("parallel.zero", "0", file.file());
+  if (!whole->node.is_map()) return draft.set("parallel.zero", whole->flag() ? "1" : "0", *whole);
+  Section zero(whole->node, file.file(), draft, whole->name + ".");
+  const std::optional<Value> stage = zero.copy("stage", "parallel.zero", "0");
+  const std::optional<Value> optimizer = read_offload(zero, "offload_optimizer", "cpu_offload");
+  const std::optional<Value> weights = read_offload(zero, "offload_param", "cpu_offload_param cpu_offload_params");
+  if (weights && stage && stage->integer() == 3) {
+    draft.set("memory.offload", "all", *weights);
+  } else {
+    if (weights) draft.report_idle(*weights, "DeepSpeed offloads weights only at stage 3");
+    if (optimizer) draft.set("memory.offload", "optimizer", *optimizer);
+  }
+  zero.copy("overlap_comm", "parallel.overlap");
+  if (const auto size = zero.take("mics_shard_size"); size && size->integer(-1) > 0)
+    draft.set("parallel.shard_within", size->node, *size);
+  zero.refuse("zero_quantized_*", "quantised communication");
+  zero.refuse("zenflow", "ZenFlow updates");
+  zero.idle("stage3_gather_* gather_* elastic_checkpoint load_from_fp32_weights",
+            "checkpoints hold fp32 tensors that any layout reads, and the model is always exported whole");
+  zero.idle(
+      "contiguous_gradients reduce_scatter allgather_* reduce_bucket_size round_robin_gradients sub_group_size "
+      "zero_hpz_partition_size stage3_* "
+      "cpu_offload_use_pin_memory ignore_unused_parameters legacy_stage1 memory_efficient_linear "
+      "mics_hierarchical_params_gather override_module_apply "
+      "use_multi_rank_bucket_allreduce pipeline_loading_checkpoint log_trace_cache_warnings leaf_module "
+      "prefetch_bucket_size param_persistence_threshold "
+      "max_live_parameters max_reuse_distance model_persistence_threshold",
+      tuning_reason);
+  zero.finish(tool);
+}
+
+void read_the_rest(Section& file) {
+  Draft& draft = file.draft();
+  file.copy("gradient_clipping", "optimizer.clip");
+  file.copy("sequence_parallel_size", "parallel.context");
+  Section tensor = file.section("tensor_parallel");
+  if (const auto size = tensor.take("autotp_size"); size && size->integer() > 0)
+    draft.set("parallel.tensor", size->node, *size);
+  tensor.idle("*", tuning_reason);
+  Section tensorboard = file.section("tensorboard");
+  tensorboard.copy("enabled", "output.tensorboard");
+  tensorboard.idle("output_path job_name", "events go to tensorboard/ in the output folder");
+  tensorboard.finish(tool);
+
+  file.refuse("sparse_attention", "sparse attention");
+  file.refuse("curriculum_learning data_efficiency", "curriculum or token dropping");
+  file.refuse("progressive_layer_drop", "layer dropping");
+  file.refuse("compression_training quantize_training weight_quantization eigenvalue", "compression or quantisation");
+  file.refuse("elasticity", "elastic batch size");
+  file.idle("activation_checkpointing",
+            "in DeepSpeed too it only tunes recomputation, which memory.recompute turns on");
+  file.idle(
+      "steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler comms_logger wandb csv_monitor "
+      "comet timers",
+      logging_reason);
+  file.idle("checkpoint nebula", "keel has its own checkpoints");
+  file.idle(
+      "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer prescale_gradients gradient_predivide_factor "
+      "sparse_gradients communication_data_type "
+      "seq_parallel_communication_data_type fp32_allreduce disable_allgather allgather_size data_types aio autotuning "
+      "compile graph_harvesting pipeline "
+      "hybrid_engine torch_autocast use_data_before_expert_parallelism",
+      tuning_reason);
+  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch");
+}
+
+}  // namespace
+
+void import_deepspeed(Section& file) {
+  Draft& draft = file.draft();
+  draft.deepspeed_file = file.file();
+  read_batch(file);
+  read_precision(file);
+  const std::optional<Value> rate = read_optimizer(file);
+  const std::optional<Value> peak = read_scheduler(file);
+  if (rate && peak && !means_the_same(rate->node, peak->node))
+    draft.report_idle(*rate, "the scheduler's warmup_max_lr is the peak rate");
+  if (const std::optional<Value> chosen = peak ? peak : rate) draft.set("optimizer.lr", chosen->node, *chosen);
+  read_zero(file);
+  read_the_rest(file);
+  file.finish(tool);
+}
+
+void import_deepspeed_reference(const Value& reference, Section& referrer) {
+  Draft& draft = referrer.draft();
+  if (reference.node.is_map()) {
+    Section inner(reference.node, reference.place == command_line_origin ? "" : referrer.file(), draft,
+                  reference.name + ".");
+    return import_deepspeed(inner);
+  }
+  const fs::path path = locate_beside(reference.text(), referrer);
+  if (draft.deepspeed_file) {
+    std::error_code missing;
+    if (!fs::equivalent(path, *draft.deepspeed_file, missing))
+      draft.report_idle(reference, *draft.deepspeed_file + " takes its place");
+  } else if (fs::exists(path)) {
+    Section file(read_config_file(path), path, draft);
+    import_deepspeed(file);
+  } else {
+    draft.add_gap("", reference
+                          .refuse("there is no such file, so its settings are missing. Correct the path, or name the "
+                                  "file on the command line.")
+                          .what());
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,92 @@
+#include "compat/draft.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "config/scalars.h"
+
+namespace keel {
+namespace {
+
+/// batch_arithmetic.h checks that these two agree, so both may be stated.
+bool is_batch_size(const std::string& key) { return key == "train.global_batch" || key == "train.accumulation"; }
+
+}  // namespace
+
+void Draft::set(const Assignment& assignment) {
+  const std::string rival = rival_of(assignment.key);
+  make_way(assignment.key, assignment);
+  if (!assignment.value.is_null() && !(is_batch_size(rival) && stated(rival) != nullptr)) make_way(rival, assignment);
+  entries_.insert({assignment.key, {assignment, Strength::stated}});
+}
+
+void Draft::make_way(const std::string& key, const Assignment& newer) {
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return;
+  const auto& [older, strength] = found->second;
+  const bool agrees = older.value.is_null() || (key == newer.key && means_the_same(older.value, newer.value));
+  if (!agrees && strength == Strength::stated) {
+    throw bad_input("{} sets {} to {}, but {} sets {} to {}. Make them agree, or remove one.", older.origin, key,
+                    describe(older.value), newer.origin, key == newer.key ? "it" : newer.key, describe(newer.value));
+  }
+  if (!agrees && strength == Strength::yielding)
+    remarks_.push_back(fmt::format("{} has no effect: {} overrides it.", older.origin, newer.origin));
+  entries_.erase(found);
+}
+
+void Draft::set_default(const std::string& key, const Node& node, const std::string& file) {
+  if (entries_.contains(rival_of(key))) return;
+  entries_.insert({key, {{key, node, default_origin + (file.empty() ? "those flags" : file)}, Strength::tool_default}});
+}
+
+void Draft::let_yield() {
+  for (auto& [key, entry] : entries_) entry.strength = std::min(entry.strength, Strength::yielding);
+}
+
+void Draft::stop_yielding() {
+  for (auto& [key, entry] : entries_) {
+    if (entry.strength == Strength::yielding) entry.strength = Strength::stated;
+  }
+}
+
+void Draft::drop_if_yielding(const std::string& key) {
+  if (entries_.contains(key) && entries_.at(key).strength == Strength::yielding) entries_.erase(key);
+}
+
+const Assignment* Draft::stated(const std::string& key) const {
+  const auto found = entries_.find(key);
+  return found == entries_.end() || found->second.strength == Strength::tool_default ? nullptr
+                                                                                     : &found->second.assignment;
+}
+
+void Draft::report_idle(const Value& value, const std::string& reason) {
+  idle_[{value.place.substr(0, value.place.rfind(':')), reason}].push_back("`" + printable(value.name) + "`");
+}
+
+RunFile Draft::finish(const std::vector<std::string>& overrides) const {
+  RunFile run{.remarks = remarks_};
+  for (const auto& [key, entry] : entries_) run.assign(key, entry.assignment.value, entry.assignment.origin);
+  apply_overrides(run, overrides);
+  for (const auto& step : last_steps_) step(run);
+  for (const auto& [where_and_why, names] : idle_) {
+    const auto& [file, reason] = where_and_why;
+    run.remarks.push_back(fmt::format("{}: {} {} no effect here: {}.", file, join(names, ", "),
+                                      names.size() == 1 ? "has" : "have", reason));
+  }
+  return run;
+}
+
+bool means_the_same(const Node& a, const Node& b) {
+  if (a.kind != b.kind || !std::ranges::equal(a.items, b.items, means_the_same)) return false;
+  if (a.is_map() && !std::ranges::equal(a.items, b.items, {}, &Node::key, &Node::key)) return false;
+  return a.text == b.text || (parse_real(a.text) && parse_real(a.text) == parse_real(b.text)) ||
+         (parse_flag(a.text) && parse_flag(a.text) == parse_flag(b.text));
+}
+
+void set_share_of_rate(Draft& draft, const std::string& key, double ratio, const std::string& origin) {
+  draft.after_overrides([=](RunFile& run) {
+    if (!run.is_given(key)) run.assign(key, Node::scalar(show_real(ratio * run.config.optimizer.lr)), origin);
+  });
+}
+
+}  // namespace keel

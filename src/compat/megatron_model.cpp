@@ -1,0 +1,133 @@
+#include "compat/tools.h"
+
+namespace keel {
+namespace {
+
+/// A flag, or the absence of one, that tells Llama's layers from GPT-2's.
+struct StyleClue {
+  Value value;
+  bool is_llama;
+};
+
+std::vector<StyleClue> read_style_clues(Section& flags) {
+  std::vector<StyleClue> clues;
+  const auto choose = [&](const char* name, const std::string& llama, const std::string& gpt2) {
+    const std::optional<Value> value = flags.take(name);
+    if (!value) return;
+    if (value->word() != llama && value->word() != gpt2)
+      throw value->refuse(fmt::format("keel has only {} and {}. Choose one of those.", llama, gpt2));
+    clues.push_back({*value, value->word() == llama});
+  };
+  if (const auto gated = flags.take("swiglu")) clues.push_back({*gated, gated->flag()});
+  choose("normalization", "rmsnorm", "layernorm");
+  if (const auto rotary = flags.take_if_true("use_rotary_position_embeddings")) {
+    clues.push_back({*rotary, true});
+    flags.idle("position_embedding_type", "use_rotary_position_embeddings takes its place");
+  }
+  choose("position_embedding_type", "rope", "learned_absolute");
+  return clues;
+}
+
+/// With no config.json, the flags and Megatron-LM's defaults are the whole description of the model.
+void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, bool has_bias) {
+  if (!run.config.model.path.empty() || !run.config.model.config.contains("num_hidden_layers")) return;
+  const bool is_llama = run.config.model.style == LayerStyle::llama;
+  if (is_llama && clues.size() < 3) {
+    throw clues.front().value.refuse(
+        "keel has only Llama's layers and GPT-2's. Give all of swiglu, normalization RMSNorm and "
+        "position_embedding_type rope, or none.");
+  }
+  const auto fill = [&run](const std::string& field, const std::string& text) {
+    if (!run.config.model.config.contains(field))
+      run.assign("model.config." + field, Node::scalar(text), "Megatron-LM's default");
+  };
+  fill("model_type", is_llama ? "llama" : "gpt2");
+  fill("tie_word_embeddings", "true");
+  fill("rms_norm_eps", "1e-5");
+  if (!is_llama) fill("activation_function", "gelu");
+  if (is_llama && has_bias) {
+    fill("attention_bias", "true");
+    fill("mlp_bias", "true");
+  }
+}
+
+void read_style(Section& flags) {
+  Draft& draft = flags.draft();
+  const std::vector<StyleClue> clues = read_style_clues(flags);
+  std::vector<StyleClue> all = clues;
+  const std::optional<Value> bias = flags.take("add_bias_linear");
+  std::optional<Value> no_bias = flags.take_if_true("disable_bias_linear");
+  if (bias && !bias->flag()) no_bias = bias;
+  if (no_bias) all.push_back({*no_bias, true});
+  for (const auto& [value, is_llama] : all) {
+    if (is_llama != all[0].is_llama) {
+      throw value.refuse(fmt::format(
+          "with `{}` that mixes Llama's layers and GPT-2's, and keel has only those two kinds. Make them agree.",
+          all[0].value.name));
+    }
+    draft.set("model.style", is_llama ? "llama" : "gpt2", value);
+  }
+  if (bias && bias->flag() && !all.empty() && all[0].is_llama) {
+    for (const char* key : {"model.config.attention_bias", "model.config.mlp_bias"}) draft.set(key, "true", *bias);
+  }
+  draft.after_overrides([all, clues, has_bias = !no_bias](RunFile& run) {
+    describe_model_by_flags(run, clues.empty() ? all : clues, has_bias);
+  });
+}
+
+void read_tokenizer(Section& flags) {
+  Draft& draft = flags.draft();
+  const std::optional<Value> file = flags.take("tokenizer_model tokenizer_name_or_path");
+  const Assignment* folder = draft.stated("model.path");
+  // Left unset, the model's own tokenizer follows an override of model.path.
+  const auto normal = [](const fs::path& path) { return (path / "").lexically_normal(); };
+  const bool is_models_own = file && folder != nullptr &&
+                             (normal(file->text()) == normal(folder->value.text) ||
+                              normal(fs::path(file->text()).parent_path()) == normal(folder->value.text));
+  if (file && !is_models_own) draft.set("model.tokenizer", file->node, *file);
+  flags.idle("tokenizer_type tokenizer_not_use_fast", "keel tells the kind of tokenizer from its files");
+  flags.idle("vocab_file merge_file",
+             "indexed data needs no tokenizer, and keel reads only tokenizer.json and .model files");
+  flags.idle("make_vocab_size_divisible_by", "keel does not pad the vocabulary");
+}
+
+}  // namespace
+
+void import_megatron_model(Section& flags) {
+  Draft& draft = flags.draft();
+  for (const auto& [names, field] :
+       {std::pair{"num_layers encoder_num_layers", "num_hidden_layers"},
+        {"hidden_size", "hidden_size"},
+        {"ffn_hidden_size", "intermediate_size"},
+        {"num_attention_heads", "num_attention_heads"},
+        {"kv_channels", "head_dim"},
+        {"max_position_embeddings", "max_position_embeddings"},
+        {"rotary_base rope_theta", "rope_theta"},
+        {"norm_epsilon layernorm_epsilon", "rms_norm_eps"},
+        {"init_method_std", "initializer_range"},
+        {flags.has("padded_vocab_size") ? "padded_vocab_size" : "vocab_size", "vocab_size"}}) {
+    flags.copy(names, std::string("model.config.") + field);
+  }
+  flags.idle("vocab_size", "padded_vocab_size takes its place");
+  if (flags.take_if_true("group_query_attention"))
+    flags.copy("num_query_groups", "model.config.num_key_value_heads", "1");
+  flags.copy("num_key_value_heads", "model.config.num_key_value_heads");
+  flags.idle("num_query_groups", "group_query_attention is off");
+  if (const auto untied = flags.take("untie_embeddings_and_output_weights"))
+    draft.set("model.config.tie_word_embeddings", untied->flag() ? "false" : "true", *untied);
+  flags.copy("hidden_dropout", "model.dropout", "0.1");
+  flags.copy("attention_dropout", "model.attention_dropout", "0.1");
+  draft.set_default("model.scale_residual_init", "true", flags.file());
+  read_style(flags);
+  read_tokenizer(flags);
+  flags.idle("no_position_embedding add_position_embedding", "the kind of layers decides that");
+  flags.refuse_unless("rotary_percent", "1", "partial rotation");
+  flags.refuse("add_qkv_bias qk_layernorm window_size use_rope_scaling rotary_seq_len_interpolation_factor",
+               "flag for that; give a config.json that has it as model.path");
+  flags.refuse(
+      "apply_residual_connection_post_layernorm apply_layernorm_1p squared_relu openai_gelu rotary_interleaved "
+      "init_method_xavier_uniform multi_latent_attention",
+      "such variant of the layers");
+}
+
+}  // namespace keel

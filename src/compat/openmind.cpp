@@ -1,0 +1,93 @@
+#include "compat/tools.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* tool = "openMind's pre-training config";
+
+void read_precision(Section& file) {
+  const std::optional<Value> dtype = file.take("dtype");
+  if (!dtype) return file.draft().set_default("train.precision", "bf16", file.file());
+  for (const auto& [names, precision] :
+       {std::pair{"bf16 bfloat16", "bf16"}, {"fp16 float16", "fp16"}, {"fp32 float32 no", "fp32"}}) {
+    if (is_among(dtype->word(), names)) return file.draft().set("train.precision", precision, *dtype);
+  }
+  throw dtype->refuse("it must be bf16, fp16 or fp32.");
+}
+
+/// For Megatron data these are arguments of its loader; for records, of the collator that pads them.
+void read_dataloader(Section loader, bool is_indexed) {
+  if (is_indexed) {
+    loader.copy("data_path", "data.train");
+    loader.copy("splits_string split", "data.split");
+    loader.copy("seq_length", "data.seq_length");
+    loader.copy("micro_batch_size", "train.micro_batch");
+  }
+  loader.copy("max_length", "data.seq_length");
+  loader.copy("shuffle", "data.shuffle");
+  loader.idle("return_tensors padding pad_to_multiple_of", "keel computes no padding");
+  loader.idle("num_workers pin_memory prefetch_factor persistent_workers", tuning_reason);
+  loader.finish(tool);
+}
+
+void read_deepspeed_plugin(Section& plugin) {
+  if (const auto config = plugin.take("hf_ds_config")) import_deepspeed_reference(*config, plugin);
+  plugin.copy("zero_stage", "parallel.zero");
+  plugin.copy("gradient_accumulation_steps", "train.accumulation");
+  plugin.copy("gradient_clipping", "optimizer.clip");
+  plugin.idle("zero3_init_flag zero3_save_16bit_model",
+              "a sharded model is always loaded in shards and exported whole");
+}
+
+}  // namespace
+
+void import_openmind(Section& file) {
+  Draft& draft = file.draft();
+  for (const char* name : {"num_training_steps", "micro_batch_size"}) {
+    if (!file.has(name)) throw bad_input("{}: `{}` is missing, and openMind requires it. Add it.", file.file(), name);
+  }
+  const bool is_indexed = file.take_if_true("megatron_dataset_flag").has_value();
+  Section plugin = file.section("plugin_args");
+  const bool under_megatron = draft.framework ? draft.framework == "megatron_lm"
+                                              : is_indexed || plugin.has("tp_degree pp_degree other_megatron_args");
+
+  // Each level overrides those before it: the Accelerate file, this file, its plugin, and the raw arguments.
+  draft.let_yield();
+  file.copy("num_training_steps", "train.steps");
+  file.copy("micro_batch_size", "train.micro_batch");
+  file.copy("gradient_accumulation_steps", "train.accumulation", "1");
+  file.copy("seq_length", "data.seq_length");
+  file.copy("data_path", "data.train");
+  file.copy("save_dir", "output.dir");
+  file.copy("save_interval", "checkpoint.every");
+  file.copy("eval_interval", "eval.every");
+  file.copy("openmind_model_path", "model.path");
+  draft.set_default("checkpoint.keep", "0", file.file());
+  if (!is_indexed) draft.set_default("data.pack", "false", file.file());
+  read_precision(file);
+  read_dataloader(file.section("dataloader_config"), is_indexed);
+  if (const auto targets = file.take("report_to")) import_report_targets(*targets, draft);
+  file.idle("dp", "openMind too only reports it; data parallelism takes the ranks that the other axes leave");
+  file.idle("project_name", logging_reason);
+  file.finish(tool);
+
+  draft.let_yield();
+  if (under_megatron) {
+    import_megatron_plugin(plugin);
+    Section arguments = plugin.section("other_megatron_args");
+    // The plugin has fields of its own for many of Megatron's arguments, under their names.
+    Section both = plugin.unread();
+    both.overlay(arguments);
+    draft.let_yield();
+    if (is_indexed) draft.set_default("data.split", "969,30,1", file.file());
+    import_megatron(both);
+  } else {
+    read_deepspeed_plugin(plugin);
+    if (const auto megatrons = plugin.take("tp_degree"))
+      throw megatrons->refuse("the Accelerate file's distributed_type is not MEGATRON_LM. Make them agree.");
+    plugin.finish(tool);
+  }
+  draft.stop_yielding();
+}
+
+}  // namespace keel

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "config/node.h"
+
+namespace keel {
+
+class Draft;
+
+/// What another tool's file says for one key.
+struct Value {
+  Node node;
+  std::string name;   ///< With its sections, as "zero_optimization.stage".
+  std::string place;  ///< "file:line", or "the command line".
+
+  /// "file:line, name".
+  std::string origin() const { return place + ", " + name; }
+  /// "PLACE: `name` is VALUE, but <reason>".
+  Error refuse(const std::string& reason) const;
+
+  bool flag() const;
+  std::int64_t integer(std::int64_t least = 0) const;
+  double real() const;
+  const std::string& text() const;
+  /// In lower case.
+  std::string word() const;
+  /// A list's items, or the parts of a text between commas.
+  std::vector<std::string> items() const;
+  /// Whether it is false, 0, "none", "no" or empty.
+  bool is_off() const;
+};
+
+/// Reads one map of another tool's file, and sees to it that no key is passed over in silence. A key that is null or
+/// "auto" counts as absent. `names` are keys with spaces between them, and "prefix*" stands for all that start so.
+class Section {
+ public:
+  /// With no `file` the keys come from the command line.
+  Section(Node map, std::string file, Draft& draft, std::string prefix = "");
+
+  Draft& draft() const { return draft_; }
+  const std::string& file() const { return file_; }
+  /// Whether any of them is there, even as "auto". It marks none as read.
+  bool has(const std::string& names) const;
+  bool is_auto(const std::string& name) const;
+  /// Lays `flags` over the file's own keys.
+  void overlay(const Section& flags);
+  /// Hands the keys that have not been read to a section of their own.
+  Section unread();
+  void remove_prefix(const std::string& prefix);
+
+  /// The first of several spellings that is set. They must agree.
+  std::optional<Value> take(const std::string& names);
+  /// The value, if it is true.
+  std::optional<Value> take_if_true(const std::string& names);
+  /// A section within this one; empty if absent. The caller must finish() it.
+  Section section(const std::string& name);
+  std::vector<Value> take_all();
+
+  /// Honours a key whose value keel's `key` takes as it is. `fallback` is the tool's default, unless it is "auto".
+  std::optional<Value> copy(const std::string& names, const std::string& key, const char* fallback = nullptr);
+  /// Reports those that are there as having no effect.
+  void idle(const std::string& names, const std::string& reason);
+  /// Refuses any that is switched on, as "keel has no `feature`".
+  void refuse(const std::string& names, const std::string& feature);
+  /// Refuses any other value than `neutral`.
+  void refuse_unless(const std::string& name, const std::string& neutral, const std::string& feature);
+  /// Refuses a key that has not been read.
+  void finish(const std::string& tool) const;
+
+ private:
+  /// Marks the members that match as read, and returns those that are set and were not read before.
+  std::vector<Value> claim(const std::string& names);
+
+  std::vector<Value> members_;
+  std::string file_;
+  Draft& draft_;
+  std::string prefix_;
+  std::set<std::string> read_;
+  std::vector<std::string> known_;
+};
+
+/// Whether the key is one of `names`.
+bool is_among(const std::string& key, const std::string& names);
+
+}  // namespace keel

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "compat/draft.h"
+#include "compat/section.h"
+
+// A reader for each tool's keys. Each leaves none of the section unread.
+namespace keel {
+
+void import_accelerate(Section& file);
+void import_collie(Section& file);
+void import_deepspeed(Section& file);
+/// Flags of Megatron-LM, and of the forks that keep their names.
+void import_megatron(Section& flags);
+void import_openmind(Section& file);
+/// transformers' Trainer, with or without LLaMA-Factory's additions.
+void import_trainer(Section& file);
+
+// What the readers share.
+
+/// A YAML or JSON file that holds a map.
+Node read_config_file(const fs::path& path);
+
+/// Reads the DeepSpeed config that `reference` names or holds, unless one was given on the command line.
+void import_deepspeed_reference(const Value& reference, Section& referrer);
+
+/// A path that `referrer` names: from the working folder or, if nothing is there, from beside the referring file.
+fs::path locate_beside(const fs::path& path, const Section& referrer);
+
+/// The fields of Accelerate's MegatronLMPlugin, without their prefix.
+void import_megatron_plugin(Section& plugin);
+/// Megatron-LM's flags on the model and its tokenizer.
+void import_megatron_model(Section& flags);
+/// `adam_beta1` and `adam_beta2`, as Megatron-LM and Trainer both spell them.
+void import_betas(Section& file);
+/// `report_to`.
+void import_report_targets(const Value& targets, Draft& draft);
+bool is_llama_factorys(const Section& file);
+/// LLaMA-Factory's keys that Trainer lacks.
+void import_llama_factory(Section& file);
+/// The sources for the dataset names in `names`, or nothing after adding a gap for `key`.
+std::optional<Node> look_up_datasets(const Value& names, const std::string& key, const fs::path& folder, bool as_text,
+                                     Section& referrer);
+
+constexpr const char* logging_reason = "keel logs every update to metrics.jsonl";
+constexpr const char* tuning_reason = "keel has its own kernels, buffers and data loading";
+constexpr const char* lora_reason = "they serve LoRA, which this version does not train";
+constexpr const char* evaluation_batch_reason =
+    "evaluation uses the micro-batch and precision of training, and less memory";
+constexpr const char* loss_scale_reason = "loss scaling serves fp16, which this version does not train in";
+
+}  // namespace keel
