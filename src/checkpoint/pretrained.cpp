@@ -128,7 +128,7 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, const Architecture&
     : folder_(folder) {
   std::map<std::string, Found> found = find_tensors(folder);
   Hasher hasher;
-  for (const auto& [name, shape] : tensor_shapes(build_model(architecture, {}, 0, std::nullopt))) {
+  for (const auto& [name, shape] : tensor_shapes(build_model(architecture, {}, 0))) {
     const std::vector<Found> copies = claim(found, architecture, name);
     if (copies.empty()) {
       throw bad_input(

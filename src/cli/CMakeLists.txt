@@ -1,9 +1,9 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 keel_layer(cli
-  SOURCES arguments.cpp commands.cpp console.cpp rank.cpp relay.cpp tokenize.cpp
+  SOURCES arguments.cpp commands.cpp completion.cpp console.cpp rank.cpp relay.cpp run_commands.cpp tokenize.cpp
           launch/environment.cpp launch/hostfile.cpp launch/launcher.cpp launch/process.cpp launch/supervisor.cpp
-  PUBLIC keel_train
+  PUBLIC keel_compat keel_train
   PRIVATE CLI11::CLI11)
 if(KEEL_WITH_MPI)
   # The mpirun that belongs to the MPI library that keel links to.

@@ -4,36 +4,113 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/completion.h"
 #include "config/settings.h"
 
 namespace keel {
 namespace {
 
-constexpr int most_ranks = 1'000'000;
+/// Flags that stand for a run file's keys. The later spellings are those of Accelerate's and DeepSpeed's launchers.
+void add_launch_flags(CLI::App& app, RunRequest& request) {
+  const std::vector<std::array<std::string, 3>> flags{
+      {"-n,--ranks,--num_processes", "ranks", "Processes over all machines: 1, or all of the hostfile's slots"},
+      {"--hostfile", "hostfile", "Machines, as lines of `HOST slots=N`"},
+      {"--include", "include", "Use only these: HOST[:SLOT,...]@HOST..."},
+      {"--exclude", "exclude", "Use all but these"},
+      {"--machines,--num_machines", "machines", "GPUs: start keel once on each of this many machines"},
+      {"--machine-rank,--machine_rank", "machine_rank", "This machine's number, from 0"},
+      {"--master-addr,--master_addr,--main_process_ip", "master_addr", "The address of machine 0"},
+      {"--master-port,--master_port,--main_process_port", "master_port", "A free port there; 29500"}};
+  for (const auto& [names, key, help] : flags) {
+    app.add_option_function<std::string>(
+        names,
+        [&request, key = key](const std::string& value) {
+          request.overrides.push_back(fmt::format("launch.{}={}", key, value));
+        },
+        help);
+  }
+}
 
-void add_launch_options(CLI::App& app, LaunchOptions& launch) {
-  app.add_option("-n,--ranks", launch.ranks, "Processes over all machines: 1, or all of the hostfile's slots")
-      ->check(CLI::Range(1, most_ranks).description(""));
-  auto* hostfile = app.add_option("--hostfile", launch.hostfile, "Machines, as lines of `HOST slots=N`");
-  auto* include = app.add_option("--include", launch.include, "Use only these: HOST[:SLOT,...]@HOST...");
-  auto* exclude = app.add_option("--exclude", launch.exclude, "Use all but these")->excludes(include);
-  auto* machines = app.add_option("--machines", launch.machines, "GPUs: start keel once on each of this many machines")
-                       ->check(CLI::Range(1, most_ranks).description(""))
-                       ->excludes(hostfile, include, exclude);
-  app.add_option("--machine-rank", launch.machine_rank, "This machine's number, from 0")->needs(machines);
-  app.add_option("--master-addr", launch.master_address, "The address of machine 0")->needs(machines);
-  app.add_option("--master-port", launch.master_port, "A free port there")
-      ->capture_default_str()
-      ->check(CLI::Range(1, 65535).description(""))
-      ->needs(machines);
+/// Every word that is not one of keel's flags is a file, an override or another tool's flag.
+void accept_run_words(CLI::App& app, RunRequest& request) {
+  app.usage(
+      fmt::format("Usage: keel {} FILE... [KEY=VALUE...] [OPTIONS] [--other-tools-flag VALUE...]", app.get_name()));
+  app.footer(
+      "A FILE is a run file, or a config of openMind, Accelerate, DeepSpeed, LLaMA-Factory or CoLLiE.\n`keel settings` "
+      "lists the keys.");
+  app.allow_extras();
+  add_launch_flags(app, request);
+}
+
+void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRequest& request) {
+  const RunRequest sorted = sort_words(words);
+  request.files.insert(request.files.end(), sorted.files.begin(), sorted.files.end());
+  request.overrides.insert(request.overrides.begin(), sorted.overrides.begin(), sorted.overrides.end());
+  request.flags = sorted.flags;
+  if (request.files.empty() && request.flags.empty() && sorted.overrides.empty())
+    throw bad_input("give a run file. See `keel {} --help`.", app.get_name());
 }
 
 void add_run_command(CLI::App& app, RunCommand& command, Command& chosen) {
-  app.add_option("RUN", command.run_file, "The run file")->required();
-  app.add_option("OVERRIDES", command.overrides, "KEY=VALUE, such as parallel.zero=3");
+  accept_run_words(app, command.request);
   if (!command.trains) app.add_flag("--untrained", command.untrained, "Evaluate model.path, not the newest checkpoint");
-  add_launch_options(app, command.launch);
+  if (app.get_name() == "launch") {
+    for (const auto& [name, help] : {std::pair{"--config_file", "An Accelerate file"},
+                                     {"--pretrain_config_file", "An openMind pre-training file"}}) {
+      app.add_option_function<std::string>(
+          name, [&command](const std::string& file) { command.request.files.push_back(file); }, help);
+    }
+  }
+  app.callback([&] {
+    std::vector<std::string> words = app.remaining();
+    const auto script = std::ranges::find_if(
+        words, [](const std::string& word) { return word.ends_with(".py") && word.find('=') == std::string::npos; });
+    if (app.get_name() == "launch" && script != words.end()) {
+      command.script = *script;
+      words.erase(script);
+    }
+    add_words(app, words, command.request);
+    chosen = command;
+  });
+}
+
+void add_import(CLI::App& app, ImportCommand& command, Command& chosen) {
+  accept_run_words(app, command.request);
+  app.add_flag("--json", command.as_json, "Print JSON");
+  app.callback([&] {
+    add_words(app, app.remaining(), command.request);
+    chosen = command;
+  });
+}
+
+void add_preprocess(CLI::App& app, PreprocessCommand& command, Command& chosen) {
+  PreprocessOptions& options = command.options;
+  app.add_option("--input", options.inputs, "Files, folders or globs of records")->required();
+  app.add_option("--output-prefix", options.output_prefix, "Writes PREFIX_KEY_document.bin and .idx")->required();
+  app.add_option("--tokenizer,--tokenizer-model", command.tokenizer, "A model folder, a tokenizer file or a hub id")
+      ->required();
+  app.add_option("--json-keys", options.json_keys, "The fields to tokenise; text");
+  app.add_flag("--append-eod", options.append_eod, "Put the end token after each document");
+  app.add_option("--workers", options.workers, "Threads; all cores")->check(CLI::Range(1, 4096).description(""));
   app.callback([&] { chosen = command; });
+}
+
+void add_report(CLI::App& app, ReportCommand& command, Command& chosen) {
+  app.add_option("DIR", command.folders, "Output folders, or run files")->required();
+  app.add_option("-o,--output", command.file, "The page to write")->capture_default_str();
+  app.callback([&] { chosen = command; });
+}
+
+std::vector<CommandWords> list_commands(const CLI::App& app) {
+  std::vector<CommandWords> commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    commands.push_back({command->get_name(), command->get_description(), {}, command->get_allow_extras()});
+    for (const CLI::Option* option : command->get_options()) {
+      if (!option->get_snames().empty()) commands.back().flags.push_back("-" + option->get_snames().front());
+      if (!option->get_lnames().empty()) commands.back().flags.push_back("--" + option->get_lnames().front());
+    }
+  }
+  return commands;
 }
 
 void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
@@ -84,11 +161,22 @@ Command parse_command_line(const std::vector<std::string>& words) {
   GenerateCommand generate;
   TokenizeCommand tokenize;
   ExportCommand exporting;
+  RunCommand launch;
+  ImportCommand importing;
+  PreprocessCommand preprocessing;
+  ReportCommand report;
+  std::string shell;
   CLI::App app("Pre-trains and fine-tunes language models.", "keel");
   app.set_version_flag("--version", "keel " KEEL_VERSION);
   app.require_subcommand(1);
   add_run_command(*app.add_subcommand("train", "Train. The same command again resumes"), train, chosen);
-  add_run_command(*app.add_subcommand("eval", "Print the loss on data.eval as JSON"), eval, chosen);
+  add_run_command(*app.add_subcommand("launch", "Train, spelt as a launch line of openMind"), launch, chosen);
+  add_run_command(*app.add_subcommand("eval", "Print the loss on the validation data as JSON"), eval, chosen);
+  add_import(*app.add_subcommand("import", "Print the run file that the config files of other tools amount to"),
+             importing, chosen);
+  add_preprocess(*app.add_subcommand("preprocess", "Tokenise records into the .bin and .idx of Megatron-LM"),
+                 preprocessing, chosen);
+  add_report(*app.add_subcommand("report", "Write an HTML page on one run, or comparing several"), report, chosen);
   add_generate(*app.add_subcommand("generate", "Continue a prompt"), generate, chosen);
   add_tokenize(*app.add_subcommand("tokenize", "A JSON string a line in, a JSON array of ids a line out"), tokenize,
                chosen);
@@ -96,6 +184,12 @@ Command parse_command_line(const std::vector<std::string>& words) {
   app.add_subcommand("settings", "List the keys of a run file")->callback([&] {
     chosen = PrintCommand{settings_reference()};
   });
+
+  app.add_subcommand("completion", "Print a completion script for a shell")
+      ->callback([&] { chosen = PrintCommand{completion_script(shell, list_commands(app))}; })
+      ->add_option("SHELL", shell)
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
 
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());

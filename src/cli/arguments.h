@@ -6,18 +6,33 @@
 #include <variant>
 #include <vector>
 
-#include "cli/launch/launcher.h"
+#include "compat/import.h"
+#include "data/megatron/preprocess.h"
 #include "train/generation_options.h"
 
 namespace keel {
 
-/// `train` or `eval`, the commands that run on several ranks.
+/// `train`, `launch` or `eval`, the commands that run on several ranks.
 struct RunCommand {
   bool trains = true;
-  std::string run_file;
-  std::vector<std::string> overrides;
   bool untrained = false;
-  LaunchOptions launch;
+  RunRequest request;
+  std::optional<std::string> script;  ///< The Python file of a launch line.
+};
+
+struct ImportCommand {
+  RunRequest request;
+  bool as_json = false;
+};
+
+struct PreprocessCommand {
+  std::string tokenizer;
+  PreprocessOptions options;
+};
+
+struct ReportCommand {
+  std::vector<std::string> folders;
+  std::string file = "report.html";
 };
 
 struct GenerateCommand {
@@ -38,12 +53,13 @@ struct ExportCommand {
   std::string file_size = "5GB";
 };
 
-/// Help, the version or the table of settings.
+/// Help, the version, the table of settings or a completion script.
 struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, RunCommand, GenerateCommand, TokenizeCommand, ExportCommand>;
+using Command = std::variant<PrintCommand, RunCommand, GenerateCommand, TokenizeCommand, ExportCommand, ImportCommand,
+                             PreprocessCommand, ReportCommand>;
 
 /// `words` are those after the program's name.
 Command parse_command_line(const std::vector<std::string>& words);

@@ -2,49 +2,41 @@
 
 #include <unistd.h>
 
-#include <csignal>
-
 #include "checkpoint/model_export.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
-#include "cli/launch/environment.h"
-#include "cli/launch/supervisor.h"
 #include "cli/rank.h"
+#include "cli/run_commands.h"
 #include "cli/tokenize.h"
+#include "compat/section.h"
 #include "config/fields.h"
-#include "config/validation.h"
 #include "hub/hub.h"
+#include "report/page.h"
 #include "train/generation.h"
 #include "train/output_folder.h"
 
 namespace keel {
 namespace {
 
-/// A run file stands for its output folder.
+/// A run's config file stands for its output folder.
 fs::path resolve_run_file(const fs::path& path) {
-  const bool is_run_file = path.extension() == ".yaml" || path.extension() == ".yml";
-  return is_run_file && !fs::is_directory(path) ? fs::path(read_run_file(path, {}).config.output.dir) : path;
+  const bool is_config = fs::is_regular_file(path) && is_among(path.extension(), ".yaml .yml .json .txt");
+  return is_config ? fs::path(import_run({.files = {path}}, ImportPurpose::show).config.output.dir) : path;
 }
 
-ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words) {
-  // A reader of the progress lines that goes away must not end the training.
-  std::signal(SIGPIPE, SIG_IGN);
-  if (const std::optional<Placement> placement = placement_from_environment(environment_variable)) {
-    if (!is_supervised()) require_no_second_launch(command.launch, *placement);
-    return run_rank(command, *placement);
+void run_report(const ReportCommand& command, Console& console) {
+  std::vector<fs::path> folders;
+  std::ranges::transform(command.folders, std::back_inserter(folders), resolve_run_file);
+  const std::string page = render_report(folders);
+  if (fs::exists(command.file) && !is_among(fs::path(command.file).extension(), ".html .htm")) {
+    throw bad_input("{} exists and is no HTML page. Give -o another name.", command.file);
   }
-  if (command.launch.is_one_process()) return run_rank(command, {});
+  write_file_atomically(command.file, page);
+  console.note("Wrote " + command.file);
+}
 
-  const RunFile run = read_run_file(command.run_file, command.overrides);
-  validate(run);
-  std::vector<std::string> rank_command{fs::read_symlink("/proc/self/exe")};
-  rank_command.insert(rank_command.end(), words.begin(), words.end());
-  const Launch launch = plan_launch(command.launch, count_accelerators(run), rank_command);
-  // A layout that cannot work is refused before any rank starts.
-  make_layout(run, launch.ranks, launch.ranks_per_machine);
-  Console console(command.trains ? stdout : stderr);
-  supervise(launch.processes, console);
-  return ExitStatus::done;
+std::unique_ptr<Tokenizer> fetch_tokenizer(const std::string& model, const std::string& revision, Console& console) {
+  return load_tokenizer(locate_model(model, revision, {.tokenizer = true}, console));
 }
 
 void run_generate(const GenerateCommand& command, Console& console) {
@@ -71,7 +63,7 @@ void run_export(const ExportCommand& command, Console& console) {
     throw bad_input("{} already exists. Give a new or empty folder.", command.destination);
   }
   ByteCount file_size;
-  if (const Field size = field(file_size); !size.read({{command.file_size}})) {
+  if (const Field size = field(file_size); !size.read(Node::scalar(command.file_size))) {
     throw bad_input("--file-size must be {}, but is `{}`.", size.expects, printable(command.file_size));
   }
   const World world({}, at::kCPU);
@@ -94,9 +86,13 @@ ExitStatus run_command(const Command& command, const std::vector<std::string>& w
   if (const auto* print = std::get_if<PrintCommand>(&command)) console.result(print->text);
   if (const auto* generating = std::get_if<GenerateCommand>(&command)) run_generate(*generating, console);
   if (const auto* exporting = std::get_if<ExportCommand>(&command)) run_export(*exporting, console);
+  if (const auto* importing = std::get_if<ImportCommand>(&command)) run_import(*importing, console);
+  if (const auto* report = std::get_if<ReportCommand>(&command)) run_report(*report, console);
   if (const auto* tokenizing = std::get_if<TokenizeCommand>(&command)) {
-    const fs::path path = locate_model(tokenizing->model, tokenizing->revision, {.tokenizer = true}, console);
-    tokenize_lines(*load_tokenizer(path), STDIN_FILENO, console);
+    tokenize_lines(*fetch_tokenizer(tokenizing->model, tokenizing->revision, console), STDIN_FILENO, console);
+  }
+  if (const auto* preprocessing = std::get_if<PreprocessCommand>(&command)) {
+    preprocess(preprocessing->options, *fetch_tokenizer(preprocessing->tokenizer, "main", console), console);
   }
   return ExitStatus::done;
 }

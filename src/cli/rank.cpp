@@ -8,7 +8,9 @@
 
 #include "cli/console.h"
 #include "cli/launch/environment.h"
+#include "cli/launch/launcher.h"
 #include "cli/relay.h"
+#include "compat/batch_arithmetic.h"
 #include "config/validation.h"
 #include "train/evaluation.h"
 #include "train/training.h"
@@ -64,8 +66,11 @@ ExitStatus run_rank(const RunCommand& command, const Placement& placement) {
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   RankOutput output(placement, command.trains ? stdout : stderr);
   try {
-    const RunFile run = read_run_file(command.run_file, command.overrides);
+    RunFile run = import_run(command.request, ImportPurpose::run);
     validate(run);
+    if (!is_supervised() && placement.ranks > 1) yield_to_launcher(run, placement);
+    settle_batch(run, placement.ranks);
+    if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
     const Device device(run, placement);
     World world(placement, device.where());
     const RankContext context{run, placement, device, world, output.observer()};

@@ -160,6 +160,10 @@ std::string to_yaml(RunConfig config) {
   std::string yaml;
   std::string current_section;
   for (const Setting& setting : settings_of(config)) {
+    // Left out, as a run file may not give a key beside its rival, and has no way to spell an empty path.
+    if ((setting.key == "schedule.warmup" && config.schedule.warmup_ratio) ||
+        (setting.key == "model.path" && config.model.path.empty()))
+      continue;
     const std::size_t dot = setting.key.find('.');
     if (dot == std::string::npos) {
       yaml += fmt::format("{}: {}\n", setting.key, setting.field.show());

@@ -141,18 +141,18 @@ void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Te
 }
 
 void ShardedParameter::update(const UpdateSettings& settings) const {
-  const bool decays = spec().shape.size() > 1;
+  const bool is_matrix = spec().shape.size() > 1;
   if (policy_.offload == Offload::none) {
-    policy_.optimizer->update(policy_.device.kernels(), settings, decays,
+    policy_.optimizer->update(policy_.device.kernels(), settings, is_matrix,
                               {master_, gradient_, master_.is_same(working_) ? Tensor() : working_}, optimizer_state_);
   } else {
-    update_offloaded(settings, decays);
+    update_offloaded(settings, is_matrix);
   }
   // An update zeroes only this rank's part.
   if (whole_gradient_.defined() && policy_.mesh.shards().size() > 1) whole_gradient_.zero_();
 }
 
-void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool decays) const {
+void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {
   const Tensor staging =
       at::empty({std::min(stretch_size, part_size_)}, policy_.device.staging_options().dtype(at::kFloat));
   in_stretches([&](Range range) {
@@ -163,7 +163,7 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool dec
     }
     std::vector<Tensor> state = optimizer_state_;
     for (Tensor& tensor : state) tensor = stretch(tensor, range);
-    policy_.optimizer->update(policy_.device.host_kernels(), settings, decays, {stretch(master_, range), gradient},
+    policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {stretch(master_, range), gradient},
                               state);
     if (!master_.is_same(working_)) stretch(working_, range).copy_(stretch(master_, range));
   });

@@ -75,7 +75,7 @@ class ShardedParameter {
   Tensor zeros(std::int64_t count, at::ScalarType dtype, Place place) const;
   Tensor own_part(const Tensor& whole) const;
   Range owned_rows() const;
-  void update_offloaded(const UpdateSettings& settings, bool decays) const;
+  void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;
   bool gradient_is_offloaded() const;
   /// Visits stretches of the part, then drops them from memory if they are in a file.
   void in_stretches(const std::function<void(Range)>& visit) const;

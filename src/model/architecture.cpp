@@ -77,8 +77,8 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 }
 
 Model build_model(const Architecture& architecture, const Layout& layout, int tensor_rank,
-                  std::optional<double> dropout) {
-  ModelBuilder builder(layout, tensor_rank, dropout);
+                  const ModelConfig& settings) {
+  ModelBuilder builder(layout, tensor_rank, settings);
   architecture.add_blocks(builder);
   return builder.finish();
 }

@@ -35,7 +35,7 @@ Architecture read_architecture(const HfConfig& config);
 void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);
 
 Model build_model(const Architecture& architecture, const Layout& layout, int tensor_rank,
-                  std::optional<double> dropout);
+                  const ModelConfig& settings = {});
 
 /// The tensors of the whole model, as a Hugging Face checkpoint holds them.
 std::map<std::string, Shape> tensor_shapes(const Model& model);

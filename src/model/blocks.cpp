@@ -1,5 +1,7 @@
 #include "model/blocks.h"
 
+#include <cmath>
+
 #include "model/output_layer.h"
 #include "model/tensor_parallel.h"
 
@@ -80,8 +82,15 @@ Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, cons
   (tied ? model.tied_names[embedding.words.name] : output_words.name) = "lm_head.weight";
   model.add_blocks = [=](ModelBuilder& builder) {
     builder.add_block<EmbeddingBlock>("embedding", embedding);
-    for (std::size_t i = 0; i < layers.size(); ++i)
-      builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      DecoderLayerSpec layer = layers[i];
+      if (builder.settings().scale_residual_init) {
+        const double deviation =
+            embedding.words.initialiser.deviation / std::sqrt(2.0 * static_cast<double>(layers.size()));
+        layer.attention.output.deviation = layer.feed_forward.output.deviation = deviation;
+      }
+      builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layer);
+    }
     builder.add_block<HeadBlock>("head", final_norm, output_words);
   };
   return model;

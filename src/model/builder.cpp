@@ -2,8 +2,8 @@
 
 namespace keel {
 
-ModelBuilder::ModelBuilder(const Layout& layout, int tensor_rank, std::optional<double> dropout)
-    : layout_(layout), tensor_rank_(tensor_rank), dropout_(dropout) {}
+ModelBuilder::ModelBuilder(const Layout& layout, int tensor_rank, ModelConfig settings)
+    : layout_(layout), tensor_rank_(tensor_rank), settings_(std::move(settings)) {}
 
 Parameter* ModelBuilder::replicated(const Stored& stored) {
   return declare(stored, 0, std::nullopt, layout_.tensor, layout_.sequence);

@@ -27,8 +27,7 @@ struct Share {
 /// Collects a model's blocks and parameters for one tensor rank.
 class ModelBuilder {
  public:
-  /// `dropout` replaces the model's own rates.
-  ModelBuilder(const Layout& layout, int tensor_rank, std::optional<double> dropout);
+  ModelBuilder(const Layout& layout, int tensor_rank, ModelConfig settings);
 
   /// Constructs a B from this builder and `arguments`. It uses the parameters that its constructor declares or shares.
   template <typename B, typename... Arguments>
@@ -46,7 +45,8 @@ class ModelBuilder {
 
   /// This rank's share of `count` units, each `width` wide. With fewer units than ranks, neighbours hold copies.
   Share share(std::int64_t count, std::int64_t width = 1) const;
-  double dropout_rate(double configured) const { return dropout_.value_or(configured); }
+  const ModelConfig& settings() const { return settings_; }
+  double dropout_rate(double configured) const { return settings_.dropout.value_or(configured); }
 
   Model finish() { return std::move(model_); }
 
@@ -55,7 +55,7 @@ class ModelBuilder {
 
   Layout layout_;
   int tensor_rank_;
-  std::optional<double> dropout_;
+  ModelConfig settings_;
   Model model_;
   std::multimap<std::string, Parameter*> by_name_;
 };

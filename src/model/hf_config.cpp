@@ -19,7 +19,32 @@ HfConfig::HfConfig(std::shared_ptr<const Json> json, std::string file, std::stri
 
 HfConfig HfConfig::read(const fs::path& file) { return {std::make_shared<Json>(read_json_object(file)), file, ""}; }
 
+HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const ConfigFields& changes) {
+  if (changes.empty()) return read(file.value());
+  const std::map<std::string, std::string> gpt2_names{
+      {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
+      {"num_attention_heads", "n_head"},          {"intermediate_size", "n_inner"},
+      {"max_position_embeddings", "n_positions"}, {"rms_norm_eps", "layer_norm_epsilon"}};
+  const auto json = std::make_shared<Json>(file ? read_json_object(*file) : Json::object());
+  const bool is_gpt2 = (changes.contains("model_type") ? Json::parse(changes.at("model_type"))
+                                                       : json->value("model_type", Json())) == "gpt2";
+  HfConfig config(json, file ? file->string() + " with model.config" : "model.config", "");
+  for (const auto& [name, text] : changes) {
+    const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
+    json->erase(name);
+    (*json)[field] = Json::parse(text);
+    config.unread_changes_->insert(field);
+    // transformers 5 keeps it one level down, where it would win.
+    if (field == "rope_theta" && json->value("rope_parameters", Json()).is_object())
+      (*json)["rope_parameters"][field] = Json::parse(text);
+  }
+  return config;
+}
+
+std::string HfConfig::to_text() const { return json_->dump(); }
+
 const Json* HfConfig::find(const std::string& field, bool required) const {
+  unread_changes_->erase(field);
   const auto found = json_->find(field);
   if (found != json_->end() && !found->is_null()) return &*found;
   if (required) throw bad_input("{}: `{}{}` is missing. Add it.", file_, prefix_, field);

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "config/run_config.h"
 #include "kernels/kernel_types.h"
 
 namespace keel {
@@ -17,6 +19,12 @@ namespace keel {
 class HfConfig {
  public:
   static HfConfig read(const fs::path& file);
+  /// The file, if there is one, with `changes`. These go by Llama's names, which are turned into the family's own.
+  static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes);
+
+  /// The changed fields that nothing has read so far.
+  std::vector<std::string> unread_changes() const { return {unread_changes_->begin(), unread_changes_->end()}; }
+  std::string to_text() const;
 
   bool has(const std::string& field) const;
   /// Whether the field is written as null, which for some fields differs from leaving it out.
@@ -53,6 +61,7 @@ class HfConfig {
   std::shared_ptr<const Json> json_;
   std::string file_;
   std::string prefix_;
+  std::shared_ptr<std::set<std::string>> unread_changes_ = std::make_shared<std::set<std::string>>();
 };
 
 }  // namespace keel

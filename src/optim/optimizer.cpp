@@ -9,13 +9,13 @@ class AdamW final : public Optimizer {
 
   std::vector<std::string> state_names() const override { return {"mean", "variance"}; }
 
-  void update(const Kernels& kernels, const UpdateSettings& settings, bool decays, const UpdateTensors& tensors,
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
               const std::vector<Tensor>& state) const override {
     const AdamWStep step{.lr = settings.lr,
                          .beta1 = config_.betas[0],
                          .beta2 = config_.betas[1],
                          .eps = config_.eps,
-                         .weight_decay = decays ? config_.weight_decay : 0,
+                         .weight_decay = is_matrix || config_.decay_all ? settings.weight_decay : 0,
                          .count = settings.count,
                          .gradient_scale = settings.gradient_scale};
     kernels.adamw(step, tensors, state[0], state[1]);
@@ -34,10 +34,11 @@ class Sgd final : public Optimizer {
     return {"velocity"};
   }
 
-  void update(const Kernels& kernels, const UpdateSettings& settings, bool decays, const UpdateTensors& tensors,
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
               const std::vector<Tensor>& state) const override {
-    kernels.sgd({settings.lr, config_.momentum, decays ? config_.weight_decay : 0, settings.gradient_scale}, tensors,
-                state.empty() ? Tensor() : state[0]);
+    kernels.sgd({settings.lr, config_.momentum, is_matrix || config_.decay_all ? settings.weight_decay : 0,
+                 settings.gradient_scale},
+                tensors, state.empty() ? Tensor() : state[0]);
   }
 
  private:

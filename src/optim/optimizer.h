@@ -13,6 +13,7 @@ struct UpdateSettings {
   double lr = 0;
   std::int64_t count = 1;  ///< Updates applied so far, this one included.
   double gradient_scale = 1;
+  double weight_decay = 0;
 };
 
 /// An update rule. It holds no state: the engine owns that, and may hand over any stretch of a parameter.
@@ -21,8 +22,8 @@ class Optimizer {
   virtual ~Optimizer() = default;
   /// The fp32 tensors that it keeps for each parameter, starting at zero. Checkpoints store them by these names.
   virtual std::vector<std::string> state_names() const = 0;
-  virtual void update(const Kernels& kernels, const UpdateSettings& settings, bool decays, const UpdateTensors& tensors,
-                      const std::vector<Tensor>& state) const = 0;
+  virtual void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix,
+                      const UpdateTensors& tensors, const std::vector<Tensor>& state) const = 0;
 };
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config);

@@ -5,23 +5,79 @@
 #include <numbers>
 
 namespace keel {
+namespace {
 
-double learning_rate(const ScheduleConfig& schedule, double peak, std::int64_t step, std::int64_t total_steps) {
-  const auto done = static_cast<double>(step - 1);
-  const auto warmup = static_cast<double>(schedule.warmup);
-  if (done < warmup) return peak * done / warmup;
-  const double progress = (done - warmup) / std::max(1.0, static_cast<double>(total_steps) - warmup);
+/// From 1 at 0 down to 0 at 1.
+double half_wave(double x) { return (1 + std::cos(std::numbers::pi * x)) / 2; }
+
+/// A schedule's lengths and its counter, in updates, as its tool counts them.
+struct Clock {
+  double now;
+  double warmup;
+  double length;
+};
+
+Clock read_clock(const ScheduleConfig& schedule, const Elapsed& elapsed) {
+  const auto length = static_cast<double>(schedule.decay_steps.value_or(elapsed.total_steps));
+  const auto applied = static_cast<double>(elapsed.applied_updates);
+  const double warmup = schedule.warmup_ratio ? *schedule.warmup_ratio * length : static_cast<double>(schedule.warmup);
+  if (schedule.style == ScheduleStyle::megatron) return {applied, warmup, length};
+  // DeepSpeed's counter starts at -1, and moves after an update.
+  if (schedule.style == ScheduleStyle::deepspeed) return {applied - 1, std::max(2.0, std::ceil(warmup)), length};
+  return {static_cast<double>(elapsed.steps), std::ceil(warmup), length};
+}
+
+double warmup_rate(const ScheduleConfig& schedule, double peak, const Clock& clock) {
+  if (clock.now < 0) return schedule.kind == ScheduleKind::cosine ? 0 : schedule.warmup_lr;
+  const bool is_log = schedule.warmup_shape == WarmupShape::log && clock.warmup > 1;
+  return std::lerp(schedule.warmup_lr, peak,
+                   is_log ? std::min(1.0, std::log(clock.now + 1) / std::log(clock.warmup)) : clock.now / clock.warmup);
+}
+
+double inverse_sqrt_factor(const RunConfig& config, const Clock& clock) {
+  if (const auto timescale = config.schedule.timescale)
+    return std::sqrt(static_cast<double>(*timescale) / (clock.now + static_cast<double>(*timescale) - clock.warmup));
+  // Megatron-LM counts samples, so its floor of 1 is a fraction of an update.
+  const double least =
+      config.schedule.style == ScheduleStyle::megatron ? 1 / static_cast<double>(config.train.global_batch) : 1;
+  return std::sqrt(std::max(clock.warmup, least) / std::max(clock.now, least));
+}
+
+}  // namespace
+
+double learning_rate(const RunConfig& config, const Elapsed& elapsed) {
+  const ScheduleConfig& schedule = config.schedule;
+  const double peak = config.optimizer.lr;
+  const Clock clock = read_clock(schedule, elapsed);
+  if (clock.now < clock.warmup) return warmup_rate(schedule, peak, clock);
+
+  const double lead = schedule.style == ScheduleStyle::deepspeed && schedule.kind == ScheduleKind::cosine ? 1 : 0;
+  const double span = clock.length > clock.warmup ? clock.length - clock.warmup : 1;
+  const double progress = std::min(1.0, (clock.now + lead - clock.warmup) / span);
+  const auto between = [&](double factor) { return std::lerp(schedule.min_lr, peak, factor); };
   switch (schedule.kind) {
     case ScheduleKind::constant:
       break;
     case ScheduleKind::linear:
-      return std::lerp(peak, schedule.min_lr, progress);
+      return between(1 - progress);
     case ScheduleKind::cosine:
-      return std::lerp(schedule.min_lr, peak, (1 + std::cos(std::numbers::pi * progress)) / 2);
+      return between(half_wave(progress));
+    case ScheduleKind::cosine_with_restarts:
+      return between(progress < 1 ? half_wave(std::fmod(schedule.cycles * progress, 1.0)) : 0);
+    case ScheduleKind::polynomial:
+      return between(std::pow(1 - progress, schedule.power));
     case ScheduleKind::inverse_sqrt:
-      return std::max(schedule.min_lr, peak * std::sqrt(std::max(warmup, 1.0) / std::max(done, 1.0)));
+      return clock.now > clock.length ? schedule.min_lr
+                                      : std::max(schedule.min_lr, peak * inverse_sqrt_factor(config, clock));
   }
   return peak;
+}
+
+double weight_decay(const OptimizerConfig& optimizer, const Elapsed& elapsed) {
+  if (optimizer.decay_ramp == DecayRamp::constant) return optimizer.weight_decay;
+  const double progress = static_cast<double>(elapsed.applied_updates) / static_cast<double>(elapsed.total_steps);
+  return std::lerp(optimizer.decay_start, optimizer.weight_decay,
+                   optimizer.decay_ramp == DecayRamp::linear ? progress : 1 - half_wave(progress));
 }
 
 double clipping_factor(double norm, double clip) { return clip == 0 ? 1 : std::min(1.0, clip / (norm + 1e-6)); }

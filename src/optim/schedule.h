@@ -6,9 +6,17 @@
 
 namespace keel {
 
-/// The rate of update `step`, counted from 1, in a run of `total_steps`. As in transformers and Megatron-LM, it is
-/// the curve's value before the update, so a warm-up starts at 0.
-double learning_rate(const ScheduleConfig& schedule, double peak, std::int64_t step, std::int64_t total_steps);
+/// How far a run is, before an update.
+struct Elapsed {
+  std::int64_t steps = 0;
+  std::int64_t applied_updates = 0;  ///< The steps that were not skipped.
+  std::int64_t total_steps = 0;      ///< In the whole run.
+};
+
+/// The rate of the next update. docs/training.md gives the formulas.
+double learning_rate(const RunConfig& config, const Elapsed& elapsed);
+
+double weight_decay(const OptimizerConfig& optimizer, const Elapsed& elapsed);
 
 /// The factor that brings a gradient of that norm within `clip`; 0 means no clipping.
 double clipping_factor(double norm, double clip);

@@ -4,15 +4,18 @@
 #include <numeric>
 
 #include "checkpoint/checkpoint.h"
-#include "train/metrics_log.h"
+#include "report/metrics_log.h"
 #include "train/output_folder.h"
 
 namespace keel {
 
-Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset) {
+Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset,
+                    std::optional<std::int64_t> most_batches) {
+  const std::int64_t end =
+      most_batches ? std::min(dataset.size(), *most_batches * feed.global_batch()) : dataset.size();
   double loss_sum = 0;
   std::int64_t targets = 0;
-  for (std::int64_t first = 0; first < dataset.size(); first += feed.global_batch()) {
+  for (std::int64_t first = 0; first < end; first += feed.global_batch()) {
     std::vector<std::int64_t> samples(std::min(feed.global_batch(), dataset.size() - first));
     std::iota(samples.begin(), samples.end(), first);
     const FedBatch batch = feed.feed(dataset, samples, 0);
@@ -32,25 +35,22 @@ void evaluate_run(const RankContext& context, bool untrained) {
   std::optional<PretrainedWeights> weights;
   std::unique_ptr<Dataset> dataset;
   first_rank_first(world, [&] {
-    if (!config.data.eval)
-      throw bad_input("{}: data.eval is missing. Give the file to evaluate on, as in data.eval=FILE.",
-                      run.path.string());
-    model.emplace(config.model, observer);
+    model.emplace(run, observer);
     check_layout(model->architecture(), run, layout);
     if (checkpoint) require_same_model(*checkpoint, model->config());
     if (!checkpoint && config.model.init == Init::pretrained) weights = model->weights();
-    dataset = open_run_data(context, DataUse::evaluate, *model);
+    dataset = open_data_for(context, DataUse::evaluate, *model).eval;
+    if (!dataset) throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run.name);
   });
-  observer.note(fmt::format("Evaluating {} on {}",
-                            checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path,
-                            *config.data.eval));
+  for (const std::string& remark : run.remarks) observer.warn(remark);
+  observer.note("Evaluating " + (checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path));
 
-  Engine engine(build_model(model->architecture(), layout, layout.coordinates(world.rank()).tensor, std::nullopt),
+  Engine engine(build_model(model->architecture(), layout, layout.coordinates(world.rank()).tensor, config.model),
                 config, layout, world, device, nullptr, typical_length(*dataset));
   load_state(context, checkpoint, weights, engine.state());
   const BatchFeed feed(engine, device.where(), config.train, sequence_length(config, model->architecture()),
                        dataset->longest());
-  const Evaluation result = evaluate(engine, feed, *dataset);
+  const Evaluation result = evaluate(engine, feed, *dataset, config.eval.batches);
   observer.result(fmt::format(R"({{"step": {}, "eval_loss": {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",
                               checkpoint ? checkpoint->label().position.step : 0, json_number(result.loss),

@@ -11,10 +11,11 @@ struct Evaluation {
 };
 
 /// A global batch at a time, so that its memory does not grow with the dataset.
-Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset);
+Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset,
+                    std::optional<std::int64_t> most_batches);
 
-/// `keel eval`: the loss on `data.eval` of the run's newest checkpoint or, if there is none or `untrained` is set, of
-/// the model that it starts from. All ranks call it. It writes nothing to the output folder.
+/// `keel eval`: the loss on the validation data of the run's newest checkpoint or, if there is none or `untrained` is
+/// set, of the model that it starts from. All ranks call it. It writes nothing to the output folder.
 void evaluate_run(const RankContext& context, bool untrained);
 
 }  // namespace keel

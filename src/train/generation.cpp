@@ -84,15 +84,14 @@ class TextWriter {
 
 void generate(const RankContext& context, const GenerationOptions& options) {
   const auto& [run, placement, device, world, observer] = context;
-  ModelSource model(run.config.model, observer);
+  ModelSource model(run, observer);
   std::vector<TokenId> fresh = encode_prompt(options.prompt, model);
   const std::int64_t count = room_for_tokens(model.architecture(), std::ssize(fresh), options.max_tokens, observer);
   std::vector<TokenId> stop_tokens = model.stop_tokens();
   if (const auto end = model.tokenizer().special_tokens().end) stop_tokens.push_back(*end);
 
   const std::optional weights = model.weights();
-  Engine engine(build_model(model.architecture(), {}, 0, std::nullopt), run.config, {}, world, device, nullptr,
-                std::ssize(fresh));
+  Engine engine(build_model(model.architecture(), {}, 0), run.config, {}, world, device, nullptr, std::ssize(fresh));
   load_state(context, std::nullopt, weights, engine.state());
 
   KeyValueCache cache{.length = std::ssize(fresh) + count};

@@ -23,40 +23,45 @@ Layout agree_on_layout(const RankContext& context) {
   return layout;
 }
 
+std::int64_t largest_on_any_rank(const World& world, std::int64_t value) {
+  for (const std::string& text : world.gather_text(std::to_string(value)))
+    value = std::max<std::int64_t>(value, std::stoll(text));
+  return value;
+}
+
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture) {
   return config.data.seq_length.value_or(std::clamp<std::int64_t>(architecture.max_positions, 2, 2048));
 }
 
-std::unique_ptr<Dataset> open_run_data(const RankContext& context, DataUse use, ModelSource& model) {
-  const DataConfig& data = context.run.config.data;
+RunData open_data_for(const RankContext& context, DataUse use, ModelSource& model) {
+  const RunFile& run = context.run;
   const Architecture& architecture = model.architecture();
   const std::vector<TokenId> stop_tokens = model.stop_tokens();
-  const std::string& file = use == DataUse::train ? data.train : data.eval.value();
-  std::unique_ptr<Dataset> dataset = open_dataset(
-      file,
-      {.seq_length = sequence_length(context.run.config, architecture),
-       .vocabulary = architecture.vocabulary,
-       .pack = data.pack,
-       .isolate_documents = data.isolate_documents,
-       .keep_packed_tail = use == DataUse::evaluate,
-       .unusable = data.unusable,
-       .tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); },
-       .fallback_end_token = stop_tokens.empty() ? std::nullopt : std::optional(stop_tokens.front()),
-       .cache_folder = data.cache_dir ? fs::path(*data.cache_dir) : user_cache_folder() / "keel" / "tokens",
-       // One process builds the cache while the others wait.
-       .threads = static_cast<int>(context.run.config.threads.value_or(available_cores()))},
-      context.observer);
-  if (dataset->longest() > architecture.max_positions) {
+  DatasetOptions options{.seq_length = sequence_length(run.config, architecture),
+                         .vocabulary = architecture.vocabulary};
+  options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
+  options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
+  if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
+  // One process builds the cache while the others wait.
+  options.threads = static_cast<int>(run.config.threads.value_or(available_cores()));
+  RunData data = open_run_data(run, use, options, context.observer);
+  if (longest_sample(data) > architecture.max_positions) {
     const std::string fault =
-        fmt::format("{} has samples of {} tokens, but the model has {}.", file, with_commas(dataset->longest()),
+        fmt::format("the data has samples of {} tokens, but the model has {}.", with_commas(longest_sample(data)),
                     counted(architecture.max_positions, "position"));
-    if (architecture.positions_are_limited) {
-      throw bad_input("{} Lower {} to {} or less.", fault, context.run.cite("data.seq_length"),
-                      architecture.max_positions);
-    }
-    context.observer.warn(fault + " To extend its context, raise max_position_embeddings in config.json too.");
+    if (architecture.positions_are_limited)
+      throw bad_input("{} Lower {} to {} or less.", fault, run.cite("data.seq_length"), architecture.max_positions);
+    context.observer.warn(fault + " To extend its context, set model.config.max_position_embeddings too.");
   }
-  return dataset;
+  return data;
+}
+
+std::int64_t longest_sample(const RunData& data) {
+  std::int64_t longest = 0;
+  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
+    if (part != nullptr) longest = std::max(longest, part->longest());
+  }
+  return longest;
 }
 
 std::int64_t typical_length(const Dataset& dataset) {

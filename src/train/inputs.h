@@ -6,7 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "comm/world.h"
 #include "config/run_file.h"
-#include "data/dataset.h"
+#include "data/run_data.h"
 #include "kernels/device.h"
 #include "train/model_source.h"
 #include "train/observer.h"
@@ -30,13 +30,17 @@ void first_rank_first(const World& world, const std::function<void()>& work);
 /// All ranks call it.
 Layout agree_on_layout(const RankContext& context);
 
+/// All ranks call it.
+std::int64_t largest_on_any_rank(const World& world, std::int64_t value);
+
 /// `data.seq_length`, or its default for this model.
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
 
-enum class DataUse { train, evaluate };
+/// Opens the run's data, and checks that the model can take its samples.
+RunData open_data_for(const RankContext& context, DataUse use, ModelSource& model);
 
-/// Opens `data.train` or `data.eval`, and checks that the model can take its samples.
-std::unique_ptr<Dataset> open_run_data(const RankContext& context, DataUse use, ModelSource& model);
+/// The tokens in the longest sample of any part.
+std::int64_t longest_sample(const RunData& data);
 
 /// The mean length of some samples.
 std::int64_t typical_length(const Dataset& dataset);

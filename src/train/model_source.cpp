@@ -6,6 +6,7 @@ namespace keel {
 namespace {
 
 fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
+  if (settings.path.empty()) return {};
   fs::path folder = locate_model(settings.path, settings.revision, {}, reporter);
   if (!fs::is_directory(folder))
     throw bad_input("the model {} is a file. Give the folder that holds config.json.", folder.string());
@@ -17,16 +18,30 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
 
 }  // namespace
 
-ModelSource::ModelSource(ModelConfig settings, Reporter& reporter)
-    : settings_(std::move(settings)),
+ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
+    : settings_(run.config.model),
       reporter_(reporter),
       folder_(locate_folder(settings_, reporter)),
-      config_(HfConfig::read(folder_ / "config.json")),
-      architecture_(read_architecture(config_)) {}
+      config_(HfConfig::with_changes(folder_.empty() ? std::nullopt : std::optional(folder_ / "config.json"),
+                                     settings_.config)),
+      architecture_(read_architecture(config_)) {
+  if (settings_.style != LayerStyle::any && (settings_.style == LayerStyle::gpt2) != (architecture_.family == "gpt2")) {
+    throw bad_input(
+        "{} asks for the layers of {}, but {} is a {} model. Make them agree, or set model.style=any to follow "
+        "config.json.",
+        run.cite("model.style"), settings_.style == LayerStyle::gpt2 ? "GPT-2" : "Llama", settings_.path,
+        architecture_.family);
+  }
+  stop_tokens();
+  for (const std::string& field : config_.unread_changes()) {
+    reporter.warn(fmt::format("{} has no effect on the training of a {} model.", run.cite("model.config." + field),
+                              architecture_.family));
+  }
+}
 
 std::vector<TokenId> ModelSource::stop_tokens() const {
   std::vector<std::int64_t> ids = config_.ids("eos_token_id");
-  if (const fs::path file = folder_ / "generation_config.json"; fs::exists(file)) {
+  if (const fs::path file = folder_ / "generation_config.json"; !folder_.empty() && fs::exists(file)) {
     std::ranges::copy(HfConfig::read(file).ids("eos_token_id"), std::back_inserter(ids));
   }
   std::erase_if(ids, [this](std::int64_t id) { return id < 0 || id >= architecture_.vocabulary; });
@@ -34,28 +49,34 @@ std::vector<TokenId> ModelSource::stop_tokens() const {
 }
 
 PretrainedWeights ModelSource::weights() const {
+  if (folder_.empty())
+    throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
   return {locate_model(settings_.path, settings_.revision, {.weights = true}, reporter_), architecture_, reporter_};
 }
 
 fs::path ModelSource::locate_tokenizer() const {
   if (settings_.tokenizer) return locate_model(*settings_.tokenizer, "main", {.tokenizer = true}, reporter_);
-  return locate_model(settings_.path, settings_.revision, {.tokenizer = true}, reporter_);
+  return folder_.empty() ? folder_ : locate_model(settings_.path, settings_.revision, {.tokenizer = true}, reporter_);
 }
 
 const Tokenizer& ModelSource::tokenizer() {
   if (tokenizer_) return *tokenizer_;
   const fs::path path = locate_tokenizer();
-  if (!settings_.tokenizer && !has_tokenizer(path)) {
+  if (!settings_.tokenizer && (path.empty() || !has_tokenizer(path))) {
     throw bad_input(
         "text needs a tokenizer, but {} has no tokenizer.json or tokenizer.model. Add one, or set model.tokenizer.",
-        settings_.path);
+        path.empty() ? "the model" : settings_.path);
   }
   tokenizer_ = load_tokenizer(path);
   return *tokenizer_;
 }
 
-ModelFiles ModelSource::files() const {
-  return collect_model_files(folder_, locate_tokenizer(), tokenizer_ ? tokenizer_->special_tokens().end : std::nullopt);
+ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
+  return collect_model_files({.config = config_.to_text(),
+                              .folder = folder_,
+                              .tokenizer_path = locate_tokenizer(),
+                              .end_token = tokenizer_ ? tokenizer_->special_tokens().end : std::nullopt,
+                              .stop_token = stop_token});
 }
 
 }  // namespace keel

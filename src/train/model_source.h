@@ -4,7 +4,7 @@
 
 #include "checkpoint/model_files.h"
 #include "checkpoint/pretrained.h"
-#include "config/run_config.h"
+#include "config/run_file.h"
 #include "model/architecture.h"
 #include "tokenizer/tokenizer.h"
 
@@ -13,7 +13,7 @@ namespace keel {
 /// The model that a run starts from, in a folder or on the hub. Each part is fetched when it is first asked for.
 class ModelSource {
  public:
-  ModelSource(ModelConfig settings, Reporter& reporter);
+  ModelSource(const RunFile& run, Reporter& reporter);
 
   const HfConfig& config() const { return config_; }
   const Architecture& architecture() const { return architecture_; }
@@ -23,14 +23,14 @@ class ModelSource {
   PretrainedWeights weights() const;
   const Tokenizer& tokenizer();
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
-  ModelFiles files() const;
-
- private:
+  ModelFiles files(std::optional<TokenId> stop_token) const;
+  /// Empty if the model has neither a folder nor a tokenizer.
   fs::path locate_tokenizer() const;
 
+ private:
   ModelConfig settings_;
   Reporter& reporter_;
-  fs::path folder_;
+  fs::path folder_;  // empty if model.config is the whole description
   HfConfig config_;
   Architecture architecture_;
   std::unique_ptr<Tokenizer> tokenizer_;

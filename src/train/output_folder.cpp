@@ -109,9 +109,12 @@ void OutputFolder::check_ranks_share_it(const World& world) const {
 
 void OutputFolder::record_settings(const RunConfig& config) const {
   RunConfig resolved = config;
-  for (std::string* path : {&resolved.model.path, &resolved.data.train, &resolved.output.dir}) make_absolute(*path);
+  for (std::string* path : {&resolved.model.path, &resolved.output.dir}) make_absolute(*path);
+  for (DataSources* sources : {&resolved.data.train, &resolved.data.eval, &resolved.data.test}) {
+    for (DataSource& source : *sources) source.path = fs::absolute(source.path);
+  }
   for (auto* path :
-       {&resolved.model.tokenizer, &resolved.data.eval, &resolved.data.cache_dir, &resolved.memory.offload_dir}) {
+       {&resolved.model.tokenizer, &resolved.data.cache_dir, &resolved.memory.offload_dir, &resolved.launch.hostfile}) {
     if (*path) make_absolute(**path);
   }
   write_file_atomically(path_ / settings_name,

@@ -14,39 +14,23 @@ namespace {
 struct Inputs {
   std::optional<ModelSource> model;
   std::optional<PretrainedWeights> weights;
-  std::unique_ptr<Dataset> train_data;
-  std::unique_ptr<Dataset> eval_data;
   TrainingJob job;
 };
 
-std::int64_t count_steps(const TrainConfig& train, std::int64_t samples) {
-  const auto per_epoch = static_cast<double>(divide_up(samples, train.global_batch));
-  // The allowance keeps 1.1 epochs of 10 updates at 11.
-  return train.steps.value_or(std::max<std::int64_t>(1, std::ceil(train.epochs.value_or(1) * per_epoch - 1e-6)));
-}
-
 void read_inputs(const RankContext& context, const Layout& layout, Inputs& inputs) {
   const RunConfig& config = context.run.config;
-  ModelSource& model = inputs.model.emplace(config.model, context.observer);
+  ModelSource& model = inputs.model.emplace(context.run, context.observer);
   check_layout(model.architecture(), context.run, layout);
-  // A misspelt path should not wait for a download.
-  File::open(config.data.train);
-  if (config.data.eval) File::open(*config.data.eval);
   if (config.model.init == Init::pretrained) inputs.weights = model.weights();
-  inputs.train_data = open_run_data(context, DataUse::train, model);
-  if (config.data.eval) inputs.eval_data = open_run_data(context, DataUse::evaluate, model);
 
   TrainingJob& job = inputs.job;
-  job = {.config = config,
-         .train_data = inputs.train_data.get(),
-         .eval_data = inputs.eval_data.get(),
-         .total_steps = count_steps(config.train, inputs.train_data->size()),
-         .model_files = model.files()};
+  job = {.config = config, .data = open_data_for(context, DataUse::train, model)};
+  job.model_files = model.files(job.data.train->stop_token());
   job.config.data.seq_length = sequence_length(config, model.architecture());
   if (!config.train.steps) job.config.train.epochs = config.train.epochs.value_or(1);
   job.identity = fixed_settings(job.config);
   job.identity[model_config_key] = model.config().fingerprint();
-  job.identity[training_data_key] = inputs.train_data->fingerprint();
+  job.identity[training_data_key] = job.data.train->fingerprint();
   if (inputs.weights) job.identity[initial_weights_key] = inputs.weights->fingerprint();
 }
 
@@ -57,10 +41,13 @@ void require_same_inputs(const World& world, const TrainingJob& job) {
   shared.model = {};
   shared.data = {};
   shared.output = {};
+  shared.launch = {};
   shared.memory.offload_dir = shared.memory.offload_dir ? "set" : "";
   shared.threads.reset();
   Hasher hasher;
-  hasher.add_field(to_yaml(shared)).add_field(job.eval_data != nullptr ? job.eval_data->fingerprint() : "");
+  hasher.add_field(to_yaml(shared));
+  for (const Dataset* part : {job.data.eval.get(), job.data.test.get()})
+    hasher.add_field(part != nullptr ? part->fingerprint() : "");
   for (const auto& [key, value] : job.identity) hasher.add_field(value);
   const std::vector<std::string> digests = world.gather_text(hasher.digest());
   const auto odd = std::ranges::find_if(digests, [&](const std::string& digest) { return digest != digests.front(); });
@@ -74,9 +61,9 @@ void require_same_inputs(const World& world, const TrainingJob& job) {
 void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, const RunFile& run) {
   require_same_run(checkpoint, job.identity, run);
   const std::int64_t step = checkpoint.label().position.step;
-  if (step <= job.total_steps) return;
+  if (step <= job.data.total_steps) return;
   throw bad_input("{} is already at update {}, past the {} of this run. Raise {}, or change {} to start anew.",
-                  run.config.output.dir, step, counted(job.total_steps, "update"),
+                  run.config.output.dir, step, counted(job.data.total_steps, "update"),
                   run.cite(job.config.train.steps ? "train.steps" : "train.epochs"), run.cite("output.dir"));
 }
 
@@ -95,29 +82,24 @@ std::string describe_ranks(const Layout& layout) {
 
 void introduce(const RankContext& context, const Inputs& inputs, const Engine& engine) {
   const TrainingJob& job = inputs.job;
-  context.observer.note(fmt::format("Model: {}, {}, {}", job.config.model.path, inputs.model->architecture().family,
-                                    counted(count_parameters(engine.model()), "parameter")));
-  context.observer.note(fmt::format("Data:  {} of up to {}; {} of {}", counted(job.train_data->size(), "sample"),
-                                    counted(job.train_data->longest(), "token"), counted(job.total_steps, "update"),
+  context.observer.note(
+      fmt::format("Model: {}, {}, {}", job.config.model.path.empty() ? "model.config" : job.config.model.path,
+                  inputs.model->architecture().family, counted(count_parameters(engine.model()), "parameter")));
+  context.observer.note(fmt::format("Data:  {} of up to {}; {} of {}", counted(job.data.train->size(), "sample"),
+                                    counted(job.data.train->longest(), "token"),
+                                    counted(job.data.total_steps, "update"),
                                     counted(job.config.train.global_batch, "sample")));
   context.observer.note(
       fmt::format("Ranks: {}; {}", describe_ranks(engine.mesh().layout()), context.device.description()));
-}
-
-std::int64_t largest_on_any_rank(const World& world, std::int64_t value) {
-  for (const std::string& text : world.gather_text(std::to_string(value)))
-    value = std::max<std::int64_t>(value, std::stoll(text));
-  return value;
 }
 
 void run_updates(const RankContext& context, const Layout& layout, const Inputs& inputs, const OutputFolder& output,
                  const std::optional<Checkpoint>& checkpoint) {
   const auto& [run, placement, device, world, observer] = context;
   const TrainingJob& job = inputs.job;
-  Engine engine(build_model(inputs.model->architecture(), layout, layout.coordinates(world.rank()).tensor,
-                            job.config.model.dropout),
-                job.config, layout, world, device, make_optimizer(job.config.optimizer),
-                typical_length(*job.train_data));
+  Engine engine(
+      build_model(inputs.model->architecture(), layout, layout.coordinates(world.rank()).tensor, job.config.model),
+      job.config, layout, world, device, make_optimizer(job.config.optimizer), typical_length(*job.data.train));
   const std::int64_t state_bytes = device.pool().usage().live;
   load_state(context, checkpoint, inputs.weights, engine.state());
   introduce(context, inputs, engine);
@@ -134,14 +116,15 @@ void run_updates(const RankContext& context, const Layout& layout, const Inputs&
 void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output,
                         bool has_trained) {
   std::string is_current;
-  context.world.together(
-      [&] { is_current = context.world.is_first() && exported_step(output.model()) == job.total_steps ? "yes" : ""; });
+  context.world.together([&] {
+    is_current = context.world.is_first() && exported_step(output.model()) == job.data.total_steps ? "yes" : "";
+  });
   if (has_trained || context.world.gather_text(is_current).front().empty()) {
     const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, context.world);
     export_model(checkpoint.value(), output.model(), {.precision = job.config.train.precision}, context.world);
   }
   context.observer.note(
-      fmt::format("Finished {}. The model is in {}", counted(job.total_steps, "update"), output.model().string()));
+      fmt::format("Finished {}. The model is in {}", counted(job.data.total_steps, "update"), output.model().string()));
 }
 
 }  // namespace
@@ -161,12 +144,12 @@ void train(const RankContext& context) {
 
   const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
   if (start < job.last_step()) run_updates(context, layout, inputs, output, checkpoint);
-  if (const std::int64_t step = std::max(start, job.last_step()); step < job.total_steps) {
+  if (const std::int64_t step = std::max(start, job.last_step()); step < job.data.total_steps) {
     observer.note(fmt::format("Stopped after update {} of {}. To go on, run it again without {}.", step,
-                              job.total_steps, run.cite("train.stop_after")));
+                              job.data.total_steps, run.cite("train.stop_after")));
     return;
   }
-  export_final_model(context, job, output, start < job.total_steps);
+  export_final_model(context, job, output, start < job.data.total_steps);
 }
 
 }  // namespace keel

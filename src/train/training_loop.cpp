@@ -1,5 +1,7 @@
 #include "train/training_loop.h"
 
+#include <sys/resource.h>
+
 #include <chrono>
 #include <cmath>
 
@@ -12,25 +14,26 @@ namespace {
 
 constexpr std::int64_t most_non_finite_in_a_row = 10;
 
-bool is_due(std::int64_t step, std::int64_t every) { return every > 0 && step % every == 0; }
+constexpr std::int64_t updates_between_memory_lines = 10;
 
 }  // namespace
 
 TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine,
                            const OutputFolder& output, RunPosition position)
     : world_(context.world),
+      pool_(context.device.pool()),
       observer_(context.observer),
       job_(job),
       engine_(engine),
       output_(output),
       position_(position),
-      order_(job.train_data->size(), job.config.train.global_batch, job.config.data.shuffle, job.config.train.seed),
+      order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
       feed_(engine, context.device.where(), job.config.train, job.config.data.seq_length.value(),
-            std::max(job.train_data->longest(), job.eval_data != nullptr ? job.eval_data->longest() : 0)) {
+            longest_sample(job.data)) {
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
-    log_.emplace(output.metrics(), position.step);
+    log_.emplace(job.config.output, position.step);
   });
 }
 
@@ -41,23 +44,32 @@ void TrainingLoop::run() {
     observer_.updated(metrics, job_.last_step());
     stop_if_diverged();
     const std::int64_t step = position_.step;
-    if (job_.eval_data != nullptr && (is_due(step, job_.config.eval.every) || step == job_.total_steps))
-      evaluate_and_log();
+    if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
+    if (job_.data.test && step == job_.data.total_steps) test_and_log();
+    if (step % updates_between_memory_lines == 1 || step == job_.last_step()) log_memory();
     // Weights that give no finite loss must not push the good checkpoints out.
     const bool is_sound = position_.non_finite_in_a_row == 0;
-    if ((is_due(step, job_.config.checkpoint.every) && is_sound) || step == job_.last_step()) save();
+    if ((is_due(job_.config.checkpoint.every) && is_sound) || step == job_.last_step()) save();
   }
+  world_.together([&] {
+    if (log_) log_->finish();
+  });
+}
+
+bool TrainingLoop::is_due(const Interval& interval) const {
+  const auto by_share =
+      static_cast<std::int64_t>(std::ceil(interval.share_of_run * static_cast<double>(job_.data.total_steps)));
+  const std::int64_t every = interval.is_epoch ? job_.data.steps_per_epoch : std::max(interval.updates, by_share);
+  return every > 0 && position_.step % every == 0;
 }
 
 UpdateMetrics TrainingLoop::update() {
   const auto start = std::chrono::steady_clock::now();
   const RunConfig& config = job_.config;
+  const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
-  const FedBatch batch = feed_.feed(*job_.train_data, order_.batch(step), step);
-  UpdateMetrics metrics{.step = step,
-                        .lr = learning_rate(config.schedule, config.optimizer.lr, step, job_.total_steps),
-                        .tokens = batch.tokens,
-                        .skipped = true};
+  const FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
+  UpdateMetrics metrics{.step = step, .lr = learning_rate(config, elapsed), .tokens = batch.tokens, .skipped = true};
   if (batch.workload.targets > 0) {
     const BatchTotals totals = engine_.compute_gradients(batch.workload);
     metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
@@ -71,7 +83,8 @@ UpdateMetrics TrainingLoop::update() {
     } else {
       engine_.state().update({.lr = metrics.lr,
                               .count = ++position_.applied_updates,
-                              .gradient_scale = clipping_factor(metrics.grad_norm, config.optimizer.clip)});
+                              .gradient_scale = clipping_factor(metrics.grad_norm, config.optimizer.clip),
+                              .weight_decay = weight_decay(config.optimizer, elapsed)});
       position_.non_finite_in_a_row = 0;
     }
   }
@@ -81,7 +94,7 @@ UpdateMetrics TrainingLoop::update() {
 
 void TrainingLoop::stop_if_diverged() const {
   const std::int64_t count = position_.non_finite_in_a_row;
-  const bool ends_untrained = count > 0 && position_.applied_updates == 0 && position_.step == job_.total_steps;
+  const bool ends_untrained = count > 0 && position_.applied_updates == 0 && position_.step == job_.data.total_steps;
   if (count < most_non_finite_in_a_row && !ends_untrained) return;
   throw SharedError(
       ExitStatus::diverged,
@@ -92,9 +105,23 @@ void TrainingLoop::stop_if_diverged() const {
 }
 
 void TrainingLoop::evaluate_and_log() {
-  const double loss = evaluate(engine_, feed_, *job_.eval_data).loss;
+  const double loss = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches).loss;
   if (log_) log_->add_evaluation(position_.step, loss);
   observer_.evaluated(position_.step, loss);
+}
+
+void TrainingLoop::test_and_log() {
+  const double loss = evaluate(engine_, feed_, *job_.data.test, job_.config.eval.batches).loss;
+  if (log_) log_->add_test(position_.step, loss);
+  observer_.note(fmt::format("step {}  test loss {:.4f}", position_.step, loss));
+}
+
+void TrainingLoop::log_memory() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  const MemoryUse memory{largest_on_any_rank(world_, pool_.usage().peak_live),
+                         largest_on_any_rank(world_, usage.ru_maxrss * 1024)};
+  if (log_) log_->add_memory(position_.step, memory);
 }
 
 void TrainingLoop::save() {

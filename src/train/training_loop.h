@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "data/batch_order.h"
+#include "report/metrics_log.h"
 #include "train/batch_feed.h"
 #include "train/inputs.h"
-#include "train/metrics_log.h"
 #include "train/output_folder.h"
 
 namespace keel {
@@ -13,13 +13,13 @@ namespace keel {
 /// A run with every default settled.
 struct TrainingJob {
   RunConfig config;
-  const Dataset* train_data = nullptr;
-  const Dataset* eval_data = nullptr;  ///< optional
-  std::int64_t total_steps = 0;
+  RunData data;
   ModelFiles model_files;
   RunIdentity identity;
 
-  std::int64_t last_step() const { return std::min(total_steps, config.train.stop_after.value_or(total_steps)); }
+  std::int64_t last_step() const {
+    return std::min(data.total_steps, config.train.stop_after.value_or(data.total_steps));
+  }
 };
 
 /// Updates, evaluations and checkpoints. Each decision follows from the step or from a sum over all ranks, so all
@@ -35,10 +35,14 @@ class TrainingLoop {
  private:
   UpdateMetrics update();
   void stop_if_diverged() const;
+  bool is_due(const Interval& interval) const;
   void evaluate_and_log();
+  void test_and_log();
+  void log_memory();
   void save();
 
   const World& world_;
+  const MemoryPool& pool_;
   Observer& observer_;
   const TrainingJob& job_;
   Engine& engine_;

@@ -12,8 +12,6 @@
 namespace keel {
 namespace {
 
-constexpr int most_slots = 4096;
-
 /// The name goes on ssh's command line, where anything else could be an option or a command.
 bool is_host_name(const std::string& name) {
   const auto is_allowed = [](unsigned char letter) {

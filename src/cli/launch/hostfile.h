@@ -8,6 +8,8 @@
 // DeepSpeed's hostfile, and its --include and --exclude.
 namespace keel {
 
+constexpr int most_slots = 4096;
+
 struct Host {
   std::string name;
   std::vector<int> slots;  ///< Ascending. A slot takes one rank and, on GPUs, the visible device of its number.

@@ -7,7 +7,6 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "cli/launch/environment.h"
-#include "cli/launch/hostfile.h"
 #include "comm/listener.h"
 
 namespace keel {
@@ -26,23 +25,21 @@ std::string find_mpirun() {
 #endif
 }
 
-Hosts choose_hosts(const LaunchOptions& options, int accelerators) {
-  Hosts hosts;
-  if (options.hostfile) {
-    hosts = read_hostfile(*options.hostfile);
-  } else {
-    // CPU ranks may outnumber the cores, but a filter picks among the devices or cores that there are.
-    const int slots = accelerators > 0 ? accelerators : options.names_machines() ? available_cores() : *options.ranks;
-    hosts = {{this_machine, std::vector<int>(slots)}};
-    std::iota(hosts[0].slots.begin(), hosts[0].slots.end(), 0);
-    if (options.ranks > slots && accelerators > 0) {
-      throw bad_input("-n is {}, but this machine shows {}. Lower it, check CUDA_VISIBLE_DEVICES, or set device=cpu.",
-                      *options.ranks, counted(slots, "GPU"));
-    }
+Hosts only_this_machine(const LaunchConfig& options, int accelerators) {
+  if (options.ranks > accelerators && accelerators > 0) {
+    throw bad_input(
+        "the run asks for {} ranks here, but this machine shows {}. Lower -n, check CUDA_VISIBLE_DEVICES, or set "
+        "device=cpu.",
+        *options.ranks, counted(accelerators, "GPU"));
   }
-  if (options.include) hosts = include_slots(hosts, *options.include);
-  if (options.exclude) hosts = exclude_slots(hosts, *options.exclude);
-  return first_slots(hosts, options.ranks.value_or(count_slots(hosts)));
+  // CPU ranks may outnumber the cores, and a list of devices says only how many there are.
+  const bool lists_slots = options.include && options.include->find(':') != std::string::npos;
+  const auto cpu_slots =
+      lists_slots ? most_slots
+                  : static_cast<int>(options.exclude ? available_cores() : options.ranks.value_or(available_cores()));
+  Host host{this_machine, std::vector<int>(accelerators > 0 ? accelerators : cpu_slots)};
+  std::iota(host.slots.begin(), host.slots.end(), 0);
+  return choose_hosts(options, {host});
 }
 
 std::string list_slots(const Host& host) {
@@ -111,32 +108,52 @@ std::vector<ProcessSpec> directly(const Host& host, int first_rank, int ranks, c
   return processes;
 }
 
-Launch plan_one_of_several_launches(const LaunchOptions& options, int accelerators,
-                                    const std::vector<std::string>& command) {
+Launch plan_one_of_several_launches(const RunFile& run, int accelerators, const std::vector<std::string>& command) {
+  LaunchConfig options = run.config.launch;
+  const std::string setting = run.cite("launch.machines");
   if (accelerators == 0)
-    throw bad_input("--machines is for GPUs. CPU ranks need MPI: start them from one machine with --hostfile.");
-  const int machines = *options.machines;
-  const int ranks = options.ranks.value_or(machines * accelerators);
-  const int machine = options.machine_rank.value_or(machines == 1 ? 0 : -1);
-  if (machine < 0 || machine >= machines)
-    throw bad_input("--machines {} needs --machine-rank, from 0 to {}.", machines, machines - 1);
-  if (machines > 1 && !options.master_address)
-    throw bad_input("--machines {} needs --master-addr, the address of machine 0.", machines);
-  if (ranks % machines != 0)
-    throw bad_input("-n {} counts the ranks of all machines, but does not divide by --machines {}. Give a multiple.",
-                    ranks, machines);
-  const int each = ranks / machines;
-  const Host host = choose_hosts({.ranks = each}, accelerators).front();
-  return {
-      ranks, each,
-      directly(host, machine * each, ranks, {options.master_address.value_or(loopback), options.master_port}, command)};
+    throw bad_input("{} is for GPUs. CPU ranks need MPI: start them from one machine, with --hostfile or -n.", setting);
+  const auto machines = static_cast<int>(*options.machines);
+  const auto machine = static_cast<int>(options.machine_rank.value_or(machines));
+  if (machine >= machines) throw bad_input("{} needs --machine-rank, from 0 to {}.", setting, machines - 1);
+  if (!options.master_addr) throw bad_input("{} needs --master-addr, the address of machine 0.", setting);
+  if (options.ranks.value_or(0) % machines != 0) {
+    throw bad_input("{} counts the ranks of all machines, but {} does not divide by {} {}. Give a multiple.",
+                    run.cite("launch.ranks"), *options.ranks, setting, machines);
+  }
+  if (options.ranks) *options.ranks /= machines;
+  const Host host = only_this_machine(options, accelerators).front();
+  const auto each = static_cast<int>(host.slots.size());
+  return {machines * each, each,
+          directly(host, machine * each, machines * each, {*options.master_addr, static_cast<int>(options.master_port)},
+                   command)};
 }
 
 }  // namespace
 
-Launch plan_launch(const LaunchOptions& options, int accelerators, const std::vector<std::string>& command) {
-  if (options.machines) return plan_one_of_several_launches(options, accelerators, command);
-  const Hosts hosts = choose_hosts(options, accelerators);
+Hosts choose_hosts(const LaunchConfig& options, Hosts hosts) {
+  if (options.include) hosts = include_slots(hosts, *options.include);
+  if (options.exclude) hosts = exclude_slots(hosts, *options.exclude);
+  return first_slots(hosts, static_cast<int>(options.ranks.value_or(count_slots(hosts))));
+}
+
+Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter) {
+  LaunchConfig options = run.config.launch;
+  // A hostfile on the command line replaces the machines that a file describes.
+  for (const char* key : {"launch.ranks", "launch.include"}) {
+    if (!run.is_overridden("launch.hostfile") || !run.is_given(key) || run.is_overridden(key)) continue;
+    key == std::string("launch.ranks") ? options.ranks.reset() : options.include.reset();
+    reporter.warn(run.cite(key) + " has no effect: --hostfile gives the slots.");
+  }
+  if (options.machines > 1 && !options.hostfile) {
+    const bool stays_here = accelerators == 0 && run.is_overridden("launch.ranks") &&
+                            !run.is_overridden("launch.machines") && options.machine_rank.value_or(0) == 0;
+    if (!stays_here) return plan_one_of_several_launches(run, accelerators, command);
+    reporter.warn(run.cite("launch.machines") +
+                  " has no effect: on CPUs, -n starts all ranks on this machine. For several, use --hostfile.");
+  }
+  const Hosts hosts = options.hostfile ? choose_hosts(options, read_hostfile(*options.hostfile))
+                                       : only_this_machine(options, accelerators);
   const auto each = static_cast<int>(hosts.front().slots.size());
   const bool are_alike = std::ranges::all_of(hosts, [&](const Host& host) { return std::ssize(host.slots) == each; });
   Launch launch{.ranks = count_slots(hosts), .ranks_per_machine = are_alike ? each : 0};
@@ -149,12 +166,17 @@ Launch plan_launch(const LaunchOptions& options, int accelerators, const std::ve
   return launch;
 }
 
-void require_no_second_launch(const LaunchOptions& options, const Placement& placement) {
-  if (!options.names_machines() && options.ranks.value_or(placement.ranks) == placement.ranks) return;
-  throw bad_input(
-      "a launcher has already started {}, so keel cannot choose them. Remove -n and the options that name machines, or "
-      "run keel without the launcher.",
-      counted(placement.ranks, "rank"));
+void yield_to_launcher(RunFile& run, const Placement& placement) {
+  const std::string fact = fmt::format("a launcher has already started {}", counted(placement.ranks, "rank"));
+  for (const std::string key :
+       {"launch.ranks", "launch.hostfile", "launch.include", "launch.exclude", "launch.machines"}) {
+    if (!run.is_given(key) || (key == "launch.ranks" && run.config.launch.ranks == placement.ranks)) continue;
+    if (run.is_overridden(key))
+      throw bad_input("{}, so keel cannot choose them. Remove {}, or run keel without the launcher.", fact,
+                      run.cite(key));
+    run.remarks.push_back(fmt::format("{} has no effect: {}.", run.cite(key), fact));
+    run.forget(key);
+  }
 }
 
 }  // namespace keel

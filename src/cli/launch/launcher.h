@@ -4,25 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "base/reporter.h"
+#include "cli/launch/hostfile.h"
 #include "cli/launch/process.h"
 #include "comm/placement.h"
+#include "config/run_file.h"
 
 namespace keel {
-
-struct LaunchOptions {
-  std::optional<int> ranks;  ///< Over all machines.
-  std::optional<std::string> hostfile;
-  std::optional<std::string> include;
-  std::optional<std::string> exclude;
-  // For one launch on each machine.
-  std::optional<int> machines;
-  std::optional<int> machine_rank;
-  std::optional<std::string> master_address;
-  int master_port = 29500;
-
-  bool names_machines() const { return hostfile || include || exclude || machines; }
-  bool is_one_process() const { return ranks.value_or(1) == 1 && !names_machines(); }
-};
 
 struct Launch {
   int ranks = 1;
@@ -30,11 +18,15 @@ struct Launch {
   std::vector<ProcessSpec> processes;
 };
 
+/// The slots of `hosts` that the filters and the number of ranks leave.
+Hosts choose_hosts(const LaunchConfig& options, Hosts hosts);
+
 /// The processes that run `command` on every rank: mpirun, or on GPUs with no hostfile the ranks themselves.
 /// `accelerators` is this machine's count, and 0 for a run on CPUs.
-Launch plan_launch(const LaunchOptions& options, int accelerators, const std::vector<std::string>& command);
+Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter);
 
-/// Refuses options that contradict the launcher that has already started this process.
-void require_no_second_launch(const LaunchOptions& options, const Placement& placement);
+/// When another launcher has started this process, that decides the ranks. Refuses flags that say otherwise, and adds
+/// a remark on files that do.
+void yield_to_launcher(RunFile& run, const Placement& placement);
 
 }  // namespace keel

@@ -66,23 +66,28 @@ TEST(Environment, SlurmAndTorchrunInsideIt) {
   EXPECT_TRUE(placement_of(variables)->meeting_point->is_served);
 }
 
+Launch launch_of(const std::vector<std::string>& overrides, int accelerators) {
+  Reporter silent;
+  return plan_launch(run_from_overrides(overrides), accelerators, {"keel"}, silent);
+}
+
 TEST(Launcher, GpuRanksOnOneMachineMeetOnLoopbackAndTakeTheirSlots) {
-  const Launch launch = plan_launch({.include = "localhost:1,3"}, 4, {"keel"});
+  const Launch launch = launch_of({"launch.include=localhost:1,3"}, 4);
   ASSERT_EQ(launch.processes.size(), 2);
   const Placement second = *placement_of(launch.processes[1].variables);
   EXPECT_EQ(numbers_of(second), std::tuple(1, 2, 1, 2));
   EXPECT_EQ(second.slot, 3);
   EXPECT_EQ(second.meeting_point->host, "127.0.0.1");
-  EXPECT_THAT(error_of([] { plan_launch({.ranks = 5}, 4, {"keel"}); }), HasSubstr("4 GPUs"));
+  EXPECT_THAT(error_of([] { launch_of({"launch.ranks=5"}, 4); }), HasSubstr("4 GPUs"));
 }
 
 TEST(Launcher, EachMachineStartsItsOwnRanks) {
-  const Launch launch = plan_launch({.machines = 3, .machine_rank = 2, .master_address = "first"}, 2, {"keel"});
+  const Launch launch = launch_of({"launch={machines: 3, machine_rank: 2, master_addr: first}"}, 2);
   ASSERT_EQ(launch.processes.size(), 2);
   const Placement last = *placement_of(launch.processes[1].variables);
   EXPECT_EQ(numbers_of(last), std::tuple(5, 6, 1, 2));
   EXPECT_EQ(last.meeting_point->host, "first");
-  EXPECT_THAT(error_of([] { plan_launch({.machines = 2}, 2, {"keel"}); }), HasSubstr("--machine-rank"));
+  EXPECT_THAT(error_of([] { launch_of({"launch.machines=2"}, 2); }), HasSubstr("--machine-rank"));
 }
 
 struct RecordingObserver : Observer {

@@ -12,8 +12,11 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 RunFile read(const std::string& text, const std::vector<std::string>& overrides = {}) {
-  const ScratchFolder folder;
-  return read_run_file(folder.write("run.yaml", text), overrides);
+  RunFile run{.name = "run.yaml"};
+  for (const auto& [key, value, origin] : read_assignments(parse_yaml(text, run.name), run.name))
+    run.assign(key, value, origin);
+  apply_overrides(run, overrides);
+  return run;
 }
 
 std::string refusal(const std::string& text, const std::vector<std::string>& overrides = {}) {
@@ -44,13 +47,16 @@ TEST(RunFile, OverridesWinAndStayText) {
   const RunFile run = read("train: {steps: 5, seed: 1}", {"train.seed=2", "train.steps=null", "data.train=a #b: c"});
   EXPECT_EQ(run.config.train.seed, 2);
   EXPECT_FALSE(run.config.train.steps);
-  EXPECT_EQ(run.config.data.train, "a #b: c");
+  EXPECT_EQ(run.config.data.train.at(0).path, "a #b: c");
   EXPECT_EQ(run.cite("train.seed"), "train.seed (the command line)");
 }
 
 TEST(RunFile, WhatIsWrittenReadsBack) {
-  const RunFile run = read("", {"model.path=a\"\\\tb", "data.train=null.txt", "optimizer.lr=1e-5", "memory.limit=1.5GB",
-                                "train.epochs=0.5"});
+  const RunFile run = read(
+      "",
+      {"model.path=a\"\\\tb", "data.train=null.txt", "optimizer.lr=1e-5", "memory.limit=1.5GB", "train.epochs=0.5",
+       "schedule.warmup_ratio=0.1", "eval.every=epoch", "model.config.rope_scaling={factor: 2.0}", "data.split=9,1",
+       "data.system=", "data.template={user: \"a\\n{content}\"}", "data.eval=[{path: a, columns: {query: ''}}, b]"});
   const RunConfig again = read(to_yaml(run.config)).config;
   EXPECT_EQ(to_yaml(again), to_yaml(run.config));
   EXPECT_EQ(again.model.path, "a\"\\\tb");
@@ -67,8 +73,31 @@ TEST(RunFile, FaultsNameThePlaceAndTheRemedy) {
   EXPECT_THAT(refusal("train: [1"), HasSubstr("not valid YAML"));
   EXPECT_THAT(refusal("", {"steps"}), HasSubstr("key=value"));
   EXPECT_THAT(refusal("data: {train: a}"), HasSubstr("model.path is missing"));
-  EXPECT_THAT(refusal("train: {steps: 1}", {"model.path=a", "data.train=b", "train.epochs=1"}),
-              AllOf(HasSubstr("run.yaml:1"), HasSubstr("the command line")));
+  EXPECT_THAT(refusal("train: {steps: 1}\ntrain.epochs: 1", {"model.path=a", "data.train=b"}),
+              AllOf(HasSubstr("run.yaml:1"), HasSubstr("run.yaml:2")));
+  EXPECT_THAT(refusal("train:\n\tsteps: 1"), HasSubstr("not tabs"));
+  EXPECT_THAT(refusal("data: {train: [{path: a, wieght: 1}]}"), HasSubstr("no key `wieght`"));
+  EXPECT_THAT(refusal("data: {train: [{path: a, weight: 1}, b]}"), HasSubstr("only some sources"));
+  EXPECT_THAT(refusal("a: &a [*a]"), HasSubstr("anchors"));
+}
+
+TEST(RunFile, AnOverrideReplacesItsRival) {
+  const RunFile run = read("train: {epochs: 2}", {"train.steps=5"});
+  EXPECT_FALSE(run.config.train.epochs);
+  EXPECT_FALSE(run.is_given("train.epochs"));
+}
+
+TEST(RunFile, AnchorsAndMergeKeys) {
+  EXPECT_EQ(to_json(parse_yaml("a: &a {x: 1e-5, y: '2'}\rb: {<<: *a, x: no}", "")),
+            R"({"a": {"x": 1.0e-05, "y": "2"}, "b": {"x": "no", "y": "2"}})");
+}
+
+TEST(RunFile, SourcesInEverySpelling) {
+  for (const char* text : {"0.7 a 0.3 b", "[0.7, a, 0.3, b]", "[{path: a, weight: 0.7}, {weight: 0.3, path: b}]"}) {
+    EXPECT_EQ(to_json(given_settings(read(std::string("data.train: ") + text))),
+              R"({"data": {"train": [{"path": "a", "weight": 0.7}, {"path": "b", "weight": 0.3}]}})");
+  }
+  EXPECT_EQ(read("data.train: my file.txt").config.data.train.at(0).path, "my file.txt");
 }
 
 TEST(RunFile, SettingsWithNoEffectAreReported) {

@@ -41,7 +41,7 @@ class Rig {
     const ScratchFolder folder;
     const fs::path config = folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300, "hidden_size": 64,
         "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 4})");
-    return build_model(read_architecture(HfConfig::read(config)), {}, 0, std::nullopt);
+    return build_model(read_architecture(HfConfig::read(config)), {}, 0);
   }
 
   RunFile run_;
