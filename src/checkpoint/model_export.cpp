@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
@@ -12,7 +13,9 @@ namespace {
 
 /// Says what an export wrote, so that a later one replaces nothing else.
 constexpr const char* record_name = ".keel-export.json";
+constexpr const char* unfinished_export = ".keel-partial";
 constexpr int record_version = 1;
+constexpr std::array dtype_names{"float32", "bfloat16", "float16"};
 
 struct WeightFile {
   std::string name = "model.safetensors";
@@ -42,6 +45,11 @@ void write_weights(const Checkpoint& checkpoint, const WeightFile& file, at::Sca
       const Box box = rows_of(whole, rows);
       const Tensor chunk = at::empty(shape_of(box), dtype);
       checkpoint.read_weights(entry.name, box, chunk);
+      if (!std::isfinite(chunk.sum(at::kFloat).item<float>())) {
+        throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
+                                                      "an earlier checkpoint, or in a wider --precision.",
+                                                      entry.name, checkpoint.folder().string(), entry.dtype));
+      }
       writer.append(chunk);
     }
   }
@@ -65,13 +73,26 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-/// Copies what others put into an earlier export.
-void carry_over_additions(const fs::path& earlier, const fs::path& fresh) {
-  const Json written = read_json_object(earlier / record_name).value("files", Json::array());
-  for (const std::string& name : names_in(earlier)) {
-    if (std::find(written.begin(), written.end(), name) != written.end() || fs::exists(fresh / name)) continue;
-    fs::copy(earlier / name, fresh / name, fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+/// Moves the new export's files up into `folder`, which may be a mount point or hold files of others.
+void move_into_place(const fs::path& fresh, const fs::path& folder, const Json& record) {
+  const std::vector<std::string> names = names_in(fresh);
+  Json earlier = fs::exists(folder / record_name) ? read_json_object(folder / record_name).value("files", Json::array())
+                                                  : Json::array();
+  // Until the last line the record names no step, so after a crash the folder is keel's and is written again.
+  for (const std::string& name : names) earlier.push_back(name);
+  write_json(folder / record_name, {{"version", record_version}, {"step", 0}, {"files", earlier}});
+  // With no config.json the folder does not load, as a mix of two exports must not.
+  fs::remove(folder / "config.json");
+  for (const Json& name : earlier) {
+    if (name.is_string() && !fs::path(name.get<std::string>()).has_parent_path())
+      fs::remove(folder / name.get<std::string>());
   }
+  for (const std::string& name : names) {
+    if (name != "config.json") fs::rename(fresh / name, folder / name);
+  }
+  commit_rename(fresh / "config.json", folder / "config.json");
+  fs::remove(fresh);
+  write_json(folder / record_name, record);
 }
 
 }  // namespace
@@ -79,39 +100,50 @@ void carry_over_additions(const fs::path& earlier, const fs::path& fresh) {
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world) {
   const std::vector<WeightFile> files = plan_files(checkpoint, options);
-  const fs::path fresh = folder.parent_path() / ("." + folder.filename().string() + ".keel-partial");
-  const fs::path replaced = folder.parent_path() / ("." + folder.filename().string() + ".keel-replaced");
+  const char* dtype_name = dtype_names.at(static_cast<std::size_t>(options.precision));
+  const fs::path fresh = folder / unfinished_export;
+  try {
+    world.together([&] {
+      if (!world.is_first()) return;
+      ModelFiles others = checkpoint.model_files();
+      set_model_dtype(others, dtype_name);
+      fs::remove_all(fresh);
+      write_model_files(others, fresh);
+      if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
+    });
+    world.together([&] {
+      for (std::size_t i = world.rank(); i < files.size(); i += world.size())
+        write_weights(checkpoint, files[i], dtype_of(options.precision), fresh);
+    });
+  } catch (const SharedError&) {
+    std::error_code ignored;
+    if (world.is_first()) fs::remove_all(fresh, ignored);
+    throw;
+  }
   world.together([&] {
     if (!world.is_first()) return;
-    constexpr std::array dtype_names{"float32", "bfloat16", "float16"};
-    ModelFiles others = checkpoint.model_files();
-    set_model_dtype(others, dtype_names.at(static_cast<std::size_t>(options.precision)));
-    fs::remove_all(fresh);
-    write_model_files(others, fresh);
-    if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
-  });
-  world.together([&] {
-    for (std::size_t i = world.rank(); i < files.size(); i += world.size())
-      write_weights(checkpoint, files[i], dtype_of(options.precision), fresh);
-  });
-  world.together([&] {
-    if (!world.is_first()) return;
-    write_json(fresh / record_name,
-               {{"version", record_version}, {"step", checkpoint.label().position.step}, {"files", names_in(fresh)}});
-    if (exported_step(folder)) {
-      carry_over_additions(folder, fresh);
-      fs::remove_all(replaced);
-      commit_rename(folder, replaced);
-    }
-    commit_rename(fresh, folder);
-    fs::remove_all(replaced);
+    move_into_place(fresh, folder,
+                    {{"version", record_version},
+                     {"step", checkpoint.label().position.step},
+                     {"dtype", dtype_name},
+                     {"files", names_in(fresh)}});
   });
 }
 
-std::optional<std::int64_t> exported_step(const fs::path& folder) {
+bool is_free_for_export(const fs::path& folder) {
+  if (!fs::is_directory(folder)) return !fs::exists(folder);
+  return std::ranges::all_of(names_in(folder), [](const std::string& name) { return name == unfinished_export; });
+}
+
+std::optional<Exported> last_export(const fs::path& folder) {
   if (!fs::exists(folder / record_name)) return std::nullopt;
-  const Json step = read_json_object(folder / record_name).value("step", Json());
-  return step.is_number_integer() ? std::optional(step.get<std::int64_t>()) : std::nullopt;
+  const Json record = read_json_object(folder / record_name);
+  if (!record.value("step", Json()).is_number_integer()) return std::nullopt;
+  const auto* dtype = std::ranges::find_if(
+      dtype_names, [&](const char* name) { return record.value("dtype", Json(dtype_names[0])) == name; });
+  return dtype == dtype_names.end()
+             ? std::nullopt
+             : std::optional(Exported{record["step"], static_cast<Precision>(dtype - dtype_names.begin())});
 }
 
 }  // namespace keel

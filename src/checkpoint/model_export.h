@@ -13,11 +13,21 @@ struct ExportOptions {
 };
 
 /// Writes the checkpoint's weights as a Hugging Face folder, a few megabytes at a time. The ranks share out the
-/// files. `folder` appears whole or not at all; an earlier export there is replaced, and files added to it stay.
+/// files. An earlier export in `folder` is replaced only once the new one is whole, and files added to it stay.
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world);
 
-/// The step from which `folder` was exported, if keel wrote it.
-std::optional<std::int64_t> exported_step(const fs::path& folder);
+/// Whether it is absent, or holds nothing but what an interrupted export left.
+bool is_free_for_export(const fs::path& folder);
+
+struct Exported {
+  std::int64_t step = 0;
+  Precision precision = Precision::fp32;
+
+  bool operator==(const Exported&) const = default;
+};
+
+/// What `folder` holds, if keel wrote it.
+std::optional<Exported> last_export(const fs::path& folder);
 
 }  // namespace keel

@@ -44,7 +44,7 @@ void run_generate(const GenerateCommand& command, Console& console) {
   const fs::path source = resolve_run_file(command.model);
   const bool is_output_folder =
       !fs::exists(source / "config.json") && (source != command.model || fs::exists(source / "run.yaml"));
-  if (is_output_folder && !fs::exists(source / "model")) {
+  if (is_output_folder && !fs::exists(source / "model" / "config.json")) {
     throw bad_input(
         "the run in {} has not finished, so it has no model/. Make one from a checkpoint with `keel export`.",
         source.string());
@@ -57,9 +57,8 @@ void run_generate(const GenerateCommand& command, Console& console) {
 }
 
 void run_export(const ExportCommand& command, Console& console) {
-  fs::path destination = fs::weakly_canonical(fs::absolute(command.destination));
-  if (!destination.has_filename()) destination = destination.parent_path();
-  if (fs::exists(destination) && !(fs::is_directory(destination) && fs::is_empty(destination))) {
+  const fs::path destination = command.destination;
+  if (!is_free_for_export(destination)) {
     throw bad_input("{} already exists. Give a new or empty folder.", command.destination);
   }
   ByteCount file_size;

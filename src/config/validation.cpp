@@ -37,7 +37,7 @@ void validate(const RunFile& run) {
   }
 }
 
-void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter) {
+void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   RunConfig config = run.config;
   RunConfig defaults;
   const std::vector<Setting> given = settings_of(config);
@@ -72,7 +72,7 @@ void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter)
   idle_if(fs::exists(config.model.path), "model.revision", "model.path is a folder, not a hub id");
   idle_if(parallel.tensor == 1, "parallel.sequence", "parallel.tensor is 1");
   idle_if(parallel.pipeline == 1, "parallel.interleave", "parallel.pipeline is 1");
-  idle_if(replicas == 1, "parallel.zero", "there is only one data-parallel rank to shard over");
+  idle_if(shards == 1, "parallel.zero", "the ranks and parallel.shard_within leave only one rank to shard over");
   idle_if(parallel.zero == 0, "parallel.shard_within", "parallel.zero is 0");
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");
   idle_if(config.memory.offload == Offload::none, "memory.offload_dir", "memory.offload is none");

@@ -8,8 +8,8 @@ namespace keel {
 /// Refuses settings that are missing, contradict each other, or ask for what keel cannot do.
 void validate(const RunFile& run);
 
-/// Warns of each setting that was given a value of its own but changes nothing in this run, in which `replicas`
-/// ranks hold the same weights.
-void warn_of_idle_settings(const RunFile& run, int replicas, Reporter& reporter);
+/// Warns of each setting that was given a value of its own but changes nothing in this run, in which ZeRO
+/// shards over `shards` ranks.
+void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter);
 
 }  // namespace keel

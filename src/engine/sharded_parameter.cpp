@@ -62,6 +62,10 @@ Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Place p
   return at::empty({count}, options.dtype(dtype)).zero_();
 }
 
+Tensor ShardedParameter::staged(const Tensor& values, at::ScalarType dtype) const {
+  return at::empty(values.sizes(), policy_.device.staging_options().dtype(dtype)).copy_(values);
+}
+
 Tensor ShardedParameter::own_part(const Tensor& whole) const {
   return whole.narrow(0, policy_.mesh.shards().rank() * part_size_, part_size_);
 }
@@ -108,7 +112,10 @@ WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradie
 void ShardedParameter::close_gradient() {
   if (!policy_.residency.whole_gradients_are_transient) return;
   const Tensor part = own_part(whole_gradient_);
-  in_stretches([&](Range range) { stretch(gradient_, range).add_(stretch(part, range).to(gradient_.device())); });
+  in_stretches([&](Range range) {
+    stretch(gradient_, range)
+        .add_(gradient_is_offloaded() ? staged(stretch(part, range), at::kFloat) : stretch(part, range));
+  });
   parameter_.gradient.reset();
   whole_gradient_.reset();
 }
@@ -153,19 +160,21 @@ void ShardedParameter::update(const UpdateSettings& settings) const {
 }
 
 void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {
-  const Tensor staging =
-      at::empty({std::min(stretch_size, part_size_)}, policy_.device.staging_options().dtype(at::kFloat));
   in_stretches([&](Range range) {
     Tensor gradient = stretch(gradient_, range);
     if (!gradient_is_offloaded()) {
-      gradient = staging.narrow(0, 0, range.size()).copy_(gradient);
+      gradient = staged(gradient, at::kFloat);
       stretch(gradient_, range).zero_();
     }
     std::vector<Tensor> state = optimizer_state_;
     for (Tensor& tensor : state) tensor = stretch(tensor, range);
     policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {stretch(master_, range), gradient},
                               state);
-    if (!master_.is_same(working_)) stretch(working_, range).copy_(stretch(master_, range));
+    if (policy_.offload == Offload::optimizer) {
+      stretch(working_, range).copy_(staged(stretch(master_, range), policy_.dtype), /*non_blocking=*/true);
+    } else if (!master_.is_same(working_)) {
+      stretch(working_, range).copy_(stretch(master_, range));
+    }
   });
 }
 

@@ -73,6 +73,8 @@ class ShardedParameter {
   enum class Place { device, host, staging };
 
   Tensor zeros(std::int64_t count, at::ScalarType dtype, Place place) const;
+  /// A copy in pinned host memory, on its way to or from the device.
+  Tensor staged(const Tensor& values, at::ScalarType dtype) const;
   Tensor own_part(const Tensor& whole) const;
   Range owned_rows() const;
   void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;

@@ -39,6 +39,7 @@ Tensor initial_values(const ParameterSpec& spec, const Box& box, std::uint64_t s
     const std::uint64_t key = subkey(root_key(seed, RandomUse::initialisation), hash64(spec.name));
     const std::int64_t width = box.back().size();
     parallel_for_each(volume(box) / width, threads, [&](std::int64_t line, int /*worker*/) {
+      if (spec.initialiser.zero_row == box[0].begin + line) return;
       const std::int64_t start = start_of_line(spec.shape, box, line);
       for (std::int64_t i = 0; i < width; ++i)
         values[line * width + i] += deviation * standard_normal(subkey(key, start + i));

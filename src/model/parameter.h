@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "kernels/kernels.h"
@@ -12,6 +13,7 @@ namespace keel {
 struct Initialiser {
   double mean = 0;
   double deviation = 0;
+  std::optional<std::int64_t> zero_row;  ///< As an embedding has for its padding token.
 };
 
 /// All that loading, sharding, saving and counting need to know of a parameter.

@@ -42,6 +42,9 @@ void evaluate_run(const RankContext& context, bool untrained) {
     dataset = open_data_for(context, DataUse::evaluate, *model).eval;
     if (!dataset) throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run.name);
   });
+  require_same_inputs(world, config, {dataset.get()},
+                      {{model_config_key, model->config().fingerprint()},
+                       {initial_weights_key, weights ? weights->fingerprint() : ""}});
   for (const std::string& remark : run.remarks) observer.warn(remark);
   observer.note("Evaluating " + (checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path));
 

@@ -1,7 +1,9 @@
 #include "train/inputs.h"
 
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "config/settings.h"
 
 namespace keel {
 
@@ -21,6 +23,28 @@ Layout agree_on_layout(const RankContext& context) {
     layout = make_layout(context.run, context.world.size(), machines_are_alike ? context.placement.local_ranks : 0);
   });
   return layout;
+}
+
+void require_same_inputs(const World& world, RunConfig config, const std::vector<const Dataset*>& datasets,
+                         const RunIdentity& identity) {
+  // Paths and threads may differ between machines.
+  config.model = {};
+  config.data = {};
+  config.output = {};
+  config.launch = {};
+  config.memory.offload_dir = config.memory.offload_dir ? "set" : "";
+  config.threads.reset();
+  Hasher hasher;
+  hasher.add_field(to_yaml(config));
+  for (const Dataset* dataset : datasets) hasher.add_field(dataset != nullptr ? dataset->fingerprint() : "");
+  for (const auto& [key, value] : identity) hasher.add_field(value);
+  const std::vector<std::string> digests = world.gather_text(hasher.digest());
+  const auto odd = std::ranges::find_if(digests, [&](const std::string& digest) { return digest != digests.front(); });
+  if (odd == digests.end()) return;
+  throw SharedError(
+      ExitStatus::bad_input,
+      fmt::format("rank {} read other settings, data or model files than rank 0. Give every machine the same.",
+                  odd - digests.begin()));
 }
 
 std::int64_t largest_on_any_rank(const World& world, std::int64_t value) {

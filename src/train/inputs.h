@@ -30,6 +30,10 @@ void first_rank_first(const World& world, const std::function<void()>& work);
 /// All ranks call it.
 Layout agree_on_layout(const RankContext& context);
 
+/// Refuses ranks that read different settings or files, and so would enter different collectives. All ranks call it.
+void require_same_inputs(const World& world, RunConfig config, const std::vector<const Dataset*>& datasets,
+                         const RunIdentity& identity);
+
 /// All ranks call it.
 std::int64_t largest_on_any_rank(const World& world, std::int64_t value);
 

@@ -82,8 +82,8 @@ void OutputFolder::check_contents(const RunFile& run) const {
   };
   refuse_if(!version, path_ / settings_name);
   refuse_if(!version && !has_checkpoints, metrics());
-  refuse_if(!exported_step(model()), model());
-  if (holds_something(model()) && !has_checkpoints) {
+  refuse_if(!last_export(model()) && !is_free_for_export(model()), model());
+  if (!is_free_for_export(model()) && !has_checkpoints) {
     throw bad_input("{} holds a finished run with no checkpoint to go on from. Move its model/ away, or change {}.",
                     path_.string(), setting);
   }
@@ -157,8 +157,10 @@ void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity,
 void require_same_model(const Checkpoint& checkpoint, const HfConfig& config) {
   const RunIdentity& identity = checkpoint.label().identity;
   if (!identity.contains(model_config_key) || identity.at(model_config_key) == config.fingerprint()) return;
-  throw bad_input("the checkpoint {} was trained with another config.json. Check model.path and output.dir.",
-                  checkpoint.folder().string());
+  throw bad_input(
+      "the checkpoint {} was trained with another config.json. Check output.dir, or add --untrained to evaluate "
+      "model.path itself.",
+      checkpoint.folder().string());
 }
 
 }  // namespace keel

@@ -1,6 +1,5 @@
 #include "train/training.h"
 
-#include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
@@ -32,30 +31,6 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
   job.identity[model_config_key] = model.config().fingerprint();
   job.identity[training_data_key] = job.data.train->fingerprint();
   if (inputs.weights) job.identity[initial_weights_key] = inputs.weights->fingerprint();
-}
-
-/// Ranks that read different files would enter different collectives.
-void require_same_inputs(const World& world, const TrainingJob& job) {
-  // Paths and threads may differ between machines.
-  RunConfig shared = job.config;
-  shared.model = {};
-  shared.data = {};
-  shared.output = {};
-  shared.launch = {};
-  shared.memory.offload_dir = shared.memory.offload_dir ? "set" : "";
-  shared.threads.reset();
-  Hasher hasher;
-  hasher.add_field(to_yaml(shared));
-  for (const Dataset* part : {job.data.eval.get(), job.data.test.get()})
-    hasher.add_field(part != nullptr ? part->fingerprint() : "");
-  for (const auto& [key, value] : job.identity) hasher.add_field(value);
-  const std::vector<std::string> digests = world.gather_text(hasher.digest());
-  const auto odd = std::ranges::find_if(digests, [&](const std::string& digest) { return digest != digests.front(); });
-  if (odd == digests.end()) return;
-  throw SharedError(
-      ExitStatus::bad_input,
-      fmt::format("rank {} read other settings, data or model files than rank 0. Give every machine the same.",
-                  odd - digests.begin()));
 }
 
 void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, const RunFile& run) {
@@ -117,7 +92,10 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
                         bool has_trained) {
   std::string is_current;
   context.world.together([&] {
-    is_current = context.world.is_first() && exported_step(output.model()) == job.data.total_steps ? "yes" : "";
+    is_current = context.world.is_first() &&
+                         last_export(output.model()) == Exported{job.data.total_steps, job.config.train.precision}
+                     ? "yes"
+                     : "";
   });
   if (has_trained || context.world.gather_text(is_current).front().empty()) {
     const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, context.world);
@@ -135,12 +113,12 @@ void train(const RankContext& context) {
   Inputs inputs;
   first_rank_first(world, [&] { read_inputs(context, layout, inputs); });
   const TrainingJob& job = inputs.job;
-  require_same_inputs(world, job);
+  require_same_inputs(world, job.config, {job.data.eval.get(), job.data.test.get()}, job.identity);
 
   const OutputFolder output(run, world);
   const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, world);
   if (checkpoint) world.together([&] { require_resumable(*checkpoint, job, run); });
-  warn_of_idle_settings(run, layout.replicas(), observer);
+  warn_of_idle_settings(run, layout.shards, observer);
 
   const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
   if (start < job.last_step()) run_updates(context, layout, inputs, output, checkpoint);

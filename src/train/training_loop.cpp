@@ -92,16 +92,26 @@ UpdateMetrics TrainingLoop::update() {
   return metrics;
 }
 
-void TrainingLoop::stop_if_diverged() const {
+void TrainingLoop::stop_if_diverged() {
   const std::int64_t count = position_.non_finite_in_a_row;
-  const bool ends_untrained = count > 0 && position_.applied_updates == 0 && position_.step == job_.data.total_steps;
-  if (count < most_non_finite_in_a_row && !ends_untrained) return;
+  const bool is_cut_short = count > 0 && position_.step == job_.last_step();
+  if (count < most_non_finite_in_a_row && !(is_cut_short && weights_are_ruined())) return;
   throw SharedError(
       ExitStatus::diverged,
       fmt::format(
-          "the run diverged: by update {}, the loss or gradient of {} in a row was not finite. Its checkpoints are "
-          "untouched. Lower optimizer.lr or raise schedule.warmup.",
+          "the run diverged: by update {}, the loss or gradient of {} in a row was not finite. Lower optimizer.lr or "
+          "raise schedule.warmup, in a "
+          "new output.dir. The checkpoints here are untouched, and `keel export` makes one a model to start from.",
           position_.step, counted(count, "update")));
+}
+
+bool TrainingLoop::weights_are_ruined() {
+  // The batch before the streak was fine once, so only the weights can spoil it.
+  const std::int64_t step = position_.step - position_.non_finite_in_a_row;
+  if (position_.applied_updates == 0) return true;
+  const BatchTotals totals = engine_.compute_gradients(feed_.feed(*job_.data.train, order_.batch(step), step).workload);
+  engine_.state().zero_gradients();
+  return !std::isfinite(totals.loss_sum) || !std::isfinite(totals.gradient_norm);
 }
 
 void TrainingLoop::evaluate_and_log() {

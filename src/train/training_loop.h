@@ -34,7 +34,8 @@ class TrainingLoop {
 
  private:
   UpdateMetrics update();
-  void stop_if_diverged() const;
+  void stop_if_diverged();
+  bool weights_are_ruined();
   bool is_due(const Interval& interval) const;
   void evaluate_and_log();
   void test_and_log();

@@ -82,6 +82,11 @@ def test_export_cuts_files_and_converts(new_run, tiny_model, keel, tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "half")
     wanted = {name: weight.half() for name, weight in run.outcome().weights.items()}
     torch.testing.assert_close(reference.weights_of(model), wanted, rtol=0, atol=0)
+    (tmp_path / "here").mkdir()
+    inode = (tmp_path / "here").stat().st_ino
+    keel("export", run.output, ".", cwd=tmp_path / "here")
+    assert (tmp_path / "here").stat().st_ino == inode
+    assert (tmp_path / "here/model.safetensors").exists()
     assert "already exists" in only_error(keel("export", run.output, tmp_path / "half", status=2))
     assert "no checkpoint" in only_error(keel("export", run.model, tmp_path / "other", status=2))
 
@@ -113,6 +118,13 @@ def test_lasting_non_finite_updates_end_the_run(new_run, tiny_model, ranks):
     assert "diverged" in only_error(run.train("-n", ranks, status=4))
     assert [(line["grad_norm"], line["skipped"]) for line in run.metrics()[1:]] == [(None, True)] * 10
     assert not (run.output / "model").exists()
+
+
+@pytest.mark.parametrize(("rate", "steps"), [(1e30, 3), (1e39, 1)], ids=["streak", "last update"])
+def test_a_run_that_ends_ruined_exports_nothing(new_run, tiny_model, rate, steps):
+    run = new_run(tiny_model("gpt2"), settings={"optimizer.lr": rate, "train.steps": steps})
+    assert "not finite" in only_error(run.train(status=4))
+    assert not list(run.output.glob("model/**/*.safetensors"))
 
 
 def test_running_out_of_the_memory_limit(new_run):

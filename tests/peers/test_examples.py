@@ -43,13 +43,15 @@ def test_question_answer(keel, tmp_path, record_property):
         return list(map(json.loads, (ROOT / "examples/question-answer" / name).read_text().splitlines()))
 
     def loss_on(records):
-        encoded = []
+        losses = []
         for record in records:
-            ids = [*tokenizer.encode(record["prompt"] + record["text"]), tokenizer.eos_token_id]
+            ids = torch.tensor([*tokenizer.encode(record["prompt"] + record["text"]), tokenizer.eos_token_id])
             unlabelled = len(tokenizer.encode(record["prompt"]))
-            encoded.append({"input_ids": ids, "labels": [-100] * unlabelled + ids[unlabelled:]})
-        with torch.no_grad():
-            return reference.mean_loss(model, encoded).item()
+            with torch.no_grad():
+                logits = model(ids[None]).logits[0, unlabelled - 1 : -1]
+            # Over 49,152 words, PyTorch's fp32 softmax is itself off by nearly 1e-5.
+            losses.append(torch.nn.functional.cross_entropy(logits.double(), ids[unlabelled:], reduction="none"))
+        return torch.cat(losses).mean().item()
 
     metrics = run_example(keel, "question-answer", tmp_path, "data.shuffle=false")
     first_loss, held_out_loss = loss_on(read("train.jsonl")[:8]), loss_on(read("held.jsonl"))

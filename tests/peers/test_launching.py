@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from runs import only_error
+from runs import only_error, write_records
 
-TOOLS = Path(sys.executable).parent
+MPIRUN = [Path(sys.executable).parent / "mpirun", "--allow-run-as-root", "--oversubscribe"]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
 ENDLESS = {"train.steps": 10**8, "checkpoint.every": 0, "optimizer.lr": 0.01}
 
 
@@ -66,13 +67,21 @@ def training(program, run):
 
 
 def test_under_mpirun(new_run, one_process):
-    mpirun = [TOOLS / "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
-    mpirun += ["--mca", "btl", "self,sm", "-n", 3]
+    mpirun = [*MPIRUN, "-n", 3]
     run = new_run()
     assert run.train("parallel.zero=2", launcher=mpirun).stdout.count("Finished") == 1
     assert_matches(run, one_process)
     for mistake in ["data.train=absent", "train.step=1"]:
         assert run.train(mistake, launcher=mpirun, status=2).stderr.count("error: ") == 1
+
+
+@pytest.mark.parametrize("command", ["train", "eval"])
+def test_ranks_that_read_different_data_are_refused(new_run, keel, program, command):
+    run = new_run()
+    fewer = write_records(run.folder / "fewer.jsonl", run.records[:3])
+    launcher = [*MPIRUN, "-n", 1, program, command, run.file, f"data.eval={run.data}", ":", "-n", 1]
+    done = keel(command, run.file, f"data.eval={fewer}", launcher=launcher, status=2)
+    assert "rank 1 read other settings, data or model files" in done.stderr
 
 
 def test_cpu_ranks_of_torchrun_are_told_to_use_mpi(new_run):

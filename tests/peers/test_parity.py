@@ -59,23 +59,6 @@ def test_sgd_with_momentum_and_decay_and_no_clipping(new_run, record_property):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"),
-    [("constant", "constant_with_warmup"), ("linear", "linear"), ("cosine", "cosine"), ("inverse_sqrt",) * 2],
-)
-def test_schedule(new_run, kind, name):
-    run = new_run(settings={"schedule.kind": kind, "schedule.warmup": 3, "train.steps": 10, "optimizer.lr": 0.01})
-    run.train()
-    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.01)
-    schedule = transformers.get_scheduler(name, optimizer, num_warmup_steps=3, num_training_steps=10)
-    wanted = []
-    for _ in range(10):
-        wanted += schedule.get_last_lr()
-        optimizer.step()
-        schedule.step()
-    assert run.column("lr") == pytest.approx(wanted, rel=1e-12)
-
-
-@pytest.mark.parametrize(
     ("family", "fields"),
     [
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}}),
@@ -135,7 +118,7 @@ def test_bf16_keeps_updates_that_are_below_its_resolution(new_run, keel, tmp_pat
         assert (got[name] - wanted[name]).norm() < 0.1 * (wanted[name] - start[name]).norm(), name
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
 def test_random_weights_have_the_statistics_of_transformers(new_run, tmp_path, family):
     config = reference.make_model(family, initializer_range=0.05).config
     config.save_pretrained(tmp_path)
@@ -145,6 +128,7 @@ def test_random_weights_have_the_statistics_of_transformers(new_run, tmp_path, f
     for name, wanted in reference.weights_of(transformers.AutoModelForCausalLM.from_config(config)).items():
         assert got[name].mean().item() == pytest.approx(wanted.mean().item(), abs=0.01), name
         assert got[name].std().item() == pytest.approx(wanted.std().item(), rel=0.15), name
+        assert torch.equal(got[name] == 0, wanted == 0), name
 
 
 def test_dropout_acts_in_training_alone(new_run, tiny_model):

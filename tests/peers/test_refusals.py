@@ -114,7 +114,7 @@ def test_misspelt_key_in_the_file(new_run):
         (["data.eval=absent.jsonl"], ["absent.jsonl"]),
         (["train.precision=fp16"], ["fp16", "bf16"]),
         (["device=cuda"], ["device=cpu"]),
-        (["--no-such-flag"], ["--no-such-flag", "keel train --help"]),
+        (["--no-such-flag"], ["no_such_flag", "remove it"]),
         (["parallel.tensor=2"], ["2 ranks", "-n 2"]),
         (["parallel.tensor=2", "parallel.pipeline=2", "-n", "6"], ["= 4 ranks", "6 ranks", "-n 4 or -n 8"]),
         (["parallel.tensor=3", "-n", "3"], ["4 attention heads", "1, 2 or 4"]),
@@ -122,6 +122,7 @@ def test_misspelt_key_in_the_file(new_run):
         (["parallel.pipeline=2", "parallel.interleave=3", "-n", "2"], ["6 stages", "4 layers"]),
         (["parallel.zero=3", "parallel.shard_within=3", "-n", "4"], ["groups of 3", "1, 2 or 4"]),
         (["-n", "2", "--machines", "2"], ["--hostfile"]),
+        (["model.style=gpt2"], ["model.style", "llama model"]),
     ],
     ids=lambda value: " ".join(value),
 )

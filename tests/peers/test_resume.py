@@ -88,6 +88,8 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(new_run):
     assert run.metrics() == longer.metrics()
     assert run.weight_error(longer.outcome()) == 0
     assert (run.output / "model/README.md").read_text() == "My model card"
+    run.train("train.steps=5", "train.precision=bf16")
+    assert json.loads((run.output / "model/config.json").read_text())["dtype"] == "bfloat16"
     assert "already at update 5" in only_error(run.train(status=2))
 
 

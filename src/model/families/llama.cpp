@@ -106,7 +106,9 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
                                        .output = linear("mlp.down_proj", variant.feed_forward_bias)}});
   }
   const EmbeddingSpec embedding{
-      .words = {"model.embed_tokens.weight", {model.vocabulary, hidden}, {.deviation = deviation}},
+      .words = {"model.embed_tokens.weight",
+                {model.vocabulary, hidden},
+                {.deviation = deviation, .zero_row = read_padding_id(config, model.vocabulary)}},
       .padding_id = read_padding_id(config, model.vocabulary)};
   return as_decoder(model, embedding, layers, {"model.norm", NormKind::rms, eps},
                     config.flag("tie_word_embeddings", false));
