@@ -1,6 +1,7 @@
 """Fixtures that run the keel program as a user would."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -64,3 +65,31 @@ def new_run(keel, tiny_model, tmp_path_factory):
         return Run(keel, tmp_path_factory.mktemp("run"), model or tiny_model(), records, settings or {})
 
     return make
+
+
+@pytest.fixture(scope="session")
+def two_hosts(tmp_path_factory):
+    """Two network namespaces joined by one link and nothing else, and a stand-in for ssh that enters them."""
+    names = [f"keel{os.getpid()}{side}" for side in "ab"]
+    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode:
+        pytest.skip("network namespaces cannot be made here")
+    try:
+        steps = [f"netns add {names[1]}", f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}"]
+        for number, name in enumerate(names, 1):
+            steps += [f"-n {name} address add 10.99.0.{number}/24 dev wire"]
+            steps += [f"-n {name} link set {link} up" for link in ("lo", "wire")]
+        for step in steps:
+            if (done := subprocess.run(["ip", *step.split()], capture_output=True, text=True)).returncode:
+                pytest.skip(f"network namespaces cannot be joined here: {done.stderr}")
+        ssh = tmp_path_factory.mktemp("hosts") / "enter"
+        ssh.write_text(
+            "#!/bin/sh\n"
+            f"case $1 in 10.99.0.1) name={names[0]};; 10.99.0.2) name={names[1]};; *) exit 255;; esac\n"
+            "shift\n"
+            'exec ip netns exec $name unshare --uts sh -c "hostname $name; $*"\n'
+        )
+        ssh.chmod(0o755)
+        yield names, {"launcher": ["ip", "netns", "exec", names[0]], "env": {"PRTE_MCA_plm_ssh_agent": str(ssh)}}
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name], capture_output=True)

@@ -1,7 +1,6 @@
 """Starting ranks, and what becomes of a run when one of its processes is ended."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -125,34 +124,6 @@ def test_on_one_machine_keel_listens_on_no_socket(new_run, program):
     with training(program, new_run(settings=ENDLESS)) as (supervisor, mpirun, ranks):
         assert listening_addresses(mpirun), "mpirun always listens, so the check must see that"
         assert not any(map(listening_addresses, [supervisor.pid, *ranks]))
-
-
-@pytest.fixture(scope="module")
-def two_hosts(tmp_path_factory):
-    """Two network namespaces joined by one link and nothing else, and a stand-in for ssh that enters them."""
-    names = [f"keel{os.getpid()}{side}" for side in "ab"]
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode:
-        pytest.skip("network namespaces cannot be made here")
-    try:
-        steps = [f"netns add {names[1]}", f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}"]
-        for number, name in enumerate(names, 1):
-            steps += [f"-n {name} address add 10.99.0.{number}/24 dev wire"]
-            steps += [f"-n {name} link set {link} up" for link in ("lo", "wire")]
-        for step in steps:
-            if (done := subprocess.run(["ip", *step.split()], capture_output=True, text=True)).returncode:
-                pytest.skip(f"network namespaces cannot be joined here: {done.stderr}")
-        ssh = tmp_path_factory.mktemp("hosts") / "enter"
-        ssh.write_text(
-            "#!/bin/sh\n"
-            f"case $1 in 10.99.0.1) name={names[0]};; 10.99.0.2) name={names[1]};; *) exit 255;; esac\n"
-            "shift\n"
-            'exec ip netns exec $name unshare --uts sh -c "hostname $name; $*"\n'
-        )
-        ssh.chmod(0o755)
-        yield names, {"launcher": ["ip", "netns", "exec", names[0]], "env": {"PRTE_MCA_plm_ssh_agent": str(ssh)}}
-    finally:
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
 
 def bytes_received(namespace):

@@ -1,0 +1,1 @@
+keel_test(compat SOURCES import_test.cpp)

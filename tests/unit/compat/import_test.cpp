@@ -1,0 +1,280 @@
+#include "compat/import.h"
+
+#include "base/text.h"
+#include "compat/batch_arithmetic.h"
+#include "compat/hjson.h"
+#include "config/settings.h"
+#include "config/validation.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+class Import : public ::testing::Test {
+ protected:
+  /// The files are named 0, 1 and so on, with no extension to go by.
+  void import(const std::vector<std::string>& files, const std::string& words = "") {
+    std::vector<std::string> all;
+    all.reserve(files.size());
+    for (const std::string& text : files) all.push_back(folder.write(std::to_string(all.size()), text));
+    if (!words.empty()) std::ranges::copy(split(words, ' '), std::back_inserter(all));
+    run = import_run(sort_words(all), purpose);
+    settle_batch(run, run.config.launch.ranks);
+  }
+
+  std::string refusal(const std::vector<std::string>& files, const std::string& words = "") {
+    return error_of([&] { import(files, words); });
+  }
+
+  /// `settings` is "key=value ...", each as run.yaml would show it; "key=" is one that must be left open.
+  void expect(const std::string& settings) {
+    const std::vector<Setting> all = settings_of(run.config);
+    for (const std::string& pair : split(settings, ' ')) {
+      const std::string key = pair.substr(0, pair.find('='));
+      std::string shown = run.is_given(key) ? std::ranges::find(all, key, &Setting::key)->field.show() : "";
+      std::erase_if(shown, [](char letter) { return letter == ' ' || letter == '"'; });
+      EXPECT_EQ(fmt::format("{}={}", key, shown), pair);
+    }
+  }
+
+  std::string remarks() const { return join(run.remarks, "\n"); }
+
+  ScratchFolder folder;
+  ImportPurpose purpose = ImportPurpose::show;
+  RunFile run;
+};
+
+TEST(Hjson, CommentsAndOptionalPunctuation) {
+  const Node root = parse_hjson(
+      "// note\n{\"a\": 0.1#note\n b: [1 2, 5e8,] /* } */ 'c': \"#\\u00e9\"\n d: two words, too\n e: null}", "");
+  EXPECT_EQ(to_json(root), R"({"a": 0.1, "b": [1, 2, 500000000.0], "c": "#é", "d": "two words, too", "e": null})");
+  EXPECT_THAT(error_of([] { parse_hjson("{\"a\": 1,\n\"a\": 2}", "f"); }), AllOf(HasSubstr("f:2"), HasSubstr("f:1")));
+  EXPECT_THAT(error_of([] { parse_hjson("{\"a\": [1,\n", "f"); }), HasSubstr("f:2"));
+  EXPECT_THAT(error_of([] { parse_hjson(std::string(100'000, '['), "f"); }), HasSubstr("nests deeper"));
+}
+
+TEST_F(Import, DeepSpeedBatchArithmetic) {
+  const std::string micro_and_passes = R"({"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2})";
+  import({micro_and_passes});
+  expect("train.micro_batch=4 train.accumulation=2 train.global_batch=");
+  import({micro_and_passes}, "launch.ranks=8 parallel.tensor=2");
+  expect("train.global_batch=32 train.accumulation=");
+  import({R"({"train_batch_size": 48, "gradient_accumulation_steps": 3})"}, "launch.ranks=4");
+  expect("train.global_batch=48 train.micro_batch=4");
+  const std::string all_three =
+      R"({"train_batch_size": 16, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2})";
+  EXPECT_THAT(refusal({all_three}, "launch.ranks=4"), AllOf(HasSubstr("is 16"), HasSubstr("= 32")));
+  import({all_three}, "launch.ranks=4 train.global_batch=16");
+  EXPECT_THAT(refusal({R"({"gradient_accumulation_steps": 2})"}), HasSubstr("no batch size"));
+}
+
+TEST_F(Import, DeepSpeedOldSpellingsAndDefaults) {
+  import(
+      {R"({"bfloat16": {"enabled": true}, "zero_optimization": {"stage": 2, "cpu_offload": true, "reduce_bucket_size": 5e8},
+              "optimizer": {"type": "adam", "params": {"lr": 1e-4}},
+              "scheduler": {"type": "WarmupDecayLR", "params": {"warmup_min_lr": 1e-6, "total_num_steps": 5e3}}})"});
+  expect(
+      "train.precision=bf16 parallel.zero=2 memory.offload=optimizer optimizer.name=adamw optimizer.decay_all=true "
+      "optimizer.betas=[0.9,0.999] optimizer.lr=0.001 "
+      "schedule.kind=linear schedule.style=deepspeed schedule.warmup=1000 schedule.warmup_shape=log "
+      "schedule.min_lr=1.0e-06 schedule.decay_steps=5000");
+  EXPECT_THAT(remarks(), AllOf(HasSubstr("`zero_optimization.reduce_bucket_size` has no effect"),
+                               HasSubstr("`optimizer.params.lr`")));
+  import({R"({"zero_optimization": true})"});
+  expect("parallel.zero=1");
+  import({R"({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme", "nvme_path": "/fast"}}})"});
+  expect("memory.offload=all memory.offload_dir=/fast");
+  import({R"({"zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}}})"});
+  expect("memory.offload=");
+}
+
+TEST_F(Import, DeepSpeedRefusals) {
+  EXPECT_THAT(refusal({R"({"fp16": {"enabled": true}, "bf16": {"enabled": true}})"}),
+              AllOf(HasSubstr("fp16.enabled"), HasSubstr("bf16.enabled")));
+  EXPECT_THAT(refusal({R"({"zero_optimization": {"cpu_offload": true, "offload_optimizer": {"device": "cpu"}}})"}),
+              HasSubstr("old spelling"));
+  EXPECT_THAT(refusal({R"({"zero_optimization": {"stgae": 2}})"}), HasSubstr("Did you mean `stage`"));
+  EXPECT_THAT(refusal({R"({"optimizer": {"type": "Lamb"}})"}), HasSubstr("`Lamb`"));
+  EXPECT_THAT(refusal({R"({"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 0.1}}})"}),
+              HasSubstr("decoupled"));
+  EXPECT_THAT(refusal({R"({"fp16": {}, "sparse_attention": {"mode": "fixed"}})"}), HasSubstr("sparse attention"));
+}
+
+constexpr const char* all_auto =
+    R"({"train_batch_size": "auto", "gradient_clipping": "auto", "bf16": {"enabled": "auto"}, "zero_optimization": {"stage": 3},
+    "optimizer": {"type": "AdamW", "params": {"lr": "auto", "betas": "auto", "weight_decay": "auto"}},
+    "scheduler": {"type": "WarmupLR", "params": {"warmup_max_lr": "auto", "warmup_num_steps": "auto"}}})";
+
+TEST_F(Import, AutoIsFilledInByTrainer) {
+  import({all_auto});
+  expect("parallel.zero=3 optimizer.lr= optimizer.betas= train.precision= schedule.warmup= optimizer.clip=");
+  import({all_auto},
+         "--learning_rate 2e-5 --bf16 --warmup_ratio 0.1 --lr_scheduler_type cosine --max_steps -1 launch.ranks=2");
+  expect(
+      "optimizer.lr=2.0e-05 train.precision=bf16 schedule.warmup_ratio=0.1 schedule.kind=constant "
+      "train.global_batch=16 train.epochs=3 optimizer.clip=1");
+  EXPECT_THAT(remarks(), HasSubstr("`lr_scheduler_type` has no effect"));
+}
+
+TEST_F(Import, FilesThatDisagreeAreNamedBoth) {
+  EXPECT_THAT(refusal({R"({"gradient_clipping": 0.5})", "output_dir: o\nmax_grad_norm: 2"}),
+              AllOf(HasSubstr("/0:1, gradient_clipping"), HasSubstr("/1:2, max_grad_norm")));
+  EXPECT_THAT(refusal({R"({"bf16": {"enabled": false}})", "output_dir: o\nbf16: true"}),
+              AllOf(HasSubstr("/0:1"), HasSubstr("/1:2")));
+  EXPECT_THAT(refusal({"parallel: {zero: 1}", R"({"zero_optimization": {"stage": 2}})"}),
+              AllOf(HasSubstr("/0:1"), HasSubstr("/1:1")));
+  import({R"({"gradient_clipping": 0.5})", "output_dir: o"});
+  expect("optimizer.clip=0.5");
+}
+
+TEST_F(Import, Accelerate) {
+  import({"distributed_type: NO\nmixed_precision: no\nuse_cpu: true\nnum_processes: 1\nfsdp_config: {}"});
+  expect("train.precision=fp32 device=cpu launch.ranks=1");
+  import({"distributed_type: FSDP\nfsdp_config: {fsdp_sharding_strategy: 5, fsdp_offload_params: true}\ngpu_ids: 0,2"});
+  expect("parallel.zero=2 parallel.shard_within=node memory.offload=all launch.include=localhost:0,2");
+  import({"distributed_type: FSDP\nfsdp_config: {fsdp_version: 2, fsdp_reshard_after_forward: false}"});
+  expect("parallel.zero=2");
+  import(
+      {"distributed_type: DEEPSPEED\nnum_machines: 2\nnum_processes: 16\nmachine_rank: 1\nmain_process_ip: "
+       "a\ndeepspeed_config: {offload_optimizer_device: cpu}"});
+  expect(
+      "parallel.zero=2 memory.offload=optimizer launch.ranks=16 launch.machines=2 launch.machine_rank=1 "
+      "launch.master_addr=a");
+  EXPECT_THAT(
+      refusal({"distributed_type: DEEPSPEED\nmixed_precision: bf16\ndeepspeed_config: {deepspeed_config_file: x}"}),
+      HasSubstr("forbids"));
+  EXPECT_THAT(refusal({"mixed_precision: fp8"}), HasSubstr("`fp8`"));
+}
+
+TEST_F(Import, AReferencedFileIsFoundBesideItsReferrerOrIsAGap) {
+  const std::string accelerate = "distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: stage.json}";
+  import({accelerate});
+  EXPECT_THAT(remarks(), HasSubstr("no such file"));
+  purpose = ImportPurpose::run;
+  EXPECT_THAT(refusal({accelerate}), HasSubstr("stage.json"));
+  import({accelerate, R"({"zero_optimization": {"stage": 1}})"});
+  expect("parallel.zero=1");
+  folder.write("stage.json", all_auto);
+  import({accelerate});
+  expect("parallel.zero=3");
+}
+
+constexpr const char* pretraining = R"(
+num_training_steps: 10
+micro_batch_size: 4
+dp: 99
+gradient_accumulation_steps: 3
+seq_length: &length 64
+megatron_dataset_flag: True
+data_path: corpus
+openmind_model_path: m
+dataloader_config: {seq_length: *length}
+plugin_args:
+  tp_degree: 2
+  num_micro_batches: 5
+  gradient_clipping: 0.5
+  other_megatron_args: {lr: 1e-5, clip_grad: 2, swiglu: True, ffn_hidden_size: 96, tokenizer_model: m/tokenizer.model}
+)";
+
+TEST_F(Import, EachLevelOfOpenMindOverridesTheOneBefore) {
+  import({pretraining,
+          "distributed_type: MEGATRON_LM\nnum_processes: 8\nmegatron_lm_config: {megatron_lm_tp_degree: 4, "
+          "megatron_lm_pp_degree: 2}"});
+  expect(
+      "parallel.tensor=2 parallel.pipeline=2 train.global_batch=40 optimizer.clip=2 optimizer.lr=1.0e-05 "
+      "optimizer.weight_decay=0.01 train.precision=bf16 model.init=random "
+      "model.style=llama model.config={intermediate_size:96} model.tokenizer= model.dropout=0.1 data.split=969,30,1 "
+      "schedule.style=megatron schedule.kind=linear");
+  EXPECT_THAT(remarks(), AllOf(HasSubstr("megatron_lm_tp_degree has no effect"), HasSubstr("`dp` has no effect")));
+  EXPECT_THAT(refusal({pretraining, "distributed_type: DEEPSPEED"}), HasSubstr("not MEGATRON_LM"));
+  EXPECT_THAT(refusal({"num_training_steps: 1\nmicro_batch_size: 1\nsave_intervall: 1"}),
+              HasSubstr("Did you mean `save_interval`"));
+}
+
+TEST_F(Import, MegatronFlagsInAFileAndOnTheCommandLine) {
+  import({"# a comment\n--train-samples 1000 --global-batch-size 10 \\\n  --lr-warmup-samples 25 --data-path 3 'a b' 1 "
+          "c\n--lr 1 --bf16 --recompute-granularity full --recompute-method block "
+          "--recompute-num-layers 2 --use-distributed-optimizer --weight-decay-incr-style cosine --start-weight-decay "
+          "0.1 --end-weight-decay 0.2"},
+         "--lr=0.5 --eod-mask-loss");
+  expect(
+      "train.steps=100 schedule.warmup_ratio=0.025 optimizer.lr=0.5 data.train=[{path:ab,weight:3},{path:c,weight:1}] "
+      "train.precision=bf16 memory.recompute=full "
+      "memory.recompute_layers=2 parallel.zero=1 optimizer.decay_ramp=cosine optimizer.weight_decay=0.2 "
+      "data.label_after_end=false");
+  EXPECT_THAT(refusal({}, "--lr 1 --rampup-batch-size 1 2 3"), HasSubstr("growing batch size"));
+  EXPECT_THAT(refusal({}, "--lr 1 --swiglu --normalization LayerNorm"), HasSubstr("mixes"));
+  EXPECT_THAT(refusal({"--save $OUT"}), HasSubstr("shell variables"));
+}
+
+TEST_F(Import, MegatronFlagsAloneDescribeAModel) {
+  import({},
+         "--num-layers 2 --hidden-size 8 --swiglu --normalization RMSNorm --position-embedding-type rope "
+         "--disable-bias-linear --data-path p");
+  expect(
+      "model.config={hidden_size:8,model_type:llama,num_hidden_layers:2,rms_norm_eps:1.0e-05,tie_word_embeddings:"
+      "true}");
+  validate(run);
+}
+
+TEST_F(Import, LlamaFactoryAndItsDatasets) {
+  folder.write(
+      "dataset_info.json",
+      R"({"a": {"file_name": "a.json"}, "hub": {"hf_hub_url": "x/y"}, "ranked": {"file_name": "r", "ranking": true},
+      "b": {"file_name": "b", "formatting": "sharegpt", "columns": {"messages": "m"}, "num_samples": 5}})");
+  const std::string base = "model_name_or_path: m\ndataset_dir: " + folder.path().string() + "\n";
+  import({base + "dataset: a, b\nmax_samples: 9\ntemplate: qwen\nlora_rank: 4\nval_size: 0.1\nsave_strategy: "
+                 "epoch\nwarmup_steps: 0.1"},
+         "learning_rate=3e-4");
+  expect(
+      "lora.rank=4 lora.alpha=8 data.template=qwen data.eval_size=0.1 data.pack=false data.truncate=turns "
+      "checkpoint.every=epoch schedule.warmup_ratio=0.1 optimizer.lr=0.0003");
+  const DataSources& sources = run.config.data.train;
+  ASSERT_EQ(sources.size(), 2);
+  EXPECT_EQ(std::tuple(sources[0].path, sources[0].format, sources[0].max_samples),
+            std::tuple((folder.path() / "a.json").string(), RecordFormat::alpaca, 9));
+  EXPECT_EQ(std::tuple(sources[1].columns.at("messages"), sources[1].columns.at("system"), sources[1].max_samples),
+            std::tuple("m", "", 5));
+  EXPECT_THAT(error_of([&] { validate(run); }), HasSubstr("LoRA"));
+
+  import({base + "stage: pt\nfinetuning_type: full\ndataset: a"});
+  expect("lora.rank= data.pack=true data.pack_whole=");
+  EXPECT_EQ(run.config.data.train[0].format, RecordFormat::text);
+  EXPECT_THAT(refusal({base + "stage: dpo"}), HasSubstr("`dpo`"));
+  EXPECT_THAT(refusal({base + "dataset: ranked"}), HasSubstr("preference"));
+  purpose = ImportPurpose::run;
+  EXPECT_THAT(refusal({base + "dataset: hub"}), HasSubstr("does not download"));
+  import({base + "dataset: hub"}, "data.train=here.json");
+}
+
+TEST_F(Import, Collie) {
+  import({"tp_size: 2\ndp_size: 9\ntrain_micro_batch_size: 3\neval_per_n_epochs: 1\nds_config: {zero_optimization: "
+          "{stage: 1}}\npeft_config: {peft_type: LORA, r: 2}"},
+         "launch.ranks=4");
+  expect(
+      "parallel.tensor=2 parallel.zero=1 train.global_batch=6 train.epochs=100 eval.every=epoch memory.recompute=full "
+      "lora.rank=2");
+}
+
+TEST_F(Import, FilesAsPeopleSaveThem) {
+  const std::string json = "{\n\"zero_optimization\": {\"stage\": 2}, # note\n\"gradient_clipping\": 1e-1\n}\n";
+  const std::string yaml = "distributed_type: DEEPSPEED\ndeepspeed_config:\n\n  gradient_clipping: 1e-1\n";
+  for (const std::string& text : {json, yaml}) {
+    std::string crlf;
+    std::string utf16 = "\xFF\xFE";
+    for (const char letter : text) {
+      crlf += letter == '\n' ? "\r\n" : std::string(1, letter);
+      utf16 += {letter, '\0'};
+    }
+    for (const std::string& saved : {"\xEF\xBB\xBF" + text, crlf, utf16}) {
+      import({saved});
+      expect("parallel.zero=2 optimizer.clip=0.1");
+    }
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing
