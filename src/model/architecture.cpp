@@ -39,8 +39,8 @@ Architecture read_architecture(const HfConfig& config) {
     types.reserve(families.size());
     for (const Family& known : families) types.emplace_back(known.model_type);
     const std::string classes = printable(join(config.texts("architectures"), ", "));
-    throw config.refuse("model_type", fmt::format("that architecture{} is not supported. Choose a {} model.",
-                                                  classes.empty() ? "" : " (" + classes + ")", either(types)));
+    throw config.refuse("model_type", fmt::format("keel supports only {}. Correct it, or choose another model{}.",
+                                                  either(types), classes.empty() ? "" : " than this " + classes));
   }
   for (const std::string& name : config.texts("architectures")) {
     // Early conversions of Llama wrote "LLaMAForCausalLM".

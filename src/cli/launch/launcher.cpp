@@ -67,6 +67,8 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<
                      {{supervised_variable, "mpirun"}}};
   std::map<std::string, std::string> variables = own_variables();
   variables.insert(mpirun.variables.begin(), mpirun.variables.end());
+  // Open MPI does not start without a home folder, which a service may lack.
+  if (!variables.contains("HOME")) mpirun.variables["HOME"] = fs::current_path();
   if (is_local) {
     // Shared memory alone: no rank listens on a socket, and none spends seconds probing for networks.
     for (const auto& [name, value] : {std::pair{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "self,sm"}}) {
@@ -84,7 +86,7 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<
     for (const auto& [name, value] : variables) {
       if (is_forwarded(name)) add({"-x", name});
     }
-    add({"env", fmt::format("{}={}", slots_variable, list_slots(host))});
+    add({"/usr/bin/env", fmt::format("{}={}", slots_variable, list_slots(host))});
     add(command);
   }
   return mpirun;
