@@ -2,8 +2,10 @@
 
 import argparse
 import fcntl
+import re
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -40,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=positive, default=3, help="runs of keel, each paired with the fastest peer")
     parser.add_argument("--updates", type=positive, default=2, help="timed updates in a run, after an untimed one")
     parser.add_argument("--ranks", type=positive, default=2, help="for `sharded`")
-    parser.add_argument("--peers", default="", metavar="TEXT", help="try only the peers whose names hold this")
+    parser.add_argument("--peers", type=re.compile, default="", metavar="REGEX", help="try only the peers that match")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for keel alone")
     parser.add_argument("--keel", type=Path, default=programs / "keel", metavar="PROGRAM")
     parser.add_argument("--peak", type=Path, default=programs / "keel_peak", metavar="PROGRAM")
@@ -79,6 +81,7 @@ def holding(lock: Path | None) -> Iterator[None]:
     with lock.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+    time.sleep(0.1)  # flock keeps no queue, so a waiter needs a moment to take its turn.
 
 
 def compare(comparison: Comparison, track: Track, arguments: argparse.Namespace) -> list[str]:
@@ -90,10 +93,11 @@ def compare(comparison: Comparison, track: Track, arguments: argparse.Namespace)
             for entrant in entrants:
                 run = track.measure(entrant)
                 results.runs[entrant.name].append(run)
-                print(f"  {entrant.name}: {run.tokens_per_second:.0f} tokens/s", file=sys.stderr)
+                figures = f"{run.tokens_per_second:.0f} tokens/s, {run.peak_bytes / 1e9:.2f} GB"
+                print(f"  {entrant.name}: {figures}", file=sys.stderr)
         return {entrant.name: results.runs[entrant.name][-1].tokens_per_second for entrant in entrants}
 
-    peers = [peer for peer in comparison.peers if arguments.peers in peer.name]
+    peers = [peer for peer in comparison.peers if arguments.peers.search(peer.name)]
     if not peers:
         raise BenchmarkError(f"--peers matches none of: {'; '.join(peer.name for peer in comparison.peers)}")
     for peer in peers:
