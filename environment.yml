@@ -16,7 +16,6 @@ dependencies:
   - libtorch=2.13.*=cpu*
   - openmpi=5
   - libhwy=1
-  - onednn=3
   - yaml-cpp=0.8
   - simdjson=4
   - nlohmann_json=3
