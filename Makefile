@@ -3,7 +3,7 @@ TOOLCHAIN := $(CURDIR)/.toolchain
 TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
 CUDA_TOOLS := env PATH="$(TOOLCHAIN)-cuda/bin:$(PATH)"
 
-.PHONY: run build test lint format sanitize cuda bench setup clean
+.PHONY: run build test test-peers lint format sanitize cuda bench setup clean
 
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
@@ -18,6 +18,11 @@ test: build ## Run the unit tests, then the tests against other libraries
 	$(TOOLS) cmake --build --preset release
 	$(TOOLS) ctest --preset release
 	$(TOOLS) pytest
+
+test-peers: build ## The tests against packages that are too heavy for the tool chain
+	test -d build/peers || $(TOOLS) python -m venv --system-site-packages build/peers
+	for file in tests/heavy_peers/requirements*.txt; do $(TOOLS) build/peers/bin/pip install --quiet -r $$file || exit; done
+	$(TOOLS) PYTHONPATH=tests/peers build/peers/bin/python -m pytest -p conftest tests/heavy_peers
 
 lint: setup ## clang-format, clang-tidy, ruff and mypy
 	@test -f build/build.ninja || $(TOOLS) cmake --preset release

@@ -121,7 +121,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Seconds. Accepted, with a warning that it is not enforced.");
 
   add("memory.recompute", choice(memory.recompute, {"none", "selective", "full"}), free,
-      "`selective` redoes norms and activation functions in the backward pass; `full` redoes whole layers.");
+      "`selective` redoes norms in the backward pass; `full` redoes whole layers.");
   add("memory.recompute_layers", field(memory.recompute_layers, 0, million), free,
       "Recompute only this many leading layers of each stage.");
   add("memory.offload", choice(memory.offload, {"none", "optimizer", "all"}), free,

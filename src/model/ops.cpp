@@ -125,7 +125,8 @@ Features activate(const Pass& pass, Activation activation, const Tensor& x, cons
     pass.kernels.activate_backward(activation, x, up, gradients[0], results[0], results[1]);
     return results;
   });
-  return {outputs[0], pass.rebuild_cheap_results ? run : nullptr};
+  // Its inputs are saved anyway, and the result is the widest tensor of a layer.
+  return {outputs[0], run};
 }
 
 Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& x) {

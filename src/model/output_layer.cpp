@@ -9,8 +9,8 @@ namespace keel::ops {
 namespace {
 
 /// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
-/// worth it. Beyond that, about 2^25 logits bound its memory.
-std::int64_t most_rows_in_chunk(std::int64_t words) { return std::clamp<std::int64_t>((1 << 25) / words, 256, 4096); }
+/// worth it. Beyond that, about 2^24 logits bound its memory.
+std::int64_t most_rows_in_chunk(std::int64_t words) { return std::clamp<std::int64_t>((1 << 24) / words, 256, 4096); }
 
 /// Runs the kernel when the words are split over `group`, whose ranks must first agree on each row's log-sum.
 void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tensors) {

@@ -29,19 +29,23 @@ struct Message {
   int peer;
 };
 
-/// Sums in the order of `terms`, one of which may be `out`.
+/// Sums in the order of two or more `terms`, one of which may be `out`.
 template <typename Element, typename Sum>
 void sum_in_order(const std::vector<const char*>& terms, char* out, std::int64_t bytes) {
-  constexpr std::int64_t block = 256;
+  constexpr std::int64_t block = 1024;
   const std::int64_t count = bytes / static_cast<std::int64_t>(sizeof(Element));
+  std::array<Sum, block> sums{};
   for (std::int64_t first = 0; first < count; first += block) {
     const std::int64_t size = std::min(block, count - first);
-    std::array<Sum, block> sums{};
-    for (const char* term : terms) {
-      const Element* values = reinterpret_cast<const Element*>(term) + first;
+    const auto term = [&](std::size_t index) { return reinterpret_cast<const Element*>(terms[index]) + first; };
+    std::copy_n(term(0), size, sums.begin());
+    for (std::size_t index = 1; index + 1 < terms.size(); ++index) {
+      const Element* values = term(index);
       for (std::int64_t i = 0; i < size; ++i) sums[i] += static_cast<Sum>(values[i]);
     }
-    for (std::int64_t i = 0; i < size; ++i) reinterpret_cast<Element*>(out)[first + i] = static_cast<Element>(sums[i]);
+    const Element* last = term(terms.size() - 1);
+    Element* results = reinterpret_cast<Element*>(out) + first;
+    for (std::int64_t i = 0; i < size; ++i) results[i] = static_cast<Element>(sums[i] + static_cast<Sum>(last[i]));
   }
 }
 

@@ -69,7 +69,8 @@ TEST(Memory, RecomputingSavesMemoryAndChangesNoBit) {
     norms.push_back(rig.update(capacity).gradient_norm);
     activations.push_back(rig.usage().peak_live - rig.usage().live);
   }
-  EXPECT_LT(activations[1], activations[0] * 0.8);
+  // Two norms' outputs in each of 8 layers, less the two that the backward pass is using.
+  EXPECT_GE(activations[0] - activations[1], 14 * capacity * 64 * 4);
   EXPECT_LT(activations[2], activations[0] * 0.4);
   EXPECT_THAT(norms, ::testing::Each(norms[0]));
 }
