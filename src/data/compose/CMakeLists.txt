@@ -1,6 +1,8 @@
 keel_layer(run_data
   SOURCES ../run_data.cpp blend.cpp cached_index.cpp numpy_random.cpp shares.cpp sources.cpp views.cpp
-          ../megatron/corpus.cpp ../megatron/sample_order.cpp ../megatron/samples.cpp ../megatron/token_files.cpp
-  PUBLIC keel_data)
+          ../megatron/corpus.cpp ../megatron/preprocess.cpp ../megatron/sample_order.cpp ../megatron/samples.cpp
+          ../megatron/token_files.cpp ../megatron/token_writer.cpp
+  PUBLIC keel_data
+  PRIVATE simdjson::simdjson)
 # A fused multiply-add would break a blend's ties differently from one machine to the next.
 target_compile_options(keel_run_data PRIVATE -ffp-contract=off)
