@@ -3,6 +3,7 @@
 // It prints a JSON line for each sample: those of every update in turn, then of validation and of the test.
 #include <fmt/ranges.h>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "data/batch_order.h"
 #include "data/run_data.h"
