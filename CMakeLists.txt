@@ -6,6 +6,7 @@ option(KEEL_WITH_NCCL "Run several GPU ranks through NCCL; needs the CUDA build 
 option(KEEL_WITH_CURL "Download models from the Hugging Face hub" ON)
 option(KEEL_WITH_SENTENCEPIECE "Read SentencePiece .model files" ON)
 option(KEEL_BUILD_TESTS "Build the unit tests and the benchmark tools" ON)
+option(KEEL_UNITY_BUILD "Compile each layer as one file: quicker from scratch, slower after an edit" ON)
 option(KEEL_WARNINGS_AS_ERRORS "Fail on any compiler warning" OFF)
 option(KEEL_SANITIZE "Build with ASan and UBSan" OFF)
 

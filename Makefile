@@ -16,8 +16,8 @@ build: setup ## Leave build/bin/keel
 
 test: build ## Run the unit tests, then the tests against other libraries
 	$(TOOLS) cmake --build --preset release
-	$(TOOLS) ctest --preset release
-	$(TOOLS) pytest
+	$(TOOLS) ctest --preset release -j 2
+	$(TOOLS) pytest -n 2 --dist worksteal
 
 test-peers: build ## The tests against packages that are too heavy for the tool chain
 	test -d build/peers || $(TOOLS) python -m venv --system-site-packages build/peers

@@ -1,7 +1,15 @@
-# keel_layer(NAME SOURCES file... [PUBLIC library...] [PRIVATE library...]) makes the static library keel_NAME.
+# keel_layer(NAME [UNITY] [COLD] SOURCES file... [PUBLIC library...] [PRIVATE library...]) makes the static library
+# keel_NAME. A COLD one has no inner loop, and is optimised less so that it compiles sooner.
+# With UNITY its files are compiled several at a time, as headers take most of each one's time.
 function(keel_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(keel_${name} STATIC ${arg_SOURCES})
+  if(arg_COLD)
+    target_compile_options(keel_${name} PRIVATE -O1)
+  endif()
+  if(arg_UNITY AND KEEL_UNITY_BUILD)
+    set_target_properties(keel_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+  endif()
   target_include_directories(keel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(keel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

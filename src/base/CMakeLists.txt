@@ -1,6 +1,6 @@
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-keel_layer(base
+keel_layer(base UNITY
   SOURCES files.cpp hash.cpp json.cpp line_reader.cpp parallel.cpp text.cpp
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::xxhash)

@@ -1,6 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-keel_layer(cli
+keel_layer(cli UNITY COLD
   SOURCES arguments.cpp commands.cpp completion.cpp console.cpp rank.cpp relay.cpp run_commands.cpp tokenize.cpp
           launch/environment.cpp launch/hostfile.cpp launch/launcher.cpp launch/process.cpp launch/supervisor.cpp
   PUBLIC keel_compat keel_train

@@ -129,8 +129,8 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
   for (const std::string key : {"model.revision", "model.tokenizer", "train.precision", "device", "threads"}) {
     app.add_option_function<std::string>(
         "--" + key.substr(key.find('.') + 1),
-        [&command, key](const std::string& value) { command.overrides.push_back(key + "=" + value); },
-        "As " + key + " in a run file");
+        [&command, key](const std::string& value) { command.overrides.push_back(fmt::format("{}={}", key, value)); },
+        fmt::format("As {} in a run file", key));
   }
   app.callback([&] { chosen = command; });
 }

@@ -1,4 +1,4 @@
-keel_layer(comm
+keel_layer(comm UNITY
   SOURCES group.cpp layout.cpp c10d/nccl.cpp listener.cpp mesh.cpp world.cpp
   PUBLIC keel_config LibTorch::LibTorch)
 

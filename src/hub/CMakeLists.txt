@@ -1,4 +1,4 @@
-keel_layer(hub SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_settings.cpp PUBLIC keel_base)
+keel_layer(hub UNITY SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_settings.cpp PUBLIC keel_base)
 
 if(KEEL_WITH_CURL)
   find_package(CURL 7.85 REQUIRED)

@@ -26,8 +26,10 @@ constexpr std::int64_t least_pooled = std::numeric_limits<std::int64_t>::max();
 constexpr std::int64_t least_pooled = 32 << 10;
 #endif
 
+}  // namespace
+
 /// A mapping, cut into blocks.
-class Segment {
+class MemoryPool::Segment {
  public:
   Segment(char* base, std::int64_t size) : base_(base), size_(size), free_{{0, size}} {}
 
@@ -67,8 +69,6 @@ class Segment {
   std::int64_t extent_ = 0;
   FreeBlocks free_;
 };
-
-}  // namespace
 
 /// Deletes itself once its pool and its last block are gone.
 class MemoryPool::Arena final : public c10::Allocator {

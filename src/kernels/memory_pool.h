@@ -29,6 +29,7 @@ class MemoryPool {
 
  private:
   class Arena;
+  class Segment;
   Arena* arena_;
   c10::Allocator* replaced_;
 };

@@ -8,7 +8,7 @@
 namespace keel {
 namespace {
 
-constexpr const char* hidden = "hidden";
+constexpr const char* hidden_name = "hidden";
 
 Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
   return builder.split(words, 0, builder.share(words.shape[0]));
@@ -18,7 +18,7 @@ BlockTraits traits_of(const DecoderLayerSpec& spec) {
   const AttentionSpec& attention = spec.attention;
   const std::int64_t widths = 2 * (attention.heads + attention.kv_heads) * attention.head_size +
                               (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width;
-  return {.outputs = {{hidden, spec.hidden}},
+  return {.outputs = {{hidden_name, spec.hidden}},
           .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
           .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
           .is_layer = true};
@@ -33,7 +33,7 @@ EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
       dropout_(builder.dropout_rate(spec.dropout)) {}
 
 BlockTraits EmbeddingBlock::traits() const {
-  return {.outputs = {{hidden, words_->spec.shape[1]}}, .backward_reads_weights = false};
+  return {.outputs = {{hidden_name, words_->spec.shape[1]}}, .backward_reads_weights = false};
 }
 
 Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
@@ -42,7 +42,7 @@ Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*input
     const Range rows = pass.residual_rows();
     x = ops::add(pass, x, ops::look_up(pass, *positions_, pass.batch.positions.narrow(0, rows.begin, rows.size())));
   }
-  return {{hidden, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
+  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
 }
 
 DecoderLayer::DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec)
@@ -56,11 +56,11 @@ DecoderLayer::DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec)
       feed_forward_site_(dropout_site(spec.feed_forward.output.name)) {}
 
 Activations DecoderLayer::forward(const Pass& pass, const Activations& inputs) const {
-  ops::Normalised x = ops::normalise(pass, attention_norm_, inputs.at(hidden));
+  ops::Normalised x = ops::normalise(pass, attention_norm_, inputs.at(hidden_name));
   x = ops::normalise(pass, feed_forward_norm_, x.residual,
                      ops::dropout(pass, dropout_, attention_site_, attention_(pass, x.features)));
   const Tensor branch = ops::dropout(pass, dropout_, feed_forward_site_, feed_forward_(pass, x.features));
-  return {{hidden, ops::add(pass, x.residual, branch)}};
+  return {{hidden_name, ops::add(pass, x.residual, branch)}};
 }
 
 HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words)
@@ -71,7 +71,7 @@ BlockTraits HeadBlock::traits() const {
 }
 
 Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
-  const Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden)).features).tensor;
+  const Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
   if (pass.purpose == Purpose::generate) return {{"logits", ops::project(pass, x.narrow(0, -1, 1), {{words_}})[0]}};
   return {{"loss", ops::cross_entropy_of_projection(pass, x, *words_)}};
 }

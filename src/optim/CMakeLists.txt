@@ -1,3 +1,3 @@
-keel_layer(optim
+keel_layer(optim UNITY COLD
   SOURCES optimizer.cpp schedule.cpp
   PUBLIC keel_config keel_kernels)
