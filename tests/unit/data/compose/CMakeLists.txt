@@ -1,3 +1,5 @@
+keel_test(run_data SOURCES megatron_test.cpp mixture_test.cpp)
+
 add_executable(dump_samples dump_samples.cpp)
 target_link_libraries(dump_samples PRIVATE keel_run_data)
 set_target_properties(dump_samples PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
