@@ -10,6 +10,7 @@ namespace {
 
 constexpr const char* config_name = "config.json";
 constexpr const char* generation_config_name = "generation_config.json";
+constexpr const char* tokenizer_config_name = "tokenizer_config.json";
 
 std::string to_text(const Json& json) { return json.dump(2) + "\n"; }
 
@@ -21,6 +22,17 @@ void add_end_token(Json& config, TokenId token) {
   if (std::find(ends.begin(), ends.end(), token) == ends.end()) ends.push_back(token);
 }
 
+/// Servers and `pipeline` stop at the tokenizer's end token, whatever the model's configs say.
+void make_end_token(ModelFiles& files, const std::string& token) {
+  files.try_emplace(tokenizer_config_name, "{}");
+  for (const char* name : {tokenizer_config_name, "special_tokens_map.json"}) {
+    if (!files.contains(name)) continue;
+    Json config = parse_json_object(files[name], name);
+    config["eos_token"] = token;
+    files[name] = to_text(config);
+  }
+}
+
 }  // namespace
 
 ModelFiles collect_model_files(const ModelOrigin& origin) {
@@ -28,6 +40,12 @@ ModelFiles collect_model_files(const ModelOrigin& origin) {
   std::map<std::string, Json> configs{{config_name, parse_json_object(origin.config, config_name)}};
   if (const fs::path file = origin.folder / generation_config_name; !origin.folder.empty() && fs::exists(file))
     configs[generation_config_name] = read_json_object(file);
+  if (origin.stop_token && !configs.contains(generation_config_name)) {
+    Json& generation = configs[generation_config_name] = Json::object();
+    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+      if (configs[config_name].contains(key)) generation[key] = configs[config_name][key];
+    }
+  }
   ModelFiles files;
   for (auto& [name, config] : configs) {
     for (const std::optional<TokenId> token : {origin.end_token, origin.stop_token}) {
@@ -43,6 +61,8 @@ ModelFiles collect_model_files(const ModelOrigin& origin) {
     const std::string usual_name = file.extension() == ".json" ? "tokenizer.json" : "tokenizer.model";
     files[file == tokenizer_path ? usual_name : file.filename().string()] = read_file(file);
   }
+  if (origin.stop_token && origin.stop_token != origin.end_token)
+    make_end_token(files, load_tokenizer(tokenizer_path)->decode({&*origin.stop_token, 1}, false));
   return files;
 }
 

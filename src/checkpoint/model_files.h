@@ -16,7 +16,8 @@ struct ModelOrigin {
   std::string config;       ///< The text of config.json, with the run's changes.
   fs::path folder;          ///< Empty if the model has none.
   fs::path tokenizer_path;  ///< Likewise.
-  /// The tokens that training puts after each text and each answer. The configs gain them, so that generation stops.
+  /// The tokens that training puts after each text and each answer. The configs gain them, so that generation stops,
+  /// and the second becomes the tokenizer's end token.
   std::optional<TokenId> end_token;
   std::optional<TokenId> stop_token;
 };

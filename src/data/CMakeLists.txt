@@ -1,10 +1,24 @@
+option(KEEL_WITH_PARQUET "Read Parquet and Arrow files" ON)
+
 find_package(simdjson REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# These run once, on a few short texts, so optimising them would only lengthen the build.
+set(template_sources chat/model_template.cpp chat/template_parts.cpp jinja/interpreter.cpp jinja/syntax.cpp jinja/value.cpp)
+set_source_files_properties(${template_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 keel_layer(data
-  SOURCES batch_order.cpp batch_plan.cpp block_reader.cpp dataset.cpp document.cpp file_format.cpp record.cpp
-          sample_builder.cpp source_files.cpp source_reader.cpp text_stream.cpp token_cache.cpp
+  SOURCES batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
+          chat/conversation_encoder.cpp dataset.cpp document.cpp file_format.cpp reading_report.cpp record.cpp
+          row_readers.cpp sample_builder.cpp source_files.cpp source_reader.cpp text_stream.cpp token_cache.cpp
+          ${template_sources}
   PUBLIC keel_config
-  PRIVATE simdjson::simdjson)
+  PRIVATE keel_tokenizer simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+if(KEEL_WITH_PARQUET)
+  add_subdirectory(arrow)
+endif()
+set_source_files_properties(row_readers.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_ARROW_MODULE="${arrow_module}")
 
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/compose/CMakeLists.txt")
   add_subdirectory(compose)

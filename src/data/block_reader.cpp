@@ -4,12 +4,11 @@
 #include <utility>
 
 #include "base/text.h"
+#include "data/row_readers.h"
 #include "data/text_stream.h"
 
 namespace keel {
 namespace {
-
-constexpr std::size_t block_bytes = 256 << 10;
 
 struct Extent {
   std::size_t size = 0;
@@ -181,6 +180,9 @@ class TextBlockReader final : public BlockReader {
 
 std::unique_ptr<BlockReader> open_blocks(const fs::path& file, FileFormat format) {
   if (format == FileFormat::plain_text) return std::make_unique<TextBlockReader>(file);
+  if (format == FileFormat::text_lines) return open_line_blocks(file);
+  if (format == FileFormat::csv || format == FileFormat::tsv) return open_table_blocks(file, format);
+  if (format == FileFormat::parquet || format == FileFormat::arrow) return open_column_blocks(file, format);
   return std::make_unique<JsonBlockReader>(file);
 }
 

@@ -11,6 +11,7 @@
 
 namespace keel {
 
+constexpr std::size_t block_bytes = 256 << 10;
 constexpr std::size_t max_record_bytes = std::size_t{256} << 20;
 constexpr int max_record_depth = 512;
 
@@ -28,6 +29,7 @@ struct Block {
   /// after it left around it as context.
   std::vector<Span> spans;
   bool is_plain_text = false;
+  bool ignores_case = false;     ///< Whether the names of fields do, as in a table's header.
   bool ends_file = false;        ///< Set for plain text only.
   std::int64_t file_offset = 0;  ///< About how much of the file has been read.
 };

@@ -2,37 +2,36 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
-#include "base/text.h"
-#include "data/block_reader.h"
 #include "data/document.h"
+#include "data/reading_report.h"
 #include "data/sample_builder.h"
+#include "data/source_files.h"
+#include "data/source_reader.h"
 #include "data/token_cache.h"
 
 namespace keel {
 namespace {
 
 /// A data file as it was when its contents were hashed.
-struct Source {
-  fs::path path;
+struct Examined {
   FileFormat format;
   std::int64_t size = 0;
   fs::file_time_type modified;
   std::string digest;
 };
 
-Source examine(const fs::path& path, int threads, Reporter& reporter) {
+Examined examine(const fs::path& path, const ReadingOptions& reading, Reporter& reporter) {
   constexpr std::int64_t chunk_bytes = 1 << 20;
   constexpr std::int64_t round_bytes = 256 * chunk_bytes;
-  const FileFormat format = detect_format(path);
+  const int threads = reading.threads;
+  const FileFormat format = detect_format(path, reading.lines_are_records);
   const File file = File::open(path);
-  Source source{.path = path, .format = format, .size = file.size(), .modified = fs::last_write_time(path)};
+  Examined source{.format = format, .size = file.size(), .modified = fs::last_write_time(path)};
   std::vector<std::string> buffers(threads);
   Hasher whole;
   for (std::int64_t start = 0; start < source.size; start += round_bytes) {
@@ -52,155 +51,146 @@ Source examine(const fs::path& path, int threads, Reporter& reporter) {
   return source;
 }
 
-/// A first guess at what the file holds. Reading all of it may prove the guess wrong.
-RecordKinds kinds_at_start(const Source& source, const DatasetOptions& options) {
-  std::optional<Block> block = open_blocks(source.path, source.format)->next();
-  if (!block) throw bad_input("{} is empty. Give a file of text or records.", source.path.string());
-  if (source.format == FileFormat::plain_text) return kinds_of(RecordKind::text);
-  block->spans.resize(1);
-  const EncodedBlock first = DocumentEncoder(source.path, source.format, options, false).encode(*block);
-  if (first.error) std::rethrow_exception(first.error);
-  return first.kinds;
-}
+/// Finds a source's cache entry, and builds it if need be.
+class SourceOpener {
+ public:
+  SourceOpener(const DataSource& source, std::vector<fs::path> files, const DatasetOptions& options, Reporter& reporter)
+      : source_(source),
+        files_(std::move(files)),
+        options_(options),
+        reporter_(reporter),
+        reading_{.threads = std::max(options.threads, 1),
+                 .max_records = source.max_samples,
+                 .lines_are_records = source.format == RecordFormat::text} {
+    for (const fs::path& file : files_) examined_.push_back(examine(file, reading_, reporter));
+  }
 
-fs::path entry_path(const Source& source, const DocumentEncoder& encoder, const DatasetOptions& options) {
-  Hasher key;
-  key.add_field(source.digest).add_field(encoder.fingerprint()).add_field(options.seq_length);
-  key.add_field(options.pack ? static_cast<std::int64_t>(*options.pack) : -1);
-  key.add_field(options.isolate_documents).add_field(options.keep_packed_tail);
-  key.add_field(static_cast<std::int64_t>(options.unusable));
-  return options.cache_folder / (key.digest() + ".tokens");
-}
-
-/// Encodes blocks on all threads, each holding one at a time, and passes them to `consume` one by one in file
-/// order until it returns false. The fault that is thrown is thus the first in the file.
-void encode_in_order(BlockReader& reader, const DocumentEncoder& encoder, int threads,
-                     const std::function<bool(const EncodedBlock&, std::int64_t file_offset)>& consume) {
-  std::mutex reading;
-  std::int64_t blocks_read = 0;
-  std::mutex consuming;
-  std::condition_variable turn_changed;
-  std::int64_t turn = 0;
-  bool stopped = false;
-
-  parallel_for_each(threads, threads, [&](std::int64_t, int) {
-    for (bool more = true; more;) {
-      std::optional<Block> block;
-      EncodedBlock encoded;
-      std::unique_lock read_lock(reading);
-      const std::int64_t ticket = blocks_read++;
-      try {
-        block = reader.next();
-      } catch (...) {
-        encoded.error = std::current_exception();
-      }
-      read_lock.unlock();
-      if (block) encoded = encoder.encode(*block);
-
-      std::unique_lock lock(consuming);
-      turn_changed.wait(lock, [&] { return stopped || turn == ticket; });
-      if (stopped) return;
-      // The others wake once the lock is free, and find `stopped` still set if this turn throws.
-      stopped = true;
-      ++turn;
-      turn_changed.notify_all();
-      if (block && !consume(encoded, block->file_offset)) return;
-      if (encoded.error) std::rethrow_exception(encoded.error);
-      more = block.has_value();
-      stopped = !more;
+  std::unique_ptr<Dataset> open() {
+    guess_kinds();
+    // Each of the three guesses that `guess_holds` checks can be corrected once.
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const DocumentEncoder encoder(source_, files_, options_, kinds_);
+      std::unique_ptr<TokenCache> cache = find_or_build(encoder);
+      if (!cache) continue;
+      report_reading({source_.path, files_, cache->header(), encoder.chat_template()}, options_, reporter_);
+      warn_of_odd_files(cache->header().summary);
+      return cache;
     }
-  });
-}
+    throw failure("the token cache in {} does not read back. Set data.cache_dir to another folder.",
+                  options_.cache_folder.string());
+  }
 
-/// Writes the entry, unless a record shows that `kinds` was a wrong guess: then it only corrects `kinds`.
-void build_entry(const Source& source, const DocumentEncoder& encoder, const DatasetOptions& options,
-                 const fs::path& entry, RecordKinds& kinds, Reporter& reporter) {
-  const bool pack = options.pack.value_or(kinds.only_text);
-  const bool for_text = kinds.needs_tokenizer;
-  const auto guess_holds = [&] {
-    return pack == options.pack.value_or(kinds.only_text) && for_text == kinds.needs_tokenizer;
-  };
-  const std::string task = (for_text ? "tokenising " : "reading ") + source.path.filename().string();
-  TokenCacheWriter writer(entry, options.vocabulary);
-  SampleBuilder builder(source.path, options, pack, writer);
-  encode_in_order(*open_blocks(source.path, source.format), encoder, std::max(options.threads, 1),
-                  [&](const EncodedBlock& block, std::int64_t file_offset) {
-                    kinds.add(block.kinds);
-                    if (!guess_holds()) return false;
-                    for (const Document& document : block.documents) builder.add(document);
-                    if (file_offset < source.size) reporter.progress(task, file_offset, source.size);
-                    return true;
+ private:
+  /// From the first record. Reading all of them may prove the guess wrong.
+  void guess_kinds() {
+    const DocumentEncoder encoder(source_, files_, options_, {});
+    std::optional<EncodedBlock> first;
+    read_in_order(files_, {.max_records = 1, .lines_are_records = reading_.lines_are_records},
+                  [&](const Block& block, std::size_t) {
+                    first = encoder.encode(block);
+                    return [] { return false; };
                   });
-  if (!guess_holds()) return;
-  std::error_code gone;
-  if (fs::last_write_time(source.path, gone) != source.modified) {
-    throw bad_input("{} changed while it was being read. Run again once it is complete.", source.path.string());
+    if (!first) throw bad_input("{} is empty. Give a file of text or records.", source_.path);
+    if (first->error) std::rethrow_exception(first->error);
+    kinds_ = first->kinds;
   }
-  writer.commit(builder.finish());
-  reporter.progress(task, source.size, source.size);
-}
 
-std::string listed(const fs::path& file, const RecordList& records) {
-  const std::int64_t named = std::min<std::int64_t>(records.count, std::ssize(records.first));
-  std::vector<std::string> places;
-  for (const Place& place : std::span(records.first).first(named)) {
-    places.push_back(std::to_string(place.line) + (place.record > 0 ? fmt::format(" (record {})", place.record) : ""));
-  }
-  const std::string rest = named < records.count ? fmt::format(" and {} more", with_commas(records.count - named)) : "";
-  return fmt::format("{}:{}{}", file.string(), join(places, ", "), rest);
-}
+  bool packs(RecordKinds kinds) const { return options_.pack.value_or(kinds.only_text || options_.pack_whole); }
 
-void report(const fs::path& file, const CacheHeader& header, std::int64_t seq_length, Reporter& reporter) {
-  const ReadingSummary& summary = header.summary;
-  reporter.note(fmt::format("{}: {}, {}, {} labelled", file.string(),
-                            counted(header.samples, summary.packed != 0 ? "packed sample" : "sample"),
-                            counted(header.tokens, "token"), with_commas(header.targets)));
-  if (summary.dropped_tail > 0) {
-    reporter.note(fmt::format("{}: dropped {} after the last full sample of {}", file.string(),
-                              counted(summary.dropped_tail, "token"), seq_length));
+  bool guess_holds(RecordKinds guess) const {
+    return packs(guess) == packs(kinds_) && guess.needs_tokenizer == kinds_.needs_tokenizer &&
+           guess.needs_template == kinds_.needs_template;
   }
-  if (summary.skipped.count > 0) {
-    reporter.warn(fmt::format("skipped {} with an empty answer or no labelled token (see data.unusable): {}",
-                              counted(summary.skipped.count, "record"), listed(file, summary.skipped)));
+
+  fs::path entry_path(const DocumentEncoder& encoder) const {
+    Hasher key;
+    key.add_field(std::ssize(examined_)).add_field(source_.max_samples.value_or(-1));
+    for (const Examined& file : examined_) key.add_field(file.digest).add_field(static_cast<std::int64_t>(file.format));
+    key.add_field(encoder.fingerprint()).add_field(options_.seq_length);
+    key.add_field(options_.pack ? static_cast<std::int64_t>(*options_.pack) : -1).add_field(options_.pack_whole);
+    key.add_field(options_.isolate_documents).add_field(options_.keep_packed_tail);
+    key.add_field(static_cast<std::int64_t>(options_.unusable));
+    return options_.cache_folder / (key.digest() + ".tokens");
   }
-  if (summary.truncated.count > 0) {
-    reporter.warn(fmt::format("truncated {} to the first {} tokens (see data.seq_length): {}",
-                              counted(summary.truncated.count, "record"), seq_length, listed(file, summary.truncated)));
+
+  std::unique_ptr<TokenCache> find_or_build(const DocumentEncoder& encoder) {
+    const fs::path entry = entry_path(encoder);
+    if (auto cache = TokenCache::open(entry, files_)) return cache;
+    make_folder(options_.cache_folder);
+    File lock = File::extend(fs::path(entry).replace_extension(".lock"));
+    while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (auto cache = TokenCache::open(entry, files_)) return cache;
+    remove_abandoned_entries(options_.cache_folder);
+    build(encoder, entry);
+    return TokenCache::open(entry, files_);
   }
-}
+
+  /// Writes the entry, unless a record shows that `kinds_` was a wrong guess: then it only corrects that.
+  void build(const DocumentEncoder& encoder, const fs::path& entry) {
+    const RecordKinds guess = kinds_;
+    const std::string task = (guess.needs_tokenizer ? "tokenising " : "reading ") +
+                             (files_.size() == 1 ? files_.front().filename().string() : source_.path);
+    std::vector<std::int64_t> starts{0};
+    for (const Examined& file : examined_) starts.push_back(starts.back() + file.size);
+    TokenCacheWriter writer(entry, options_.vocabulary);
+    SampleBuilder builder(source_.path, files_, options_, packs(guess), writer);
+    read_in_order(files_, reading_, [&](const Block& block, std::size_t file) {
+      return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
+        kinds_.add(encoded.kinds);
+        if (!guess_holds(guess)) return false;
+        for (const Document& document : encoded.documents) builder.add(document);
+        if (encoded.error) std::rethrow_exception(encoded.error);
+        if (done < starts.back()) reporter_.progress(task, done, starts.back());
+        return true;
+      };
+    });
+    if (!guess_holds(guess)) return;
+    refuse_changed_files();
+    ReadingSummary summary = builder.finish();
+    summary.has_prompts = kinds_.has_prompts ? 1 : 0;
+    if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->stop_token.value_or(-1);
+    writer.commit(summary);
+    reporter_.progress(task, starts.back(), starts.back());
+  }
+
+  void refuse_changed_files() const {
+    std::error_code gone;
+    for (std::size_t i = 0; i < files_.size(); ++i) {
+      if (fs::last_write_time(files_[i], gone) == examined_[i].modified) continue;
+      throw bad_input("{} changed while it was being read. Run again once it is complete.", files_[i].string());
+    }
+  }
+
+  /// A folder may hold a shard that failed to download, or notes about the data.
+  void warn_of_odd_files(const ReadingSummary& summary) const {
+    for (std::size_t i = 0; i < files_.size(); ++i) {
+      if (examined_[i].size == 0) {
+        reporter_.warn(fmt::format("{} is empty", files_[i].string()));
+      } else if (examined_[i].format == FileFormat::plain_text && summary.has_prompts != 0) {
+        reporter_.warn(
+            fmt::format("{} is plain text among records, and is trained on as one document", files_[i].string()));
+      }
+    }
+  }
+
+  const DataSource& source_;
+  std::vector<fs::path> files_;
+  const DatasetOptions& options_;
+  Reporter& reporter_;
+  ReadingOptions reading_;
+  std::vector<Examined> examined_;
+  RecordKinds kinds_;
+};
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter) {
-  if (options.seq_length < 1) throw failure("cannot read {} without a sequence length.", file.string());
-  const Source source = examine(file, std::max(options.threads, 1), reporter);
-  RecordKinds kinds = kinds_at_start(source, options);
-  std::unique_ptr<TokenCache> cache;
-  // Each of the two guesses in `kinds` can be corrected once.
-  for (int attempt = 0; attempt < 3 && !cache; ++attempt) {
-    const DocumentEncoder encoder(file, source.format, options, kinds.needs_tokenizer);
-    const fs::path entry = entry_path(source, encoder, options);
-    cache = TokenCache::open(entry, file);
-    if (cache) break;
-    make_folder(options.cache_folder);
-    File lock = File::extend(fs::path(entry).replace_extension(".lock"));
-    while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    cache = TokenCache::open(entry, file);
-    if (cache) break;
-    remove_abandoned_entries(options.cache_folder);
-    build_entry(source, encoder, options, entry, kinds, reporter);
-    cache = TokenCache::open(entry, file);
-  }
-  if (!cache) {
-    throw failure("the token cache in {} does not read back. Set data.cache_dir to another folder.",
-                  options.cache_folder.string());
-  }
-  report(file, cache->header(), options.seq_length, reporter);
-  return cache;
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {
+  if (options.seq_length < 1) throw failure("cannot read {} without a sequence length.", source.path);
+  return SourceOpener(source, list_data_files(source.path, reporter), options, reporter).open();
 }
 
-std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {
-  return open_dataset(fs::path(source.path), options, reporter);
+std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter) {
+  return open_dataset(DataSource{.path = file}, options, reporter);
 }
 
 }  // namespace keel

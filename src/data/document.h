@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <exception>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "data/block_reader.h"
+#include "data/chat/conversation_encoder.h"
 #include "data/dataset.h"
 #include "data/place.h"
 #include "data/record.h"
@@ -17,6 +20,8 @@ struct Document {
   std::vector<TokenId> labels;  ///< One for each token, unshifted, or `no_target`.
   Place place;
   bool empty_answer = false;
+  bool truncated = false;    ///< Already, turn by turn.
+  bool lost_system = false;  ///< Whether the template left out its system message.
   bool first_piece = true;
   bool last_piece = true;
   /// For plain text, the token at which each line after the piece's first starts.
@@ -26,15 +31,24 @@ struct Document {
 /// Which kinds of record have been seen.
 struct RecordKinds {
   bool needs_tokenizer = false;
+  bool needs_template = false;
+  bool has_prompts = false;
   bool only_text = true;
 
   void add(RecordKinds other) {
     needs_tokenizer = needs_tokenizer || other.needs_tokenizer;
+    needs_template = needs_template || other.needs_template;
+    has_prompts = has_prompts || other.has_prompts;
     only_text = only_text && other.only_text;
   }
 };
 
-constexpr RecordKinds kinds_of(RecordKind kind) { return {kind != RecordKind::token_ids, kind == RecordKind::text}; }
+constexpr RecordKinds kinds_of(RecordKind kind) {
+  return {.needs_tokenizer = kind != RecordKind::token_ids,
+          .needs_template = kind == RecordKind::conversation,
+          .has_prompts = kind == RecordKind::conversation || kind == RecordKind::prompt_and_text,
+          .only_text = kind == RecordKind::text};
+}
 
 struct EncodedBlock {
   std::vector<Document> documents;
@@ -43,29 +57,35 @@ struct EncodedBlock {
   std::exception_ptr error;
 };
 
-/// Turns a file's blocks into documents. Threads may call it at once.
+/// Turns a source's blocks into documents. Threads may call it at once.
 class DocumentEncoder {
  public:
-  /// Without `for_text` it asks for no tokenizer, and a block stops at its first text, as its `kinds` then show.
-  DocumentEncoder(fs::path file, FileFormat format, const DatasetOptions& options, bool for_text);
+  /// It asks for a tokenizer and a template only if `expected` needs them. A block stops at its first record that
+  /// needs more, as its `kinds` then show.
+  DocumentEncoder(const DataSource& source, std::span<const fs::path> files, const DatasetOptions& options,
+                  RecordKinds expected);
 
   EncodedBlock encode(const Block& block) const;
-  /// A digest of everything besides the file that shapes the documents.
+  /// A digest of everything besides the files that shapes the documents.
   std::string fingerprint() const;
+  /// Null unless conversations are expected.
+  const ChatTemplate* chat_template() const { return conversations_ ? &conversations_->chat_template() : nullptr; }
 
  private:
   void encode_records(const Block& block, EncodedBlock& encoded) const;
   Document encode_record(Record record) const;
+  Document encode_conversation(Conversation conversation) const;
   Document encode_piece(const Block& block) const;
   void open_text(Document& document, bool labelled) const;
   void close_text(Document& document, bool label_suffix) const;
   void append(Document& document, TokenId id, bool labelled) const;
 
-  fs::path file_;
-  FileFormat format_;
-  std::int64_t vocabulary_;
+  const DataSource& source_;
+  std::span<const fs::path> files_;
+  const DatasetOptions& options_;
   const Tokenizer* tokenizer_ = nullptr;
   TokenId end_token_ = 0;
+  std::optional<ConversationEncoder> conversations_;
 };
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "config/scalars.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -21,43 +22,32 @@ struct ForeignFormat {
 constexpr std::string_view unpack = "Unpack it first";
 constexpr std::string_view convert = "Convert it to JSON Lines";
 constexpr auto foreign_formats = std::to_array<ForeignFormat>({
-    {"a gzip file", "\x1F\x8B", {}, unpack},
+    {"a file that was gzipped twice", "\x1F\x8B", {}, unpack},
     {"a Zstandard file", "\x28\xB5\x2F\xFD", {}, unpack},
     {"an xz file", "\xFD\x37zXZ", {}, unpack},
     {"a bzip2 file", "BZh91AY&SY", {".bz2"}, unpack},
     {"a spreadsheet", "", {".xlsx", ".xls"}, convert},
     {"a zip archive", "PK\x03\x04", {}, unpack},
-    {"a tar archive", "", {".tar"}, unpack},
-    {"a Parquet file", "PAR1\x15", {".parquet"}, convert},
-    {"an Arrow file", "ARROW1\0"sv, {".arrow"}, convert},
-    {"a CSV or TSV table", "", {".csv", ".tsv"}, convert},
+    {"a tar archive", "", {".tar", ".tgz"}, unpack},
     {"a NumPy array", "\x93NUMPY", {}, convert},
     {"a PDF document", "%PDF-", {}, "Extract its text first"},
-    {"a Megatron .bin/.idx token file", "MMIDIDX", {".bin", ".idx"}, "Give the JSON Lines that it was made from"},
+    {"a Megatron .bin/.idx token file", "MMIDIDX", {".bin", ".idx"}, "Give its prefix alone, as a source of its own"},
+    {"a Git LFS pointer", "version https://git-lfs", {}, "Fetch the file itself with `git lfs pull`"},
     {"UTF-32 text", "\xFF\xFE\0\0"sv, {}, "Save it as UTF-8"},
     {"UTF-32 text", "\0\0\xFE\xFF"sv, {}, "Save it as UTF-8"},
     // Last, so that a file's contents count for more than these names.
-    {"a compressed file", "", {".gz", ".zst"}, unpack},
+    {"a compressed file", "", {".zst", ".xz"}, unpack},
 });
 
-constexpr std::int64_t signature_bytes = 16;
+constexpr std::size_t signature_bytes = 32;
 constexpr std::size_t sniffed_bytes = 64 << 10;
 
-void refuse_foreign(const fs::path& path, std::string_view extension) {
-  std::error_code unknown;
-  if (!fs::exists(path, unknown) && fs::exists(path.string() + ".idx", unknown)) {
-    throw bad_input(
-        "{} is the prefix of a Megatron .bin/.idx pair, which keel cannot read. Give the JSON Lines that it was made "
-        "from.",
-        path.string());
-  }
-  const File file = File::open(path);
-  std::string head(std::min(file.size(), signature_bytes), '\0');
-  file.read_at(0, head.data(), std::ssize(head));
+void refuse_foreign(const fs::path& path, std::string_view extension, std::string_view head) {
   for (const ForeignFormat& format : foreign_formats) {
     const bool by_name = !extension.empty() && std::ranges::count(format.extensions, extension) > 0;
     if (by_name || (!format.signature.empty() && head.starts_with(format.signature))) {
-      throw bad_input("{} is {}, which keel cannot read. {}.", path.string(), format.name, format.remedy);
+      throw bad_input("{} is {}, which keel cannot read as records or text. {}.", path.string(), format.name,
+                      format.remedy);
     }
   }
 }
@@ -78,14 +68,28 @@ bool starts_with_record(std::string_view text) {
 
 }  // namespace
 
-FileFormat detect_format(const fs::path& file) {
-  std::string extension = file.extension();
-  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  refuse_foreign(file, extension);
-  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") return FileFormat::json_records;
+FileFormat detect_format(const fs::path& file, bool lines_are_records) {
+  fs::path name = lower_case(file.filename());
+  if (name.extension() == ".gz") name = name.stem();
+  const std::string extension = name.extension();
+  ByteStream bytes(file);
   std::string head;
+  bytes.append_to(head, signature_bytes);
+  refuse_foreign(file, extension, head);
+
+  const bool is_parquet = head.starts_with("PAR1\x15");
+  const bool is_arrow = head.starts_with("ARROW1\0"sv) || head.starts_with("\xFF\xFF\xFF\xFF");
+  if (is_parquet || is_arrow || extension == ".parquet" || extension == ".arrow") {
+    if (bytes.is_gzip()) throw bad_input("{} is a gzipped Parquet or Arrow file. {}.", file.string(), unpack);
+    return is_arrow || (!is_parquet && extension == ".arrow") ? FileFormat::arrow : FileFormat::parquet;
+  }
+  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") return FileFormat::json_records;
+  head.clear();
   TextStream(file).append_to(head, sniffed_bytes);
-  return starts_with_record(head) ? FileFormat::json_records : FileFormat::plain_text;
+  if (starts_with_record(head)) return FileFormat::json_records;
+  if (extension == ".csv") return FileFormat::csv;
+  if (extension == ".tsv") return FileFormat::tsv;
+  return lines_are_records ? FileFormat::text_lines : FileFormat::plain_text;
 }
 
 }  // namespace keel

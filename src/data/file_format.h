@@ -4,9 +4,9 @@
 
 namespace keel {
 
-enum class FileFormat { json_records, plain_text };
+enum class FileFormat { json_records, plain_text, text_lines, csv, tsv, parquet, arrow };
 
 /// Tells the format from the file's name and first bytes. One that keel cannot read is refused by name.
-FileFormat detect_format(const fs::path& file);
+FileFormat detect_format(const fs::path& file, bool lines_are_records = false);
 
 }  // namespace keel

@@ -11,9 +11,10 @@ namespace keel {
 
 /// Where a record starts in its file.
 struct Place {
-  std::int64_t line = 0;
+  std::int64_t line = 0;  ///< In a Parquet or Arrow file, the row.
   /// Its number in the file, if another record ends on the same line; else 0.
   std::int64_t record = 0;
+  std::int64_t file = 0;  ///< Its index among the files of the source.
 };
 
 /// The error for a record: "file:line: problem". The problem says what is wrong and what to do.

@@ -23,6 +23,12 @@ constexpr std::array not_data{
 
 bool matches(const char* pattern, const std::string& name) { return ::fnmatch(pattern, name.c_str(), FNM_PERIOD) == 0; }
 
+/// Given a glob such as "*.md", it tells whether the user asks for such files on purpose.
+bool is_data(const std::string& name) {
+  const auto rules_out = [lower = lower_case(name)](const char* pattern) { return matches(pattern, lower); };
+  return !name.starts_with('.') && std::ranges::none_of(not_data, rules_out);
+}
+
 bool is_pattern(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 
 bool is_folder(const fs::path& path) {
@@ -67,8 +73,7 @@ class FileFinder {
     for (const std::string& name : is_literal ? std::vector{part->string()} : names_in(folder)) {
       if (is_literal ? !fs::exists(folder / name, unknown) : !matches(part->c_str(), name)) continue;
       if (is_last) {
-        add_entry(folder / name, is_literal || part->native().starts_with('.') || part->extension() == ".md" ||
-                                     part->extension() == ".py");
+        add_entry(folder / name, is_literal || !is_data(*part));
       } else {
         add_matches(folder / name, rest, end);
       }
@@ -80,10 +85,7 @@ class FileFinder {
 
  private:
   void add_entry(const fs::path& path, bool was_asked_for) {
-    const std::string name = lower_case(path.filename().string());
-    const bool is_data = !name.starts_with('.') &&
-                         std::ranges::none_of(not_data, [&](const char* pattern) { return matches(pattern, name); });
-    if (!is_data && !was_asked_for) {
+    if (!was_asked_for && !is_data(path.filename())) {
       passed_over.push_back(printable(path.filename().string()));
     } else if (is_folder(path)) {
       add_folder(path);

@@ -14,15 +14,18 @@ namespace {
 class FileChain {
  public:
   FileChain(std::span<const fs::path> files, const ReadingOptions& options)
-      : files_(files), records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
+      : files_(files),
+        lines_are_records_(options.lines_are_records),
+        records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
 
   std::optional<Block> next() {
     for (; file_ < files_.size() && records_left_ > 0; ++file_, reader_.reset()) {
-      if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_]));
+      if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_], lines_are_records_));
       std::optional<Block> block = reader_->next();
       if (!block) continue;
       block->spans.resize(std::min<std::int64_t>(std::ssize(block->spans), records_left_));
       if (!block->is_plain_text || block->ends_file) records_left_ -= std::ssize(block->spans);
+      for (Span& span : block->spans) span.place.file = static_cast<std::int64_t>(file_);
       return block;
     }
     return std::nullopt;
@@ -34,6 +37,7 @@ class FileChain {
 
  private:
   std::span<const fs::path> files_;
+  bool lines_are_records_;
   std::int64_t records_left_;
   std::size_t file_ = 0;
   std::unique_ptr<BlockReader> reader_;

@@ -4,12 +4,19 @@
 #include <array>
 #include <cwchar>
 #include <locale>
+#include <utility>
 
 namespace keel {
 namespace {
 
-constexpr std::int64_t read_bytes = 64 << 10;
+constexpr std::size_t read_bytes = 64 << 10;
 constexpr char invalid_utf8 = '\xFF';
+constexpr auto spaces = std::to_array<std::string_view>(
+    {" ",      "\t",     "\n",     "\r",     "\v",     "\f",     "\x1C",   "\x1D",   "\x1E",   "\x1F",
+     "\u0085", "\u00A0", "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006",
+     "\u2007", "\u2008", "\u2009", "\u200A", "\u2028", "\u2029", "\u202F", "\u205F", "\u3000"});
+
+bool is_visible_ascii(char c) { return c > ' ' && c <= '~'; }
 
 void append_as_utf8(std::string& text, std::u16string_view units) {
   using Converter = std::codecvt<char16_t, char8_t, std::mbstate_t>;
@@ -31,9 +38,8 @@ void append_as_utf8(std::string& text, std::u16string_view units) {
 
 }  // namespace
 
-TextStream::TextStream(const fs::path& path) : file_(File::open(path)), size_(file_.size()) {
-  std::string head(std::min<std::int64_t>(size_, 4), '\0');
-  file_.read_at(0, head.data(), std::ssize(head));
+TextStream::TextStream(const fs::path& path) : bytes_(path), has_more_(bytes_.append_to(undecoded_, 4)) {
+  const std::string head = undecoded_;
   // Without a mark, UTF-16 shows as a zero byte beside each ASCII character.
   const auto zeros_at = [&](int at) {
     return head.size() == 4 && head[at] == 0 && head[at + 2] == 0 && head[1 - at] != 0 && head[3 - at] != 0;
@@ -42,41 +48,37 @@ TextStream::TextStream(const fs::path& path) : file_(File::open(path)), size_(fi
   const bool big_mark = head.starts_with("\xFE\xFF");
   if (little_mark || zeros_at(1)) charset_ = Charset::utf16_little;
   if (big_mark || zeros_at(0)) charset_ = Charset::utf16_big;
-  if (little_mark || big_mark) offset_ = 2;
-  if (head.starts_with(utf8_byte_order_mark)) offset_ = utf8_byte_order_mark.size();
+  if (little_mark || big_mark) undecoded_.erase(0, 2);
+  if (head.starts_with(utf8_byte_order_mark)) undecoded_.erase(0, utf8_byte_order_mark.size());
 }
 
 void TextStream::append_to(std::string& text, std::size_t count) {
   for (const std::size_t wanted = text.size() + count; text.size() < wanted && !ended();) {
     const std::size_t from = text.size();
-    const std::int64_t bytes = std::min(read_bytes, size_ - offset_);
     if (charset_ == Charset::utf8) {
-      text.resize(from + bytes);
-      file_.read_at(offset_, text.data() + from, bytes);
-      offset_ += bytes;
+      text += std::exchange(undecoded_, {});
+      has_more_ = bytes_.append_to(text, read_bytes);
     } else {
-      append_utf16(text, bytes);
+      append_utf16(text);
     }
     unify_line_ends(text, from);
   }
 }
 
-void TextStream::append_utf16(std::string& text, std::int64_t bytes) {
-  std::u16string units(bytes / 2, u'\0');
-  file_.read_at(offset_, units.data(), 2 * std::ssize(units));
+void TextStream::append_utf16(std::string& text) {
+  has_more_ = bytes_.append_to(undecoded_, read_bytes);
+  std::u16string units(undecoded_.size() / 2, u'\0');
+  undecoded_.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
   const int high = charset_ == Charset::utf16_big ? 0 : 1;
   for (char16_t& unit : units) {
     const auto* pair = reinterpret_cast<const unsigned char*>(&unit);
     unit = static_cast<char16_t>(pair[high] << 8 | pair[1 - high]);
   }
-  offset_ += bytes;
-  const bool splits_surrogate_pair = !ended() && units.back() >> 10 == 0x36;
-  if (splits_surrogate_pair) {
-    units.pop_back();
-    offset_ -= 2;
-  }
+  const bool splits_surrogate_pair = has_more_ && units.back() >> 10 == 0x36;
+  if (splits_surrogate_pair) units.pop_back();
+  undecoded_.erase(0, 2 * units.size());
   append_as_utf8(text, units);
-  if (bytes % 2 != 0) text += invalid_utf8;
+  if (!has_more_ && !std::exchange(undecoded_, {}).empty()) text += invalid_utf8;
 }
 
 void TextStream::unify_line_ends(std::string& text, std::size_t from) {
@@ -90,17 +92,24 @@ void TextStream::unify_line_ends(std::string& text, std::size_t from) {
   text.resize(kept);
 }
 
-bool is_blank(std::string_view text) {
-  static constexpr auto spaces = std::to_array<std::string_view>(
-      {" ",      "\t",     "\n",     "\r",     "\v",     "\f",     "\u0085", "\u00A0", "\u1680",
-       "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008",
-       "\u2009", "\u200A", "\u2028", "\u2029", "\u202F", "\u205F", "\u3000"});
-  while (!text.empty()) {
+bool is_blank(std::string_view text) { return trim_start(text).empty(); }
+
+std::string_view trim_start(std::string_view text) {
+  while (!text.empty() && !is_visible_ascii(text.front())) {
     const auto space = std::ranges::find_if(spaces, [&](std::string_view one) { return text.starts_with(one); });
-    if (space == spaces.end()) return false;
+    if (space == spaces.end()) break;
     text.remove_prefix(space->size());
   }
-  return true;
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty() && !is_visible_ascii(text.back())) {
+    const auto space = std::ranges::find_if(spaces, [&](std::string_view one) { return text.ends_with(one); });
+    if (space == spaces.end()) break;
+    text.remove_suffix(space->size());
+  }
+  return text;
 }
 
 }  // namespace keel

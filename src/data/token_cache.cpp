@@ -13,6 +13,7 @@ namespace keel {
 
 struct TokenCache::IndexEntry {
   std::int64_t offset = 0;
+  std::int64_t file = 0;
   std::int64_t line = 0;
   SampleSize size;
   std::int32_t documents = 0;
@@ -98,11 +99,12 @@ TokenCacheWriter::~TokenCacheWriter() {
   ::unlink(index_file_.path().c_str());
 }
 
-void TokenCacheWriter::add(const Sample& sample, std::int64_t line) {
+void TokenCacheWriter::add(const Sample& sample, const Place& place) {
   const auto is_target = [](TokenId id) { return id != no_target; };
   const std::size_t start = data_.size();
   IndexEntry entry{.offset = flushed_bytes_ + static_cast<std::int64_t>(start),
-                   .line = line,
+                   .file = place.file,
+                   .line = place.line,
                    .size = {static_cast<std::int32_t>(sample.tokens.size()),
                             static_cast<std::int32_t>(std::ranges::count_if(sample.targets, is_target))},
                    .documents = static_cast<std::int32_t>(sample.document_starts.size()),
@@ -151,7 +153,7 @@ void TokenCacheWriter::commit(const ReadingSummary& summary) {
   commit_rename(data_file_.path(), entry_);
 }
 
-std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const fs::path& source) {
+std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const std::vector<fs::path>& sources) {
   std::error_code unknown;
   if (!fs::exists(entry, unknown)) return nullptr;
   MappedFile mapping(entry);
@@ -163,23 +165,23 @@ std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const fs::pa
       header.checksum != checksum_of(header) || size != header.index_offset + header.samples * entry_bytes) {
     return nullptr;
   }
-  return std::make_unique<TokenCache>(entry, source, std::move(mapping), header);
+  return std::make_unique<TokenCache>(entry, sources, std::move(mapping), header);
 }
 
-TokenCache::TokenCache(fs::path entry, fs::path source, MappedFile mapping, const CacheHeader& header)
-    : entry_(std::move(entry)), source_(std::move(source)), mapping_(std::move(mapping)), header_(header) {}
+TokenCache::TokenCache(fs::path entry, std::vector<fs::path> sources, MappedFile mapping, const CacheHeader& header)
+    : entry_(std::move(entry)), sources_(std::move(sources)), mapping_(std::move(mapping)), header_(header) {}
 
 Error TokenCache::damaged() const {
   return failure("the token cache {} is damaged. Delete that file, and keel will build it again.", entry_.string());
 }
 
 IndexEntry TokenCache::entry_at(std::int64_t index) const {
-  if (index < 0 || index >= size()) throw failure("{} has no sample {}.", source_.string(), index);
+  if (index < 0 || index >= size()) throw failure("{} has no sample {}.", sources_.front().string(), index);
   IndexEntry entry;
   std::memcpy(&entry, mapping_.bytes().data() + header_.index_offset + index * entry_bytes, sizeof entry);
   if (entry.size.tokens < 1 || entry.size.tokens > header_.longest || entry.documents < 1 || entry.offset < 0 ||
       entry.offset > header_.index_offset || entry.first_target < stored_targets ||
-      entry.first_target > entry.size.tokens) {
+      entry.first_target > entry.size.tokens || entry.file < 0 || entry.file >= std::ssize(sources_)) {
     throw damaged();
   }
   return entry;
@@ -203,7 +205,13 @@ Sample TokenCache::sample(std::int64_t index) const {
 }
 
 std::string TokenCache::origin(std::int64_t index) const {
-  return fmt::format("{}:{}", source_.string(), entry_at(index).line);
+  const IndexEntry entry = entry_at(index);
+  return fmt::format("{}:{}", sources_[entry.file].string(), entry.line);
+}
+
+std::optional<TokenId> TokenCache::stop_token() const {
+  if (header_.summary.stop_token < 0) return std::nullopt;
+  return static_cast<TokenId>(header_.summary.stop_token);
 }
 
 void remove_abandoned_entries(const fs::path& folder) {

@@ -14,7 +14,7 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 1;
+constexpr std::int64_t token_cache_version = 2;
 
 /// A count of records, with the places of the first ones.
 struct RecordList {
@@ -27,12 +27,15 @@ struct RecordList {
   }
 };
 
-/// What became of a file's records. It is stored, so that a run that reuses the entry can say the same.
+/// What became of a source's records. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
   std::int64_t packed = 0;
   std::int64_t dropped_tail = 0;  ///< Tokens after the last full packed sample.
+  std::int64_t stop_token = -1;
+  std::int64_t has_prompts = 0;
   RecordList skipped;
   RecordList truncated;
+  RecordList lost_system;
 };
 
 struct CacheHeader {
@@ -57,7 +60,7 @@ class TokenCacheWriter {
   TokenCacheWriter& operator=(const TokenCacheWriter&) = delete;
   ~TokenCacheWriter();
 
-  void add(const Sample& sample, std::int64_t line);
+  void add(const Sample& sample, const Place& place);
   std::int64_t samples() const { return header_.samples; }
   void commit(const ReadingSummary& summary);
 
@@ -77,9 +80,9 @@ class TokenCacheWriter {
 /// A mapped entry.
 class TokenCache final : public Dataset {
  public:
-  /// Null if the entry is missing, cut short or of another version. `source` is the name that origins give.
-  static std::unique_ptr<TokenCache> open(const fs::path& entry, const fs::path& source);
-  TokenCache(fs::path entry, fs::path source, MappedFile mapping, const CacheHeader& header);
+  /// Null if the entry is missing, cut short or of another version. `sources` are the names that origins give.
+  static std::unique_ptr<TokenCache> open(const fs::path& entry, const std::vector<fs::path>& sources);
+  TokenCache(fs::path entry, std::vector<fs::path> sources, MappedFile mapping, const CacheHeader& header);
 
   const CacheHeader& header() const { return header_; }
   std::int64_t size() const override { return header_.samples; }
@@ -88,6 +91,7 @@ class TokenCache final : public Dataset {
   std::int64_t longest() const override { return header_.longest; }
   std::string origin(std::int64_t index) const override;
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
+  std::optional<TokenId> stop_token() const override;
 
   struct IndexEntry;
 
@@ -96,7 +100,7 @@ class TokenCache final : public Dataset {
   Error damaged() const;
 
   fs::path entry_;
-  fs::path source_;
+  std::vector<fs::path> sources_;
   MappedFile mapping_;
   CacheHeader header_;
 };

@@ -1,4 +1,10 @@
-keel_test(data SOURCES batch_test.cpp reading_test.cpp samples_test.cpp token_cache_test.cpp)
+find_package(ZLIB REQUIRED)
+
+keel_test(data
+  SOURCES batch_test.cpp conversations_test.cpp reading_test.cpp samples_test.cpp token_cache_test.cpp
+  LIBRARIES ZLIB::ZLIB)
+target_compile_definitions(data_tests PRIVATE KEEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}"
+                                              $<$<BOOL:${KEEL_WITH_PARQUET}>:KEEL_WITH_PARQUET>)
 
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/compose/CMakeLists.txt")
   add_subdirectory(compose)

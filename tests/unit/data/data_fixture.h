@@ -43,8 +43,15 @@ using Ids = std::vector<TokenId>;
 class DataTest : public ::testing::Test {
  protected:
   std::unique_ptr<Dataset> open(std::string_view contents, const std::string& name = "data.jsonl") {
+    folder.write(name, contents);
+    return open_path(name);
+  }
+
+  /// A file, folder or glob in the scratch folder, read as `source` says.
+  std::unique_ptr<Dataset> open_path(const std::string& name) {
     reporter = {};
-    return open_dataset(folder.write(name, contents), options, reporter);
+    source.path = folder.path() / name;
+    return open_dataset(source, options, reporter);
   }
 
   std::string refusal(std::string_view contents, const std::string& name = "data.jsonl") {
@@ -63,6 +70,7 @@ class DataTest : public ::testing::Test {
   ScratchFolder folder;
   FakeTokenizer tokenizer;
   RecordingReporter reporter;
+  DataSource source;
   DatasetOptions options{.seq_length = 16,
                          .vocabulary = 300,
                          .tokenizer = [this]() -> const Tokenizer& { return tokenizer; },

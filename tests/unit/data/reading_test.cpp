@@ -1,3 +1,5 @@
+#include <zlib.h>
+
 #include "base/random.h"
 #include "data_fixture.h"
 
@@ -5,6 +7,8 @@ namespace keel::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using namespace std::string_literals;
@@ -16,6 +20,20 @@ std::string as_utf16(std::u16string_view text, bool big_endian) {
     for (const int shift : {big_endian ? 8 : 0, big_endian ? 0 : 8}) bytes += static_cast<char>(unit >> shift);
   }
   return bytes;
+}
+
+std::string gzipped(std::string text) {
+  z_stream stream{};
+  deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
+  std::string packed(deflateBound(&stream, text.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(text.data());
+  stream.avail_in = text.size();
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = packed.size();
+  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  return packed;
 }
 
 std::string numbered_records(int count) {
@@ -40,9 +58,11 @@ TEST_F(Reading, EverySpellingOfTheRecordsGivesTheSameSamples) {
       as_utf16(u"\uFEFF" + wide, false),
       as_utf16(u"\uFEFF" + wide, true),
       as_utf16(wide, false),
+      gzipped(a + "\n" + b.substr(0, 5)) + gzipped("") + gzipped(b.substr(5)) + "\0\0\0"s,
+      gzipped(as_utf16(wide, true)),
   };
   for (const std::string& spelling : spellings) {
-    for (const char* name : {"data.jsonl", "data.JSON", "data.txt"}) {
+    for (const char* name : {"data.jsonl", "data.JSON", "data.txt", "data.jsonl.gz"}) {
       EXPECT_EQ(open(spelling, name)->fingerprint(), clean) << name << ": " << spelling;
     }
   }
@@ -61,9 +81,6 @@ TEST_F(Reading, BrokenRecordsAreNamedByLineAndCause) {
       {R"({"prompt": null, "text": "b"})", "\"prompt\" is null"},
       {R"({"Prompt": "a", "text": "b"})", "lower case"},
       {R"({"prompt": "a", "completion": "b"})", R"(it has "prompt", "completion")"},
-      {R"({"instruction": "a", "output": "b"})", "Alpaca"},
-      {R"({"conversations": []})", "ShareGPT"},
-      {R"({"messages": []})", "\"messages\" record"},
       {R"({"input_ids": "1 2"})", "not a list"},
       {R"({"input_ids": [1, 2.5]})", "input_ids[1] is 2.5"},
       {R"({"input_ids": [1, 300]})", "input_ids[1] is 300, outside"},
@@ -93,13 +110,11 @@ TEST_F(Reading, CutAndEmptyFilesAreRefused) {
 }
 
 TEST_F(Reading, OtherFormatsAreRefusedByName) {
-  EXPECT_THAT(refusal("\x1F\x8B\x08", "data.jsonl"), HasSubstr("gzip"));
-  EXPECT_THAT(refusal("PAR1\x15\x04", "data"), HasSubstr("Parquet"));
-  EXPECT_THAT(refusal("text\nhello\n", "data.CSV"), HasSubstr("CSV"));
+  EXPECT_THAT(refusal("\x28\xB5\x2F\xFD", "data.jsonl"), HasSubstr("Zstandard"));
+  EXPECT_THAT(refusal(gzipped("members"), "data.tar.gz"), HasSubstr("tar archive"));
+  EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1\n", "data.parquet"), HasSubstr("Git LFS pointer"));
   EXPECT_THAT(refusal("MMIDIDX\0\0"s, "corpus.idx"), HasSubstr("Megatron"));
   EXPECT_THAT(refusal("ab", "corpus.bin"), HasSubstr("Megatron"));
-  EXPECT_THAT(error_of([&] { open_dataset(folder.path() / "corpus", options, reporter); }), HasSubstr("Megatron"));
-  EXPECT_THAT(refusal(R"([{"instruction": "a"}])", "data.txt"), HasSubstr("Alpaca"));
   EXPECT_THAT(refusal("one\ntw\0o"s, "data.txt"), HasSubstr("data.txt:2: the file holds a NUL"));
   EXPECT_THAT(refusal(as_utf16(u"\uFEFFa\n"s + char16_t{0xD800} + u"b", false), "data.txt"), HasSubstr("data.txt:2: "));
 }
@@ -160,6 +175,108 @@ TEST_F(Reading, LongTextGetsTheTokensOfTheWholeText) {
   EXPECT_THAT(refusal(text + "\xFF", "data.txt"), HasSubstr(fmt::format("data.txt:{}: ", line)));
   options.pack = false;
   EXPECT_EQ(all_tokens(*open(text, "data.txt")), Ids(wanted.begin(), wanted.begin() + 1000));
+}
+
+TEST_F(Reading, ADamagedGzipFileIsNamed) {
+  const std::string records = numbered_records(8000);
+  std::string packed = gzipped(records);
+  EXPECT_EQ(open(packed)->fingerprint(), open(records)->fingerprint());
+  for (const std::size_t size : {std::size_t{3}, packed.size() / 2, packed.size() - 1}) {
+    EXPECT_THAT(refusal(packed.substr(0, size), "data.gz"), HasSubstr("data.gz is truncated"));
+  }
+  EXPECT_THAT(refusal(packed + "junk"), HasSubstr("damaged gzip file"));
+  packed[packed.size() - 6] ^= 1;
+  EXPECT_THAT(refusal(packed), HasSubstr("damaged gzip file"));
+}
+
+TEST_F(Reading, EverySpellingOfATableGivesTheSameSamples) {
+  const std::string clean =
+      open(R"({"prompt": "é, \"q\"\n\nr", "text": "a\\"} {"prompt": "", "text": "5\" b"})")->fingerprint();
+  const auto table = [](const std::string& separator) {
+    return fmt::format("prompt{0}text\n\"é, \"\"q\"\"\n\nr\"{0}a\\\n{0}5\" b", separator);
+  };
+  const std::vector<std::string> spellings{
+      table(","),
+      table(";") + "\n",
+      table("\t"),
+      "sep=|\n" + table("|"),
+      gzipped(table(",")),
+      "\xEF\xBB\xBF\r\n, Text ,\"Prompt\",\r\n0,a\\, \"é, \"\"q\"\"\r\n\r\nr\"\r\n,,,\r\n\r\n1,\"5\"\" b\",\"\",,\r\n",
+      as_utf16(u"\uFEFFprompt\ttext\r\n\"é, \"\"q\"\"\n\nr\"\ta\\\r\n\t5\" b\r\n", false),
+  };
+  for (const std::string& spelling : spellings) EXPECT_EQ(open(spelling, "data.CSV")->fingerprint(), clean) << spelling;
+  EXPECT_EQ(open(gzipped(table("\t")), "data.tsv.gz")->fingerprint(), clean);
+  EXPECT_THAT(open(table(","), "data.csv")->origin(1), EndsWith("data.csv:5"));
+  EXPECT_EQ(open("input_ids,labels\n\"[1, 2]\",\"[-100, 5]\"", "data.csv")->sample(0).targets, (Ids{5, no_target}));
+}
+
+TEST_F(Reading, BrokenRowsAreNamedByLineAndCause) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"a,b,c", "has 3 fields, but the header on line 1 has 2"},
+      {"a", "has 1 field,"},
+      {"a,\"b\nc,d", "never closed"},
+      {"a,\"b\" c", "`c` follows a field's closing quote"},
+      {"a,caf\xE9", "not valid UTF-8"},
+      {"prompt,text", "repeats the header"},
+  };
+  for (const auto& [row, cause] : cases) {
+    EXPECT_THAT(refusal("prompt,text\n\"a\nb\",c\n" + row + "\n", "data.csv"),
+                AllOf(HasSubstr("data.csv:4: "), HasSubstr(cause)));
+  }
+  EXPECT_THAT(refusal("question,answer\na,b", "data.csv"), HasSubstr(R"(it has "question", "answer")"));
+  EXPECT_THAT(refusal("text\n", "data.csv"), HasSubstr("is empty"));
+}
+
+TEST_F(Reading, ParquetRowsAreRecords) {
+  const std::string bytes = read_file(KEEL_TEST_DATA "/rows.parquet");
+#ifdef KEEL_WITH_PARQUET
+  options.chat_template = {"default"};
+  options.seq_length = 100;
+  const std::string clean = open(R"({"text": "a \"b\"\n"} {"input_ids": [1, 2, 3]}
+      {"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "r"}]})")
+                                ->fingerprint();
+  const auto dataset = open(bytes, "data");
+  EXPECT_EQ(dataset->fingerprint(), clean);
+  EXPECT_THAT(dataset->origin(2), EndsWith("data:3"));
+  EXPECT_THAT(refusal(bytes.substr(0, bytes.size() - 9), "data"), HasSubstr("does not read as a Parquet file"));
+  EXPECT_THAT(refusal("other", "data.arrow"), HasSubstr("does not read as an Arrow file"));
+#else
+  EXPECT_THAT(refusal(bytes, "data"), HasSubstr("KEEL_WITH_PARQUET"));
+#endif
+}
+
+TEST_F(Reading, FoldersAndGlobsAreOneDataset) {
+  make_folder(folder.path() / "set[1]/sub");
+  folder.write("set[1]/b.csv", "text\n3\n\"\"\n");
+  folder.write("set[1]/a.jsonl", "{\"text\": \"1\"}\n{\"text\": \"\"}\n{\"text\": \"2\"}");
+  folder.write("set[1]/a0.jsonl", "");
+  folder.write("set[1]/sub/c.jsonl.gz", gzipped("\n{\"text\": \"4\"}"));
+  for (const char* other : {"README.md", "dataset_info.json", ".hidden"}) folder.write("set[1]/"s + other, "5");
+  fs::create_directory_symlink("..", folder.path() / "set[1]/sub/up");
+  options.threads = 2;
+  options.pack = false;
+  const auto texts = [&](const std::string& path) {
+    Ids tokens = all_tokens(*open_path(path));
+    std::erase(tokens, end_token);
+    return std::string(tokens.begin(), tokens.end());
+  };
+  EXPECT_EQ(texts("set[1]"), "1234");
+  EXPECT_THAT(reporter.notes, Contains(EndsWith("not data: .hidden, README.md, dataset_info.json")));
+  EXPECT_THAT(reporter.warnings,
+              ElementsAre(AllOf(HasSubstr("a.jsonl:2; "), EndsWith("b.csv:3")), EndsWith("a0.jsonl is empty")));
+  EXPECT_THAT(open_path("set[1]/")->origin(3), EndsWith("sub/c.jsonl.gz:2"));
+  EXPECT_EQ(texts("set[1]/[ab].*"), "123");
+  EXPECT_EQ(texts("s*/**/*.jsonl*"), "124");
+  EXPECT_EQ(texts("set[1]/*.md"), "5");
+  EXPECT_THAT(error_of([&] { open_path("set[1]/*.tsv"); }), HasSubstr("matches no data file"));
+  EXPECT_THAT(error_of([&] { open_path("set[1]/d*"); }), HasSubstr("only dataset_info.json"));
+
+  folder.write("set[1]/sub/d.jsonl", "\n\nbroken");
+  EXPECT_THAT(error_of([&] { open_path("set[1]"); }), HasSubstr("sub/d.jsonl:3: "));
+  source.max_samples = 4;
+  EXPECT_EQ(texts("set[1]"), "123");
+  source.max_samples = 1;
+  EXPECT_EQ(texts("set[1]"), "1");
 }
 
 TEST_F(Reading, MutatedFilesAreReadOrRefusedAsBadInput) {

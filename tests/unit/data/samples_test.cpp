@@ -132,6 +132,30 @@ TEST_F(Samples, PackingKeepsLabels) {
   EXPECT_EQ(dataset->sample(0).targets, (Ids{none, 'x', end_token, none, 5, 'y', end_token, none}));
 }
 
+TEST_F(Samples, WholeRecordsArePackedLongestFirst) {
+  options.seq_length = 7;
+  options.pack_whole = true;
+  const char* records = R"({"input_ids": [1, 2]}
+      {"input_ids": [3, 4, 5, 6]}
+      {"input_ids": [7, 8, 9], "labels": [7, -100, 9]}
+      {"input_ids": [1, 2, 3, 4, 5, 6, 7, 8]})";
+  auto dataset = open(records);
+  ASSERT_EQ(dataset->size(), 3);
+  EXPECT_THAT(reporter.warnings, ElementsAre(AllOf(HasSubstr("truncated 1 record"), EndsWith(":4"))));
+  EXPECT_EQ(dataset->sample(1).tokens, (Ids{3, 4, 5, 6, 7, 8, 9}));
+  EXPECT_EQ(dataset->sample(1).targets, (Ids{4, 5, 6, 7, none, 9, none}));
+  EXPECT_THAT(dataset->origin(1), EndsWith(":2"));
+  EXPECT_EQ(dataset->sample(2).tokens, (Ids{1, 2}));
+  options.isolate_documents = true;
+  dataset = open(records);
+  EXPECT_EQ(dataset->sample(1).targets, (Ids{4, 5, 6, none, none, 9, none}));
+  EXPECT_THAT(dataset->sample(1).document_starts, ElementsAre(0, 4));
+
+  std::string many;
+  for (int i = 0; i < 2500; ++i) many += R"({"input_ids": [1, 2]})";
+  EXPECT_EQ(all_tokens(*open(many)).size(), 5000);
+}
+
 TEST_F(Samples, AMixedFileIsNotPackedWhateverComesFirst) {
   std::string texts;
   for (int i = 0; i < 300; ++i) texts += fmt::format("{{\"text\": \"x\", \"note\": \"{:1000}\"}}\n", i);

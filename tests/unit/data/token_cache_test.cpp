@@ -58,6 +58,11 @@ TEST_F(Cache, IsKeyedByEverythingThatShapesTheSamples) {
       [&] { options.isolate_documents = true; },
       [&] { options.keep_packed_tail = true; },
       [&] { options.unusable = Unusable::keep; },
+      [&] { options.pack_whole = true; },
+      [&] { options.train_on_prompt = true; },
+      [&] { source.max_samples = 1; },
+      [&] { source.format = RecordFormat::text; },
+      [&] { source.columns["prompt"] = "prompt"; },
   };
   for (std::size_t i = 0; i < changes.size(); ++i) {
     changes[i]();
