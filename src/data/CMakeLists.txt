@@ -20,6 +20,4 @@ if(KEEL_WITH_PARQUET)
 endif()
 set_source_files_properties(row_readers.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_ARROW_MODULE="${arrow_module}")
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/compose/CMakeLists.txt")
-  add_subdirectory(compose)
-endif()
+add_subdirectory(compose)

@@ -6,6 +6,4 @@ keel_test(data
 target_compile_definitions(data_tests PRIVATE KEEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}"
                                               $<$<BOOL:${KEEL_WITH_PARQUET}>:KEEL_WITH_PARQUET>)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/compose/CMakeLists.txt")
-  add_subdirectory(compose)
-endif()
+add_subdirectory(compose)
