@@ -55,7 +55,9 @@ void run_import(const ImportCommand& command, Console& console) {
   const LaunchConfig& launch = run.config.launch;
   // A hostfile that a config names may be on another machine; one that is named here must be right.
   const bool reads_hostfile = launch.hostfile && (run.is_overridden("launch.hostfile") || fs::exists(*launch.hostfile));
-  settle_batch(run, reads_hostfile ? count_slots(choose_hosts(launch, read_hostfile(*launch.hostfile))) : launch.ranks);
+  const auto ranks = reads_hostfile ? count_slots(choose_hosts(launch, read_hostfile(*launch.hostfile))) : launch.ranks;
+  const bool has_batch_size = run.is_given("train.micro_batch") || run.is_given("train.global_batch");
+  settle_batch(run, has_batch_size ? ranks : std::nullopt);
   for (const std::string& remark : run.remarks) console.warn(remark);
   const Node settings = given_settings(run);
   console.result(command.as_json ? to_json(settings) + "\n" : as_run_file(settings));

@@ -75,7 +75,9 @@ std::string read_config_text(const fs::path& path) {
     throw bad_input("{} is over {}, too large for a config file. To train on it, write data.train={}.", path.string(),
                     format_bytes(largest_config), path.string());
   }
-  return read_text_file(path);
+  std::string text = read_text_file(path);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
 }
 
 Node parse_config(const std::string& text, const std::string& file) {
@@ -94,6 +96,8 @@ std::string first_line(const std::string& text) {
 Input read_input(const std::string& file, Format for_shared_flags) {
   const std::string text = read_config_text(file);
   const std::string line = first_line(text);
+  if (line.empty()) throw bad_input("{} is empty. Check that it was saved or copied whole.", file);
+  if (line.starts_with("```")) throw bad_input("{} starts with a Markdown fence. Remove the lines of backticks.", file);
   if (line.starts_with("--") && !line.starts_with("---")) {
     Node flags = read_flags(split_command_line(text, file));
     return {recognise_flags(flags, for_shared_flags), file, std::move(flags)};

@@ -106,7 +106,8 @@ void import_megatron_model(Section& flags) {
         {"norm_epsilon layernorm_epsilon", "rms_norm_eps"},
         {"init_method_std", "initializer_range"},
         {flags.has("padded_vocab_size") ? "padded_vocab_size" : "vocab_size", "vocab_size"}}) {
-    flags.copy(names, std::string("model.config.") + field);
+    // As plain text, so that a number in quotes becomes a number.
+    if (const auto value = flags.take(names)) draft.set(std::string("model.config.") + field, value->text(), *value);
   }
   flags.idle("vocab_size", "padded_vocab_size takes its place");
   if (flags.take_if_true("group_query_attention"))

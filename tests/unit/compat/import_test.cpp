@@ -260,6 +260,11 @@ TEST_F(Import, Collie) {
 }
 
 TEST_F(Import, FilesAsPeopleSaveThem) {
+  EXPECT_THAT(refusal({"\n"}), HasSubstr("is empty"));
+  import({"--lr 1 \\\r--train-iters 2"});
+  expect("optimizer.lr=1 train.steps=2");
+  import({"{train_iters: 1, hidden_size: '8'}"});
+  EXPECT_EQ(run.config.model.config.at("hidden_size"), "8");
   const std::string json = "{\n\"zero_optimization\": {\"stage\": 2}, # note\n\"gradient_clipping\": 1e-1\n}\n";
   const std::string yaml = "distributed_type: DEEPSPEED\ndeepspeed_config:\n\n  gradient_clipping: 1e-1\n";
   for (const std::string& text : {json, yaml}) {
