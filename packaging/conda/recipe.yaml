@@ -57,6 +57,7 @@ tests:
   - package_contents:
       bin: [keel]
       files:
+        - lib/keel/libkeel_arrow.so
         - share/bash-completion/completions/keel
         - share/zsh/site-functions/_keel
         - share/fish/vendor_completions.d/keel.fish
