@@ -38,3 +38,5 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 foreach(prefix IN LISTS CMAKE_PREFIX_PATH LibTorch_ROOT)
   list(APPEND CMAKE_INSTALL_RPATH "${prefix}/lib")
 endforeach()
+# Or CMake would leave room for that list with empty entries, which make the loader search the working folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)

@@ -161,9 +161,10 @@ def test_only_settings_that_differ_are_compared(page):
 
 
 def test_a_run_can_be_hidden(page):
-    lines = page.locator("figure", has_text="Learning rate").locator(".line")
+    dots = [page.locator(f"figure .run{run} .dot").first for run in (0, 1)]
+    assert [dot.is_visible() for dot in dots] == [True, True]
     page.locator("#show1").uncheck()
-    assert [line.is_visible() for line in lines.all()] == [True, False]
+    assert [dot.is_visible() for dot in dots] == [True, False]
 
 
 def test_the_page_follows_the_colour_scheme_and_fits_a_phone(page):
