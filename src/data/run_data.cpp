@@ -139,7 +139,7 @@ std::unique_ptr<Dataset> open_held_out(const Shares& shares, const HeldOutUse& u
 bool has_nominal_test_share(const DataConfig& data) {
   if (!holds_out_test(data)) return false;
   const auto& [train, validation, test] = data.split->shares;
-  return test / (train + validation + test) < 0.0011;
+  return 999 * test < train + validation + test;
 }
 
 void open_training(const Shares& shares, const RunFile& run, const Mixing& mixing, RunData& opened) {

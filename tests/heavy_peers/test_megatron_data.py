@@ -1,7 +1,6 @@
 """Token files, splits, blends and the order of samples, against megatron-core and NumPy."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,30 +17,34 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import reference
 from runs import write_records
 
-ROOT = Path(__file__).resolve().parents[2]
-KEEL = Path(os.environ.get("KEEL_PROGRAM", ROOT / "build/bin/keel"))
-DUMP_SAMPLES = KEEL.parents[1] / "tests/dump_samples"
 END = 2
 LENGTH = 16
-
-
-def run(program, *arguments):
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def as_overrides(settings):
     return [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
 
 
-def keel_samples(folder, settings, vocabulary=reference.VOCABULARY):
-    common = {"data.seq_length": LENGTH, "data.cache_dir": folder / "cache", "train.global_batch": 1}
-    samples = {"train": [], "eval": [], "test": []}
-    for line in run(DUMP_SAMPLES, vocabulary, END, *as_overrides(common | settings)).splitlines():
-        sample = json.loads(line)
-        samples[sample.pop("use")].append(sample)
-    return samples
+@pytest.fixture(scope="module")
+def dump_samples(program):
+    build = program.parents[1]
+    subprocess.run(["cmake", "--build", build, "--target", "dump_samples"], check=True)
+    return build / "tests/dump_samples"
+
+
+@pytest.fixture
+def keel_samples(dump_samples, tmp_path):
+    """The samples of a run with these settings, by their use."""
+
+    def read(settings, vocabulary=reference.VOCABULARY):
+        common = {"data.seq_length": LENGTH, "data.cache_dir": tmp_path / "cache", "train.global_batch": 1}
+        command = [dump_samples, str(vocabulary), str(END), *as_overrides(common | settings)]
+        samples = {"train": [], "eval": [], "test": []}
+        for sample in map(json.loads, subprocess.check_output(command, timeout=300).splitlines()):
+            samples[sample.pop("use")].append(sample)
+        return samples
+
+    return read
 
 
 def write_corpus(prefix, documents, seed=0, dtype=np.uint16):
@@ -83,28 +86,28 @@ def samples_of(dataset, count=None):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint16, np.int32, np.int64])
-def test_every_integer_type(tmp_path, dtype):
+def test_every_integer_type(keel_samples, tmp_path, dtype):
     prefix = write_corpus(tmp_path / "data", 30, dtype=dtype)
     train, _, _ = megatron_datasets([prefix], None, "1", [50, None, None])
-    assert keel_samples(tmp_path, {"data.train": prefix, "train.steps": 50})["train"] == samples_of(train, 50)
+    assert keel_samples({"data.train": prefix, "train.steps": 50})["train"] == samples_of(train, 50)
 
 
-def test_every_count_of_samples_over_three_epochs(tmp_path):
+def test_every_count_of_samples_over_three_epochs(keel_samples, tmp_path):
     prefix = write_corpus(tmp_path / "data", 10)
     tokens = Path(f"{prefix}.bin").stat().st_size // 2
     for count in range(1, 3 * tokens // LENGTH + 3):
         train, _, _ = megatron_datasets([prefix], None, "1", [count, None, None], seed=count)
-        samples = keel_samples(tmp_path, {"data.train": prefix, "train.steps": count, "train.seed": count})
+        samples = keel_samples({"data.train": prefix, "train.steps": count, "train.seed": count})
         assert samples["train"] == samples_of(train, count), count
 
 
 @pytest.mark.parametrize("split", ["949,50,1", "969,30,1", "90,5,5", "0.7,0.2,0.1"])
 @pytest.mark.parametrize(("isolate", "mask"), [(False, False), (True, False), (False, True)])
-def test_splits(tmp_path, split, isolate, mask):
+def test_splits(keel_samples, tmp_path, split, isolate, mask):
     prefix = write_corpus(tmp_path / "data", 2000)
     datasets = megatron_datasets([prefix], None, split, [300, None, None], isolate=isolate, mask=mask)
     settings = {"data.train": prefix, "data.split": split, "train.steps": 50, "train.global_batch": 6}
-    samples = keel_samples(tmp_path, settings | {"data.isolate_documents": isolate, "data.label_after_end": not mask})
+    samples = keel_samples(settings | {"data.isolate_documents": isolate, "data.label_after_end": not mask})
     assert samples["train"] == samples_of(datasets[0], 300)
     assert samples["eval"] == samples_of(datasets[1])
     assert samples["test"] == samples_of(datasets[2])
@@ -114,10 +117,10 @@ def test_splits(tmp_path, split, isolate, mask):
     "weights",
     [[1.0], [0.3, 0.7], [1.0, 1.0, 1.0], [0.1, 0.2, 0.7], [30.0, 0.01, 7.0], [0.1 * (1 + i % 7) for i in range(19)]],
 )
-def test_weighted_blends(tmp_path, weights):
+def test_weighted_blends(keel_samples, tmp_path, weights):
     prefixes = [write_corpus(tmp_path / f"data{i}", 40 + 25 * i, seed=i) for i in range(len(weights))]
     sources = [{"path": path, "weight": weight} for path, weight in zip(prefixes, weights, strict=True)]
-    samples = keel_samples(tmp_path, {"data.train": sources, "data.split": "8,1,1", "train.steps": 2500})
+    samples = keel_samples({"data.train": sources, "data.split": "8,1,1", "train.steps": 2500})
     passes = [megatron_datasets([prefix], None, "8,1,1", [None] * 3) for prefix in prefixes]
     sizes = [2500, *(sum(len(datasets[use]) for datasets in passes) for use in (1, 2))]
     train, *held_out = megatron_datasets(prefixes, weights, "8,1,1", sizes)
@@ -128,35 +131,35 @@ def test_weighted_blends(tmp_path, weights):
         assert samples[use] == samples_of(dataset, size)
 
 
-def test_ties_among_many_weights(tmp_path):
+def test_ties_among_many_weights(keel_samples, tmp_path):
     """NumPy sums more than 128 numbers in halves, which decides the last bit of every weight."""
     prefixes = [write_corpus(tmp_path / f"data{i}", 8, seed=i) for i in range(150)]
     weights = [0.1 * (1 + i % 7) for i in range(150)]
     sources = [{"path": path, "weight": weight} for path, weight in zip(prefixes, weights, strict=True)]
     train, _, _ = megatron_datasets(prefixes, weights, "1", [3000, 0, 0])
-    assert keel_samples(tmp_path, {"data.train": sources, "train.steps": 3000})["train"] == samples_of(train, 3000)
+    assert keel_samples({"data.train": sources, "train.steps": 3000})["train"] == samples_of(train, 3000)
 
 
-def test_unweighted_blend(tmp_path):
+def test_unweighted_blend(keel_samples, tmp_path):
     prefixes = [write_corpus(tmp_path / f"data{i}", documents, seed=i) for i, documents in enumerate([400, 90, 250])]
     datasets = megatron_datasets(prefixes, None, "8,1,1", [None] * 3)
-    samples = keel_samples(tmp_path, {"data.train": prefixes, "data.split": "8,1,1"})
+    samples = keel_samples({"data.train": prefixes, "data.split": "8,1,1"})
     assert list(samples.values()) == [samples_of(dataset) for dataset in datasets]
 
 
 @pytest.mark.parametrize("seed", [0, 42, 2**32 + 5, 2**63 - 1])
 @pytest.mark.parametrize(("size", "count"), [(0.1, 101), (7, 7)])
-def test_eval_size_is_the_head_of_numpys_permutation(tmp_path, seed, size, count):
+def test_eval_size_is_the_head_of_numpys_permutation(keel_samples, tmp_path, seed, size, count):
     data = write_records(tmp_path / "data.jsonl", [{"input_ids": [i, i]} for i in range(1001)])
     settings = {"data.train": data, "data.eval_size": size, "data.shuffle": False, "train.seed": seed}
-    samples = keel_samples(tmp_path, settings, vocabulary=1001)
+    samples = keel_samples(settings, vocabulary=1001)
     permutation = np.random.default_rng(seed).permutation(1001).tolist()
     assert [sample["tokens"][0] for sample in samples["eval"]] == permutation[:count]
     assert [sample["tokens"][0] for sample in samples["train"]] == sorted(permutation[count:])
 
 
 @pytest.mark.parametrize("layout", [[], ["-n", 2]])
-def test_training_sees_megatrons_batches(tmp_path, layout):
+def test_training_sees_megatrons_batches(keel, tmp_path, layout):
     model = reference.make_model("llama")
     model.save_pretrained(tmp_path / "model")
     prefixes = [write_corpus(tmp_path / f"data{i}", 20, seed=i) for i in range(2)]
@@ -173,7 +176,7 @@ def test_training_sees_megatrons_batches(tmp_path, layout):
         "output.dir": tmp_path / "out",
     }
     (tmp_path / "run.yaml").write_text("train: {micro_batch: 2}\n")
-    run(KEEL, "train", tmp_path / "run.yaml", *as_overrides(settings), *layout)
+    keel("train", tmp_path / "run.yaml", *as_overrides(settings), *layout)
     lines = map(json.loads, (tmp_path / "out/metrics.jsonl").read_text().splitlines())
 
     samples = samples_of(megatron_datasets(prefixes, [0.3, 0.7], "9,1", [100, 1, 0], mask=True)[0], 100)
@@ -203,24 +206,14 @@ def save_tokenizer(folder, size, adds_begin):
 @pytest.mark.parametrize(
     ("size", "adds_begin", "append_eod"), [(300, False, False), (65_499, True, True), (65_500, False, True)]
 )
-def test_preprocess_writes_megatrons_bytes(tmp_path, size, adds_begin, append_eod):
+def test_preprocess_writes_megatrons_bytes(keel, tmp_path, size, adds_begin, append_eod):
     tokenizer = save_tokenizer(tmp_path / "tokenizer", size, adds_begin)
     records = [
         {"text": f"the cat {i} sät 猫\n" * (i % 23), "title": [f"at {i}", "", "cat"][: i % 4]} for i in range(5000)
     ]
     data = write_records(tmp_path / "data.jsonl", records)
-    flags = ["--json-keys", "text", "title", *["--append-eod"] * append_eod]
-    run(
-        KEEL,
-        "preprocess",
-        "--input",
-        data,
-        "--output-prefix",
-        tmp_path / "keel",
-        "--tokenizer",
-        tmp_path / "tokenizer",
-        *flags,
-    )
+    flags = ["--tokenizer", tmp_path / "tokenizer", "--json-keys", "text", "title", *["--append-eod"] * append_eod]
+    keel("preprocess", "--input", data, "--output-prefix", tmp_path / "keel", *flags)
 
     for key in ("text", "title"):
         builder = IndexedDatasetBuilder(str(tmp_path / "wanted.bin"), dtype=DType.optimal_dtype(len(tokenizer)))
