@@ -105,8 +105,9 @@ class Fields {
     for (const auto [key, value] : object_) {
       if (keys.size() < 8) keys.push_back('"' + printable(key, 30) + '"');
     }
-    return bad_input(R"({} has no "{}" field; it has {}. {}.)", owner, printable(wanted, 200),
-                     keys.empty() ? "no fields" : join(keys, ", "), remedy);
+    return bad_input(R"({} has no "{}" field; it has {}. {}.{})", owner, printable(wanted, 200),
+                     keys.empty() ? "no fields" : join(keys, ", "), remedy,
+                     ignores_case_ ? " A table's first row must be its header." : "");
   }
 
   const DataSource& source() const { return source_; }

@@ -69,6 +69,7 @@ class Lines {
     ++number_;
     // Joining files leaves their marks at the start of lines.
     if (line.starts_with(utf8_byte_order_mark)) line.remove_prefix(utf8_byte_order_mark.size());
+    if (line.find('\0') != std::string_view::npos) throw broken_record(stream_.path(), {number_}, nul_byte);
     return line;
   }
 
@@ -91,8 +92,6 @@ class LineReader final : public RowReader {
     std::optional<std::string_view> line = lines_.next();
     while (line && is_blank(*line)) line = lines_.next();
     if (!line) return std::nullopt;
-    if (line->find('\0') != std::string_view::npos)
-      throw broken_record(lines_.stream().path(), {lines_.number()}, nul_byte);
     append_json_string(json += R"({"text":)", *line);
     json += '}';
     return lines_.number();
@@ -104,24 +103,27 @@ class LineReader final : public RowReader {
 };
 
 /// Spreadsheets save "CSV" with semicolons in many countries.
-char commonest_separator(std::string_view header) {
+char separator_in(std::string_view header, bool is_tsv) {
+  if (is_tsv && header.find('\t') != std::string_view::npos) return '\t';
   std::string outside_quotes;
   bool quoted = false;
   for (const char c : header) {
     quoted = quoted != (c == '"');
     if (!quoted) outside_quotes += c;
   }
-  return std::ranges::max({',', ';', '\t', '|'}, {}, [&](char c) { return std::ranges::count(outside_quotes, c); });
+  return std::ranges::max({is_tsv ? '\t' : ',', ',', ';', '\t', '|'}, {},
+                          [&](char c) { return std::ranges::count(outside_quotes, c); });
 }
 
 /// RFC 4180, except that a quote inside a field that does not start with one is an ordinary character.
 class TableReader final : public RowReader {
  public:
-  TableReader(const fs::path& file, FileFormat format) : lines_(file) {
-    if (format == FileFormat::tsv) separator_ = '\t';
+  TableReader(const fs::path& file, FileFormat format) : lines_(file), is_tsv_(format == FileFormat::tsv) {
     if (!read_row()) return;
     header_line_ = row_line_;
     for (const std::string& name : fields_) names_.emplace_back(trim_end(trim_start(name)));
+    is_spaced_ = fields_.size() > 1 && std::all_of(fields_.begin() + 1, fields_.end(),
+                                                   [](const std::string& name) { return name.starts_with(' '); });
   }
 
  private:
@@ -154,7 +156,7 @@ class TableReader final : public RowReader {
         separator_ = line->back();
         continue;
       }
-      if (!separator_) separator_ = commonest_separator(*line);
+      if (!separator_) separator_ = separator_in(*line, is_tsv_);
       split_fields(*line);
       // `""` is how a row with one empty field is written.
       if (*line == R"("")" || !std::ranges::all_of(fields_, is_blank)) return true;
@@ -165,6 +167,7 @@ class TableReader final : public RowReader {
   void split_fields(std::string_view rest) {
     fields_.clear();
     for (;; rest.remove_prefix(1)) {
+      if (is_spaced_ && !fields_.empty() && rest.starts_with(' ')) rest.remove_prefix(1);
       const std::size_t start = rest.find_first_not_of(' ');
       if (start != std::string_view::npos && rest[start] == '"' && (start == 0 || *separator_ != '\t')) {
         rest.remove_prefix(start + 1);
@@ -209,7 +212,9 @@ class TableReader final : public RowReader {
   bool ignores_case() const override { return true; }
 
   Lines lines_;
+  bool is_tsv_;
   std::optional<char> separator_;
+  bool is_spaced_ = false;  ///< Whether a space follows every separator, as in the header.
   std::vector<std::string> names_;
   std::vector<std::string> fields_;
   std::int64_t header_line_ = 0;

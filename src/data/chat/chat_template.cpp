@@ -53,12 +53,13 @@ void refuse_special_texts(const ChatTemplate& chat, std::string_view message) {
 /// Returns whether there is a system message.
 bool open_conversation(const ChatTemplate& chat, const Conversation& conversation, RenderedConversation& rendered) {
   using SystemUse = ChatTemplate::SystemUse;
-  const bool may_be_empty = chat.system_use == SystemUse::kept && !chat.omits_empty_system;
-  const bool has_own = conversation.system && (may_be_empty || !conversation.system->empty());
-  if (has_own && chat.system_use == SystemUse::refused) {
+  const bool is_empty = conversation.system && conversation.system->empty();
+  const SystemUse use = is_empty ? chat.empty_system_use : chat.system_use;
+  const bool has_own = conversation.system && use != SystemUse::dropped;
+  if (has_own && use == SystemUse::refused) {
     throw bad_input(
-        "the conversation has a system message, for which {} has no place. Remove it, or change data.template.",
-        chat.name);
+        "the conversation has {} system message, for which {} has no place. Remove it, or change data.template.",
+        is_empty ? "an empty" : "a", chat.name);
   }
   const std::optional<std::string>& system = has_own ? conversation.system : chat.default_system;
   if (!system || chat.system_use != SystemUse::kept) {
@@ -110,9 +111,9 @@ std::string ChatTemplate::fingerprint() const {
     hasher.add_field(frame.asking).add_field(frame.start).add_field(frame.end).add_field(frame.after);
   for (const Trim trim : {system_trim, trim_after_system, prompt_trim, answer_trim})
     hasher.add_field(trim.start).add_field(trim.end);
-  for (const bool flag : {default_system.has_value(), omits_empty_system, has_think_block, in_pieces})
-    hasher.add_field(flag);
-  hasher.add_field(default_system.value_or("")).add_field(static_cast<std::int64_t>(system_use));
+  for (const bool flag : {default_system.has_value(), has_think_block, in_pieces}) hasher.add_field(flag);
+  hasher.add_field(default_system.value_or(""));
+  for (const SystemUse use : {system_use, empty_system_use}) hasher.add_field(static_cast<std::int64_t>(use));
   hasher.add_field(stop_token.value_or(-1));
   for (const std::string& text : special_texts) hasher.add_field(text);
   return hasher.digest();

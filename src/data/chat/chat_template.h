@@ -51,7 +51,7 @@ struct ChatTemplate {
 
   std::optional<std::string> default_system;
   SystemUse system_use = SystemUse::kept;
-  bool omits_empty_system = false;
+  SystemUse empty_system_use = SystemUse::kept;  ///< If dropped, `default_system` takes its place.
   Trim system_trim;
   Trim trim_after_system;  ///< Of the prompt that follows a system message.
   Trim prompt_trim;

@@ -47,6 +47,7 @@ class Learner {
     learn_turns();
     learn_system();
     learn_trimming();
+    learn_empty_system();
     chat_.has_think_block = chat_.last_answer.start.find("\n</think>") != nowhere && follows_reasoning();
     for (const Conversation& conversation : checks()) {
       if (!agrees(conversation))
@@ -63,8 +64,10 @@ class Learner {
   }
 
  private:
-  /// What apply_chat_template gives. With `asks`, the last answer is left for the model to generate.
-  std::string run(const Conversation& conversation, bool asks = false) const {
+  enum class Ending { answer, prompt, generation_prompt };
+
+  /// What apply_chat_template gives for the conversation, or for all of it but the last answer.
+  std::string run(const Conversation& conversation, Ending ending = Ending::answer) const {
     using jinja::text;
     jinja::Values messages;
     const auto add = [&](const char* role, const std::string& content, const std::string& reasoning = "") {
@@ -77,9 +80,9 @@ class Learner {
       add("user", turn.prompt);
       add("assistant", turn.answer, turn.reasoning);
     }
-    if (asks) messages.pop_back();
+    if (ending != Ending::answer) messages.pop_back();
     return jinja::render(program_, {{"messages", jinja::list(messages)},
-                                    {"add_generation_prompt", jinja::boolean(asks)},
+                                    {"add_generation_prompt", jinja::boolean(ending == Ending::generation_prompt)},
                                     {"tools", jinja::none()},
                                     {"documents", jinja::none()},
                                     {"bos_token", text(tokens_.begin_text)},
@@ -111,7 +114,8 @@ class Learner {
     const Conversation two = probe(2, false);
     const std::vector<std::string> parts =
         around(run(two), {two.turns[0].prompt, two.turns[0].answer, two.turns[1].prompt, two.turns[1].answer});
-    const std::string asking = around(run(two, true), {two.turns[1].prompt}).back();
+    const std::string asking = around(run(two, Ending::generation_prompt), {two.turns[1].prompt}).back();
+    const bool knows_asking = run(two, Ending::generation_prompt) != run(two, Ending::prompt);
     const std::string& between = parts[2];
     const std::string& closing = parts[4];
     std::string stop = tokens_.first_stop_in(closing);
@@ -119,19 +123,21 @@ class Learner {
     if (stop.empty()) stop = trim_end(closing);
 
     const auto frame = [&](const std::string& before, const std::string& after) {
-      // A template may know no generation prompt. Its role's name is then still no part of the answer.
-      const std::size_t asked = is_blank(asking) ? before.find_last_not_of(' ') + 1 : common_length(before, asking);
-      const std::size_t end = after.find(stop) == nowhere ? 0 : after.find(stop) + stop.size();
+      // Without a generation prompt to go by, only a space before the answer is the model's to write.
+      const std::size_t asked = knows_asking ? common_length(before, asking) : before.find_last_not_of(' ') + 1;
+      // Some templates end the last answer with another token than the earlier ones.
+      const std::string own = chat_.stop_token && after.find(stop) == nowhere ? tokens_.first_stop_in(after) : stop;
+      const std::size_t end = after.find(own) == nowhere ? 0 : after.find(own) + own.size();
       return AnswerFrame{before.substr(0, asked), before.substr(asked), after.substr(0, end), after.substr(end)};
     };
     chat_.opening = parts[0];
     chat_.earlier_answer = frame(parts[1], between);
     chat_.last_answer = frame(parts[3], closing);
     std::string& after = chat_.earlier_answer.after;
-    const std::size_t own =
+    const std::size_t spacing =
         std::min(common_length(after, chat_.last_answer.after), after.size() - trim_start(after).size());
-    chat_.before_later_prompt = after.substr(own);
-    after.resize(own);
+    chat_.before_later_prompt = after.substr(spacing);
+    after.resize(spacing);
   }
 
   void learn_system() {
@@ -160,9 +166,16 @@ class Learner {
           opening.starts_with(tokens_.begin_text) && !chat_.before_later_prompt.starts_with(tokens_.begin_text);
       chat_.opening = (has_begin ? tokens_.begin_text : "") + chat_.before_later_prompt;
     }
-    Conversation empty = one;
+  }
+
+  void learn_empty_system() {
+    Conversation empty = probe(1, false);
     empty.system = "";
-    chat_.omits_empty_system = !agrees(empty);
+    for (const SystemUse use : {SystemUse::dropped, SystemUse::kept}) {
+      chat_.empty_system_use = use;
+      if (agrees(empty)) return;
+    }
+    chat_.empty_system_use = chat_.system_use == SystemUse::kept ? SystemUse::refused : SystemUse::dropped;
   }
 
   void learn_trimming() {

@@ -9,6 +9,7 @@ namespace keel {
 namespace {
 
 using Parts = std::map<std::string, std::string>;
+using SystemUse = ChatTemplate::SystemUse;
 
 constexpr std::size_t nowhere = std::string::npos;
 
@@ -54,7 +55,8 @@ void add_habits(ChatTemplate& chat, const std::string& name) {
   if (name == "llama2") chat.trim_after_system = {.end = true};
   if (name == "llama3") chat.system_trim = chat.trim_after_system = both;
   if (name != "default") return;
-  chat.in_pieces = chat.omits_empty_system = true;
+  chat.in_pieces = true;
+  chat.empty_system_use = SystemUse::dropped;
   chat.last_answer.end += std::exchange(chat.last_answer.after, "");
 }
 
@@ -127,19 +129,19 @@ ChatTemplate template_from_parts(const TemplateConfig& config, const ChatTokens&
   // A bare space before the answer is the model's to write.
   const bool starts_answer = assistant.before == " ";
 
-  ChatTemplate chat{
-      .name = is_custom ? "data.template" : fmt::format("the template `{}`", config.name),
-      .opening = prefix + before_prompt,
-      .before_system = prefix + user.before_system.value_or("") + system.before,
-      .after_system = system.after,
-      .before_first_prompt = user.before,
-      .before_later_prompt = part("separator").before + before_prompt,
-      .last_answer = {.asking = user.after + (starts_answer ? "" : assistant.before),
-                      .start = starts_answer ? assistant.before : "",
-                      .end = assistant.after.substr(0, stop_end),
-                      .after = assistant.after.substr(stop_end)},
-      .system_use = parts.contains("system") ? ChatTemplate::SystemUse::kept : ChatTemplate::SystemUse::refused,
-      .stop_token = tokens.token_of(stop)};
+  ChatTemplate chat{.name = is_custom ? "data.template" : fmt::format("the template `{}`", config.name),
+                    .opening = prefix + before_prompt,
+                    .before_system = prefix + user.before_system.value_or("") + system.before,
+                    .after_system = system.after,
+                    .before_first_prompt = user.before,
+                    .before_later_prompt = part("separator").before + before_prompt,
+                    .last_answer = {.asking = user.after + (starts_answer ? "" : assistant.before),
+                                    .start = starts_answer ? assistant.before : "",
+                                    .end = assistant.after.substr(0, stop_end),
+                                    .after = assistant.after.substr(stop_end)},
+                    .system_use = parts.contains("system") ? SystemUse::kept : SystemUse::refused,
+                    .empty_system_use = parts.contains("system") ? SystemUse::kept : SystemUse::dropped,
+                    .stop_token = tokens.token_of(stop)};
   add_habits(chat, config.name);
   chat.earlier_answer = chat.last_answer;
   return chat;

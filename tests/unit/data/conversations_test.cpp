@@ -282,6 +282,27 @@ TEST_F(Conversations, TheModelsOwnTemplateIsLearnt) {
   EXPECT_EQ(shown(one_turn), "<s>USER: q<end>\nASSISTANT:« r<end>»\n");
 }
 
+TEST_F(Conversations, WithoutAGenerationPromptTheRolesNameIsStillNotLabelled) {
+  use_jinja("{% for m in messages %}{{ m.role }}: {{ m.content }}<end>{% endfor %}");
+  EXPECT_EQ(shown(one_turn), "user: q<end>assistant:« r<end>»");
+}
+
+TEST_F(Conversations, OnlyTheLastAnswerKeepsItsThinkBlock) {
+  use_jinja(R"({% for m in messages %}
+{% set parts = m.content.split('</think>') if m.role == 'assistant' and not m.reasoning_content else [m.content] %}
+{% set why = parts[0].split('<think>')[-1] if parts[1] is defined else m.reasoning_content or '' %}
+{% set thinks = loop.last and m.role == 'assistant' %}
+{{ m.role }}:{{ '<think>\n' + why.strip('\n') + '\n</think>' if thinks }}
+{{- parts[-1].lstrip('\n') if thinks or parts[1] is defined else parts[0] }}{{ eos_token if thinks else '<end>' }}
+{%- endfor %}{{ 'assistant:' if add_generation_prompt }})");
+  EXPECT_EQ(
+      shown(R"({"history": [["a", "<think>x</think>\nb"]], "instruction": "c", "output": "<think>\ny</think>\nd"})"),
+      "user:a<end>assistant:«b<end>»user:c<end>assistant:«<think>\ny\n</think>d</s>»");
+  EXPECT_THAT(shown(R"({"messages": [{"role": "user", "content": "q"},
+                        {"role": "assistant", "content": "r", "reasoning_content": "y"}]})"),
+              EndsWith("«<think>\ny\n</think>r</s>»"));
+}
+
 TEST_F(Conversations, TheTemplateIsFoundInTheTokenizersSettings) {
   options.chat_template = {};
   EXPECT_THAT(refusal(one_turn), HasSubstr("has no chat template. Set data.template"));

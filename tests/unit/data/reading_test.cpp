@@ -199,6 +199,7 @@ TEST_F(Reading, EverySpellingOfATableGivesTheSameSamples) {
       table(","),
       table(";") + "\n",
       table("\t"),
+      table(", "),
       "sep=|\n" + table("|"),
       gzipped(table(",")),
       "\xEF\xBB\xBF\r\n, Text ,\"Prompt\",\r\n0,a\\, \"é, \"\"q\"\"\r\n\r\nr\"\r\n,,,\r\n\r\n1,\"5\"\" b\",\"\",,\r\n",
@@ -217,6 +218,7 @@ TEST_F(Reading, BrokenRowsAreNamedByLineAndCause) {
       {"a,\"b\nc,d", "never closed"},
       {"a,\"b\" c", "`c` follows a field's closing quote"},
       {"a,caf\xE9", "not valid UTF-8"},
+      {"a,b\0"s, "NUL"},
       {"prompt,text", "repeats the header"},
   };
   for (const auto& [row, cause] : cases) {
