@@ -47,7 +47,8 @@ void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRe
   request.files.insert(request.files.end(), sorted.files.begin(), sorted.files.end());
   request.overrides.insert(request.overrides.begin(), sorted.overrides.begin(), sorted.overrides.end());
   request.flags = sorted.flags;
-  if (request.files.empty() && request.flags.empty() && sorted.overrides.empty())
+  request.pairs = sorted.pairs;
+  if (request.files.empty() && request.flags.empty() && sorted.overrides.empty() && sorted.pairs.empty())
     throw bad_input("give a run file. See `keel {} --help`.", app.get_name());
 }
 

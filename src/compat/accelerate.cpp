@@ -33,7 +33,11 @@ void read_precision(Section& file) {
   const std::optional<Value> mixed = file.take("mixed_precision");
   if (!mixed) return;
   // A bare `no` is saved back as `false`. Either way, a training script may still ask for more.
-  if (mixed->is_off()) return draft.set_default("train.precision", "fp32", file.file());
+  if (mixed->is_off()) {
+    return draft.after_overrides([origin = mixed->origin()](RunFile& run) {
+      if (!run.is_given("train.precision")) run.assign("train.precision", Node::scalar("fp32"), origin);
+    });
+  }
   if (!is_among(mixed->word(), "fp16 bf16"))
     throw mixed->refuse("keel has only no, bf16 and fp16. Choose one of those.");
   draft.set("train.precision", mixed->word(), *mixed);
@@ -51,26 +55,11 @@ void read_deepspeed(Section block, bool has_mixed_precision) {
     }
     import_deepspeed_reference(*reference, block);
   } else {
-    const std::optional<Value> stage = block.copy("zero_stage", "parallel.zero", "2");
+    block.copy("zero_stage", "parallel.zero", "2");
     block.copy("gradient_accumulation_steps", "train.accumulation");
     if (const auto clip = block.take("gradient_clipping"); clip && clip->word() != "none")
       draft.set("optimizer.clip", clip->node, *clip);
-    std::optional<Value> offloaded;
-    for (const std::string what : {"optimizer", "param"}) {
-      const std::optional<Value> device = block.take("offload_" + what + "_device");
-      if (!device || device->is_off()) continue;
-      if (!is_among(device->word(), "cpu nvme")) throw device->refuse("it must be none, cpu or nvme.");
-      if (what == "param" && !(stage && stage->integer() == 3)) {
-        draft.report_idle(*device, "DeepSpeed offloads weights only at stage 3");
-        continue;
-      }
-      offloaded = device;
-      if (device->word() == "nvme" && !block.copy("offload_" + what + "_nvme_path", "memory.offload_dir"))
-        throw device->refuse("it has no NVMe path. Add one.");
-    }
-    if (offloaded)
-      draft.set("memory.offload", offloaded->node.key == "offload_param_device" ? "all" : "optimizer", *offloaded);
-    block.idle("offload_optimizer_nvme_path offload_param_nvme_path", "nothing is offloaded to NVMe");
+    import_offload_devices(block);
   }
   block.copy("deepspeed_hostfile", "launch.hostfile");
   block.copy("deepspeed_inclusion_filter", "launch.include");
@@ -164,6 +153,27 @@ void import_accelerate(Section& file) {
       "fp8_config num_cpu_threads_per_process",
       "they set up Python's launcher, compilers or other hardware");
   file.finish(tool);
+}
+
+void import_offload_devices(Section& block) {
+  Draft& draft = block.draft();
+  const Assignment* stage = draft.stated("parallel.zero");
+  std::optional<Value> offloaded;
+  for (const std::string what : {"optimizer", "param"}) {
+    const std::optional<Value> device = block.take("offload_" + what + "_device");
+    if (!device || device->is_off()) continue;
+    if (!is_among(device->word(), "cpu nvme")) throw device->refuse("it must be none, cpu or nvme.");
+    if (what == "param" && (stage == nullptr || stage->value.text != "3")) {
+      draft.report_idle(*device, "DeepSpeed offloads weights only at stage 3");
+      continue;
+    }
+    offloaded = device;
+    if (device->word() == "nvme" && !block.copy("offload_" + what + "_nvme_path", "memory.offload_dir"))
+      throw device->refuse("it has no NVMe path. Add one.");
+  }
+  if (offloaded)
+    draft.set("memory.offload", offloaded->node.key == "offload_param_device" ? "all" : "optimizer", *offloaded);
+  block.idle("offload_optimizer_nvme_path offload_param_nvme_path", "nothing is offloaded to NVMe");
 }
 
 void import_megatron_plugin(Section& plugin) {

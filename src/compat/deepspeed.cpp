@@ -13,6 +13,13 @@ void read_batch(Section& file) {
   const auto micro = file.copy("train_micro_batch_size_per_gpu", "train.micro_batch");
   const auto accumulation = file.copy("gradient_accumulation_steps", "train.accumulation");
   if (micro && !global && !has_auto) draft.set_default("train.accumulation", "1", file.file());
+  if (global && !micro && !accumulation && !has_auto) {
+    draft.after_overrides([origin = default_origin + file.file()](RunFile& run) {
+      const bool is_alone = !run.is_given("train.micro_batch") && !run.is_given("train.accumulation") &&
+                            !run.is_overridden("train.global_batch");
+      if (is_alone) run.assign("train.accumulation", Node::scalar("1"), origin);
+    });
+  }
   if (!accumulation || micro || global || has_auto) return;
   draft.after_overrides([value = *accumulation](RunFile& run) {
     if (run.is_given("train.micro_batch") || run.is_given("train.global_batch")) return;

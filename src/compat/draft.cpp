@@ -26,8 +26,9 @@ void Draft::make_way(const std::string& key, const Assignment& newer) {
   const auto& [older, strength] = found->second;
   const bool agrees = older.value.is_null() || (key == newer.key && means_the_same(older.value, newer.value));
   if (!agrees && strength == Strength::stated) {
-    throw bad_input("{} sets {} to {}, but {} sets {} to {}. Make them agree, or remove one.", older.origin, key,
-                    describe(older.value), newer.origin, key == newer.key ? "it" : newer.key, describe(newer.value));
+    conflicts_.push_back({key, fmt::format("{} sets {} to {}, but {} sets {} to {}. Make them agree, or remove one.",
+                                           older.origin, key, describe(older.value), newer.origin,
+                                           key == newer.key ? "it" : newer.key, describe(newer.value))});
   }
   if (!agrees && strength == Strength::yielding)
     remarks_.push_back(fmt::format("{} has no effect: {} overrides it.", older.origin, newer.origin));
@@ -35,7 +36,7 @@ void Draft::make_way(const std::string& key, const Assignment& newer) {
 }
 
 void Draft::set_default(const std::string& key, const Node& node, const std::string& file) {
-  if (entries_.contains(rival_of(key))) return;
+  if (!takes_defaults || entries_.contains(rival_of(key))) return;
   entries_.insert({key, {{key, node, default_origin + (file.empty() ? "those flags" : file)}, Strength::tool_default}});
 }
 
@@ -67,6 +68,13 @@ RunFile Draft::finish(const std::vector<std::string>& overrides) const {
   RunFile run{.remarks = remarks_};
   for (const auto& [key, entry] : entries_) run.assign(key, entry.assignment.value, entry.assignment.origin);
   apply_overrides(run, overrides);
+  for (const auto& [key, message] : conflicts_) {
+    if (!run.is_overridden(key) && !run.is_overridden(rival_of(key))) throw bad_input("{}", message);
+  }
+  // Held-out data that is named takes the place of a share that would otherwise be cut off.
+  if (run.is_tools_default("data.split") && (run.is_given("data.eval") || run.is_given("data.test")))
+    run.forget("data.split");
+  if (run.is_overridden("data.eval") && !run.is_overridden("data.eval_size")) run.forget("data.eval_size");
   for (const auto& step : last_steps_) step(run);
   for (const auto& [where_and_why, names] : idle_) {
     const auto& [file, reason] = where_and_why;

@@ -38,14 +38,16 @@ class Draft {
   const Assignment* stated(const std::string& key) const;
 
   void report_idle(const Value& value, const std::string& reason);
+  void remark(std::string sentence) { remarks_.push_back(std::move(sentence)); }
   void add_gap(std::string key, std::string message) { gaps_.push_back({std::move(key), std::move(message)}); }
   /// For a setting that follows from others, which an override may yet change.
   void after_overrides(std::function<void(RunFile&)> step) { last_steps_.push_back(std::move(step)); }
 
-  /// Applies the overrides last.
+  /// Applies the overrides last. A conflict that none of them settles is an error.
   RunFile finish(const std::vector<std::string>& overrides) const;
   const std::vector<Gap>& gaps() const { return gaps_; }
 
+  bool takes_defaults = true;
   /// The DeepSpeed config in use, once one has been read.
   std::optional<std::string> deepspeed_file;
   /// It has a `scheduler`, which overrides the other tool's kind of schedule.
@@ -61,7 +63,7 @@ class Draft {
     Assignment assignment;
     Strength strength;
   };
-  /// Removes the entry of `key` if it yields to `newer`, and refuses if it contradicts it.
+  /// Removes the entry of `key` if it yields to `newer`, and notes a conflict if it contradicts it.
   void make_way(const std::string& key, const Assignment& newer);
 
   std::map<std::string, Entry> entries_;
@@ -69,6 +71,7 @@ class Draft {
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> idle_;
   std::vector<std::string> remarks_;
   std::vector<Gap> gaps_;
+  std::vector<Gap> conflicts_;
   std::vector<std::function<void(RunFile&)>> last_steps_;
 };
 

@@ -72,6 +72,8 @@ class Parser {
   Node members(Node parent, char closer, int depth) {
     for (skip_space(); !take(closer); skip_space()) {
       if (rest_.empty()) throw fault(fmt::format("it ends before a closing `{}`", closer));
+      if (parent.is_map() && parent.items.size() >= most_keys)
+        throw fault(fmt::format("a section has over {} keys", most_keys));
       const int line = line_;
       const std::string name = parent.is_map() ? key() : "";
       if (const Node* earlier = parent.find(name))

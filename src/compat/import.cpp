@@ -19,6 +19,7 @@ struct Input {
   Format format;
   std::string file;  ///< Empty for the command line.
   Node root;
+  Node flags = Node::map();  ///< What the command line lays over it.
 };
 
 bool has_any(const Node& root, const std::string& names) {
@@ -62,6 +63,7 @@ Format recognise(const Node& root) {
 
 /// A few flags, such as --bf16 and --seed, belong to both tools; alone they go with `otherwise`.
 Format recognise_flags(const Node& flags, Format otherwise) {
+  if (has_any(flags, "num_layers train_iters micro_batch_size tensor_model_*")) return Format::megatron;
   if (is_trainers(flags)) return Format::trainer;
   if (has_any(flags,
               "lr train_iters train_samples micro_batch_size global_batch_size seq_length num_layers lr_decay_* "
@@ -93,42 +95,60 @@ std::string first_line(const std::string& text) {
   return "";
 }
 
-Input read_input(const std::string& file, Format for_shared_flags) {
+Input read_input(const std::string& file) {
   const std::string text = read_config_text(file);
   const std::string line = first_line(text);
   if (line.empty()) throw bad_input("{} is empty. Check that it was saved or copied whole.", file);
   if (line.starts_with("```")) throw bad_input("{} starts with a Markdown fence. Remove the lines of backticks.", file);
   if (line.starts_with("--") && !line.starts_with("---")) {
     Node flags = read_flags(split_command_line(text, file));
-    return {recognise_flags(flags, for_shared_flags), file, std::move(flags)};
+    return {recognise_flags(flags, Format::megatron), file, std::move(flags)};
   }
   if (line.find("slots=") != std::string::npos && line.find(": ") == std::string::npos) return {Format::hostfile, file};
   Node root = parse_config(text, file);
   return {root.is_map() ? recognise(root) : Format::keel, file, std::move(root)};
 }
 
-std::vector<Input> read_inputs(const RunRequest& request) {
-  std::vector<Input> inputs;
-  inputs.reserve(request.files.size() + 1);
-  for (const std::string& file : request.files) inputs.push_back(read_input(file, Format::megatron));
-  if (!request.flags.empty()) {
-    std::vector<Node> words;
-    std::ranges::transform(request.flags, std::back_inserter(words), Node::scalar);
-    const Node flags = read_flags(words);
-    const bool is_hyphenated = request.flags.front().find('-', 2) < request.flags.front().find('=');
-    const bool has_trainer_file = std::ranges::count(inputs, Format::trainer, &Input::format) > 0;
-    const bool has_megatron_file = std::ranges::count(inputs, Format::megatron, &Input::format) > 0;
-    const bool is_megatrons = !has_trainer_file && (has_megatron_file || is_hyphenated);
-    inputs.push_back(
-        {has_trainer_file ? Format::trainer : recognise_flags(flags, is_megatrons ? Format::megatron : Format::trainer),
-         "", flags});
-  }
-  std::ranges::stable_sort(inputs, {}, &Input::format);
-  return inputs;
+Node flags_of(const std::vector<std::string>& words) {
+  std::vector<Node> nodes;
+  std::ranges::transform(words, std::back_inserter(nodes), Node::scalar);
+  return read_flags(nodes);
 }
 
-void import_input(const Input& input, Section& section) {
-  Draft& draft = section.draft();
+bool has_format(const std::vector<Input>& inputs, Format format) {
+  return std::ranges::count(inputs, format, &Input::format) > 0;
+}
+
+/// Lays the command line's pairs and flags over the file of their tool, and returns the flags that have no such file.
+/// Pairs that have none are keel's own keys, misspelt, and join the `overrides`.
+std::optional<Input> attach_command_line(const RunRequest& request, std::vector<Input>& inputs,
+                                         std::vector<std::string>& overrides) {
+  const auto attach = [&inputs](Format format, const Node& flags) {
+    const auto file = std::ranges::find(inputs, format, &Input::format);
+    for (const Node& flag : flags.items) {
+      if (file != inputs.end()) file->flags.set(flag.key, flag);
+    }
+    return file != inputs.end();
+  };
+  for (const std::string& pair : request.pairs) {
+    const Node flag = flags_of({"--" + pair});
+    if (!attach(Format::trainer, flag) && !attach(Format::openmind, flag) && !attach(Format::collie, flag))
+      overrides.push_back(pair);
+  }
+  if (request.flags.empty()) return std::nullopt;
+  const Node flags = flags_of(request.flags);
+  const bool is_hyphenated = request.flags.front().find('-', 2) < request.flags.front().find('=');
+  const bool leans_to_megatron =
+      is_hyphenated || has_format(inputs, Format::megatron) || has_format(inputs, Format::openmind);
+  const Format format = has_format(inputs, Format::trainer)
+                            ? Format::trainer
+                            : recognise_flags(flags, leans_to_megatron ? Format::megatron : Format::trainer);
+  return attach(format, flags) ? std::nullopt : std::optional(Input{format, "", flags});
+}
+
+void import_input(const Input& input, Draft& draft) {
+  Section section(input.root, input.file, draft);
+  section.overlay({input.flags, "", draft});
   switch (input.format) {
     case Format::dataset_info:
       draft.dataset_info = input.file;
@@ -180,25 +200,32 @@ RunRequest sort_words(const std::vector<std::string>& words) {
       throw bad_input("`{}` is not one of keel's options. See `keel train --help`.", printable(word));
     } else {
       const bool is_pair = word.find('=') != std::string::npos && word.find('/') > word.find('=') && !fs::exists(word);
-      is_pair ? request.flags.push_back("--" + word) : request.files.push_back(word);
+      (is_pair ? request.pairs : request.files).push_back(word);
     }
   }
   return request;
 }
 
 RunFile import_run(const RunRequest& request, ImportPurpose purpose) {
-  const std::vector<Input> inputs = read_inputs(request);
+  std::vector<Input> inputs;
+  inputs.reserve(request.files.size());
+  for (const std::string& file : request.files) inputs.push_back(read_input(file));
+  std::ranges::stable_sort(inputs, {}, &Input::format);
+  std::vector<std::string> overrides = request.overrides;
+  const std::optional<Input> flags = attach_command_line(request, inputs, overrides);
+
   Draft draft;
-  for (auto input = inputs.begin(); input != inputs.end(); ++input) {
-    Section section(input->root, input->file, draft);
-    // As in those tools, flags override their file.
-    const auto next = input + 1;
-    const bool has_flags = next != inputs.end() && next->file.empty() && next->format == input->format;
-    if (has_flags) section.overlay({next->root, "", draft});
-    import_input(*input, section);
-    if (has_flags) ++input;
+  for (const Input& input : inputs) import_input(input, draft);
+  if (flags) {
+    // Beside a file that describes a whole run, flags change what they name and nothing else.
+    if (has_format(inputs, Format::keel) || has_format(inputs, Format::openmind) ||
+        has_format(inputs, Format::collie)) {
+      draft.let_yield();
+      draft.takes_defaults = false;
+    }
+    import_input(*flags, draft);
   }
-  RunFile run = draft.finish(request.overrides);
+  RunFile run = draft.finish(overrides);
   run.name = request.files.empty() ? command_line_origin : join(request.files, " and ");
   for (const Draft::Gap& gap : draft.gaps()) {
     if (run.is_overridden(gap.key)) continue;

@@ -12,6 +12,7 @@ namespace keel {
 struct RunRequest {
   std::vector<std::string> files;      ///< In any supported format, recognised by content.
   std::vector<std::string> flags;      ///< Megatron-LM's or Trainer's, with their values.
+  std::vector<std::string> pairs;      ///< "key=value" in the keys of another tool's file.
   std::vector<std::string> overrides;  ///< "dotted.key=value"
 };
 

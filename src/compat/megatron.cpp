@@ -23,7 +23,11 @@ void read_batch(Section& flags) {
     draft.set("train.steps", show_real(std::floor(in_updates(*samples, draft))), *samples);
   flags.copy("seed", "train.seed", "1234");
   for (const char* precision : {"bf16", "fp16"}) {
-    if (const auto on = flags.take_if_true(precision)) draft.set("train.precision", precision, *on);
+    const std::optional<Value> on = flags.take(precision);
+    const Assignment* earlier = draft.stated("train.precision");
+    if (on && on->flag()) draft.set("train.precision", precision, *on);
+    if (on && !on->flag() && earlier != nullptr && earlier->value.text == precision)
+      draft.set("train.precision", "fp32", *on);
   }
   draft.set_default("train.precision", "fp32", flags.file());
   flags.refuse("rampup_batch_size", "growing batch size");
@@ -106,7 +110,10 @@ void read_layout(Section& flags) {
   Draft& draft = flags.draft();
   flags.copy("tensor_model_parallel_size model_parallel_size", "parallel.tensor");
   flags.copy("pipeline_model_parallel_size", "parallel.pipeline");
-  flags.copy("context_parallel_size", "parallel.context");
+  for (const char* name : {"context_parallel_size", "ds_sequence_parallel_size"}) {
+    if (const auto size = flags.take(name); size && size->integer(1) > 1)
+      draft.set("parallel.context", size->node, *size);
+  }
   flags.copy("expert_model_parallel_size", "parallel.expert");
   flags.copy("sequence_parallel", "parallel.sequence");
   flags.copy("virtual_pipeline_model_parallel_size num_virtual_stages_per_pipeline_rank", "parallel.interleave");
@@ -121,12 +128,19 @@ void read_layout(Section& flags) {
       draft.report_idle(*each, "it needs num_layers and a pipeline; set parallel.interleave");
     }
   }
-  if (const auto on = flags.take_if_true("use_distributed_optimizer")) draft.set("parallel.zero", "1", *on);
-  flags.copy("zero_stage", "parallel.zero");
+  const std::optional<Value> distributed = flags.take("use_distributed_optimizer");
+  if (const auto stage = flags.take("zero_stage"); stage && (stage->integer() > 0 || !distributed)) {
+    draft.set("parallel.zero", stage->node, *stage);
+  } else if (distributed) {
+    draft.set("parallel.zero", distributed->flag() ? "1" : "0", *distributed);
+  }
   if (const auto on = flags.take_if_true("optimizer_cpu_offload cpu_optimizer"))
     draft.set("memory.offload", "optimizer", *on);
 
-  if (const auto on = flags.take_if_true("recompute_activations")) draft.set("memory.recompute", "selective", *on);
+  if (const auto on = flags.take_if_true("recompute_activations")) {
+    draft.set("memory.recompute", "selective", *on);
+    flags.idle("recompute_granularity recompute_method", "recompute_activations takes their place");
+  }
   if (const auto on = flags.take_if_true("checkpoint_activations")) draft.set("memory.recompute", "full", *on);
   const std::optional<Value> granularity = flags.copy("recompute_granularity", "memory.recompute");
   if (const auto method = flags.take("recompute_method")) {
@@ -164,21 +178,20 @@ void read_output(Section& flags) {
   flags.copy("save_interval", "checkpoint.every");
   draft.set_default("checkpoint.keep", "0", flags.file());
   flags.copy("eval_interval", "eval.every", "1000");
-  if (const auto batches = flags.take("eval_iters")) {
-    batches->is_off() ? draft.report_idle(*batches, "keel evaluates whenever there is a validation share")
-                      : draft.set("eval.batches", batches->node, *batches);
-  }
-  draft.set_default("eval.batches", "100", flags.file());
+  flags.copy("eval_iters", "eval.batches", "100");
   if (const auto folder = flags.take("tensorboard_dir")) {
     draft.set("output.tensorboard", "true", *folder);
     draft.report_idle(*folder, "events go to tensorboard/ in the output folder");
   }
-  if (const auto load = flags.take("load pretrained_checkpoint"); load && !(save && save->text() == load->text())) {
+  // Loading from where it saves is how a script resumes, which keel does by itself.
+  const std::optional<Value> load = flags.take("load pretrained_checkpoint");
+  if (load && (!save || save->text() != load->text() ||
+               fs::exists(fs::path(load->text()) / "latest_checkpointed_iteration.txt"))) {
     draft.add_gap("model.init", load->refuse("keel cannot read Megatron-LM's checkpoints. Convert it to a Hugging Face "
                                              "folder, and add model.path=FOLDER model.init=pretrained.")
                                     .what());
   }
-  draft.set_default("model.init", "random", flags.file());
+
   flags.idle(
       "finetune no_load_* no_save_* resume_dataloader use_checkpoint_* override_opt_param_scheduler "
       "override_lr_scheduler ckpt_* dist_ckpt_* auto_detect_ckpt_format async_save use_dist_ckpt",
@@ -191,8 +204,18 @@ void read_output(Section& flags) {
 }  // namespace
 
 void import_megatron(Section& flags) {
-  flags.refuse("transformer_xl mem_length xl_dataset", "Transformer-XL");
-  flags.refuse("num_experts", "mixture of experts");
+  for (const auto& [name, feature] :
+       {std::pair{"transformer_xl", "Transformer-XL"}, {"num_experts", "a mixture of experts"}}) {
+    const std::optional<Value> value = flags.take(name);
+    if (value && !value->is_off() && value->node.text != "1")
+      flags.draft().add_gap("", value->refuse(fmt::format("this version cannot train {}.", feature)).what());
+  }
+  flags.idle("mem_length xl_dataset moe_* topk expert_interval", "they serve Transformer-XL or experts");
+  flags.refuse("is_instruction_dataset stage prompt_type",
+               "reader for MindSpeed's instruction data; give the records as data.train");
+  flags.refuse("train_tokens lr_decay_tokens lr_warmup_tokens", "schedule in tokens");
+  flags.refuse("rope_scaling_type lora_r lora_target_modules", "such flag");
+  flags.refuse("skip_train", "run without training in this command; `keel eval` evaluates");
   if (const auto config = flags.take("deepspeed_config")) import_deepspeed_reference(*config, flags);
   import_megatron_model(flags);
   read_batch(flags);
@@ -218,6 +241,25 @@ void import_megatron(Section& flags) {
       "no_check_for_nan_in_loss_and_grad calculate_per_token_loss "
       "deterministic_mode fp32_residual_connection",
       tuning_reason);
+  flags.idle(
+      "grad_reduce_in_bf16 ddp_* num_dataset_builder_threads check_weight_hash_* use_precision_aware_optimizer "
+      "no_initialization enable_cuda_graph cuda_graph_* "
+      "cp_comm_type use_contiguous_buffers_in_local_ddp no_contiguous_buffers_in_local_ddp "
+      "defer_embedding_wgrad_compute rerun_mode trust_remote_code "
+      "return_logits model_return_dict partition_activations contigious_checkpointing checkpoint_in_cpu "
+      "synchronize_each_layer zero_reduce_* zero_allgather_* "
+      "zero_contigious_gradients remote_device use_pin_memory reuse_fp32_param no_shared_storage variable_seq_lengths "
+      "no_pad_to_seq_lengths use_deter_comp "
+      "npu_deterministic use_ascend_* coc_* swap_* recompute_activation_function* recompute_norm recompute_in_advance "
+      "jit_compile context_parallel_algo "
+      "use_cp_send_recv_overlap shape_order sparse_mode pre_tockens next_tockens tokenizer_padding_side",
+      tuning_reason);
+  flags.idle(
+      "decoder_first_pipeline_num_layers decoder_last_pipeline_num_layers account_for_* standalone_embedding_stage "
+      "num_layer_list",
+      "keel balances stages by their cost");
+  flags.idle("one_logger* no_one_logger enable_one_logger set_all_logging_options", logging_reason);
+  flags.idle("save_retain_interval", "checkpoint.keep says which checkpoints stay");
   flags.finish("Megatron-LM");
 }
 

@@ -1,4 +1,8 @@
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
 #include "compat/tools.h"
+#include "config/scalars.h"
 
 namespace keel {
 namespace {
@@ -29,7 +33,8 @@ std::vector<StyleClue> read_style_clues(Section& flags) {
 }
 
 /// With no config.json, the flags and Megatron-LM's defaults are the whole description of the model.
-void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, bool has_bias) {
+void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, bool has_bias,
+                             const std::optional<Value>& vocabulary) {
   if (!run.config.model.path.empty() || !run.config.model.config.contains("num_hidden_layers")) return;
   const bool is_llama = run.config.model.style == LayerStyle::llama;
   if (is_llama && clues.size() < 3) {
@@ -42,6 +47,14 @@ void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, 
       run.assign("model.config." + field, Node::scalar(text), "Megatron-LM's default");
   };
   fill("model_type", is_llama ? "llama" : "gpt2");
+  if (!run.is_given("model.init")) run.assign("model.init", Node::scalar("random"), "Megatron-LM's default");
+  const ConfigFields& fields = run.config.model.config;
+  if (is_llama && fields.contains("hidden_size")) {
+    // Two thirds of the usual four times, as a gated layer has three matrices.
+    fill("intermediate_size", std::to_string(parse_integer(fields.at("hidden_size")).value_or(0) * 8 / 3 / 64 * 64));
+  }
+  if (!fields.contains("vocab_size") && vocabulary && fs::exists(vocabulary->text()))
+    fill("vocab_size", std::to_string(read_json_object(vocabulary->text()).size()));
   fill("tie_word_embeddings", "true");
   fill("rms_norm_eps", "1e-5");
   if (!is_llama) fill("activation_function", "gelu");
@@ -70,8 +83,8 @@ void read_style(Section& flags) {
   if (bias && bias->flag() && !all.empty() && all[0].is_llama) {
     for (const char* key : {"model.config.attention_bias", "model.config.mlp_bias"}) draft.set(key, "true", *bias);
   }
-  draft.after_overrides([all, clues, has_bias = !no_bias](RunFile& run) {
-    describe_model_by_flags(run, clues.empty() ? all : clues, has_bias);
+  draft.after_overrides([all, clues, has_bias = !no_bias, vocabulary = flags.take("vocab_file")](RunFile& run) {
+    describe_model_by_flags(run, clues.empty() ? all : clues, has_bias, vocabulary);
   });
 }
 
@@ -86,8 +99,7 @@ void read_tokenizer(Section& flags) {
                               normal(fs::path(file->text()).parent_path()) == normal(folder->value.text));
   if (file && !is_models_own) draft.set("model.tokenizer", file->node, *file);
   flags.idle("tokenizer_type tokenizer_not_use_fast", "keel tells the kind of tokenizer from its files");
-  flags.idle("vocab_file merge_file",
-             "indexed data needs no tokenizer, and keel reads only tokenizer.json and .model files");
+  flags.idle("merge_file", "indexed data needs no tokenizer, and keel reads only tokenizer.json and .model files");
   flags.idle("make_vocab_size_divisible_by", "keel does not pad the vocabulary");
 }
 

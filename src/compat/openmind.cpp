@@ -33,6 +33,7 @@ void read_dataloader(Section loader, bool is_indexed) {
 void read_deepspeed_plugin(Section& plugin) {
   if (const auto config = plugin.take("hf_ds_config")) import_deepspeed_reference(*config, plugin);
   plugin.copy("zero_stage", "parallel.zero");
+  import_offload_devices(plugin);
   plugin.copy("gradient_accumulation_steps", "train.accumulation");
   plugin.copy("gradient_clipping", "optimizer.clip");
   plugin.idle("zero3_init_flag zero3_save_16bit_model",
@@ -81,6 +82,12 @@ void import_openmind(Section& file) {
     draft.let_yield();
     if (is_indexed) draft.set_default("data.split", "969,30,1", file.file());
     import_megatron(both);
+    draft.set_default("model.init", "random", file.file());
+    draft.after_overrides([](RunFile& run) {
+      if (!run.is_tools_default("model.init")) return;
+      run.remarks.emplace_back(
+          "the weights start at random, as they do under Megatron-LM. To read the model's, add model.init=pretrained.");
+    });
   } else {
     read_deepspeed_plugin(plugin);
     if (const auto megatrons = plugin.take("tp_degree"))

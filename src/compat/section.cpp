@@ -60,7 +60,7 @@ std::vector<std::string> Value::items() const {
 }
 
 bool Value::is_off() const {
-  if (const Node* enabled = node.find("enabled")) return parse_flag(enabled->text) == false;
+  if (const Node* enabled = node.find("enabled")) return parse_flag(enabled->text) != true;
   if (!node.is_scalar()) return node.items.empty();
   return node.text.empty() || word() == "none" || parse_flag(node.text) == false || parse_real(node.text) == 0.0;
 }

@@ -26,6 +26,8 @@ void import_deepspeed_reference(const Value& reference, Section& referrer);
 /// A path that `referrer` names: from the working folder or, if nothing is there, from beside the referring file.
 fs::path locate_beside(const fs::path& path, const Section& referrer);
 
+/// `offload_optimizer_device` and the others, as Accelerate spells them.
+void import_offload_devices(Section& block);
 /// The fields of Accelerate's MegatronLMPlugin, without their prefix.
 void import_megatron_plugin(Section& plugin);
 /// Megatron-LM's flags on the model and its tokenizer.

@@ -44,6 +44,9 @@ class Converter {
   void add_members(Node& map, const YAML::Node& yaml, int depth) {
     std::vector<Node> merged;
     for (const auto& entry : yaml) {
+      if (map.items.size() + merged.size() >= most_keys)
+        throw bad_input("{}:{}: a section has over {} keys. Check that this is a config file.", origin_, map.line,
+                        most_keys);
       Node member = convert(entry.second, depth + 1);
       member.key = entry.first.Scalar();
       member.line = entry.first.Mark().line + 1;

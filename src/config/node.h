@@ -33,6 +33,9 @@ struct Node {
   Node& set(const std::string& name, Node value);
 };
 
+/// Far above any config's, and few enough to look keys up one by one.
+constexpr std::size_t most_keys = 5000;
+
 /// One YAML document, with anchors and merge keys resolved. `origin` names the text in errors.
 Node parse_yaml(std::string text, const std::string& origin);
 

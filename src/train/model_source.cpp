@@ -16,14 +16,26 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
   return folder;
 }
 
+HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Reporter& reporter) {
+  if (!folder.empty()) return HfConfig::with_changes(folder / "config.json", settings.config);
+  ConfigFields fields = settings.config;
+  if (!fields.contains("vocab_size")) {
+    if (!settings.tokenizer)
+      throw bad_input(
+          "the model's vocabulary has no size. Give model.tokenizer, model.config.vocab_size or --vocab-size.");
+    fields["vocab_size"] = std::to_string(
+        load_tokenizer(locate_model(*settings.tokenizer, "main", {.tokenizer = true}, reporter))->vocabulary_size());
+  }
+  return HfConfig::with_changes(std::nullopt, fields);
+}
+
 }  // namespace
 
 ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     : settings_(run.config.model),
       reporter_(reporter),
       folder_(locate_folder(settings_, reporter)),
-      config_(HfConfig::with_changes(folder_.empty() ? std::nullopt : std::optional(folder_ / "config.json"),
-                                     settings_.config)),
+      config_(read_config(folder_, settings_, reporter)),
       architecture_(read_architecture(config_)) {
   if (settings_.style != LayerStyle::any && (settings_.style == LayerStyle::gpt2) != (architecture_.family == "gpt2")) {
     throw bad_input(
