@@ -57,7 +57,8 @@ class Learner {
     collect_texts(program_, texts);
     std::vector<std::string> special;
     for (const std::string& text : texts) {
-      if (!agrees(probe(2, chat_.system_use == SystemUse::kept, text + "x" + text, text))) special.push_back(text);
+      if (!agrees(probe(2, chat_.system_use == SystemUse::kept, fmt::format("{0}x{0}", text), text)))
+        special.push_back(text);
     }
     chat_.special_texts = special;
     return chat_;

@@ -230,6 +230,7 @@ TEST_F(Reading, BrokenRowsAreNamedByLineAndCause) {
 }
 
 TEST_F(Reading, ParquetRowsAreRecords) {
+  // pyarrow wrote the three records below into it, in two row groups, beside a column of NaN and null.
   const std::string bytes = read_file(KEEL_TEST_DATA "/rows.parquet");
 #ifdef KEEL_WITH_PARQUET
   options.chat_template = {"default"};
