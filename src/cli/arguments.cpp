@@ -17,8 +17,9 @@ void add_launch_flags(CLI::App& app, RunRequest& request) {
       {"--hostfile", "hostfile", "Machines, as lines of `HOST slots=N`"},
       {"--include", "include", "Use only these: HOST[:SLOT,...]@HOST..."},
       {"--exclude", "exclude", "Use all but these"},
-      {"--machines,--num_machines", "machines", "GPUs: start keel once on each of this many machines"},
-      {"--machine-rank,--machine_rank", "machine_rank", "This machine's number, from 0"},
+      {"--machines,--num_machines,--num_nodes,--nnodes", "machines",
+       "GPUs: start keel once on each of this many machines"},
+      {"--machine-rank,--machine_rank,--node_rank", "machine_rank", "This machine's number, from 0"},
       {"--master-addr,--master_addr,--main_process_ip", "master_addr", "The address of machine 0"},
       {"--master-port,--master_port,--main_process_port", "master_port", "A free port there; 29500"}};
   for (const auto& [names, key, help] : flags) {
@@ -31,6 +32,14 @@ void add_launch_flags(CLI::App& app, RunRequest& request) {
   }
 }
 
+/// DeepSpeed's launcher and torchrun count the ranks of one machine.
+void refuse_counts_per_machine(CLI::App& app) {
+  const auto refuse = [](const std::string& /*count*/) {
+    throw bad_input("keel counts the ranks of all machines. Replace --num_gpus or --nproc_per_node with -n.");
+  };
+  app.add_option_function<std::string>("--num_gpus,--nproc_per_node,--nproc-per-node", refuse)->group("");
+}
+
 /// Every word that is not one of keel's flags is a file, an override or another tool's flag.
 void accept_run_words(CLI::App& app, RunRequest& request) {
   app.usage(
@@ -40,6 +49,7 @@ void accept_run_words(CLI::App& app, RunRequest& request) {
       "lists the keys.");
   app.allow_extras();
   add_launch_flags(app, request);
+  refuse_counts_per_machine(app);
 }
 
 void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRequest& request) {
@@ -88,9 +98,26 @@ void add_preprocess(CLI::App& app, PreprocessCommand& command, Command& chosen) 
   PreprocessOptions& options = command.options;
   app.add_option("--input", options.inputs, "Files, folders or globs of records")->required();
   app.add_option("--output-prefix", options.output_prefix, "Writes PREFIX_KEY_document.bin and .idx")->required();
-  app.add_option("--tokenizer,--tokenizer-model", command.tokenizer, "A model folder, a tokenizer file or a hub id")
+  app.add_option("--tokenizer,--tokenizer-model,--tokenizer-name-or-path", command.tokenizer,
+                 "A model folder, a tokenizer file or a hub id")
       ->required();
   app.add_option("--json-keys", options.json_keys, "The fields to tokenise; text");
+  // The other flags of Megatron-LM's preprocess_data.py.
+  for (const char* name : {"--tokenizer-type", "--log-interval", "--dataset-impl", "--chunk-size", "--partitions"}) {
+    app.add_option_function<std::string>(
+           name, [&command, name](const std::string& /*value*/) { command.idle_flags.emplace_back(name); })
+        ->group("");
+  }
+  const auto refuse_sentences = [] {
+    throw bad_input("keel cannot split sentences. Remove --split-sentences to write whole documents.");
+  };
+  app.add_flag_callback("--split-sentences", refuse_sentences)->group("");
+  const auto refuse_files = [](const std::string& /*file*/) {
+    throw bad_input(
+        "keel reads no --vocab-file or --merge-file. Give --tokenizer a tokenizer.json, its folder or a hub id.");
+  };
+  for (const char* name : {"--vocab-file", "--merge-file"})
+    app.add_option_function<std::string>(name, refuse_files)->group("");
   app.add_flag("--append-eod", options.append_eod, "Put the end token after each document");
   app.add_option("--workers", options.workers, "Threads; all cores")->check(CLI::Range(1, 4096).description(""));
   app.callback([&] { chosen = command; });
@@ -107,6 +134,7 @@ std::vector<CommandWords> list_commands(const CLI::App& app) {
   for (const CLI::App* command : app.get_subcommands({})) {
     commands.push_back({command->get_name(), command->get_description(), {}, command->get_allow_extras()});
     for (const CLI::Option* option : command->get_options()) {
+      if (option->get_group().empty()) continue;
       if (!option->get_snames().empty()) commands.back().flags.push_back("-" + option->get_snames().front());
       if (!option->get_lnames().empty()) commands.back().flags.push_back("--" + option->get_lnames().front());
     }

@@ -28,6 +28,7 @@ struct ImportCommand {
 struct PreprocessCommand {
   std::string tokenizer;
   PreprocessOptions options;
+  std::vector<std::string> idle_flags;
 };
 
 struct ReportCommand {

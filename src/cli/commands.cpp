@@ -91,6 +91,7 @@ ExitStatus run_command(const Command& command, const std::vector<std::string>& w
     tokenize_lines(*fetch_tokenizer(tokenizing->model, tokenizing->revision, console), STDIN_FILENO, console);
   }
   if (const auto* preprocessing = std::get_if<PreprocessCommand>(&command)) {
+    for (const std::string& flag : preprocessing->idle_flags) console.warn(flag + " has no effect here.");
     preprocess(preprocessing->options, *fetch_tokenizer(preprocessing->tokenizer, "main", console), console);
   }
   return ExitStatus::done;

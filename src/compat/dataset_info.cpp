@@ -31,12 +31,19 @@ Node read_entry(Section& entry, const fs::path& file, bool as_text) {
                                                 : is_alpaca ? "alpaca"
                                                             : "sharegpt"));
   Node columns = Node::map();
+  // These have no default name, so a field that happens to be called so is not read.
+  for (const char* role : {"system", "history", "tools"}) columns.set(role, Node::string(""));
   read_names(entry, "columns", is_alpaca ? "prompt query response system history tools" : "messages system tools",
              columns);
   read_names(entry, "tags", "role_tag content_tag user_tag assistant_tag system_tag observation_tag function_tag",
              columns);
-  if (!columns.items.empty()) source.set("columns", columns);
-  if (const auto count = entry.take("num_samples")) source.set("max_samples", count->node);
+  source.set("columns", columns);
+  if (const auto count = entry.take("num_samples")) {
+    source.set("max_samples", count->node);
+    entry.draft().remark(
+        count->origin() +
+        ": keel takes the first records, where LLaMA-Factory draws them at random and may repeat them.");
+  }
   entry.refuse("ranking", "preference training");
   entry.idle("file_sha1 split subset folder hf_hub_url ms_hub_url om_hub_url script_url", "keel reads the local file");
   entry.finish(tool);

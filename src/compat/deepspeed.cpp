@@ -209,6 +209,7 @@ void read_the_rest(Section& file) {
             "in DeepSpeed too it only tunes recomputation, which memory.recompute turns on");
   file.idle(
       "steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler comms_logger wandb csv_monitor "
+      "monitor_config "
       "comet timers",
       logging_reason);
   file.idle("checkpoint nebula", "keel has its own checkpoints");

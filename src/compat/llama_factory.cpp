@@ -56,6 +56,13 @@ void read_datasets(Section& file, bool is_pretraining) {
   const std::optional<Value> limit = file.take("max_samples");
   const std::optional<Value> strategy = file.take("mix_strategy");
   const bool interleaves = strategy && strategy->word() != "concat";
+  if (interleaves && !is_among(strategy->word(), "interleave_under interleave_over"))
+    throw strategy->refuse("it must be concat, interleave_under or interleave_over.");
+  if (interleaves) {
+    draft.remark(strategy->origin() +
+                 ": an epoch of a mixture is as many samples as its datasets hold together. For LLaMA-Factory's "
+                 "length, set max_steps.");
+  }
   if (!interleaves) file.idle("interleave_probs", "mix_strategy is concat");
   const std::optional<Value> weights = file.take("interleave_probs");
   for (const auto& [name, key] : {std::pair{"dataset", "data.train"}, {"eval_dataset", "data.eval"}}) {
@@ -84,7 +91,9 @@ void read_packing(Section& file, bool is_pretraining) {
   file.copy("cutoff_len", "data.seq_length", "2048");
   const std::optional<Value> neat = file.take_if_true("neat_packing");
   if (neat) draft.set("data.isolate_documents", "true", *neat);
-  const std::optional<Value> packing = file.copy("packing", "data.pack", is_pretraining || neat ? "true" : "false");
+  const std::optional<Value> packing = file.take("packing");
+  if (neat || packing) draft.set("data.pack", neat || packing->flag() ? "true" : "false", neat ? *neat : *packing);
+  draft.set_default("data.pack", is_pretraining ? "true" : "false", file.file());
   if (!is_pretraining && (neat || (packing && packing->flag())))
     draft.set_default("data.pack_whole", "true", file.file());
   if (const auto ordered = file.take_if_true("disable_shuffling")) draft.set("data.shuffle", "false", *ordered);
@@ -116,8 +125,15 @@ void import_llama_factory(Section& file) {
       tuning_reason);
   file.idle("use_swanlab swanlab_* compute_accuracy print_param_status eval_on_each_dataset", logging_reason);
   file.idle("hf_hub_token ms_hub_token om_hub_token", "keel loads models itself, following HF_HOME and HF_TOKEN");
-  file.idle("image_* video_* audio_* media_dir tool_format enable_thinking",
-            "they apply to media, tools or reasoning traces, and keel trains on the text as it is");
+  file.refuse_unless("enable_thinking", "true", "way to leave the empty reasoning block unlabelled");
+  file.refuse("use_kt visual_inputs", "such method");
+  file.idle("image_* video_* audio_* media_dir tool_format pref_* galore_* apollo_* badam_*",
+            "they serve media, tools, or other stages and optimizers");
+  file.idle(
+      "max_length max_new_tokens temperature top_p top_k do_sample num_beams eval_num_beams repetition_penalty "
+      "length_penalty",
+      "nothing is generated");
+  file.idle("offload_folder resources_per_worker placement_strategy", tuning_reason);
 }
 
 }  // namespace keel

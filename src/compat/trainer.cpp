@@ -102,8 +102,13 @@ void read_memory(Section& file) {
   for (const char* precision : {"bf16", "fp16"}) {
     if (const auto on = file.take_if_true(precision)) draft.set("train.precision", precision, *on);
   }
-  if (const auto on = file.take("gradient_checkpointing"); on && (on->flag() || !is_llama_factorys(file)))
+  if (const auto on = file.take("gradient_checkpointing"); on && !on->flag() && is_llama_factorys(file)) {
+    draft.report_idle(*on, "in LLaMA-Factory only disable_gradient_checkpointing turns it off");
+  } else if (on) {
     draft.set("memory.recompute", on->flag() ? "full" : "none", *on);
+  }
+  if (const auto mixed = file.take("mixed_precision"); mixed && !mixed->is_off())
+    draft.set("train.precision", mixed->node, *mixed);
   if (const auto cpu = file.take_if_true("use_cpu no_cuda")) draft.set("device", "cpu", *cpu);
   const std::optional<Value> fsdp = file.take("fsdp");
   if (!fsdp || fsdp->is_off()) return;
@@ -164,22 +169,53 @@ void read_output(Section& file) {
             logging_reason);
 }
 
+void read_script_data(Section& file) {
+  Draft& draft = file.draft();
+  const std::optional<Value> field = file.take("dataset_text_field");
+  for (const auto& [names, limit_name, key] : {std::tuple{"train_file data_path", "max_train_samples", "data.train"},
+                                               {"validation_file eval_data_path", "max_eval_samples", "data.eval"}}) {
+    const std::optional<Value> path = file.take(names);
+    if (!path) continue;
+    Node source = Node::map().set("path", path->node);
+    if (const auto limit = file.take(limit_name)) source.set("max_samples", limit->node);
+    if (field) source.set("format", Node::scalar("text")).set("columns", Node::map().set("prompt", field->node));
+    draft.set(key, source, *path);
+  }
+  if (field && !file.has("train_file data_path"))
+    draft.report_idle(*field, "the data is named elsewhere; a source takes `columns`");
+  file.refuse("max_train_samples max_eval_samples", "limit on data that is named elsewhere");
+  if (is_llama_factorys(file)) return;
+  file.copy("block_size model_max_length max_seq_length max_length", "data.seq_length");
+  file.copy("packing", "data.pack");
+  if (draft.stated("data.eval") != nullptr) file.idle("validation_split_percentage", "there is a validation file");
+  const std::optional<Value> percent = file.take("validation_split_percentage");
+  if (percent && !percent->is_off()) draft.set("data.eval_size", show_real(percent->real() / 100), *percent);
+}
+
 /// The keys of transformers' example scripts, and of the many that copy them.
 void read_script_keys(Section& file) {
   Draft& draft = file.draft();
   file.copy("model_name_or_path", "model.path");
   if (const auto config = file.take("config_name")) {
-    if (draft.stated("model.path") == nullptr) draft.set("model.init", "random", *config);
+    const Assignment* model = draft.stated("model.path");
+    if (model != nullptr && model->value.text != config->text())
+      throw config->refuse(
+          "keel reads config.json from the model's folder. Remove it, and change fields with model.config.");
+    if (model == nullptr) draft.set("model.init", "random", *config);
     draft.set("model.path", config->node, *config);
   }
+  if (const auto changes = file.take("config_overrides")) {
+    for (const std::string& pair : changes->items()) {
+      if (pair.find('=') == std::string::npos)
+        throw changes->refuse("it must be key=value pairs with commas between them.");
+      draft.set("model.config." + pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1), *changes);
+    }
+  }
+  if (draft.stated("model.path") != nullptr) file.idle("model_type", "config.json gives it");
+  if (const auto type = file.copy("model_type", "model.config.model_type")) draft.set("model.init", "random", *type);
   file.copy("model_revision", "model.revision");
   file.copy("tokenizer_name tokenizer_name_or_path", "model.tokenizer");
-  file.copy("train_file data_path", "data.train");
-  file.copy("validation_file eval_data_path", "data.eval");
-  file.copy("block_size model_max_length max_seq_length max_length", "data.seq_length");
-  if (const auto percent = file.take("validation_split_percentage"); percent && draft.stated("data.eval") == nullptr) {
-    draft.set("data.eval_size", show_real(percent->real() / 100), *percent);
-  }
+  read_script_data(file);
   if (const auto name = file.take("dataset_name"))
     draft.add_gap("data.train",
                   name->refuse("keel does not download datasets. Download it, and add data.train=FOLDER.").what());
@@ -211,6 +247,18 @@ void import_trainer(Section& file) {
       "torch_empty_cache_steps full_determinism "
       "use_liger_kernel attn_implementation use_cache streaming",
       tuning_reason);
+  file.idle(
+      "keep_linebreaks lazy_preprocess per_gpu_eval_batch_size eval_do_concat_batches eval_use_gather_object use_ipex "
+      "jit_mode_eval past_index tpu_* mp_parameters "
+      "ray_* use_mps_device use_legacy_prediction_loop dispatch_batches split_batches sortish_sampler "
+      "liger_kernel_config dataset_num_proc dataset_config "
+      "use_flash_att* padding_side no_use_fast_tokenizer no_remove_unused_columns no_dataloader_pin_memory "
+      "no_save_safetensors",
+      tuning_reason);
+  file.idle("generation_* push_to_hub_*", "nothing is generated or uploaded");
+  file.refuse("use_lora q_lora use_peft lora_enable", "training of adapters");
+  file.refuse("load_in_4bit load_in_8bit fp8", "quantised training");
+  file.idle("lora_*", "all weights are trained");
   file.finish(is_llama_factorys(file) ? "LLaMA-Factory" : "transformers' Trainer");
 }
 

@@ -130,7 +130,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("memory.limit", field(memory.limit), free, "The most tensor memory that a CPU rank may take.");
 
   add("eval.every", field(eval.every), free, "How often to evaluate; 0 is only at the end, as always.");
-  add("eval.batches", field(eval.batches, 1, billion), free, "Evaluate on at most this many global batches.");
+  add("eval.batches", field(eval.batches, 0, billion), free,
+      "Evaluate on at most this many global batches; 0 turns evaluation off.");
   add("checkpoint.every", field(checkpoint.every), free, "How often to save; 0 is only at the end, as always.");
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");
   add("output.dir", field(output.dir), free, "The output folder.");

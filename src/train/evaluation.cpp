@@ -12,7 +12,7 @@ namespace keel {
 Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset,
                     std::optional<std::int64_t> most_batches) {
   const std::int64_t end =
-      most_batches ? std::min(dataset.size(), *most_batches * feed.global_batch()) : dataset.size();
+      most_batches > 0 ? std::min(dataset.size(), *most_batches * feed.global_batch()) : dataset.size();
   double loss_sum = 0;
   std::int64_t targets = 0;
   for (std::int64_t first = 0; first < end; first += feed.global_batch()) {

@@ -69,6 +69,10 @@ RunData open_data_for(const RankContext& context, DataUse use, ModelSource& mode
   // One process builds the cache while the others wait.
   options.threads = static_cast<int>(run.config.threads.value_or(available_cores()));
   RunData data = open_run_data(run, use, options, context.observer);
+  if (use == DataUse::train && run.config.eval.batches == 0) {
+    data.eval.reset();
+    data.test.reset();
+  }
   if (longest_sample(data) > architecture.max_positions) {
     const std::string fault =
         fmt::format("the data has samples of {} tokens, but the model has {}.", with_commas(longest_sample(data)),

@@ -6,21 +6,18 @@
 #include "base/text.h"
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
+#include "report/run_digest.h"
 
 namespace keel {
 namespace {
-
-constexpr const char* settings_name = "run.yaml";
-constexpr std::string_view version_prefix = "# keel output folder, format ";
-constexpr int format_version = 1;
 
 /// Empty if keel did not write the file.
 std::optional<int> read_version(const fs::path& settings) {
   if (!fs::is_regular_file(settings)) return std::nullopt;
   const std::string text = read_file(settings);
-  if (!text.starts_with(version_prefix)) return std::nullopt;
+  if (!text.starts_with(folder_version_prefix)) return std::nullopt;
   int version = 0;
-  std::from_chars(text.data() + version_prefix.size(), text.data() + text.size(), version);
+  std::from_chars(text.data() + folder_version_prefix.size(), text.data() + text.size(), version);
   return version;
 }
 
@@ -69,9 +66,9 @@ void OutputFolder::check_contents(const RunFile& run) const {
                     setting);
   }
   const std::optional<int> version = read_version(path_ / settings_name);
-  if (version && *version != format_version) {
+  if (version && *version != folder_version) {
     throw bad_input("{} has format version {}, but this keel reads only version {}. Use a newer keel.", path_.string(),
-                    *version, format_version);
+                    *version, folder_version);
   }
   const bool has_checkpoints = !list_checkpoints(checkpoints()).empty();
   const auto refuse_if = [&](bool is_foreign, const fs::path& path) {
@@ -118,7 +115,7 @@ void OutputFolder::record_settings(const RunConfig& config) const {
     if (*path) make_absolute(**path);
   }
   write_file_atomically(path_ / settings_name,
-                        fmt::format("{}{}\n{}", version_prefix, format_version, to_yaml(resolved)));
+                        fmt::format("{}{}\n{}", folder_version_prefix, folder_version, to_yaml(resolved)));
 }
 
 std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world) {

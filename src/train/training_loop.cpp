@@ -51,6 +51,10 @@ void TrainingLoop::run() {
     const bool is_sound = position_.non_finite_in_a_row == 0;
     if ((is_due(job_.config.checkpoint.every) && is_sound) || step == job_.last_step()) save();
   }
+  finish_log();
+}
+
+void TrainingLoop::finish_log() {
   world_.together([&] {
     if (log_) log_->finish();
   });
@@ -96,6 +100,7 @@ void TrainingLoop::stop_if_diverged() {
   const std::int64_t count = position_.non_finite_in_a_row;
   const bool is_cut_short = count > 0 && position_.step == job_.last_step();
   if (count < most_non_finite_in_a_row && !(is_cut_short && weights_are_ruined())) return;
+  finish_log();
   throw SharedError(
       ExitStatus::diverged,
       fmt::format(

@@ -40,6 +40,7 @@ class TrainingLoop {
   void evaluate_and_log();
   void test_and_log();
   void log_memory();
+  void finish_log();
   void save();
 
   const World& world_;

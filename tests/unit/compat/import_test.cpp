@@ -64,6 +64,8 @@ TEST_F(Import, DeepSpeedBatchArithmetic) {
   expect("train.global_batch=32 train.accumulation=");
   import({R"({"train_batch_size": 48, "gradient_accumulation_steps": 3})"}, "launch.ranks=4");
   expect("train.global_batch=48 train.micro_batch=4");
+  import({R"({"train_batch_size": 32})"}, "launch.ranks=4");
+  expect("train.global_batch=32 train.micro_batch=8");
   const std::string all_three =
       R"({"train_batch_size": 16, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2})";
   EXPECT_THAT(refusal({all_three}, "launch.ranks=4"), AllOf(HasSubstr("is 16"), HasSubstr("= 32")));
@@ -212,10 +214,11 @@ TEST_F(Import, MegatronFlagsInAFileAndOnTheCommandLine) {
 
 TEST_F(Import, MegatronFlagsAloneDescribeAModel) {
   import({},
-         "--num-layers 2 --hidden-size 8 --swiglu --normalization RMSNorm --position-embedding-type rope "
+         "--num-layers 2 --hidden-size 128 --swiglu --normalization RMSNorm --position-embedding-type rope "
          "--disable-bias-linear --data-path p");
   expect(
-      "model.config={hidden_size:8,model_type:llama,num_hidden_layers:2,rms_norm_eps:1.0e-05,tie_word_embeddings:"
+      "model.config={hidden_size:128,intermediate_size:320,model_type:llama,num_hidden_layers:2,rms_norm_eps:1.0e-05,"
+      "tie_word_embeddings:"
       "true}");
   validate(run);
 }
@@ -248,6 +251,31 @@ TEST_F(Import, LlamaFactoryAndItsDatasets) {
   purpose = ImportPurpose::run;
   EXPECT_THAT(refusal({base + "dataset: hub"}), HasSubstr("does not download"));
   import({base + "dataset: hub"}, "data.train=here.json");
+}
+
+TEST_F(Import, BesideAWholeRunFlagsChangeOnlyWhatTheyName) {
+  const std::string own = "model: {path: m}\noptimizer: {lr: 1}";
+  import({own}, "--lr 2");
+  expect("optimizer.lr=2 model.init= model.dropout= schedule.kind= optimizer.weight_decay=");
+  EXPECT_THAT(refusal({own}, "lr=2"), HasSubstr("Did you mean `optimizer.lr`"));
+  import({pretraining}, "micro_batch_size=2 --train-iters 7");
+  expect("train.micro_batch=2 train.steps=7");
+  EXPECT_THAT(remarks(), HasSubstr("start at random"));
+}
+
+TEST_F(Import, OverridesSettleConflictsAndReplaceDefaultShares) {
+  import({R"({"gradient_clipping": 0.5})", "output_dir: o\nmax_grad_norm: 2"}, "optimizer.clip=3");
+  expect("optimizer.clip=3");
+  import({}, "--lr 1 --data-path p data.eval=e");
+  expect("data.split= data.eval=e");
+}
+
+TEST_F(Import, AMegatronCheckpointIsNotPassedOver) {
+  purpose = ImportPurpose::run;
+  const std::string flags = fmt::format("--save {0} --load {0}", folder.path().string());
+  import({}, flags);
+  folder.write("latest_checkpointed_iteration.txt", "1000");
+  EXPECT_THAT(refusal({}, flags), HasSubstr("cannot read Megatron-LM's checkpoints"));
 }
 
 TEST_F(Import, Collie) {
