@@ -17,11 +17,13 @@ keel_layer(comm_c10d SOURCES c10d/transport.cpp PUBLIC keel_comm)
 set_target_properties(keel_comm_c10d PROPERTIES EXCLUDE_FROM_ALL ON)
 
 if(KEEL_WITH_NCCL)
+  if(NOT LibTorch_CUDA_LIBRARY)
+    message(FATAL_ERROR "KEEL_WITH_NCCL needs the CUDA build of LibTorch, but ${LibTorch_CPU_LIBRARY} is for CPUs.")
+  endif()
   find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
   find_path(CUDA_INCLUDE_DIR cuda_runtime.h PATH_SUFFIXES "targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include" targets/sbsa-linux/include REQUIRED)
   target_include_directories(keel_comm SYSTEM PRIVATE "${NCCL_INCLUDE_DIR}" "${CUDA_INCLUDE_DIR}"
                                                       "${LibTorch_INCLUDE_DIR}/torch/csrc/api/include")
-  # conda-forge's LibTorch lacks a generated header that matters only on Windows.
-  target_compile_definitions(keel_comm PRIVATE USE_C10D_NCCL C10_CUDA_NO_CMAKE_CONFIGURE_FILE)
+  target_compile_definitions(keel_comm PRIVATE USE_C10D_NCCL)
   target_link_libraries(keel_comm PRIVATE keel_comm_c10d)
 endif()
