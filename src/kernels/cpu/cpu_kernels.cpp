@@ -29,7 +29,7 @@ Array array(const Tensor& x) { return x.defined() ? Array{contiguous(x)->data_pt
 
 float* floats(const Tensor& x) { return x.defined() ? contiguous(x)->data_ptr<float>() : nullptr; }
 
-const std::int64_t* integers(const Tensor& x) { return contiguous(x)->const_data_ptr<std::int64_t>(); }
+const std::int64_t* integers(const Tensor& x) { return contiguous(x)->data_ptr<std::int64_t>(); }
 
 /// `lines` is [lines, depth].
 Factor factor(const Tensor& lines) {
