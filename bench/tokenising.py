@@ -158,7 +158,9 @@ def measure_memory(bench: Bench) -> None:
 def check_large_file(bench: Bench) -> None:
     """Works out from the texts alone what Megatron's order gives, with a tokenizer whose ids are the bytes."""
     length, count, seed, end_token = 512, 4000, 1234, 256
-    documents = [np.array([*text.encode(), end_token], np.uint16) for text in source_texts()]
+    # Some texts spell the end token. No UTF-8 holds the byte that stands in for it here.
+    marked = (np.frombuffer(text.encode().replace(b"<|end|>", b"\xff") + b"\xff", np.uint8) for text in source_texts())
+    documents = [np.where(ids == 0xFF, np.uint16(end_token), ids) for ids in marked]
     copies = int(4.5 * 2**30) // sum(document.nbytes for document in documents) + 1
     lengths = np.tile([len(document) for document in documents], copies)
     with bench.preprocessed([bench.corpus] * copies, BYTE_MODEL, "--append-eod") as (prefix, writing):
