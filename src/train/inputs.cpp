@@ -1,6 +1,7 @@
 #include "train/inputs.h"
 
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "config/settings.h"
@@ -93,9 +94,16 @@ std::int64_t longest_sample(const RunData& data) {
 }
 
 std::int64_t typical_length(const Dataset& dataset) {
-  const std::int64_t count = std::min<std::int64_t>(dataset.size(), 1000);
+  // Few stretches: the kernel maps up to megabytes around each page that is touched, which counts as resident.
+  constexpr std::int64_t stretches = 8;
+  constexpr std::int64_t stretch_samples = 125;
+  std::int64_t count = 0;
   std::int64_t tokens = 0;
-  for (std::int64_t i = 0; i < count; ++i) tokens += dataset.sample_size(i * (dataset.size() / count)).tokens;
+  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+    const Range share = share_of({0, dataset.size()}, stretch, stretches);
+    for (std::int64_t i = share.begin; i < std::min(share.end, share.begin + stretch_samples); ++i, ++count)
+      tokens += dataset.sample_size(i).tokens;
+  }
   return tokens / count;
 }
 
