@@ -139,7 +139,9 @@ void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity,
     const auto now = identity.find(key);
     if (now == identity.end() || now->second == before) continue;
     if (key == model_config_key || key == initial_weights_key || key == training_data_key) {
-      changed_files.push_back(fmt::format("the {} changed", key));
+      const char* hint =
+          key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
+      changed_files.push_back(fmt::format("the {} changed{}", key, hint));
     } else {
       changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(key), now->second, printable(before)));
     }
