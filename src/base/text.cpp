@@ -130,9 +130,8 @@ std::vector<std::string> split(std::string_view text, char separator) {
 
 std::optional<int> parse_count(std::string_view text) {
   int number = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number);
-  return error == std::errc() && end == last && number >= 0 ? std::optional(number) : std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
 std::string either(std::vector<std::string> options) {

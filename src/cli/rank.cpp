@@ -44,7 +44,7 @@ class RankOutput {
 
   ExitStatus report_own(const Error& error) {
     // Rank 0 has probably met the same fault, and once it exits the launcher ends the others.
-    if (placement_.rank > 0) std::this_thread::sleep_for(std::chrono::seconds(2));
+    if (placement_.rank > 0) std::this_thread::sleep_for(std::chrono::milliseconds(supervised_ ? 500 : 5000));
     const Error named =
         placement_.rank == 0 ? error : Error(error.status(), fmt::format("rank {}: {}", placement_.rank, error.what()));
     supervised_ ? relay_.failed(named) : console_.error(named.what());

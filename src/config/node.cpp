@@ -95,7 +95,7 @@ std::string in_quotes(const std::string& text) {
 
 std::string scalar_to_json(const Node& node) {
   if (node.is_quoted) return in_quotes(node.text);
-  const std::string word = lower_case(node.text);
+  std::string word = lower_case(node.text);
   if (word == "true" || word == "false") return word;
   const std::optional<double> real = parse_real(node.text);
   if (!real) return in_quotes(node.text);

@@ -10,7 +10,7 @@ namespace keel {
 
 Tensor Pass::new_rows(std::int64_t rows, std::int64_t width, std::optional<at::ScalarType> dtype) const {
   Tensor full =
-      at::empty({divide_up(rows * batch.capacity, batch.rows), width}, dtype ? options.dtype(*dtype) : options);
+      at::empty({divide_up(rows * batch.capacity, batch.rows), width}, dtype ? options.dtype(dtype) : options);
   return full.resize_({rows, width});
 }
 
