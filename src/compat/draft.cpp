@@ -6,13 +6,6 @@
 #include "config/scalars.h"
 
 namespace keel {
-namespace {
-
-/// batch_arithmetic.h checks that these two agree, so both may be stated.
-bool is_batch_size(const std::string& key) { return key == "train.global_batch" || key == "train.accumulation"; }
-
-}  // namespace
-
 void Draft::set(const Assignment& assignment) {
   const std::string rival = rival_of(assignment.key);
   make_way(assignment.key, assignment);

@@ -137,6 +137,8 @@ std::string rival_of(const std::string& key) {
   return "";
 }
 
+bool is_batch_size(const std::string& key) { return key == "train.global_batch" || key == "train.accumulation"; }
+
 void apply_overrides(RunFile& run, const std::vector<std::string>& overrides) {
   for (const std::string& text : overrides) {
     for (const auto& [key, value, origin] : read_override(text)) {

@@ -52,6 +52,9 @@ std::vector<Assignment> read_override(const std::string& text);
 /// The key that says the same as this one in another way, as `train.epochs` does for `train.steps`, or "".
 std::string rival_of(const std::string& key);
 
+/// `train.global_batch` or `train.accumulation`: the rivals that may both be given, if they agree.
+bool is_batch_size(const std::string& key);
+
 /// An override also replaces its rival, unless that is an override too.
 void apply_overrides(RunFile& run, const std::vector<std::string>& overrides);
 

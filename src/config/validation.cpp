@@ -14,7 +14,8 @@ void validate(const RunFile& run) {
   if (config.data.train.empty())
     throw bad_input("{}: data.train is missing. Give the data to train on, as in data.train=FILE.", run.name);
   for (const auto& [key, origin] : run.origins) {
-    if (run.is_given(rival_of(key)))
+    // Both sizes of a batch may be given, and are checked against each other once the ranks are known.
+    if (!is_batch_size(key) && run.is_given(rival_of(key)))
       throw bad_input("{} and {} say the same thing in two ways. Remove one.", run.cite(key), run.cite(rival_of(key)));
   }
   if (config.lora.rank || config.lora.alpha) {

@@ -79,6 +79,7 @@ Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) cons
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,
                         const NormSpec& final_norm, bool tied) {
   Stored output_words = embedding.words;
+  output_words.initialiser.zero_row.reset();
   (tied ? model.tied_names[embedding.words.name] : output_words.name) = "lm_head.weight";
   model.add_blocks = [=](ModelBuilder& builder) {
     builder.add_block<EmbeddingBlock>("embedding", embedding);

@@ -22,6 +22,7 @@ class Import : public ::testing::Test {
     for (const std::string& text : files) all.push_back(folder.write(std::to_string(all.size()), text));
     if (!words.empty()) std::ranges::copy(split(words, ' '), std::back_inserter(all));
     run = import_run(sort_words(all), purpose);
+    if (!run.config.model.path.empty() && !run.config.data.train.empty() && !run.config.lora.rank) validate(run);
     settle_batch(run, run.config.launch.ranks);
   }
 
@@ -62,7 +63,7 @@ TEST_F(Import, DeepSpeedBatchArithmetic) {
   expect("train.micro_batch=4 train.accumulation=2 train.global_batch=");
   import({micro_and_passes}, "launch.ranks=8 parallel.tensor=2");
   expect("train.global_batch=32 train.accumulation=");
-  import({R"({"train_batch_size": 48, "gradient_accumulation_steps": 3})"}, "launch.ranks=4");
+  import({R"({"train_batch_size": 48, "gradient_accumulation_steps": 3})"}, "launch.ranks=4 model.path=m data.train=d");
   expect("train.global_batch=48 train.micro_batch=4");
   import({R"({"train_batch_size": 32})"}, "launch.ranks=4");
   expect("train.global_batch=32 train.micro_batch=8");
