@@ -65,6 +65,7 @@ Json make_manifest(const CheckpointLabel& label, const Engine& engine, int shard
           {"step", label.position.step},
           {"applied_updates", label.position.applied_updates},
           {"non_finite_in_a_row", label.position.non_finite_in_a_row},
+          {"guards", label.position.guards},
           {"precision", precision_names.at(static_cast<std::size_t>(label.precision))},
           {"identity", label.identity},
           {"shards", shards},
@@ -75,7 +76,8 @@ Json make_manifest(const CheckpointLabel& label, const Engine& engine, int shard
 CheckpointLabel read_label(const Json& manifest, const fs::path& folder) {
   const auto* precision = std::ranges::find(precision_names, manifest.at("precision").get<std::string>());
   if (precision == precision_names.end()) throw damaged(folder, "its manifest names an unknown precision");
-  const RunPosition position{manifest.at("step"), manifest.at("applied_updates"), manifest.at("non_finite_in_a_row")};
+  const RunPosition position{manifest.at("step"), manifest.at("applied_updates"), manifest.at("non_finite_in_a_row"),
+                             manifest.at("guards")};
   if (position.applied_updates < 0 || position.applied_updates > position.step)
     throw damaged(folder, "its manifest's counts disagree");
   return {position, manifest.at("identity"), static_cast<Precision>(precision - precision_names.begin())};

@@ -17,6 +17,7 @@ struct RunPosition {
   std::int64_t step = 0;
   std::int64_t applied_updates = 0;  ///< Those that were not skipped.
   std::int64_t non_finite_in_a_row = 0;
+  std::map<std::string, double> guards;  ///< What the guards against bad numbers remember, by name.
 };
 
 /// What makes a run the run it is: values by name.

@@ -1,9 +1,10 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 keel_layer(cli UNITY COLD
-  SOURCES arguments.cpp commands.cpp completion.cpp console.cpp rank.cpp relay.cpp run_commands.cpp tokenize.cpp
+  SOURCES arguments.cpp check_command.cpp commands.cpp completion.cpp console.cpp plan_command.cpp rank.cpp relay.cpp
+          run_commands.cpp tokenize.cpp
           launch/environment.cpp launch/hostfile.cpp launch/launcher.cpp launch/process.cpp launch/supervisor.cpp
-  PUBLIC keel_compat keel_train
+  PUBLIC keel_compat keel_plan
   PRIVATE CLI11::CLI11)
 if(KEEL_WITH_MPI)
   # The mpirun that belongs to the MPI library that keel links to.

@@ -85,7 +85,9 @@ void add_run_command(CLI::App& app, RunCommand& command, Command& chosen) {
   });
 }
 
-void add_import(CLI::App& app, ImportCommand& command, Command& chosen) {
+/// `import`, `plan` or `check`.
+template <typename Inspection>
+void add_inspection(CLI::App& app, Inspection& command, Command& chosen) {
   accept_run_words(app, command.request);
   app.add_flag("--json", command.as_json, "Print JSON");
   app.callback([&] {
@@ -192,6 +194,8 @@ Command parse_command_line(const std::vector<std::string>& words) {
   ExportCommand exporting;
   RunCommand launch;
   ImportCommand importing;
+  PlanCommand plan;
+  CheckCommand check;
   PreprocessCommand preprocessing;
   ReportCommand report;
   std::string shell;
@@ -201,8 +205,12 @@ Command parse_command_line(const std::vector<std::string>& words) {
   add_run_command(*app.add_subcommand("train", "Train. The same command again resumes"), train, chosen);
   add_run_command(*app.add_subcommand("launch", "Train, spelt as a launch line of openMind"), launch, chosen);
   add_run_command(*app.add_subcommand("eval", "Print the loss on the validation data as JSON"), eval, chosen);
-  add_import(*app.add_subcommand("import", "Print the run file that the config files of other tools amount to"),
-             importing, chosen);
+  add_inspection(*app.add_subcommand("import", "Print the run file that the config files of other tools amount to"),
+                 importing, chosen);
+  CLI::App& planning = *app.add_subcommand("plan", "Show the memory, traffic and time of a run, without running it");
+  planning.add_option("--hardware", plan.hardware, "Plan for another device, such as a100-80gb, h100 or 24gb");
+  add_inspection(planning, plan, chosen);
+  add_inspection(*app.add_subcommand("check", "Audit the config and every record, without training"), check, chosen);
   add_preprocess(*app.add_subcommand("preprocess", "Tokenise records into the .bin and .idx of Megatron-LM"),
                  preprocessing, chosen);
   add_report(*app.add_subcommand("report", "Write an HTML page on one run, or comparing several"), report, chosen);

@@ -25,6 +25,17 @@ struct ImportCommand {
   bool as_json = false;
 };
 
+struct PlanCommand {
+  RunRequest request;
+  std::optional<std::string> hardware;
+  bool as_json = false;
+};
+
+struct CheckCommand {
+  RunRequest request;
+  bool as_json = false;
+};
+
 struct PreprocessCommand {
   std::string tokenizer;
   PreprocessOptions options;
@@ -60,7 +71,7 @@ struct PrintCommand {
 };
 
 using Command = std::variant<PrintCommand, RunCommand, GenerateCommand, TokenizeCommand, ExportCommand, ImportCommand,
-                             PreprocessCommand, ReportCommand>;
+                             PreprocessCommand, ReportCommand, PlanCommand, CheckCommand>;
 
 /// `words` are those after the program's name.
 Command parse_command_line(const std::vector<std::string>& words);

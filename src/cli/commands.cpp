@@ -4,7 +4,9 @@
 
 #include "checkpoint/model_export.h"
 #include "cli/arguments.h"
+#include "cli/check_command.h"
 #include "cli/console.h"
+#include "cli/plan_command.h"
 #include "cli/rank.h"
 #include "cli/run_commands.h"
 #include "cli/tokenize.h"
@@ -51,9 +53,10 @@ void run_generate(const GenerateCommand& command, Console& console) {
   }
   run.config.model.path = is_output_folder ? source / "model" : source;
   const Placement placement;
-  const Device device(run, placement);
+  const LocalDevice device(run, placement);
   const World world(placement, device.where());
-  generate({run, placement, device, world, console}, command.options);
+  Liveness unwatched;
+  generate({run, placement, device, world, console, unwatched}, command.options);
 }
 
 void run_export(const ExportCommand& command, Console& console) {
@@ -81,7 +84,9 @@ void run_export(const ExportCommand& command, Console& console) {
 
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words) {
   if (const auto* run = std::get_if<RunCommand>(&command)) return run_on_ranks(*run, words);
+  if (const auto* check = std::get_if<CheckCommand>(&command)) return run_check(*check);
   Console console(stderr);
+  if (const auto* plan = std::get_if<PlanCommand>(&command)) run_plan(*plan, console);
   if (const auto* print = std::get_if<PrintCommand>(&command)) console.result(print->text);
   if (const auto* generating = std::get_if<GenerateCommand>(&command)) run_generate(*generating, console);
   if (const auto* exporting = std::get_if<ExportCommand>(&command)) run_export(*exporting, console);

@@ -9,11 +9,11 @@
 #include "cli/console.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/launcher.h"
+#include "cli/plan_command.h"
 #include "cli/relay.h"
 #include "compat/batch_arithmetic.h"
 #include "config/validation.h"
 #include "train/evaluation.h"
-#include "train/training.h"
 
 namespace keel {
 namespace {
@@ -71,12 +71,14 @@ ExitStatus run_rank(const RunCommand& command, const Placement& placement) {
     if (!is_supervised() && placement.ranks > 1) yield_to_launcher(run, placement);
     settle_batch(run, placement.ranks);
     if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
-    const Device device(run, placement);
+    const LocalDevice device(run, placement);
     World world(placement, device.where());
-    const RankContext context{run, placement, device, world, output.observer()};
+    Liveness liveness;
+    const RankContext context{run, placement, device, world, output.observer(), liveness};
     ExitStatus status = ExitStatus::done;
     try {
-      command.trains ? train(context) : evaluate_run(context, command.untrained);
+      choose_layout_together(run, context);
+      command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
     } catch (const SharedError& error) {
       status = output.report_shared(error);
     }

@@ -7,12 +7,13 @@
 #include "cli/launch/hostfile.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/supervisor.h"
+#include "cli/plan_command.h"
 #include "cli/rank.h"
 #include "comm/layout.h"
 #include "compat/batch_arithmetic.h"
 #include "config/settings.h"
 #include "config/validation.h"
-#include "kernels/device.h"
+#include "kernels/local_device.h"
 
 namespace keel {
 namespace {
@@ -46,6 +47,7 @@ ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string
   // What cannot work is refused before any rank starts.
   make_layout(run, launch.ranks, launch.ranks_per_machine);
   settle_batch(run, launch.ranks);
+  if (command.trains) refuse_before_launch(run, launch);
   supervise(launch.processes, console);
   return ExitStatus::done;
 }

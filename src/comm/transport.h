@@ -9,6 +9,9 @@
 
 namespace keel {
 
+/// What all peers send to one rank in a round of an MPI reduction. Each group that sums keeps this much.
+constexpr std::int64_t reduction_scratch_bytes = 2 << 20;
+
 /// What connects the ranks of a run: MPI or NCCL.
 class Transport {
  public:

@@ -21,8 +21,11 @@ std::unique_ptr<Transport> connect(const Placement& placement, at::Device device
 
 }  // namespace
 
-World::World(const Placement& placement, at::Device device) : placement_(placement), device_(device) {
-  if (size() > 1) transport_ = connect(placement, device);
+World::World(const Placement& placement, at::Device device)
+    : World(placement, device, placement.ranks > 1 ? connect(placement, device) : nullptr) {}
+
+World::World(const Placement& placement, at::Device device, std::unique_ptr<Transport> transport)
+    : placement_(placement), device_(device), transport_(std::move(transport)) {
   if (transport_ && (transport_->size() != size() || transport_->rank() != rank())) {
     throw bad_input(
         "the launcher started this process as rank {} of {}, but MPI sees it as rank {} of {}. CPU ranks need MPI: "

@@ -23,6 +23,8 @@ class World {
  public:
   /// Meets the other ranks, if there are any, through the transport that suits the device.
   World(const Placement& placement, at::Device device);
+  /// `transport` is null for one rank.
+  World(const Placement& placement, at::Device device, std::unique_ptr<Transport> transport);
 
   int rank() const { return placement_.rank; }
   int size() const { return placement_.ranks; }

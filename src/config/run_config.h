@@ -143,6 +143,7 @@ struct ScheduleConfig {
 };
 
 struct ParallelConfig {
+  bool automatic = false;
   std::int64_t tensor = 1;
   bool sequence = false;
   std::int64_t pipeline = 1;
@@ -194,6 +195,7 @@ struct LaunchConfig {
   std::optional<std::int64_t> machine_rank;
   std::optional<std::string> master_addr;
   std::int64_t master_port = 29500;
+  std::int64_t max_restarts = 0;
 
   bool names_machines() const { return hostfile || include || exclude || machines.value_or(1) > 1; }
 };

@@ -16,8 +16,11 @@ class Flattener {
   /// With no `file`, the values are the command line's.
   explicit Flattener(std::string file) : file_(std::move(file)), settings_(settings_of(defaults_)) {}
 
-  void add(const std::string& key, const Node& value) {
-    const std::string origin = file_.empty() ? command_line_origin : fmt::format("{}:{}", file_, value.line);
+  void add(const std::string& key, const Node& value) { add(key, value, value.line); }
+
+  void add(const std::string& key, const Node& value, int line) {
+    const std::string origin = file_.empty() ? command_line_origin : fmt::format("{}:{}", file_, line);
+    if (key == "parallel" && value.text == "auto") return add("parallel.auto", Node::scalar("true"), value.line);
     const bool opens = key == open_section && value.is_map();
     const bool is_setting =
         std::ranges::count(settings_, key, &Setting::key) > 0 || key.starts_with(std::string(open_section) + ".");
@@ -146,6 +149,10 @@ void apply_overrides(RunFile& run, const std::vector<std::string>& overrides) {
       if (!value.is_null() && run.is_given(rival) && run.origins.at(rival) != origin) run.forget(rival);
       run.assign(key, value, origin);
     }
+  }
+  if (!run.config.parallel.automatic || !run.is_overridden("parallel.auto")) return;
+  for (const std::string axis : {"tensor", "sequence", "pipeline", "interleave", "context", "zero", "shard_within"}) {
+    if (!run.is_overridden("parallel." + axis)) run.forget("parallel." + axis);
   }
 }
 

@@ -55,7 +55,7 @@ std::string rival_of(const std::string& key);
 /// `train.global_batch` or `train.accumulation`: the rivals that may both be given, if they agree.
 bool is_batch_size(const std::string& key);
 
-/// An override also replaces its rival, unless that is an override too.
+/// An override also replaces its rival, unless that is an override too. `parallel=auto` replaces the files' layout.
 void apply_overrides(RunFile& run, const std::vector<std::string>& overrides);
 
 /// The defaults with overrides, for commands that take no run file.

@@ -104,6 +104,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed"}), fixed,
       "Whose way of counting updates the schedule follows.");
 
+  add("parallel.auto", field(parallel.automatic), free,
+      "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
   add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");
@@ -118,7 +120,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("parallel.overlap", field(parallel.overlap), free,
       "Gather and reduce while computing, for one more block of memory.");
   add("parallel.timeout", field(parallel.timeout, positive), free,
-      "Seconds. Accepted, with a warning that it is not enforced.");
+      "The seconds after which a rank that makes no progress ends the run.");
 
   add("memory.recompute", choice(memory.recompute, {"none", "selective", "full"}), free,
       "`selective` redoes norms in the backward pass; `full` redoes whole layers.");
@@ -127,7 +129,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("memory.offload", choice(memory.offload, {"none", "optimizer", "all"}), free,
       "Keep optimizer state, or weights too, in host memory.");
   add("memory.offload_dir", field(memory.offload_dir), free, "Offload to a file in this folder instead.");
-  add("memory.limit", field(memory.limit), free, "The most tensor memory that a CPU rank may take.");
+  add("memory.limit", field(memory.limit), free,
+      "The most that a rank may take: of its device, or on a CPU as a whole process.");
 
   add("eval.every", field(eval.every), free, "How often to evaluate; 0 is only at the end, as always.");
   add("eval.batches", field(eval.batches, 0, billion), free,
@@ -150,6 +153,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("launch.machine_rank", field(launch.machine_rank, 0, million), free, "`--machine-rank`: this machine's number.");
   add("launch.master_addr", field(launch.master_addr), free, "`--master-addr`: the address of machine 0.");
   add("launch.master_port", field(launch.master_port, 1, 65535), free, "`--master-port`: a free port there.");
+  add("launch.max_restarts", field(launch.max_restarts, 0, million), free,
+      "`--max-restarts`: how often to start again from the last checkpoint after a rank is lost.");
 
   add("device", field(device), free, "`auto`, `cpu` or `cuda`.");
   add("kernels", choice(kernels, {"auto", "portable", "cpu"}), free, "The kernel back end.");

@@ -5,13 +5,13 @@
 
 namespace keel {
 
-void validate(const RunFile& run) {
+void validate(const RunFile& run, Needs needs) {
   const RunConfig& config = run.config;
   if (config.model.path.empty() && !config.model.config.contains("model_type")) {
     throw bad_input("{}: model.path is missing. Give a Hugging Face folder or hub id, as in model.path=FOLDER.",
                     run.name);
   }
-  if (config.data.train.empty())
+  if (config.data.train.empty() && needs == Needs::model_and_data)
     throw bad_input("{}: data.train is missing. Give the data to train on, as in data.train=FILE.", run.name);
   for (const auto& [key, origin] : run.origins) {
     // Both sizes of a batch may be given, and are checked against each other once the ranks are known.
@@ -78,7 +78,6 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");
   idle_if(config.memory.offload == Offload::none, "memory.offload_dir", "memory.offload is none");
   idle_if(config.launch.hostfile.has_value(), "launch.machines", "the hostfile names the machines");
-  idle_if(true, "parallel.timeout", "this version does not watch for stalled ranks");
 }
 
 }  // namespace keel

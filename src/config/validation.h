@@ -5,8 +5,10 @@
 
 namespace keel {
 
+enum class Needs { model, model_and_data };
+
 /// Refuses settings that are missing, contradict each other, or ask for what keel cannot do.
-void validate(const RunFile& run);
+void validate(const RunFile& run, Needs needs = Needs::model_and_data);
 
 /// Warns of each setting that was given a value of its own but changes nothing in this run, in which ZeRO
 /// shards over `shards` ranks.

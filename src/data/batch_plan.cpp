@@ -91,17 +91,22 @@ void deal_again(std::vector<Group>& groups, Ranking& loads, std::uint64_t key) {
 }
 
 /// Deals the items, which come largest first, each to the lightest group, then evens the groups by swaps.
-std::vector<Group> split_evenly(const Group& items, std::size_t count) {
+std::vector<Group> split_evenly(const Group& items, std::size_t count, bool equal_numbers = false) {
   if (count == 1) return {items};
   std::vector<Group> groups(count);
   Ranking loads;
   for (std::size_t group = 0; group < count; ++group) loads.emplace_hint(loads.end(), 0, group);
   std::int64_t total = 0;
+  Ranking full;
   for (const Item& item : items) {
-    groups[loads.begin()->second].push_back(item);
-    add_to(loads, loads.begin(), item.work);
+    Group& lightest = groups[loads.begin()->second];
+    lightest.push_back(item);
     total += item.work;
+    auto entry = loads.extract(loads.begin());
+    entry.value().first += item.work;
+    (equal_numbers && lightest.size() * count >= items.size() ? full : loads).insert(std::move(entry));
   }
+  loads.merge(full);
   if (items.size() <= count) return groups;
   const std::int64_t mean = total / static_cast<std::int64_t>(count);
   const auto is_even = [&] { return loads.rbegin()->first <= mean + mean / tolerance_divisor; };
@@ -144,6 +149,35 @@ std::vector<Group> micro_batches(const Group& share, std::size_t count, std::int
   return groups;
 }
 
+/// Whether the groups that have any items hold about as many tokens as each other.
+bool tokens_are_even(const std::vector<Group>& groups) {
+  std::vector<std::int64_t> tokens;
+  for (const Group& group : groups) {
+    if (!group.empty()) tokens.push_back(tokens_in(group));
+  }
+  return tokens.empty() || 10 * std::ranges::max(tokens) <= 11 * std::ranges::min(tokens);
+}
+
+/// The ranks' shares, each largest first. Attention counts for less, or for nothing, if that evens the tokens.
+std::vector<Group> share_out(Group items, const BatchLayout& layout, bool equal_numbers) {
+  std::vector<Group> by_work = split_evenly(items, layout.data_ranks, equal_numbers);
+  std::vector<Group> shares = by_work;
+  for (const std::int64_t kept_halves : {1, 0}) {
+    if (tokens_are_even(shares)) break;
+    for (Item& item : items) item.work = item.tokens + (item.work - item.tokens) * kept_halves / 2;
+    shares = split_evenly(items, layout.data_ranks, equal_numbers);
+  }
+  if (!tokens_are_even(shares)) shares = std::move(by_work);
+  std::ranges::for_each(shares, sort_largest_first);
+  return shares;
+}
+
+std::size_t count_micro_batches(const std::vector<Group>& shares, std::int64_t capacity) {
+  std::size_t count = 1;
+  for (const Group& share : shares) count = std::max(count, pack_tightly(share, capacity).size());
+  return count;
+}
+
 }  // namespace
 
 BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> samples, const BatchLayout& layout) {
@@ -163,11 +197,11 @@ BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> sampl
   }
   sort_largest_first(items);
 
-  std::vector<Group> shares = split_evenly(items, layout.data_ranks);
-  std::size_t count = 1;
-  for (Group& share : shares) {
-    sort_largest_first(share);
-    count = std::max(count, pack_tightly(share, layout.micro_batch_tokens).size());
+  std::vector<Group> shares = share_out(items, layout, /*equal_numbers=*/false);
+  std::size_t count = count_micro_batches(shares, layout.micro_batch_tokens);
+  if (layout.most_micro_batches && std::cmp_greater(count, *layout.most_micro_batches)) {
+    shares = share_out(items, layout, /*equal_numbers=*/true);
+    count = count_micro_batches(shares, layout.micro_batch_tokens);
   }
   for (const Group& share : shares) {
     std::vector<MicroBatchPlan>& rank = plan.ranks.emplace_back();

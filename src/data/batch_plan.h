@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct BatchLayout {
   std::int64_t micro_batch_tokens = 0;  ///< The most that one micro-batch holds.
   /// A sample of n tokens counts as n + attention_weight * n * n units of work.
   double attention_weight = 0;
+  /// If the shares need more, as ranks with many short samples may, they get equal numbers of samples instead.
+  std::optional<std::int64_t> most_micro_batches;
 };
 
 /// How one global batch is shared out. Every rank derives the same plan.
@@ -32,7 +35,8 @@ struct BatchPlan {
   std::int64_t targets = 0;
 };
 
-/// Gives the ranks about equal work, in few micro-batches of about equal work.
+/// Gives the ranks about equal work and, where the samples allow, tokens within a tenth of each other, in few
+/// micro-batches of about equal work.
 BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> samples, const BatchLayout& layout);
 
 }  // namespace keel

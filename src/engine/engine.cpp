@@ -19,30 +19,19 @@ std::vector<int> tensor_spans(const Model& model) {
   return spans;
 }
 
-std::unique_ptr<OffloadFile> open_offload_file(const MemoryConfig& memory) {
-  if (memory.offload == Offload::none || !memory.offload_dir) return nullptr;
-  return std::make_unique<OffloadFile>(*memory.offload_dir);
-}
-
 }  // namespace
 
 Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
-               std::unique_ptr<Optimizer> optimizer, std::int64_t typical_length)
+               std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length)
     : device_(device),
       model_(std::move(model)),
       mesh_(world, layout, tensor_spans(model_)),
-      outline_(outline_model(model_, layout.stages(), typical_length)),
-      settings_{.layout = layout,
-                .pipeline_rank = mesh_.here().pipeline,
-                .residency = residency_for(layout, config.memory.offload),
-                .overlap = config.parallel.overlap,
-                .recompute = config.memory.recompute,
-                .recompute_layers = config.memory.recompute_layers},
+      outline_(outline_model(model_, layout.stages(), sample_length)),
+      settings_(program_settings(config, layout, mesh_.here().pipeline)),
       dtype_(dtype_of(config.train.precision)),
       optimizer_(std::move(optimizer)),
-      offload_file_(open_offload_file(config.memory)),
-      state_(outline_, {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, offload_file_.get(),
-                        settings_.residency}) {}
+      state_(outline_, {device, mesh_, dtype_, optimizer_.get(), config.memory.offload,
+                        config.memory.offload_dir.has_value(), settings_.residency}) {}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);
@@ -69,12 +58,13 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
 
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
   Tensor loss_sum = at::zeros({}, at::TensorOptions(device_.where()).dtype(at::kDouble));
-  execute(program(workload.micro_batches, purpose == Purpose::train), model_, state_, [&](int index) {
+  const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
     pass.loss_scale = 1 / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
     pass.loss_sum = loss_sum;
     return pass;
-  });
+  };
+  execute(program(workload.micro_batches, purpose == Purpose::train), model_, outline_, state_, source, watchers_);
   return loss_sum;
 }
 
@@ -83,14 +73,14 @@ BatchTotals Engine::compute_gradients(const Workload& workload) {
   state_.complete_gradients();
   const Tensor totals = at::stack({loss_sum, state_.gradient_squares()});
   mesh_.everyone().all_reduce({totals}).wait();
-  const Tensor on_host = totals.cpu();
+  const Tensor on_host = device_.to_host(totals);
   return {.loss_sum = on_host[0].item<double>(), .gradient_norm = std::sqrt(on_host[1].item<double>())};
 }
 
 double Engine::evaluate(const Workload& workload) {
   const Tensor loss_sum = run(workload, Purpose::evaluate);
   mesh_.everyone().all_reduce({loss_sum}).wait();
-  return loss_sum.item<double>();
+  return device_.to_host(loss_sum).item<double>();
 }
 
 Tensor Engine::next_logits(MicroBatch tokens, KeyValueCache& cache) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "engine/action_watcher.h"
 #include "engine/model_state.h"
 #include "engine/program.h"
 #include "model/block.h"
@@ -26,9 +27,9 @@ struct BatchTotals {
 /// Runs a model on this rank. All ranks make the same calls.
 class Engine {
  public:
-  /// With no `optimizer` it can only evaluate and generate. `typical_length` helps to balance the stages.
+  /// With no `optimizer` it can only evaluate and generate. `sample_length` helps to balance the stages.
   Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
-         std::unique_ptr<Optimizer> optimizer, std::int64_t typical_length);
+         std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length);
 
   const Mesh& mesh() const { return mesh_; }
   const Model& model() const { return model_; }
@@ -38,6 +39,9 @@ class Engine {
   Program program(int micro_batches, bool training) const;
   /// What attention adds to the work of a sample of n tokens, as a multiple of n * n tokens' other work.
   double attention_weight() const;
+
+  /// `watcher` must outlive the engine's work.
+  void watch(ActionWatcher& watcher) { watchers_.push_back(&watcher); }
 
   /// Computes the gradient of the mean loss over the targets. Follow it with state().update() or zero_gradients().
   BatchTotals compute_gradients(const Workload& workload);
@@ -58,8 +62,8 @@ class Engine {
   ProgramSettings settings_;
   at::ScalarType dtype_;
   std::unique_ptr<Optimizer> optimizer_;
-  std::unique_ptr<OffloadFile> offload_file_;
   ModelState state_;
+  std::vector<ActionWatcher*> watchers_;
 };
 
 }  // namespace keel

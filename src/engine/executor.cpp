@@ -161,9 +161,14 @@ class Executor {
 
 }  // namespace
 
-void execute(const Program& program, const Model& model, ModelState& state, const PassSource& source) {
+void execute(const Program& program, const Model& model, const Outline& outline, ModelState& state,
+             const PassSource& source, const std::vector<ActionWatcher*>& watchers) {
   Executor executor(model, state, source);
-  for (const Action& action : program) executor.run(action);
+  for (const Action& action : program) {
+    for (ActionWatcher* watcher : watchers) watcher->starting(action, outline);
+    executor.run(action);
+    for (ActionWatcher* watcher : watchers) watcher->finished(action, outline);
+  }
 }
 
 }  // namespace keel

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/action.h"
+#include "engine/action_watcher.h"
 #include "engine/model_state.h"
 #include "model/block.h"
 
@@ -12,6 +12,7 @@ namespace keel {
 using PassSource = std::function<Pass(int micro_batch)>;
 
 /// Carries out the actions in order. It makes no decisions of its own.
-void execute(const Program& program, const Model& model, ModelState& state, const PassSource& source);
+void execute(const Program& program, const Model& model, const Outline& outline, ModelState& state,
+             const PassSource& source, const std::vector<ActionWatcher*>& watchers);
 
 }  // namespace keel

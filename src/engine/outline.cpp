@@ -13,14 +13,14 @@ int Outline::stage_of(int block) const {
                           stages.begin());
 }
 
-Outline outline_model(const Model& model, int stages, std::int64_t typical_length) {
+Outline outline_model(const Model& model, int stages, std::int64_t sample_length) {
   Outline outline;
   std::vector<double> costs;
   std::map<const Parameter*, std::vector<int>> users;
   for (const ModelBlock& block : model.blocks) {
     for (const Parameter* parameter : block.parameters) users[parameter].push_back(static_cast<int>(costs.size()));
     const BlockTraits traits = block.block->traits();
-    costs.push_back(traits.cost + traits.cost_per_key * static_cast<double>(typical_length) / 2);
+    costs.push_back(traits.cost + traits.cost_per_key * static_cast<double>(sample_length) / 2);
     outline.blocks.push_back(
         {block.name, {}, traits.is_layer, traits.backward_reads_weights, traits.forward_writes_gradients});
   }

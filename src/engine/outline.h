@@ -34,8 +34,8 @@ struct Outline {
   int stage_of(int block) const;
 };
 
-/// `typical_length` is that of a sample, which sets attention's share of a layer's cost.
-Outline outline_model(const Model& model, int stages, std::int64_t typical_length);
+/// `sample_length` sets attention's share of a layer's cost.
+Outline outline_model(const Model& model, int stages, std::int64_t sample_length);
 
 /// Cuts the list into `count` non-empty runs whose sums are as even as they can be.
 std::vector<Range> balanced_runs(const std::vector<double>& costs, int count);

@@ -39,16 +39,15 @@ std::optional<StagePass> neighbour(StagePass pass, int steps, int stages) {
 
 }  // namespace
 
-std::vector<PipelineEvent> schedule_pipeline(const Layout& layout, int pipeline_rank, int micro_batches,
-                                             bool with_backward) {
+std::vector<std::vector<PipelineEvent>> schedule_pipeline(const Layout& layout, int micro_batches, bool with_backward) {
   std::vector<std::deque<StagePass>> waiting;
   std::size_t left = 0;
   for (int rank = 0; rank < layout.pipeline; ++rank) {
     left += waiting.emplace_back(order_passes(layout, rank, micro_batches, with_backward)).size();
   }
-  const auto is_here = [&](const StagePass& pass) { return pass.stage % layout.pipeline == pipeline_rank; };
+  std::vector<std::vector<PipelineEvent>> events(layout.pipeline);
+  const auto events_at = [&](const StagePass& pass) -> auto& { return events[pass.stage % layout.pipeline]; };
 
-  std::vector<PipelineEvent> events;
   std::set<StagePass> fed;
   while (left > 0) {
     // In one tick every rank whose input has come runs a pass, and then all the results travel.
@@ -58,7 +57,7 @@ std::vector<PipelineEvent> schedule_pipeline(const Layout& layout, int pipeline_
         continue;
       ran.push_back(passes.front());
       passes.pop_front();
-      if (is_here(ran.back())) events.push_back({PipelineEvent::Kind::run, ran.back()});
+      events_at(ran.back()).push_back({PipelineEvent::Kind::run, ran.back()});
     }
     if (ran.empty()) throw std::logic_error("the pipeline schedule cannot make progress");
     left -= ran.size();
@@ -66,8 +65,8 @@ std::vector<PipelineEvent> schedule_pipeline(const Layout& layout, int pipeline_
       const std::optional<StagePass> next = neighbour(pass, 1, layout.stages());
       if (!next) continue;
       fed.insert(*next);
-      if (is_here(pass)) events.push_back({PipelineEvent::Kind::send, pass});
-      if (is_here(*next)) events.push_back({PipelineEvent::Kind::receive, pass});
+      events_at(pass).push_back({PipelineEvent::Kind::send, pass});
+      events_at(*next).push_back({PipelineEvent::Kind::receive, pass});
     }
   }
   return events;

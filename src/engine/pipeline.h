@@ -21,11 +21,10 @@ struct PipelineEvent {
   StagePass pass;  ///< For a send or a receive, the pass whose results travel.
 };
 
-/// What one pipeline rank does, in order: 1F1B, interleaved if the layout has several stages on a rank.
+/// What each pipeline rank does, in order: 1F1B, interleaved if the layout has several stages on a rank.
 ///
 /// All ranks' events come from one simulated timeline, on which a receive stands at the same point as its send.
 /// The schedule therefore cannot deadlock, even on a transport whose sends block.
-std::vector<PipelineEvent> schedule_pipeline(const Layout& layout, int pipeline_rank, int micro_batches,
-                                             bool with_backward);
+std::vector<std::vector<PipelineEvent>> schedule_pipeline(const Layout& layout, int micro_batches, bool with_backward);
 
 }  // namespace keel

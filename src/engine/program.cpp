@@ -19,9 +19,8 @@ class PassWriter {
   PassWriter(const Outline& outline, const ProgramSettings& settings, bool training)
       : outline_(outline), settings_(settings), training_(training) {}
 
-  Program write(int micro_batches) {
-    for (const auto& [kind, pass] :
-         schedule_pipeline(settings_.layout, settings_.pipeline_rank, micro_batches, training_)) {
+  Program write(const std::vector<PipelineEvent>& events) {
+    for (const auto& [kind, pass] : events) {
       if (kind == PipelineEvent::Kind::run) run(pass);
       if (kind == PipelineEvent::Kind::send) send(pass);
       if (kind == PipelineEvent::Kind::receive) program_.push_back(transfer(Kind::receive, pass));
@@ -77,11 +76,14 @@ class PassWriter {
 
   Saving saving_for(int block, Range stage) const {
     if (!training_) return Saving::nothing;
+    if (!settings_.recompute_layers) return saving_if(outline_.blocks[block].is_layer);
     const auto first = outline_.blocks.begin();
     const auto layers_before = std::count_if(first + stage.begin, first + block, std::mem_fn(&BlockOutline::is_layer));
-    const bool chosen =
-        outline_.blocks[block].is_layer && layers_before < settings_.recompute_layers.value_or(stage.size());
-    if (!chosen || settings_.recompute == Recompute::none) return Saving::everything;
+    return saving_if(outline_.blocks[block].is_layer && layers_before < *settings_.recompute_layers);
+  }
+
+  Saving saving_if(bool is_recomputed) const {
+    if (!is_recomputed || settings_.recompute == Recompute::none) return Saving::everything;
     return settings_.recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
   }
 
@@ -201,6 +203,12 @@ class StateWriter {
   Program at_end_;
 };
 
+Program program_of(const std::vector<PipelineEvent>& events, const Outline& outline, const ProgramSettings& settings,
+                   bool training) {
+  const Program passes = PassWriter(outline, settings, training).write(events);
+  return StateWriter(outline, settings, passes).write();
+}
+
 }  // namespace
 
 Residency residency_for(const Layout& layout, Offload offload) {
@@ -209,9 +217,26 @@ Residency residency_for(const Layout& layout, Offload offload) {
           .whole_gradients_are_transient = zero >= 2 || offload == Offload::all};
 }
 
+ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank) {
+  return {.layout = layout,
+          .pipeline_rank = pipeline_rank,
+          .residency = residency_for(layout, config.memory.offload),
+          .overlap = config.parallel.overlap,
+          .recompute = config.memory.recompute,
+          .recompute_layers = config.memory.recompute_layers};
+}
+
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {
-  const Program passes = PassWriter(outline, settings, training).write(micro_batches);
-  return StateWriter(outline, settings, passes).write();
+  const auto events = schedule_pipeline(settings.layout, micro_batches, training);
+  return program_of(events[settings.pipeline_rank], outline, settings, training);
+}
+
+std::vector<Program> write_programs(const Outline& outline, const ProgramSettings& settings, int micro_batches,
+                                    bool training) {
+  std::vector<Program> programs;
+  for (const auto& events : schedule_pipeline(settings.layout, micro_batches, training))
+    programs.push_back(program_of(events, outline, settings, training));
+  return programs;
 }
 
 std::string describe(const Action& action, const Outline& outline) {

@@ -25,9 +25,15 @@ struct ProgramSettings {
   std::optional<std::int64_t> recompute_layers;
 };
 
+ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank);
+
 /// The actions of one update's forward and backward passes or, if not `training`, of forward passes alone. They
 /// depend on nothing that the data holds except the number of micro-batches, on which all ranks agree.
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training);
+
+/// Those of every pipeline rank.
+std::vector<Program> write_programs(const Outline& outline, const ProgramSettings& settings, int micro_batches,
+                                    bool training);
 
 /// An action in words, such as "backward layer 3, micro-batch 0".
 std::string describe(const Action& action, const Outline& outline);

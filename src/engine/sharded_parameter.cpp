@@ -1,7 +1,5 @@
 #include "engine/sharded_parameter.h"
 
-#include <ATen/ops/empty.h>
-
 #include "kernels/storage.h"
 
 namespace keel {
@@ -17,7 +15,7 @@ void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tenso
   for (const Range& rows : row_chunks(box)) {
     const Tensor chunk = stretch(tensor, rows);
     visit(rows_of(box, rows), chunk);
-    if (offload_file != nullptr) offload_file->evict(chunk);
+    device->evict(chunk);
   }
 }
 
@@ -32,38 +30,37 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
 
   parameter.value = hollow_tensor(shape_of(spec().box), options.dtype(policy.dtype));
   if (policy.residency.whole_weights_are_transient) {
-    working_ = zeros(part_size_, policy.dtype, policy.offload == Offload::all ? Place::staging : Place::device);
+    working_ = zeros(part_size_, policy.dtype, policy.offload == Offload::all ? Location::staging : Location::device,
+                     Role::weights);
   } else {
-    whole_weights_ = zeros(part_size_ * shards.size(), policy.dtype, Place::device);
+    whole_weights_ = zeros(part_size_ * shards.size(), policy.dtype, Location::device, Role::weights);
     working_ = own_part(whole_weights_);
     fill_hollow(parameter.value, whole_weights_);
   }
   master_ = working_;
   if (policy.optimizer == nullptr) return;
 
-  const Place state_place = policy.offload == Offload::none ? Place::device : Place::host;
+  const Location state_location = policy.offload == Offload::none ? Location::device : Location::host;
   if (policy.dtype != at::kFloat || policy.offload == Offload::optimizer)
-    master_ = zeros(part_size_, at::kFloat, state_place);
+    master_ = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
   optimizer_state_.resize(policy.optimizer->state_names().size());
-  for (Tensor& state : optimizer_state_) state = zeros(part_size_, at::kFloat, state_place);
+  for (Tensor& state : optimizer_state_) state = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
   if (policy.residency.whole_gradients_are_transient) {
-    gradient_ = zeros(part_size_, at::kFloat, state_place);
+    gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
     open_gradient();
     gradient_ = own_part(whole_gradient_);
   }
 }
 
-Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Place place) const {
-  if (place != Place::device && policy_.offload_file != nullptr) return policy_.offload_file->zeros(count, dtype);
-  const auto options = place == Place::staging
-                           ? policy_.device.staging_options()
-                           : at::TensorOptions(place == Place::host ? at::kCPU : policy_.device.where());
-  return at::empty({count}, options.dtype(dtype)).zero_();
+Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Location location, Role role) const {
+  if (location != Location::device && policy_.offloads_to_file)
+    return policy_.device.allocate(count, dtype, Location::file, role);
+  return policy_.device.allocate(count, dtype, location, role).zero_();
 }
 
 Tensor ShardedParameter::staged(const Tensor& values, at::ScalarType dtype) const {
-  return at::empty(values.sizes(), policy_.device.staging_options().dtype(dtype)).copy_(values);
+  return policy_.device.allocate(values.numel(), dtype, Location::staging, Role::buffers).copy_(values);
 }
 
 Tensor ShardedParameter::own_part(const Tensor& whole) const {
@@ -75,21 +72,23 @@ bool ShardedParameter::gradient_is_offloaded() const {
 }
 
 void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) const {
+  if (policy_.offload == Offload::none) return visit({0, part_size_});
   for (std::int64_t first = 0; first < part_size_; first += stretch_size) {
     const Range range{first, std::min(part_size_, first + stretch_size)};
     visit(range);
-    if (policy_.offload_file == nullptr) continue;
+    if (!policy_.offloads_to_file) continue;
     std::vector<Tensor> tensors = optimizer_state_;
     tensors.insert(tensors.end(), {working_, master_, gradient_});
     for (const Tensor& tensor : tensors) {
-      if (tensor.defined()) policy_.offload_file->evict(stretch(tensor, range));
+      if (tensor.defined()) policy_.device.evict(stretch(tensor, range));
     }
   }
 }
 
 WholeAndPart ShardedParameter::weights_to_gather() {
   if (policy_.residency.whole_weights_are_transient) {
-    whole_weights_ = at::empty({part_size_ * policy_.mesh.shards().size()}, parameter_.value.options());
+    whole_weights_ = policy_.device.allocate(part_size_ * policy_.mesh.shards().size(), policy_.dtype, Location::device,
+                                             Role::buffers);
     fill_hollow(parameter_.value, whole_weights_);
     const Tensor part = own_part(whole_weights_);
     in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
@@ -103,7 +102,8 @@ void ShardedParameter::release_weights() {
 }
 
 void ShardedParameter::open_gradient() {
-  whole_gradient_ = zeros(part_size_ * policy_.mesh.shards().size(), at::kFloat, Place::device);
+  const Role role = policy_.residency.whole_gradients_are_transient ? Role::buffers : Role::gradients;
+  whole_gradient_ = zeros(part_size_ * policy_.mesh.shards().size(), at::kFloat, Location::device, role);
   parameter_.gradient = whole_gradient_.narrow(0, 0, volume(spec().box)).view(shape_of(spec().box));
 }
 
@@ -198,7 +198,7 @@ std::vector<StatePiece> ShardedParameter::pieces(bool owned_only) const {
   const Box box = rows_of(spec().box, rows);
   const auto add = [&](const std::string& slot, const Tensor& part) {
     const Tensor tensor = part.narrow(0, (rows.begin - rows_.begin) * row_size_, volume(box)).view(shape_of(box));
-    all.push_back({slot, &spec(), box, tensor, policy_.offload_file});
+    all.push_back({slot, &spec(), box, tensor, &policy_.device});
   };
   add(StatePiece::weights_slot, master_);
   for (std::size_t i = 0; i < optimizer_state_.size(); ++i)

@@ -7,7 +7,6 @@
 #include "comm/mesh.h"
 #include "engine/program.h"
 #include "kernels/device.h"
-#include "kernels/offload_file.h"
 #include "model/parameter.h"
 #include "optim/optimizer.h"
 
@@ -20,7 +19,7 @@ struct StatePolicy {
   at::ScalarType dtype;
   const Optimizer* optimizer = nullptr;  ///< Without one there are no gradients and no master weights.
   Offload offload = Offload::none;
-  OffloadFile* offload_file = nullptr;  ///< Takes the place of host memory.
+  bool offloads_to_file = false;  ///< A file takes the place of host memory.
   Residency residency;
 };
 
@@ -31,8 +30,8 @@ struct StatePiece {
   std::string slot;
   const ParameterSpec* spec = nullptr;
   Box box;
-  Tensor tensor;  ///< Shaped like the box.
-  const OffloadFile* offload_file = nullptr;
+  Tensor tensor;                   ///< Shaped like the box.
+  const Device* device = nullptr;  ///< Evicts it after use, if it is in a file.
 
   /// Visits it in runs of rows, so that copies and resident pages stay small.
   void for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const;
@@ -70,9 +69,7 @@ class ShardedParameter {
   std::vector<StatePiece> pieces(bool owned_only) const;
 
  private:
-  enum class Place { device, host, staging };
-
-  Tensor zeros(std::int64_t count, at::ScalarType dtype, Place place) const;
+  Tensor zeros(std::int64_t count, at::ScalarType dtype, Location location, Role role) const;
   /// A copy in pinned host memory, on its way to or from the device.
   Tensor staged(const Tensor& values, at::ScalarType dtype) const;
   Tensor own_part(const Tensor& whole) const;

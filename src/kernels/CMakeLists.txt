@@ -2,6 +2,6 @@ add_subdirectory(portable)
 add_subdirectory(cpu)
 
 keel_layer(kernels UNITY
-  SOURCES autograd.cpp device.cpp memory_pool.cpp offload_file.cpp storage.cpp
+  SOURCES autograd.cpp local_device.cpp memory_pool.cpp offload_file.cpp storage.cpp
   PUBLIC keel_config LibTorch::LibTorch
   PRIVATE keel_kernels_portable keel_kernels_cpu)

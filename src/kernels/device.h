@@ -1,43 +1,40 @@
 #pragma once
 
-#include <memory>
-#include <string>
-
-#include "comm/placement.h"
-#include "config/run_file.h"
+#include "config/run_config.h"
 #include "kernels/kernels.h"
-#include "kernels/memory_pool.h"
 
 namespace keel {
 
-/// Where this rank computes, and with what.
-class Device {
- public:
-  /// Follows the run's `device`, `kernels`, `threads` and `memory.limit`.
-  Device(const RunFile& run, const Placement& placement);
-
-  at::Device where() const { return where_; }
-  const Kernels& kernels() const { return *kernels_; }
-  /// For tensors in host memory, such as offloaded optimizer state.
-  const Kernels& host_kernels() const { return *host_kernels_; }
-  /// For host tensors that are often copied to and from the device.
-  at::TensorOptions staging_options() const;
-  const MemoryPool& pool() const { return pool_; }
-  int threads() const { return threads_; }
-  std::string description() const;
-
- private:
-  at::Device where_;
-  MemoryPool pool_;
-  int threads_;
-  bool portable_;
-  std::unique_ptr<Kernels> kernels_;
-  std::unique_ptr<Kernels> host_kernels_;
+enum class Location {
+  device,
+  host,
+  staging,  ///< Host memory that is often copied to and from the device.
+  file,     ///< Host tensors whose memory is a file in `memory.offload_dir`. They start as zeros.
 };
 
-/// How many accelerators the run would use on this machine: 0 if it runs on CPUs.
-int count_accelerators(const RunFile& run);
+/// What memory is for, in a plan.
+enum class Role { weights, gradients, optimizer, activations, buffers };
 
-at::ScalarType dtype_of(Precision precision);
+/// Where a rank computes, and with what: a real device, or one that only rehearses.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual at::Device where() const = 0;
+  virtual const Kernels& kernels() const = 0;
+  /// For tensors in host memory, such as offloaded optimizer state.
+  virtual const Kernels& host_kernels() const = 0;
+
+  /// A flat tensor.
+  virtual Tensor allocate(std::int64_t count, at::ScalarType dtype, Location location, Role role) const = 0;
+  /// Drops a contiguous tensor's pages from the process, if they are a file's. The values stay.
+  virtual void evict(const Tensor& tensor) const = 0;
+  /// The one way to read a result. It waits for the device, and a rehearsal gets zeros.
+  virtual Tensor to_host(const Tensor& tensor) const = 0;
+};
+
+inline at::ScalarType dtype_of(Precision precision) {
+  return precision == Precision::fp32 ? at::kFloat : precision == Precision::bf16 ? at::kBFloat16 : at::kHalf;
+}
 
 }  // namespace keel

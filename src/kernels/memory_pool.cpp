@@ -2,15 +2,16 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
-#include <map>
 #include <mutex>
 #include <vector>
 
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "kernels/free_list.h"
 
 namespace keel {
 namespace {
@@ -31,43 +32,23 @@ constexpr std::int64_t least_pooled = 32 << 10;
 /// A mapping, cut into blocks.
 class MemoryPool::Segment {
  public:
-  Segment(char* base, std::int64_t size) : base_(base), size_(size), free_{{0, size}} {}
+  Segment(char* base, std::int64_t size) : base_(base), size_(size), blocks_(size) {}
 
   bool holds(const char* block) const { return block >= base_ && block < base_ + size_; }
-  std::int64_t extent() const { return extent_; }
+  std::int64_t extent() const { return blocks_.extent(); }
   void unmap() const { ::munmap(base_, size_); }
 
   char* take(std::int64_t bytes) {
-    for (const auto [offset, size] : free_) {
-      if (size < bytes) continue;
-      free_.erase(offset);
-      if (size > bytes) free_[offset + bytes] = size - bytes;
-      extent_ = std::max(extent_, offset + bytes);
-      return base_ + offset;
-    }
-    return nullptr;
+    const std::optional<std::int64_t> offset = blocks_.take(bytes);
+    return offset ? base_ + *offset : nullptr;
   }
 
-  void give_back(const char* block, std::int64_t bytes) {
-    const auto joined = free_.emplace(block - base_, bytes).first;
-    join_with_next(joined);
-    if (joined != free_.begin()) join_with_next(std::prev(joined));
-  }
+  void give_back(const char* block, std::int64_t bytes) { blocks_.give_back(block - base_, bytes); }
 
  private:
-  using FreeBlocks = std::map<std::int64_t, std::int64_t>;  // offset to size
-
-  void join_with_next(FreeBlocks::iterator block) {
-    const auto next = std::next(block);
-    if (next == free_.end() || next->first != block->first + block->second) return;
-    block->second += next->second;
-    free_.erase(next);
-  }
-
   char* base_;
   std::int64_t size_;
-  std::int64_t extent_ = 0;
-  FreeBlocks free_;
+  FreeList blocks_;
 };
 
 /// Deletes itself once its pool and its last block are gone.
@@ -77,6 +58,9 @@ class MemoryPool::Arena final : public c10::Allocator {
   ~Arena() override {
     for (const Segment& segment : segments_) segment.unmap();
   }
+
+  static bool is_pooled(std::int64_t bytes) { return bytes >= least_pooled; }
+  static std::int64_t block_size(std::int64_t bytes) { return alignment + round_up(bytes, alignment); }
 
   c10::DataPtr allocate(std::size_t size) override {
     if (size == 0) return {nullptr, nullptr, &release, c10::kCPU};
@@ -103,6 +87,14 @@ class MemoryPool::Arena final : public c10::Allocator {
     return usage;
   }
 
+  void reserve(std::int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    char* base = add_segment(segments_.begin(), bytes, bytes + segment_bytes);
+    if (base == nullptr) throw shortage(bytes, "the system refused it");
+    const std::int64_t page = ::sysconf(_SC_PAGESIZE);
+    for (std::int64_t offset = 0; offset < bytes; offset += page) base[offset] = 0;
+  }
+
   void abandon() {
     std::unique_lock lock(mutex_);
     abandoned_ = true;
@@ -115,9 +107,6 @@ class MemoryPool::Arena final : public c10::Allocator {
     Arena* arena;
     std::int64_t bytes;
   };
-
-  static bool is_pooled(std::int64_t bytes) { return bytes >= least_pooled; }
-  static std::int64_t block_size(std::int64_t bytes) { return alignment + round_up(bytes, alignment); }
 
   static void release(void* data) {
     if (data == nullptr) return;
@@ -139,12 +128,18 @@ class MemoryPool::Arena final : public c10::Allocator {
     for (Segment& segment : segments_) {
       if (char* block = segment.take(bytes)) return block;
     }
-    // The exact size is the second try, for processes whose address space is limited.
-    for (const std::int64_t size : {std::max(bytes, segment_bytes), bytes}) {
+    return add_segment(segments_.end(), bytes, std::max(bytes, segment_bytes)) != nullptr ? segments_.back().take(bytes)
+                                                                                          : nullptr;
+  }
+
+  /// Returns its address. `least` is the second try, for processes whose address space is limited.
+  char* add_segment(std::vector<Segment>::iterator before, std::int64_t least, std::int64_t wanted) {
+    for (const std::int64_t size : {wanted, least}) {
       void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
       if (base == MAP_FAILED) continue;
       ::madvise(base, size, MADV_HUGEPAGE);
-      return segments_.emplace_back(static_cast<char*>(base), size).take(bytes);
+      segments_.emplace(before, static_cast<char*>(base), size);
+      return static_cast<char*>(base);
     }
     return nullptr;
   }
@@ -177,6 +172,14 @@ MemoryPool::MemoryPool(std::optional<std::int64_t> limit)
 MemoryPool::~MemoryPool() {
   c10::SetCPUAllocator(replaced_);
   arena_->abandon();
+}
+
+void MemoryPool::reserve(std::int64_t bytes) const {
+  if (bytes > 0) arena_->reserve(bytes);
+}
+
+std::int64_t MemoryPool::pooled_size(std::int64_t bytes) {
+  return Arena::is_pooled(bytes) ? Arena::block_size(bytes) : 0;
 }
 
 MemoryPool::Usage MemoryPool::usage() const { return arena_->usage(); }

@@ -26,6 +26,10 @@ class MemoryPool {
     std::int64_t extent = 0;     ///< Bytes ever handed out, the gaps between blocks included.
   };
   Usage usage() const;
+  /// Makes the lowest `bytes` of the pool resident, in one stretch, so that no later tensor faults in a page.
+  void reserve(std::int64_t bytes) const;
+  /// What a tensor of that size takes from the pool: 0 for a small one, which comes from malloc.
+  static std::int64_t pooled_size(std::int64_t bytes);
 
  private:
   class Arena;

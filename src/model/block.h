@@ -20,7 +20,8 @@ struct BlockTraits {
   /// Multiply-adds for one token: fixed, and for each key that it attends to.
   double cost = 0;
   double cost_per_key = 0;
-  bool is_layer = false;  ///< It can be recomputed.
+  std::int64_t window = 0;  ///< If above 0, the most keys that a token attends to.
+  bool is_layer = false;    ///< It can be recomputed.
   bool backward_reads_weights = true;
   bool forward_writes_gradients = false;
 };

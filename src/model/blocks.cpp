@@ -21,6 +21,7 @@ BlockTraits traits_of(const DecoderLayerSpec& spec) {
   return {.outputs = {{hidden_name, spec.hidden}},
           .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
           .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
+          .window = attention.window,
           .is_layer = true};
 }
 

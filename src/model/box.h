@@ -41,12 +41,14 @@ inline Box rows_of(Box box, Range rows) {
   return box;
 }
 
-/// The box's rows, counted from its first, in runs of about a million elements, for work in bounded memory.
+constexpr std::int64_t chunk_elements = 1 << 20;
+
+/// The box's rows, counted from its first, in runs of about `chunk_elements`, for work in bounded memory.
 inline std::vector<Range> row_chunks(const Box& box) {
   std::vector<Range> chunks;
   if (volume(box) == 0) return chunks;
   const std::int64_t rows = box[0].size();
-  const std::int64_t step = divide_up(1 << 20, volume(box) / rows);
+  const std::int64_t step = divide_up(chunk_elements, volume(box) / rows);
   for (std::int64_t first = 0; first < rows; first += step) chunks.push_back({first, std::min(rows, first + step)});
   return chunks;
 }

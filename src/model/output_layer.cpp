@@ -47,9 +47,8 @@ Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter&
   const Tensor logit_buffer = at::empty({most_rows, weight.value.size(0)}, pass.options);
 
   const std::int64_t labelled = batch.labelled_rows.size(0);
-  const std::int64_t chunks = divide_up(labelled, most_rows);
-  for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-    const Range range = share_of({0, labelled}, chunk, chunks);
+  for (std::int64_t first = 0; first < labelled; first += most_rows) {
+    const Range range{first, std::min(labelled, first + most_rows)};
     const Tensor rows = batch.labelled_rows.narrow(0, range.begin, range.size());
     Tensor hidden = hidden_buffer.narrow(0, 0, range.size());
     at::index_select_out(hidden, x, 0, rows);

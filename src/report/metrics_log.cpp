@@ -54,11 +54,15 @@ MetricsLog::MetricsLog(const OutputConfig& output, std::int64_t resumed_step)
 }
 
 void MetricsLog::add_update(const UpdateMetrics& metrics) {
+  const bool is_shared = metrics.most_rank_tokens > 0 && metrics.least_rank_tokens < metrics.tokens;
+  const std::string balance = is_shared ? fmt::format(R"(, "least_rank_tokens": {}, "most_rank_tokens": {})",
+                                                      metrics.least_rank_tokens, metrics.most_rank_tokens)
+                                        : "";
   metrics_.write(fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}}})"
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}{}}})"
       "\n",
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), json_number(metrics.lr), metrics.tokens,
-      metrics.seconds, metrics.skipped));
+      metrics.seconds, metrics.skipped, balance));
   if (events_) events_->add_update(metrics);
 }
 

@@ -13,6 +13,8 @@ struct UpdateMetrics {
   std::int64_t tokens = 0;
   double seconds = 0;
   bool skipped = false;
+  std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
+  std::int64_t most_rank_tokens = 0;
 
   /// A skipped update does only part of the work, or none.
   bool has_throughput() const { return !skipped && seconds > 0; }

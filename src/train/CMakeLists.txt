@@ -2,3 +2,4 @@ keel_layer(train UNITY COLD
   SOURCES batch_feed.cpp evaluation.cpp generation.cpp inputs.cpp model_source.cpp output_folder.cpp
           training.cpp training_loop.cpp
   PUBLIC keel_checkpoint keel_hub keel_report keel_run_data)
+add_subdirectory(guards)

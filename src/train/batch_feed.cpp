@@ -4,6 +4,17 @@
 
 namespace keel {
 
+std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                int data_ranks) {
+  return std::min(config.micro_batch * seq_length, divide_up(config.global_batch, data_ranks) * longest);
+}
+
+std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                int data_ranks) {
+  return divide_up(divide_up(config.global_batch, data_ranks),
+                   micro_batch_tokens(config, seq_length, longest, data_ranks) / longest);
+}
+
 BatchFeed::BatchFeed(const Engine& engine, at::Device device, const TrainConfig& config, std::int64_t seq_length,
                      std::int64_t longest)
     : mesh_(engine.mesh()),
@@ -11,23 +22,32 @@ BatchFeed::BatchFeed(const Engine& engine, at::Device device, const TrainConfig&
       global_batch_(config.global_batch),
       dropout_key_(root_key(config.seed, RandomUse::dropout)),
       layout_{.data_ranks = mesh_.layout().data,
-              // Every micro-batch takes the memory of a full one, so it is no larger than a rank's share needs.
-              .micro_batch_tokens = std::min(config.micro_batch * seq_length,
-                                             divide_up(config.global_batch, mesh_.layout().data) * longest),
-              .attention_weight = engine.attention_weight()} {}
+              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
+              .attention_weight = engine.attention_weight(),
+              .most_micro_batches = most_micro_batches(config, seq_length, longest, mesh_.layout().data)} {}
 
 FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> samples, std::int64_t step) const {
   BatchPlan plan = plan_batch(dataset, samples, layout_);
-  std::vector<MicroBatchPlan> own = std::move(plan.ranks[mesh_.here().data]);
+  std::vector<std::int64_t> rank_tokens;
+  for (const auto& micro_batches : plan.ranks) {
+    std::int64_t& tokens = rank_tokens.emplace_back();
+    for (const MicroBatchPlan& micro_batch : micro_batches) {
+      for (const PlannedSample& planned : micro_batch) tokens += planned.size.tokens;
+    }
+  }
+  const std::vector<MicroBatchPlan>& own = plan.ranks[mesh_.here().data];
   const auto count = static_cast<int>(own.size());
-  auto make = [this, &dataset, own = std::move(own), step_key = subkey(dropout_key_, step)](int index) {
+  auto make = [this, &dataset, own, step_key = subkey(dropout_key_, step)](int index) {
     std::vector<KeyedSample> keyed;
     for (const PlannedSample& planned : own[index])
       keyed.push_back({dataset.sample(planned.index), subkey(step_key, planned.slot)});
     return make_micro_batch(keyed, layout_.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_);
   };
   return {.workload = {.micro_batches = count, .micro_batch = std::move(make), .targets = plan.targets},
-          .tokens = plan.tokens};
+          .own = own,
+          .tokens = plan.tokens,
+          .least_rank_tokens = std::ranges::min(rank_tokens),
+          .most_rank_tokens = std::ranges::max(rank_tokens)};
 }
 
 }  // namespace keel

@@ -9,8 +9,18 @@ namespace keel {
 
 struct FedBatch {
   Workload workload;
-  std::int64_t tokens = 0;  ///< In the whole global batch.
+  std::vector<MicroBatchPlan> own;     ///< This rank's samples, in the order of their rows.
+  std::int64_t tokens = 0;             ///< In the whole global batch.
+  std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
+  std::int64_t most_rank_tokens = 0;
 };
+
+/// The tokens of a full micro-batch, whose memory every micro-batch takes. No sample has more than `longest`.
+std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                int data_ranks);
+/// Those of an update whose samples are all that long. No other update has more.
+std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                int data_ranks);
 
 /// Turns a global batch into this rank's micro-batches.
 class BatchFeed {

@@ -26,7 +26,7 @@ Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& datase
 }
 
 void evaluate_run(const RankContext& context, bool untrained) {
-  const auto& [run, placement, device, world, observer] = context;
+  const auto& [run, placement, device, world, observer, liveness] = context;
   const RunConfig& config = run.config;
   const Layout layout = agree_on_layout(context);
   const std::optional<Checkpoint> checkpoint =
@@ -49,7 +49,8 @@ void evaluate_run(const RankContext& context, bool untrained) {
   observer.note("Evaluating " + (checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path));
 
   Engine engine(build_model(model->architecture(), layout, layout.coordinates(world.rank()).tensor, config.model),
-                config, layout, world, device, nullptr, typical_length(*dataset));
+                config, layout, world, device, nullptr, sequence_length(config, model->architecture()));
+  engine.watch(liveness);
   load_state(context, checkpoint, weights, engine.state());
   const BatchFeed feed(engine, device.where(), config.train, sequence_length(config, model->architecture()),
                        dataset->longest());

@@ -83,7 +83,7 @@ class TextWriter {
 }  // namespace
 
 void generate(const RankContext& context, const GenerationOptions& options) {
-  const auto& [run, placement, device, world, observer] = context;
+  const auto& [run, placement, device, world, observer, liveness] = context;
   ModelSource model(run, observer);
   std::vector<TokenId> fresh = encode_prompt(options.prompt, model);
   const std::int64_t count = room_for_tokens(model.architecture(), std::ssize(fresh), options.max_tokens, observer);

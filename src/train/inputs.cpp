@@ -93,20 +93,6 @@ std::int64_t longest_sample(const RunData& data) {
   return longest;
 }
 
-std::int64_t typical_length(const Dataset& dataset) {
-  // Few stretches: the kernel maps up to megabytes around each page that is touched, which counts as resident.
-  constexpr std::int64_t stretches = 8;
-  constexpr std::int64_t stretch_samples = 125;
-  std::int64_t count = 0;
-  std::int64_t tokens = 0;
-  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
-    const Range share = share_of({0, dataset.size()}, stretch, stretches);
-    for (std::int64_t i = share.begin; i < std::min(share.end, share.begin + stretch_samples); ++i, ++count)
-      tokens += dataset.sample_size(i).tokens;
-  }
-  return tokens / count;
-}
-
 void load_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint,
                 const std::optional<PretrainedWeights>& weights, ModelState& state) {
   context.world.together([&] {

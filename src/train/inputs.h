@@ -7,7 +7,8 @@
 #include "comm/world.h"
 #include "config/run_file.h"
 #include "data/run_data.h"
-#include "kernels/device.h"
+#include "kernels/local_device.h"
+#include "train/liveness.h"
 #include "train/model_source.h"
 #include "train/observer.h"
 
@@ -18,9 +19,10 @@ namespace keel {
 struct RankContext {
   const RunFile& run;
   const Placement& placement;
-  const Device& device;
+  const LocalDevice& device;
   const World& world;
   Observer& observer;
+  Liveness& liveness;
 };
 
 /// Runs `work` on the first rank, which fills the caches and shows its progress, and then on the others. All
@@ -45,9 +47,6 @@ RunData open_data_for(const RankContext& context, DataUse use, ModelSource& mode
 
 /// The tokens in the longest sample of any part.
 std::int64_t longest_sample(const RunData& data);
-
-/// The mean length of some samples.
-std::int64_t typical_length(const Dataset& dataset);
 
 /// Fills `state` from the checkpoint, or else from the weights, or else at random. All ranks call it.
 void load_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint,

@@ -4,7 +4,6 @@
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
 #include "config/validation.h"
-#include "train/training_loop.h"
 
 namespace keel {
 namespace {
@@ -14,13 +13,13 @@ struct Inputs {
   std::optional<ModelSource> model;
   std::optional<PretrainedWeights> weights;
   TrainingJob job;
+  std::int64_t planned_bytes = 0;
 };
 
 void read_inputs(const RankContext& context, const Layout& layout, Inputs& inputs) {
   const RunConfig& config = context.run.config;
   ModelSource& model = inputs.model.emplace(context.run, context.observer);
   check_layout(model.architecture(), context.run, layout);
-  if (config.model.init == Init::pretrained) inputs.weights = model.weights();
 
   TrainingJob& job = inputs.job;
   job = {.config = config, .data = open_data_for(context, DataUse::train, model)};
@@ -30,7 +29,12 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
   job.identity = fixed_settings(job.config);
   job.identity[model_config_key] = model.config().fingerprint();
   job.identity[training_data_key] = job.data.train->fingerprint();
-  if (inputs.weights) job.identity[initial_weights_key] = inputs.weights->fingerprint();
+}
+
+void open_weights(Inputs& inputs) {
+  if (inputs.job.config.model.init != Init::pretrained) return;
+  inputs.weights = inputs.model->weights();
+  inputs.job.identity[initial_weights_key] = inputs.weights->fingerprint();
 }
 
 void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, const RunFile& run) {
@@ -68,24 +72,30 @@ void introduce(const RankContext& context, const Inputs& inputs, const Engine& e
       fmt::format("Ranks: {}; {}", describe_ranks(engine.mesh().layout()), context.device.description()));
 }
 
-void run_updates(const RankContext& context, const Layout& layout, const Inputs& inputs, const OutputFolder& output,
-                 const std::optional<Checkpoint>& checkpoint) {
-  const auto& [run, placement, device, world, observer] = context;
+/// Returns the step that it reached.
+std::int64_t run_updates(const RankContext& context, const Layout& layout, const Inputs& inputs,
+                         const OutputFolder& output, const std::optional<Checkpoint>& checkpoint) {
+  const auto& [run, placement, device, world, observer, liveness] = context;
   const TrainingJob& job = inputs.job;
+  liveness.entering("loading");
+  device.reserve(inputs.planned_bytes);
   Engine engine(
       build_model(inputs.model->architecture(), layout, layout.coordinates(world.rank()).tensor, job.config.model),
-      job.config, layout, world, device, make_optimizer(job.config.optimizer), typical_length(*job.data.train));
+      job.config, layout, world, device, make_optimizer(job.config.optimizer), *job.config.data.seq_length);
+  engine.watch(liveness);
   const std::int64_t state_bytes = device.pool().usage().live;
   load_state(context, checkpoint, inputs.weights, engine.state());
   introduce(context, inputs, engine);
   if (checkpoint) observer.note(fmt::format("Resuming from {}", checkpoint->folder().string()));
 
-  TrainingLoop(context, job, engine, output, checkpoint ? checkpoint->label().position : RunPosition{}).run();
-  if (!device.where().is_cpu()) return;
+  const std::int64_t reached =
+      TrainingLoop(context, job, engine, output, checkpoint ? checkpoint->label().position : RunPosition{}).run();
+  if (!device.where().is_cpu()) return reached;
   const std::int64_t state = largest_on_any_rank(world, state_bytes);
   const std::int64_t peak = largest_on_any_rank(world, device.pool().usage().peak_live);
   observer.note(fmt::format("Tensor memory of the fullest rank: {} of model state, {} at the peak", format_bytes(state),
                             format_bytes(peak)));
+  return reached;
 }
 
 void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output,
@@ -107,12 +117,14 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
 
 }  // namespace
 
-void train(const RankContext& context) {
-  const auto& [run, placement, device, world, observer] = context;
+void train(const RankContext& context, const Admission& admit) {
+  const auto& [run, placement, device, world, observer, liveness] = context;
   const Layout layout = agree_on_layout(context);
   Inputs inputs;
   first_rank_first(world, [&] { read_inputs(context, layout, inputs); });
   const TrainingJob& job = inputs.job;
+  inputs.planned_bytes = admit(inputs.model->architecture(), job);
+  first_rank_first(world, [&] { open_weights(inputs); });
   require_same_inputs(world, job.config, {job.data.eval.get(), job.data.test.get()}, job.identity);
 
   const OutputFolder output(run, world);
@@ -121,12 +133,13 @@ void train(const RankContext& context) {
   warn_of_idle_settings(run, layout.shards, observer);
 
   const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
-  if (start < job.last_step()) run_updates(context, layout, inputs, output, checkpoint);
-  if (const std::int64_t step = std::max(start, job.last_step()); step < job.data.total_steps) {
-    observer.note(fmt::format("Stopped after update {} of {}. To go on, run it again without {}.", step,
-                              job.data.total_steps, run.cite("train.stop_after")));
+  const std::int64_t step = start < job.last_step() ? run_updates(context, layout, inputs, output, checkpoint) : start;
+  if (step < job.data.total_steps) {
+    observer.note(fmt::format("Stopped after update {} of {}. To go on, run it again{}.", step, job.data.total_steps,
+                              step < job.last_step() ? "" : " without " + run.cite("train.stop_after")));
     return;
   }
+  liveness.entering("exporting");
   export_final_model(context, job, output, start < job.data.total_steps);
 }
 

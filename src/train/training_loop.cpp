@@ -23,35 +23,40 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
     : world_(context.world),
       pool_(context.device.pool()),
       observer_(context.observer),
+      liveness_(context.liveness),
       job_(job),
       engine_(engine),
-      output_(output),
-      position_(position),
+      writer_(output.checkpoints(), job.config.checkpoint.keep, job.model_files, engine, context.world),
+      position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
       feed_(engine, context.device.where(), job.config.train, job.config.data.seq_length.value(),
             longest_sample(job.data)) {
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
-    log_.emplace(job.config.output, position.step);
+    log_.emplace(job.config.output, position_.step);
   });
 }
 
-void TrainingLoop::run() {
-  while (position_.step < job_.last_step()) {
+std::int64_t TrainingLoop::run() {
+  for (bool is_last = false; !is_last;) {
     const UpdateMetrics metrics = update();
     if (log_) log_->add_update(metrics);
     observer_.updated(metrics, job_.last_step());
+    writer_.poll();
     stop_if_diverged();
     const std::int64_t step = position_.step;
+    is_last = step == job_.last_step() || liveness_.agree_to_stop();
     if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
     if (job_.data.test && step == job_.data.total_steps) test_and_log();
-    if (step % updates_between_memory_lines == 1 || step == job_.last_step()) log_memory();
+    if (step % updates_between_memory_lines == 1 || is_last) log_memory();
     // Weights that give no finite loss must not push the good checkpoints out.
     const bool is_sound = position_.non_finite_in_a_row == 0;
-    if ((is_due(job_.config.checkpoint.every) && is_sound) || step == job_.last_step()) save();
+    if ((is_due(job_.config.checkpoint.every) && is_sound) || is_last) save();
   }
+  writer_.finish();
   finish_log();
+  return position_.step;
 }
 
 void TrainingLoop::finish_log() {
@@ -73,7 +78,17 @@ UpdateMetrics TrainingLoop::update() {
   const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
   const FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
+  liveness_.entering("updating");
+  liveness_.holding(step, [&] {
+    std::vector<std::string> records;
+    for (const MicroBatchPlan& micro_batch : batch.own) {
+      for (const PlannedSample& planned : micro_batch) records.push_back(job_.data.train->origin(planned.index));
+    }
+    return records;
+  });
   UpdateMetrics metrics{.step = step, .lr = learning_rate(config, elapsed), .tokens = batch.tokens, .skipped = true};
+  metrics.least_rank_tokens = batch.least_rank_tokens;
+  metrics.most_rank_tokens = batch.most_rank_tokens;
   if (batch.workload.targets > 0) {
     const BatchTotals totals = engine_.compute_gradients(batch.workload);
     metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
@@ -85,6 +100,7 @@ UpdateMetrics TrainingLoop::update() {
       observer_.warn(fmt::format("update {} is skipped: its {} is not finite.", step,
                                  std::isfinite(metrics.loss) ? "gradient" : "loss"));
     } else {
+      writer_.release_state();
       engine_.state().update({.lr = metrics.lr,
                               .count = ++position_.applied_updates,
                               .gradient_scale = clipping_factor(metrics.grad_norm, config.optimizer.clip),
@@ -100,6 +116,7 @@ void TrainingLoop::stop_if_diverged() {
   const std::int64_t count = position_.non_finite_in_a_row;
   const bool is_cut_short = count > 0 && position_.step == job_.last_step();
   if (count < most_non_finite_in_a_row && !(is_cut_short && weights_are_ruined())) return;
+  writer_.finish();
   finish_log();
   throw SharedError(
       ExitStatus::diverged,
@@ -120,12 +137,14 @@ bool TrainingLoop::weights_are_ruined() {
 }
 
 void TrainingLoop::evaluate_and_log() {
+  liveness_.entering("evaluating");
   const double loss = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches).loss;
   if (log_) log_->add_evaluation(position_.step, loss);
   observer_.evaluated(position_.step, loss);
 }
 
 void TrainingLoop::test_and_log() {
+  liveness_.entering("evaluating");
   const double loss = evaluate(engine_, feed_, *job_.data.test, job_.config.eval.batches).loss;
   if (log_) log_->add_test(position_.step, loss);
   observer_.note(fmt::format("step {}  test loss {:.4f}", position_.step, loss));
@@ -140,12 +159,9 @@ void TrainingLoop::log_memory() {
 }
 
 void TrainingLoop::save() {
+  liveness_.entering("saving");
   if (log_) log_->sync();
-  save_checkpoint(output_.checkpoints(), {position_, job_.identity, job_.config.train.precision}, job_.model_files,
-                  engine_, world_);
-  world_.together([&] {
-    if (world_.is_first()) prune_checkpoints(output_.checkpoints(), job_.config.checkpoint.keep);
-  });
+  writer_.start({position_, job_.identity, job_.config.train.precision});
 }
 
 }  // namespace keel

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "checkpoint/checkpoint_writer.h"
 #include "data/batch_order.h"
 #include "report/metrics_log.h"
 #include "train/batch_feed.h"
@@ -29,8 +30,8 @@ class TrainingLoop {
   TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine, const OutputFolder& output,
                RunPosition position);
 
-  /// Goes on to the job's last step, and saves there.
-  void run();
+  /// Goes on to the job's last step, or until it is asked to stop, and saves there. Returns that step.
+  std::int64_t run();
 
  private:
   UpdateMetrics update();
@@ -46,9 +47,10 @@ class TrainingLoop {
   const World& world_;
   const MemoryPool& pool_;
   Observer& observer_;
+  Liveness& liveness_;
   const TrainingJob& job_;
   Engine& engine_;
-  const OutputFolder& output_;
+  CheckpointWriter writer_;
   RunPosition position_;
   BatchOrder order_;
   BatchFeed feed_;

@@ -2,8 +2,6 @@
 // floats, do not fix the order of a sum, and take scratch memory that keel cannot count.
 #include "comm/transport.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -18,8 +16,6 @@ namespace {
 
 using mpi::Round;
 
-// What all peers send to one rank in a round of a reduction. It stays in the cache until it is summed.
-constexpr std::int64_t scratch_bytes = 2 << 20;
 // MPI counts in int.
 constexpr std::int64_t largest_message = 1 << 30;
 
@@ -155,8 +151,8 @@ class MpiGroup final : public Group {
 
   /// Sums the members' copies of this rank's piece of `whole` into `out`, a slice a round.
   void add_reduction(std::vector<Round>& rounds, const Tensor& whole, char* out) {
-    const std::int64_t slice_bytes = round_up(scratch_bytes / (size() - 1), 64);
-    if (!scratch_.defined()) scratch_ = at::empty({slice_bytes * (size() - 1)}, at::kByte);
+    const std::int64_t slice_bytes = round_up(reduction_scratch_bytes / (size() - 1), 64);
+    if (!scratch_) scratch_ = std::make_shared<std::vector<char>>(slice_bytes * (size() - 1));
     for (std::int64_t at = 0; at < piece(whole, 0).size(); at += slice_bytes) {
       const auto slice = [&](int member) {
         const Range all = piece(whole, member);
@@ -169,7 +165,7 @@ class MpiGroup final : public Group {
       for (int step = 1; step < size(); ++step) {
         const int peer = (rank() + step) % size();
         sends.push_back({bytes_of(whole) + slice(peer).begin, slice(peer).size(), peer});
-        receives.push_back({bytes_of(scratch_) + (step - 1) * slice_bytes, own.size(), peer});
+        receives.push_back({scratch_->data() + (step - 1) * slice_bytes, own.size(), peer});
         terms[peer] = receives.back().bytes;
       }
       rounds.push_back(exchange(std::move(sends), std::move(receives)));
@@ -188,7 +184,7 @@ class MpiGroup final : public Group {
 
   mpi::Progress& progress_;
   mpi::Lane& lane_;
-  Tensor scratch_;
+  std::shared_ptr<std::vector<char>> scratch_;  // small, so that it stays in the cache until it is summed
 };
 
 class MpiTransport final : public Transport {

@@ -10,6 +10,13 @@ using Index = std::int64_t;
 /// Floats in a cache line, and in the widest vector.
 constexpr Index line_floats = 16;
 
+/// Who does a kernel's work.
+struct Crew {
+  int threads = 1;
+  /// The tensors have no data. The kernel takes its workspace, on the Meta device, and computes nothing.
+  bool rehearses = false;
+};
+
 enum class Storage { fp32, bf16, fp16 };
 
 /// A pointer to numbers whose type is known only at run time. It is null for an absent tensor.

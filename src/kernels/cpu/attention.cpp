@@ -46,13 +46,14 @@ void attend_tile(const AttentionProblem& problem, const QueryTile& tile, Carver 
 
 }  // namespace
 
-void attend(const AttentionProblem& problem, int threads) {
+void attend(const AttentionProblem& problem, Crew crew) {
+  const Workspace workspace(crew, crew.threads, scratch_size(problem));
+  if (crew.rehearses) return;
   std::vector<QueryTile> tiles;
   for (const AttentionSegment& segment : problem.segments) {
     for (Index kv_head = 0; kv_head < problem.kv_heads; ++kv_head) list_tiles(problem, segment, kv_head, tiles);
   }
-  const Workspace workspace(threads, scratch_size(problem));
-  run_tasks(std::ssize(tiles), threads,
+  run_tasks(std::ssize(tiles), crew,
             [&](Index task, int worker) { attend_tile(problem, tiles[task], Carver(workspace.part(worker))); });
 }
 

@@ -37,9 +37,9 @@ struct AttentionGradients {
   float* value;
 };
 
-void attend(const AttentionProblem& problem, int threads);
+void attend(const AttentionProblem& problem, Crew crew);
 
 void attend_backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients,
-                     int threads);
+                     Crew crew);
 
 }  // namespace keel::cpu

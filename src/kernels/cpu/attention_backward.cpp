@@ -62,11 +62,11 @@ void deal_classes(std::vector<Cluster>& clusters, int threads) {
 
 class Backward {
  public:
-  Backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients, int threads)
+  Backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients, Crew crew)
       : problem_(problem),
         out_gradient_(out_gradient),
         gradients_(gradients),
-        workspace_(threads,
+        workspace_(crew, crew.threads,
                    5 * TileMath::heads_size(problem) + 2 * TileMath::keys_size(problem) + 2 * TileMath::scores_size) {}
 
   void run(const Cluster& cluster, Index tile_class, Index key_class, int worker) const {
@@ -137,10 +137,12 @@ class Backward {
 }  // namespace
 
 void attend_backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients,
-                     int threads) {
+                     Crew crew) {
+  const Backward backward(problem, out_gradient, gradients, crew);
+  if (crew.rehearses) return;
+  const int threads = crew.threads;
   std::vector<Cluster> clusters = find_clusters(problem);
   deal_classes(clusters, threads);
-  const Backward backward(problem, out_gradient, gradients, threads);
 #pragma omp parallel num_threads(threads)
 #pragma omp single
   for (Index round = 0; round < threads; ++round) {

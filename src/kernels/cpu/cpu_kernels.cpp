@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/gemm.h"
+#include "kernels/cpu/matrix_ops.h"
 #include "kernels/cpu/row_loop.h"
 #include "kernels/cpu/softmax_ops.h"
 #include "kernels/kernels.h"
@@ -14,9 +15,10 @@ namespace keel::cpu {
 namespace {
 
 Storage storage_of(const Tensor& x) {
-  if (x.is_cpu() && x.scalar_type() == at::kFloat) return Storage::fp32;
-  if (x.is_cpu() && x.scalar_type() == at::kBFloat16) return Storage::bf16;
-  if (x.is_cpu() && x.scalar_type() == at::kHalf) return Storage::fp16;
+  const bool is_here = x.is_cpu() || x.is_meta();
+  if (is_here && x.scalar_type() == at::kFloat) return Storage::fp32;
+  if (is_here && x.scalar_type() == at::kBFloat16) return Storage::bf16;
+  if (is_here && x.scalar_type() == at::kHalf) return Storage::fp16;
   throw failure("the cpu kernels cannot take a {} tensor", x.toString());
 }
 
@@ -37,10 +39,6 @@ Factor factor(const Tensor& lines) {
   if (lines.size(1) == 1 || lines.stride(1) == 1) return {data, true, lines.stride(0)};
   if (lines.size(0) == 1 || lines.stride(0) == 1) return {data, false, lines.stride(1)};
   throw failure("a cpu matrix product was given a factor with no contiguous dimension");
-}
-
-RowLoop loop_over(const Tensor& x, Index width = RowLoop::free_width) {
-  return {x.numel(), width, storage_of(x) == Storage::fp32, at::get_num_threads()};
 }
 
 AttentionProblem describe(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
@@ -74,29 +72,17 @@ double sum_exponentials(const float* x, float shift, float* out, Index count) {
   return sum;
 }
 
-/// Calls `update(first, count)` for pieces of the weights, and refreshes each while it is in the cache.
-template <typename Update>
-void update_weights(const UpdateTensors& tensors, const Update& update) {
-  constexpr Index piece = 16384;
-  const float* master = floats(tensors.master);
-  const Array working = array(tensors.working);
-  loop_over(tensors.master, piece).run([&](const Stage& stage, Index row, Index /*share*/) {
-    const Index first = row * piece;
-    update(first, stage.size());
-    if (working) row_ops().narrow(master + first, working + first, stage.size());
-  });
-}
-
 class CpuKernels final : public Kernels {
  public:
+  explicit CpuKernels(std::optional<int> rehearsed_threads) : rehearsed_threads_(rehearsed_threads) {}
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     if (out.numel() == 0) return;
     if (a.size(1) == 0) {
       if (!accumulate) out.zero_();
       return;
     }
-    multiply({factor(a), factor(b.t()), array(out), out.size(0), out.size(1), a.size(1), accumulate},
-             at::get_num_threads());
+    multiply({factor(a), factor(b.t()), array(out), out.size(0), out.size(1), a.size(1), accumulate}, crew());
   }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
@@ -198,7 +184,7 @@ class CpuKernels final : public Kernels {
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
-    cpu::attend(describe(attention, inputs, out, log_sum), at::get_num_threads());
+    cpu::attend(describe(attention, inputs, out, log_sum), crew());
   }
 
   void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
@@ -208,7 +194,7 @@ class CpuKernels final : public Kernels {
     const auto zeroed_sum = [](const Tensor& gradient) { return gradient.to(at::kFloat).zero_(); };
     const QueryKeyValue sums{zeroed_sum(gradients.query), zeroed_sum(gradients.key), zeroed_sum(gradients.value)};
     cpu::attend_backward(describe(attention, inputs, out, log_sum), array(out_gradient),
-                         {floats(sums.query), floats(sums.key), floats(sums.value)}, at::get_num_threads());
+                         {floats(sums.query), floats(sums.key), floats(sums.value)}, crew());
     gradients.query.copy_(sums.query);
     gradients.key.copy_(sums.key);
     gradients.value.copy_(sums.value);
@@ -249,7 +235,7 @@ class CpuKernels final : public Kernels {
     loop.run([&, values = array(x)](Stage& stage, Index, Index share) {
       sums[share * spacing] += ops_.sum_of_squares(stage.read(values), stage.size());
     });
-    *total.data_ptr<double>() += std::accumulate(sums.begin(), sums.end(), 0.0);
+    if (!crew().rehearses) *total.data_ptr<double>() += std::accumulate(sums.begin(), sums.end(), 0.0);
   }
 
   void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
@@ -270,10 +256,36 @@ class CpuKernels final : public Kernels {
   }
 
  private:
+  Crew crew() const { return {rehearsed_threads_.value_or(at::get_num_threads()), rehearsed_threads_.has_value()}; }
+
+  RowLoop loop_over(const Tensor& x, Index width = RowLoop::free_width) const {
+    return {x.numel(), width, storage_of(x) == Storage::fp32, crew()};
+  }
+
+  /// Calls `update(first, count)` for pieces of the weights, and refreshes each while it is in the cache.
+  template <typename Update>
+  void update_weights(const UpdateTensors& tensors, const Update& update) const {
+    constexpr Index piece = 16384;
+    const float* master = floats(tensors.master);
+    const Array working = array(tensors.working);
+    loop_over(tensors.master, piece).run([&](const Stage& stage, Index row, Index /*share*/) {
+      const Index first = row * piece;
+      update(first, stage.size());
+      if (working) ops_.narrow(master + first, working + first, stage.size());
+    });
+  }
+
+  std::optional<int> rehearsed_threads_;
   const RowOps& ops_ = row_ops();
 };
 
 }  // namespace
 }  // namespace keel::cpu
 
-std::unique_ptr<keel::Kernels> keel::make_cpu_kernels() { return std::make_unique<cpu::CpuKernels>(); }
+std::unique_ptr<keel::Kernels> keel::make_cpu_kernels() { return std::make_unique<cpu::CpuKernels>(std::nullopt); }
+
+std::unique_ptr<keel::Kernels> keel::make_cpu_kernels_for_rehearsal(int threads) {
+  return std::make_unique<cpu::CpuKernels>(threads);
+}
+
+int keel::cpu_vector_floats() { return static_cast<int>(cpu::matrix_ops().vector_floats); }

@@ -26,6 +26,9 @@ constexpr Index most_staged_rows = 768;
 constexpr Index strip_height = 16;
 /// The rows of the left factor that are packed or widened at a time.
 constexpr Index left_block_rows = 16 * tile_rows;
+/// A block of the right factor is at most this deep and this wide.
+constexpr Index deepest_block = 640;
+constexpr Index widest_block = 2048;
 
 /// Half of the level 2 cache, within bounds.
 Index right_block_floats() {
@@ -46,9 +49,9 @@ Index largest_part(Index size, Index unit, Index parts) { return divide_up(divid
 
 class BlockedProduct {
  public:
-  BlockedProduct(const Gemm& gemm, int threads) : gemm_(gemm), threads_(threads) {
+  BlockedProduct(const Gemm& gemm, Crew crew) : gemm_(gemm), crew_(crew), threads_(crew.threads) {
     // Packing the left factor is repeated for each block of columns, so it calls for wide and shallow blocks.
-    const Index most_depth = gemm.left.lines_are_contiguous ? 640 : 256;
+    const Index most_depth = gemm.left.lines_are_contiguous ? deepest_block : 256;
     depth_parts_ = divide_up(gemm.depth, most_depth);
     block_depth_ = largest_part(gemm.depth, line_floats, depth_parts_);
     choose_grid();
@@ -61,8 +64,8 @@ class BlockedProduct {
     const Index left_size = left_block_rows / tile_rows * left_panel_stride();
     const Index strip_size = strip_height * std::max({block_depth_, columns, left_block_rows});
     const Index sums_size = gemm_.out.is_fp32() ? 0 : rows * columns;
-    const Workspace workspace(threads_, right_size + left_size + strip_size + sums_size);
-    run_tasks(row_parts_ * column_parts_, threads_, [&](Index task, int worker) {
+    const Workspace workspace(crew_, threads_, most_scratch());
+    run_tasks(row_parts_ * column_parts_, crew_, [&](Index task, int worker) {
       Carver memory(workspace.part(worker));
       const Scratch scratch{
           memory.take(right_size), memory.take(left_size), memory.take(strip_size), {memory.take(sums_size), columns}};
@@ -82,14 +85,30 @@ class BlockedProduct {
   /// The extra line keeps the panels in different cache sets, and takes what pack_left writes past the end.
   Index left_panel_stride() const { return tile_rows * block_depth_ + line_floats; }
 
+  /// The most tiles of columns in a block.
+  Index block_tiles() const {
+    return std::min(divide_up(right_block_floats(), block_depth_ * ops_.tile_columns),
+                    widest_block / ops_.tile_columns);
+  }
+
+  /// A bound on one thread's Scratch that holds for any grid, so that a short micro-batch needs no more than a full
+  /// one. Only products with an fp32 result have a depth that follows the batch.
+  Index most_scratch() const {
+    const Index columns = round_up(gemm_.columns, ops_.tile_columns);
+    const Index right = std::min(right_block_floats() + deepest_block * ops_.tile_columns, deepest_block * columns);
+    const Index left = left_block_rows / tile_rows * (tile_rows * deepest_block + line_floats);
+    const Index sums = round_up(std::min(gemm_.rows, most_staged_rows), tile_rows) *
+                       std::min(columns, block_tiles() * ops_.tile_columns);
+    return right + left + strip_height * widest_block + (gemm_.out.is_fp32() ? 0 : sums);
+  }
+
   /// Picks the grid whose slowest thread finishes first.
   void choose_grid() {
     // What fetching and packing one line costs, in multiply-adds for each step of depth.
     const Index row_cost = gemm_.left.lines_are_contiguous ? 8 : 24;
     constexpr Index column_cost = 24;
     const Index column_tiles = divide_up(gemm_.columns, ops_.tile_columns);
-    const Index block_tiles = divide_up(right_block_floats(), block_depth_ * ops_.tile_columns);
-    const Index least_column_parts = divide_up(column_tiles, block_tiles);
+    const Index least_column_parts = divide_up(column_tiles, block_tiles());
     const Index least_row_parts = gemm_.out.is_fp32() ? 1 : divide_up(gemm_.rows, most_staged_rows);
     const Index most_column_parts = std::min(column_tiles, least_column_parts + threads_ - 1);
     const Index most_row_parts = std::min(divide_up(gemm_.rows, tile_rows), least_row_parts + threads_ - 1);
@@ -178,6 +197,7 @@ class BlockedProduct {
 
   const MatrixOps& ops_ = matrix_ops();
   const Gemm& gemm_;
+  Crew crew_;
   int threads_;
   Index depth_parts_ = 1;
   Index block_depth_ = 0;
@@ -186,12 +206,14 @@ class BlockedProduct {
 };
 
 /// For generation: reads each line of the right factor once, in place.
-void multiply_by_dots(const Gemm& gemm, int threads) {
+void multiply_by_dots(const Gemm& gemm, Crew crew) {
+  const int threads = crew.threads;
   constexpr Index batch = 64;
   const RowOps& ops = row_ops();
-  const Workspace lines(gemm.rows + threads, gemm.depth);
+  const Workspace lines(crew, gemm.rows + threads, gemm.depth);
+  if (crew.rehearses) return;
   for (Index row = 0; row < gemm.rows; ++row) ops.widen(gemm.left.at(row, 0), lines.part(row), gemm.depth);
-  run_tasks(threads, threads, [&](Index share, int worker) {
+  run_tasks(threads, crew, [&](Index share, int worker) {
     const Range columns = even_part(gemm.columns, line_floats, share, threads);
     float* scratch = lines.part(gemm.rows + worker);
     for (Index first = columns.begin; first < columns.end; first += batch) {
@@ -209,14 +231,14 @@ void multiply_by_dots(const Gemm& gemm, int threads) {
 
 }  // namespace
 
-void multiply(const Gemm& gemm, int threads) {
+void multiply(const Gemm& gemm, Crew crew) {
   // Fewer rows than a tile's take as long as a tile's: the time goes on reading the right factor.
   const Index work = std::max(gemm.rows, tile_rows) * gemm.columns * gemm.depth;
-  if (work < 2 * least_work_per_thread) threads = 1;
+  if (work < 2 * least_work_per_thread) crew.threads = 1;
   if (gemm.rows <= most_rows_for_dots && gemm.left.lines_are_contiguous && gemm.right.lines_are_contiguous) {
-    multiply_by_dots(gemm, threads);
+    multiply_by_dots(gemm, crew);
   } else {
-    BlockedProduct(gemm, threads).run();
+    BlockedProduct(gemm, crew).run();
   }
 }
 

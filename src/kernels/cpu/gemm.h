@@ -26,7 +26,7 @@ struct Gemm {
   bool accumulate = false;
 };
 
-/// The result's bits do not depend on the number of threads.
-void multiply(const Gemm& gemm, int threads);
+/// The result's bits do not depend on the number of threads. Fewer rows or less depth never need more workspace.
+void multiply(const Gemm& gemm, Crew crew);
 
 }  // namespace keel::cpu

@@ -215,7 +215,7 @@ void pack_right(Rows from, Index depth, Index count, Rows to) {
 }
 
 const MatrixOps* list_matrix_ops() {
-  static constexpr MatrixOps ops{tile_columns, multiply, transpose, pack_left, pack_right};
+  static constexpr MatrixOps ops{lanes, tile_columns, multiply, transpose, pack_left, pack_right};
   return &ops;
 }
 

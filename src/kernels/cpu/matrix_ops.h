@@ -37,6 +37,7 @@ struct BlockProduct {
 
 /// Single-threaded work on fp32 blocks that fit in the cache.
 struct MatrixOps {
+  Index vector_floats;
   /// The width of the tile that is held in registers.
   Index tile_columns;
   void (*multiply)(const BlockProduct& product);

@@ -14,22 +14,23 @@ class RowLoop {
   /// For work that has no rows of its own: the width at which a Stage stays in the level 1 cache.
   static constexpr Index free_width = 1024;
 
-  RowLoop(Index elements, Index width, bool is_fp32, int threads)
+  RowLoop(Index elements, Index width, bool is_fp32, Crew crew)
       : elements_(elements),
         width_(width),
         rows_(elements == 0 ? 0 : divide_up(elements, width)),
-        threads_(threads),
-        shares_(std::min({Index{threads}, rows_, divide_up(elements, least_share)})),
-        scratch_(shares_, is_fp32 ? 0 : Stage::slots * width) {}
+        crew_(crew),
+        shares_(std::min({Index{crew.threads}, rows_, divide_up(elements, least_share)})),
+        scratch_(crew, shares_, is_fp32 ? 0 : Stage::slots * width) {}
 
   /// Each share is a fixed run of rows, so a sum for each, added in order, is reproducible.
   Index shares() const { return shares_; }
+  Crew crew() const { return crew_; }
 
   /// Calls `work(stage, row, share)` for each row, and flushes the stage.
   template <typename Work>
   void run(const Work& work) const {
     const RowOps& ops = row_ops();
-    run_tasks(shares_, threads_, [&](Index share, int /*worker*/) {
+    run_tasks(shares_, crew_, [&](Index share, int /*worker*/) {
       const Range rows = share_of({0, rows_}, share, shares_);
       for (Index row = rows.begin; row < rows.end; ++row) {
         Stage stage(ops, {row * width_, std::min(elements_, (row + 1) * width_)}, scratch_.part(share));
@@ -45,7 +46,7 @@ class RowLoop {
   Index elements_;
   Index width_;
   Index rows_;
-  int threads_;
+  Crew crew_;
   Index shares_;
   Workspace scratch_;
 };
@@ -53,7 +54,8 @@ class RowLoop {
 /// A row of sums for each share of a RowLoop.
 class ColumnSums {
  public:
-  ColumnSums(const RowLoop& loop, Index width) : shares_(loop.shares()), width_(width), sums_(shares_, width) {
+  ColumnSums(const RowLoop& loop, Index width)
+      : shares_(loop.crew().rehearses ? 0 : loop.shares()), width_(width), sums_(loop.crew(), loop.shares(), width) {
     for (Index share = 0; share < shares_; ++share) std::fill_n(of(share), width, 0.0F);
   }
 

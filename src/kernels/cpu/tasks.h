@@ -9,7 +9,9 @@ namespace keel::cpu {
 /// Calls `work(task, worker)` for every task in [0, count), handing them out in order to workers in
 /// [0, threads). Which worker gets a task varies, so `worker` may choose scratch memory but never a result.
 template <typename Work>
-void run_tasks(Index count, int threads, const Work& work) {
+void run_tasks(Index count, Crew crew, const Work& work) {
+  if (crew.rehearses) return;
+  const int threads = crew.threads;
   if (count <= 1 || threads == 1) {
     for (Index task = 0; task < count; ++task) work(task, 0);
     return;

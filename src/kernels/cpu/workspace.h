@@ -9,7 +9,7 @@ namespace keel::cpu {
 /// Uninitialised fp32 memory from ATen's allocator, in equal parts that each start on a cache line.
 class Workspace {
  public:
-  Workspace(Index parts, Index floats_per_part);
+  Workspace(Crew crew, Index parts, Index floats_per_part);
 
   float* part(Index index) const { return memory_.get() + index * stride_; }
 

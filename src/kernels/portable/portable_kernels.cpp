@@ -40,9 +40,11 @@ void finish_update(const UpdateTensors& tensors) {
 
 class PortableKernels final : public Kernels {
  public:
+  explicit PortableKernels(bool on_cpu) : on_cpu_(on_cpu) {}
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     // ATen's 16-bit products are many times slower than fp32 on most CPUs.
-    const at::ScalarType dtype = a.is_cpu() ? at::kFloat : a.scalar_type();
+    const at::ScalarType dtype = on_cpu_ ? at::kFloat : a.scalar_type();
     if (out.scalar_type() == dtype) {
       out.addmm_(a.to(dtype), b.to(dtype), /*beta=*/accumulate ? 1 : 0);
     } else if (accumulate) {
@@ -178,9 +180,14 @@ class PortableKernels final : public Kernels {
     master.add_(direction, -step.lr);
     finish_update(tensors);
   }
+
+ private:
+  bool on_cpu_;
 };
 
 }  // namespace
 }  // namespace keel::portable
 
-std::unique_ptr<keel::Kernels> keel::make_portable_kernels() { return std::make_unique<portable::PortableKernels>(); }
+std::unique_ptr<keel::Kernels> keel::make_portable_kernels(bool on_cpu) {
+  return std::make_unique<portable::PortableKernels>(on_cpu);
+}

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "engine/engine.h"
+#include "kernels/local_device.h"
 #include "model/architecture.h"
 #include "support/fixtures.h"
 
@@ -45,7 +46,7 @@ class Rig {
   }
 
   RunFile run_;
-  Device device_;
+  LocalDevice device_;
   World world_;
   Engine engine_;
 };

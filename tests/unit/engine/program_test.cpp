@@ -95,7 +95,8 @@ TEST(Program, OneForwardOneBackwardBoundsTheMicroBatchesInFlight) {
   for (int rank = 0; rank < 4; ++rank) {
     int in_flight = 0;
     int most = 0;
-    for (const auto& [kind, pass] : schedule_pipeline({.pipeline = 4}, rank, 16, true)) {
+    const auto events = schedule_pipeline({.pipeline = 4}, 16, true);
+    for (const auto& [kind, pass] : events[rank]) {
       if (kind == PipelineEvent::Kind::run) in_flight += pass.direction == Direction::forward ? 1 : -1;
       most = std::max(most, in_flight);
     }

@@ -1,6 +1,7 @@
-#include "kernels/device.h"
+#include "kernels/local_device.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "base/error.h"
@@ -22,9 +23,6 @@ at::Device select_device(const RunFile& run, const Placement& placement) {
   if (run.config.kernels == KernelChoice::cpu) {
     throw bad_input("{} is `cpu`, but the device is a GPU. Remove it, or set device=cpu.", run.cite("kernels"));
   }
-  if (run.config.memory.limit) {
-    throw bad_input("{}: this version limits memory only on CPUs. Remove it.", run.cite("memory.limit"));
-  }
   const int index = placement.slot.value_or(placement.local_rank % count);
   if (index >= count) {
     throw bad_input(
@@ -45,23 +43,43 @@ int share_of_cores(const Placement& placement) {
   return std::max(1, available_cores() / (placement.has_own_cores ? 1 : placement.local_ranks));
 }
 
-std::unique_ptr<Kernels> make_kernels(bool portable) { return portable ? make_portable_kernels() : make_cpu_kernels(); }
+std::unique_ptr<Kernels> make_kernels(bool portable, bool on_cpu) {
+  return portable ? make_portable_kernels(on_cpu) : make_cpu_kernels();
+}
 
 }  // namespace
 
-Device::Device(const RunFile& run, const Placement& placement)
+LocalDevice::LocalDevice(const RunFile& run, const Placement& placement)
     : where_(select_device(run, placement)),
-      pool_(limit_of(run.config.memory)),
+      pool_(where_.is_cpu() ? limit_of(run.config.memory) : std::nullopt),
       threads_(static_cast<int>(run.config.threads.value_or(share_of_cores(placement)))),
       portable_(!where_.is_cpu() || run.config.kernels == KernelChoice::portable),
-      kernels_(make_kernels(portable_)),
-      host_kernels_(make_kernels(run.config.kernels == KernelChoice::portable)) {
+      kernels_(make_kernels(portable_, where_.is_cpu())),
+      host_kernels_(make_kernels(run.config.kernels == KernelChoice::portable, /*on_cpu=*/true)),
+      offload_dir_(run.config.memory.offload_dir) {
   at::set_num_threads(threads_);
 }
 
-at::TensorOptions Device::staging_options() const { return at::TensorOptions().pinned_memory(!where_.is_cpu()); }
+Tensor LocalDevice::allocate(std::int64_t count, at::ScalarType dtype, Location location, Role /*role*/) const {
+  if (location == Location::file) {
+    if (!offload_file_) offload_file_.emplace(offload_dir_.value());
+    return offload_file_->zeros(count, dtype);
+  }
+  const auto options = at::TensorOptions(location == Location::device ? where_ : at::kCPU).dtype(dtype);
+  return at::empty({count}, options.pinned_memory(location == Location::staging && !where_.is_cpu()));
+}
 
-std::string Device::description() const {
+void LocalDevice::evict(const Tensor& tensor) const {
+  if (offload_file_) offload_file_->evict(tensor);
+}
+
+void LocalDevice::reserve(std::int64_t bytes) const {
+  if (where_.is_cpu()) return pool_.reserve(bytes);
+  // LibTorch's allocator keeps what is freed, and cuts later tensors from it.
+  allocate(bytes, at::kByte, Location::device, Role::buffers);
+}
+
+std::string LocalDevice::description() const {
   return fmt::format("{}, {} kernels, {}", where_.str(), portable_ ? "portable" : "tuned", counted(threads_, "thread"));
 }
 
@@ -79,10 +97,6 @@ int count_accelerators(const RunFile& run) {
                              : "this keel was built for CPUs. Build it with `make cuda`");
   }
   return count;
-}
-
-at::ScalarType dtype_of(Precision precision) {
-  return precision == Precision::fp32 ? at::kFloat : precision == Precision::bf16 ? at::kBFloat16 : at::kHalf;
 }
 
 }  // namespace keel

@@ -1,0 +1,1 @@
+target_sources(keel_train PRIVATE)

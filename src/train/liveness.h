@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/action_watcher.h"
+
+namespace keel {
+
+/// Hears what this rank is doing, so that a stalled one can be named. This base class watches nothing.
+class Liveness : public ActionWatcher {
+ public:
+  /// Such as "loading" or "evaluating".
+  virtual void entering(std::string_view /*phase*/) {}
+  /// `records` lists where this rank's samples of the update start, as "file:line".
+  virtual void holding(std::int64_t /*step*/, const std::function<std::vector<std::string>()>& /*records*/) {}
+  /// Whether the user has asked the run to save and exit. All ranks call it after an update, and get one answer.
+  virtual bool agree_to_stop() { return false; }
+};
+
+}  // namespace keel
