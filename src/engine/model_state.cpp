@@ -81,7 +81,7 @@ void ModelState::complete_gradients() {
 
 Tensor ModelState::gradient_squares() const {
   const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
-  const Tensor on_host = policy_.device.allocate(1, at::kDouble, Location::host, Role::buffers).view({}).zero_();
+  const Tensor on_host = policy_.device.allocate(1, at::kDouble, Location::host, Role::buffers).zero_()[0];
   for_each_parameter([&](const ShardedParameter& parameter) { parameter.add_gradient_squares(on_device, on_host); });
   return on_device.add_(on_host);
 }
