@@ -142,6 +142,23 @@ struct ScheduleConfig {
   std::optional<std::int64_t> timescale;
 };
 
+/// For fp16 alone.
+struct LossScalingConfig {
+  double fixed = 0;  ///< 0 for a dynamic scale.
+  double initial = 65536;
+  double minimum = 1;
+  std::int64_t window = 1000;
+  std::int64_t hysteresis = 2;
+  bool consecutive_hysteresis = false;
+};
+
+struct GuardsConfig {
+  std::int64_t patience = 10;
+  std::int64_t high_loss_patience = 50;
+  double spike = 10;
+  std::int64_t rollbacks = 0;
+};
+
 struct ParallelConfig {
   bool automatic = false;
   std::int64_t tensor = 1;
@@ -206,6 +223,8 @@ struct RunConfig {
   TrainConfig train;
   OptimizerConfig optimizer;
   ScheduleConfig schedule;
+  LossScalingConfig loss_scaling;
+  GuardsConfig guards;
   ParallelConfig parallel;
   MemoryConfig memory;
   EvalConfig eval;

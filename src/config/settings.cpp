@@ -9,8 +9,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr std::int64_t billion = 1'000'000'000;
   constexpr auto fixed = OnResume::fixed;
   constexpr auto free = OnResume::free;
-  auto& [model, data, train, optimizer, schedule, parallel, memory, eval, checkpoint, output, lora, launch, device,
-         kernels, threads] = config;
+  auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
+         launch, device, kernels, threads] = config;
   std::vector<Setting> all;
   const auto add = [&all](const char* key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});
@@ -106,6 +106,27 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("parallel.auto", field(parallel.automatic), free,
       "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
+  constexpr Bounds scales{.most = 1e30, .excludes_least = true};
+  add("loss_scaling.static", field(scaling.fixed, Bounds{.most = scales.most}), free,
+      "In fp16, a loss scale that never changes; 0 makes it dynamic.");
+  add("loss_scaling.initial", field(scaling.initial, scales), free, "Where a dynamic scale starts.");
+  add("loss_scaling.minimum", field(scaling.minimum, scales), free, "It falls no lower.");
+  add("loss_scaling.window", field(scaling.window, 1, billion), free,
+      "It doubles after this many updates in a row without an overflow.");
+  add("loss_scaling.hysteresis", field(scaling.hysteresis, 1, billion), free,
+      "It halves at this overflow since it last doubled, and at every later one.");
+  add("loss_scaling.consecutive_hysteresis", field(scaling.consecutive_hysteresis), free,
+      "Count those overflows since the last clean update instead.");
+
+  add("guards.patience", field(guards.patience, 1, billion), free,
+      "The run has diverged after this many non-finite updates in a row.");
+  add("guards.high_loss_patience", field(guards.high_loss_patience, 0, billion), free,
+      "Or after this many with a loss above both a blind guess's and twice the usual; 0 is never.");
+  add("guards.spike", field(guards.spike, Bounds{}), free,
+      "Report a gradient norm of this many times the usual; 0 reports none.");
+  add("guards.rollbacks", field(guards.rollbacks, 0, 1000), free,
+      "How many times a diverged run may return to its checkpoint and leave out the batches at fault.");
+
   add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");
