@@ -1,17 +1,152 @@
 #include "cli/plan_command.h"
 
+#include <malloc.h>
+
+#include "base/text.h"
+#include "cli/launch/environment.h"
+#include "compat/batch_arithmetic.h"
+#include "config/validation.h"
+#include "plan/clusters.h"
+#include "plan/display.h"
 #include "train/training.h"
 
 namespace keel {
+namespace {
 
-void run_plan(const PlanCommand& /*command*/, Console& /*console*/) { throw failure("this version cannot plan."); }
+Error refusal_with_remedy(const RunFile& run, const Job& job, Rehearser& rehearser) {
+  return refusal(make_plan(job, rehearser), find_remedy(run, job, rehearser));
+}
 
-void refuse_before_launch(const RunFile& /*run*/, const Launch& /*launch*/) {}
+/// Short samples make small micro-batches, so only a run that would not fit even with those is refused here.
+void refuse_whatever_the_data(const RunFile& run, const Cluster& cluster) {
+  // The ranks say what there is to say of the model.
+  Reporter silent;
+  const ModelSource model(run, silent);
+  const Job job = make_job(run, model.architecture(), cluster);
+  Job shortest = job;
+  shortest.longest = 1;
+  shortest.config.train.global_batch = 1;
+  Rehearser rehearser(cluster, run.config.kernels);
+  if (!make_plan(shortest, rehearser).fits()) throw refusal_with_remedy(run, job, rehearser);
+}
 
-void choose_layout_together(RunFile& /*run*/, const RankContext& /*context*/) {}
+Cluster cluster_to_plan_for(const RunFile& run, const PlanCommand& command, Console& console) {
+  const LaunchConfig& launch = run.config.launch;
+  auto ranks = static_cast<int>(launch.ranks.value_or(launch.machines.value_or(1)));
+  std::optional<int> ranks_per_machine;
+  if (launch.machines > 1 && ranks % *launch.machines == 0) ranks_per_machine = ranks / *launch.machines;
+  // A hostfile that a config names may be on another machine.
+  if (launch.hostfile && (run.is_overridden("launch.hostfile") || fs::exists(*launch.hostfile))) {
+    const Hosts hosts = choose_hosts(launch, read_hostfile(*launch.hostfile));
+    ranks = count_slots(hosts);
+    ranks_per_machine =
+        std::ssize(std::ranges::max(hosts, {}, [](const Host& host) { return host.slots.size(); }).slots);
+  }
+  return planned_cluster(run, ranks, ranks_per_machine, command.hardware, console);
+}
+
+/// The checkpoints that the run has yet to write, or one more.
+std::int64_t count_saves(const TrainingJob& job) {
+  const std::vector<std::int64_t> saved = list_checkpoints(fs::path(job.config.output.dir) / "checkpoints");
+  const std::int64_t left = job.last_step() - (saved.empty() ? 0 : saved.back());
+  const Interval& every = job.config.checkpoint.every;
+  const auto by_share = static_cast<std::int64_t>(every.share_of_run * static_cast<double>(job.data.total_steps));
+  const std::int64_t interval = every.is_epoch ? job.data.steps_per_epoch : std::max(every.updates, by_share);
+  return left <= 0 ? 0 : interval > 0 ? divide_up(left, interval) : 1;
+}
+
+std::int64_t admit(const RankContext& context, const Architecture& architecture, const TrainingJob& training) {
+  const World& world = context.world;
+  // Tokenising leaves freed memory in the process.
+  ::malloc_trim(0);
+  std::optional<Rehearser> rehearser;
+  std::optional<Plan> plan;
+  world.together([&] {
+    Job job = make_job(context.run, architecture, running_cluster(context.run, context.placement, context.device));
+    job.longest = longest_sample(training.data);
+    plan = make_plan(job, rehearser.emplace(job.cluster, job.config.kernels));
+  });
+  // One rank's search is enough.
+  const std::vector<std::string> verdicts = world.gather_text(plan->fits() ? "" : "short");
+  const bool speaks = std::ranges::find(verdicts, "short") - verdicts.begin() == world.rank();
+  world.together([&] {
+    if (speaks) throw refusal(*plan, find_remedy(context.run, plan->job, *rehearser));
+  });
+  world.together([&] {
+    const std::int64_t saves = count_saves(training);
+    if (saves > 0 && context.placement.local_rank == 0) require_disk_space(*plan, saves, world.is_first());
+    if (world.is_first()) check_schedule(plan->job, *rehearser);
+  });
+  const RankMemory& fullest = plan->fullest().memory;
+  context.observer.note(fmt::format("Plan:  {} on the fullest rank, {} of it in tensors", format_bytes(fullest.peak()),
+                                    format_bytes(fullest.tensors.total)));
+  return plan->kind_of(world.rank()).memory.reserved;
+}
+
+}  // namespace
+
+void run_plan(const PlanCommand& command, Console& console) {
+  RunFile run = import_run(command.request, ImportPurpose::show);
+  validate(run, Needs::model);
+  const Cluster cluster = cluster_to_plan_for(run, command, console);
+  settle_batch(run, cluster.ranks);
+  const ModelSource model(run, console);
+  const Job job = make_job(run, model.architecture(), cluster);
+  warn_of_idle_settings(run, job.layout.shards, console);
+
+  Rehearser rehearser(cluster, run.config.kernels);
+  const std::optional<Proposal> choice =
+      run.config.parallel.automatic ? choose_automatically(run, job, rehearser) : std::nullopt;
+  PlanReport report{choice ? choice->plan : make_plan(job, rehearser)};
+  if (choice) report.chosen = choice->changes;
+  if (report.plan.fits()) {
+    check_schedule(report.plan.job, rehearser);
+  } else {
+    report.remedy = find_remedy(run, job, rehearser);
+  }
+  console.result(command.as_json ? plan_as_json(report) : plan_as_table(report));
+  if (!report.plan.fits()) throw refusal(report.plan, report.remedy);
+}
+
+void refuse_before_launch(const RunFile& run, const Launch& launch) {
+  // Ranks on GPUs or on other machines must see for themselves.
+  if (run.config.parallel.automatic || run.config.launch.hostfile || count_accelerators(run) > 0) return;
+  refuse_whatever_the_data(run, starting_cluster(run, launch.ranks));
+}
+
+void choose_layout_together(RunFile& run, const RankContext& context) {
+  std::string choice;
+  context.world.together([&] {
+    if (!context.world.is_first() || !run.config.parallel.automatic) return;
+    Reporter silent;
+    const ModelSource model(run, silent);
+    const Job job = make_job(run, model.architecture(), running_cluster(run, context.placement, context.device));
+    Rehearser rehearser(job.cluster, run.config.kernels);
+    // If nothing fits, the run's own settings are refused once the data is known.
+    const std::optional<Proposal> chosen = choose_automatically(run, job, rehearser);
+    if (!chosen) return;
+    choice = as_overrides(chosen->changes);
+    context.observer.note(describe_choice(chosen->changes));
+  });
+  choice = context.world.gather_text(choice).front();
+  run.forget("parallel.auto");
+  if (choice.empty()) return;
+  for (const std::string& word : split(choice, ' ')) {
+    for (const Assignment& change : read_override(word))
+      run.assign(change.key, change.value, "chosen by parallel: auto");
+  }
+}
 
 void train_within_plan(const RankContext& context) {
-  train(context, [](const Architecture&, const TrainingJob&) { return 0; });
+  const RunFile& run = context.run;
+  context.world.together([&] {
+    const bool was_checked = is_supervised() && context.device.where().is_cpu() && !run.config.launch.hostfile;
+    if (context.world.is_first() && !was_checked)
+      refuse_whatever_the_data(run, running_cluster(run, context.placement, context.device));
+  });
+  train(context, [&context](const Architecture& architecture, const TrainingJob& job) {
+    return admit(context, architecture, job);
+  });
 }
 
 }  // namespace keel

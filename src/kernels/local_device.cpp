@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "base/error.h"
@@ -97,6 +98,11 @@ int count_accelerators(const RunFile& run) {
                              : "this keel was built for CPUs. Build it with `make cuda`");
   }
   return count;
+}
+
+AcceleratorMemory accelerator_memory(int index) {
+  const auto [free, total] = c10::getDeviceAllocator(at::kCUDA)->getMemoryInfo(static_cast<c10::DeviceIndex>(index));
+  return {static_cast<std::int64_t>(free), static_cast<std::int64_t>(total)};
 }
 
 }  // namespace keel

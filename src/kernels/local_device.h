@@ -44,4 +44,11 @@ class LocalDevice final : public Device {
 /// How many accelerators the run would use on this machine: 0 if it runs on CPUs.
 int count_accelerators(const RunFile& run);
 
+struct AcceleratorMemory {
+  std::int64_t free = 0;
+  std::int64_t total = 0;
+};
+
+AcceleratorMemory accelerator_memory(int index);
+
 }  // namespace keel

@@ -1,0 +1,86 @@
+#include "plan/accounts.h"
+
+#include "comm/transport.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t mebibyte = 1 << 20;
+
+// Measured on CPUs; docs/memory.md has the method.
+constexpr std::int64_t process_bytes = 200 * mebibyte;
+constexpr std::int64_t mpi_bytes = 16 * mebibyte;
+constexpr std::int64_t thread_bytes = mebibyte / 4;
+constexpr std::int64_t mapped_offload_bytes = 48 * mebibyte;
+// Allowances for accelerators, which have not been measured.
+constexpr std::int64_t context_bytes = 1024 * mebibyte;
+constexpr std::int64_t communicator_bytes = 300 * mebibyte;
+constexpr std::int64_t accelerator_process_bytes = 3072 * mebibyte;
+
+std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
+  const bool is_accelerator = job.cluster.hardware.is_accelerator;
+  std::int64_t bytes =
+      (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
+  if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
+  return bytes + std::min(rehearsal.file, mapped_offload_bytes);
+}
+
+}  // namespace
+
+double margin_share(const Hardware& hardware) { return hardware.is_accelerator ? 0.1 : 0.02; }
+
+std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accelerator ? context_bytes : process_bytes; }
+
+RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job) {
+  const Hardware& hardware = job.cluster.hardware;
+  // Files pass through host memory, which on a CPU is the device's.
+  const FileFootprint staged = hardware.is_accelerator ? FileFootprint{} : files;
+  const std::int64_t state = rehearsal.state.total;
+  RankMemory memory{.tensors = std::ranges::max({rehearsal.training_peak, rehearsal.evaluation_peak, rehearsal.state},
+                                                {}, &Holdings::total),
+                    .loading = state + staged.loading,
+                    .training = rehearsal.training_peak.total + staged.saving,
+                    .evaluating = rehearsal.evaluation_peak.total + staged.saving,
+                    .saving = std::max(state + staged.saving, staged.exporting),
+                    .file = rehearsal.file};
+  memory.tensors.add(Role::buffers, staged.saving);
+  if (const std::int64_t moving = std::max(memory.loading, memory.saving); moving > memory.tensors.total) {
+    memory.tensors = rehearsal.state;
+    memory.tensors.add(Role::buffers, moving - state);
+  }
+  const std::int64_t placed = std::max(rehearsal.extent + rehearsal.loose + staged.saving, memory.tensors.total);
+  memory.gaps = placed - memory.tensors.total;
+  memory.margin = static_cast<std::int64_t>(margin_share(hardware) * static_cast<double>(placed - state));
+  if (hardware.is_accelerator) {
+    memory.runtime = context_bytes + rehearsal.groups * communicator_bytes;
+    memory.reserved = placed + memory.margin;
+    memory.host = host_runtime(rehearsal, job) +
+                  std::max({rehearsal.host_state + files.loading, rehearsal.host_peak + files.saving, files.exporting});
+  } else {
+    memory.runtime = host_runtime(rehearsal, job);
+    memory.reserved = placed - rehearsal.loose;
+    memory.host = memory.peak();
+  }
+  return memory;
+}
+
+std::int64_t on_fullest_machine(const std::vector<std::int64_t>& amounts, const Job& job) {
+  const std::int64_t ranks = job.layout.ranks();
+  const std::int64_t per_stage = ranks / job.layout.pipeline;
+  const std::int64_t per_machine = job.cluster.ranks_per_machine;
+  const auto sum_on = [&](std::int64_t machine) {
+    const Range here{machine * per_machine, std::min(ranks, (machine + 1) * per_machine)};
+    std::int64_t sum = 0;
+    for (std::int64_t stage = here.begin / per_stage; stage * per_stage < here.end; ++stage)
+      sum += amounts[stage] * overlap(here, {stage * per_stage, (stage + 1) * per_stage}).size();
+    return sum;
+  };
+  // Any other machine is like one of these two: the one on which a pipeline rank's ranks start, or the next.
+  std::int64_t most = 0;
+  for (std::int64_t first = 0; first < ranks; first += per_stage)
+    most =
+        std::max({most, sum_on(first / per_machine), sum_on(std::min(ranks - 1, first + per_machine) / per_machine)});
+  return most;
+}
+
+}  // namespace keel

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace keel {
+
+/// What one rank computes on. Speeds are what is usually attained, in operations or bytes a second, and serve only
+/// to estimate time.
+struct Hardware {
+  std::string name;
+  bool is_accelerator = true;
+  std::int64_t device_bytes = 0;  ///< Of an accelerator.
+  // The machine that it is usually found in.
+  int devices_per_machine = 0;
+  std::int64_t machine_bytes = 0;
+
+  double fp32_rate = 0;
+  double narrow_rate = 0;  ///< Of 16-bit products.
+  double memory_rate = 0;
+  double host_link_rate = 0;
+  double near_link_rate = 0;  ///< Between the ranks of a machine.
+  double far_link_rate = 0;   ///< Between machines, for each rank.
+  double seconds_per_message = 0;
+  double seconds_per_operation = 0;
+};
+
+/// A row of the table, or an error that lists them. "cpu" is for cpu_hardware().
+Hardware accelerator_named(const std::string& name);
+/// The row whose memory is nearest.
+Hardware accelerator_like(std::int64_t device_bytes);
+/// That many of this machine's cores. It measures nothing, so that one machine always gives one plan.
+Hardware cpu_hardware(double cores);
+
+/// Of the disk behind `memory.offload_dir`.
+constexpr double disk_rate = 2e9;
+
+}  // namespace keel

@@ -1,0 +1,24 @@
+#include "plan/job.h"
+
+#include "train/batch_feed.h"
+#include "train/inputs.h"
+
+namespace keel {
+
+std::int64_t Job::micro_batch_tokens() const {
+  return keel::micro_batch_tokens(config.train, *config.data.seq_length, longest, layout.data);
+}
+
+std::int64_t Job::micro_batches() const {
+  return most_micro_batches(config.train, *config.data.seq_length, longest, layout.data);
+}
+
+Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster) {
+  Job job{&architecture, run.config, make_layout(run, cluster.ranks, cluster.ranks_per_machine), cluster,
+          sequence_length(run.config, architecture)};
+  check_layout(architecture, run, job.layout);
+  job.config.data.seq_length = job.longest;
+  return job;
+}
+
+}  // namespace keel

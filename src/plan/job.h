@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/layout.h"
+#include "model/architecture.h"
+#include "plan/hardware.h"
+#include "plan/machine.h"
+
+namespace keel {
+
+/// The ranks that a run is planned for, and the memory that they may take.
+struct Cluster {
+  Hardware hardware;
+  int ranks = 1;
+  int ranks_per_machine = 1;
+  int threads = 1;                         ///< Of each rank.
+  std::optional<Allowance> rank_limit;     ///< On an accelerator's memory, or on a CPU rank's whole process.
+  std::optional<Allowance> machine_limit;  ///< On the host memory of a machine's ranks together.
+};
+
+/// A run to plan. Its `data.seq_length` and `train.global_batch` are settled.
+struct Job {
+  const Architecture* architecture = nullptr;
+  RunConfig config;
+  Layout layout;
+  Cluster cluster;
+  std::int64_t longest = 0;  ///< The tokens that a sample may have.
+
+  std::int64_t micro_batch_tokens() const;
+  std::int64_t micro_batches() const;
+  Model model(int tensor_rank) const { return build_model(*architecture, layout, tensor_rank, config.model); }
+  /// Shares that do not divide leave the last tensor rank the largest.
+  int fullest_tensor_rank() const { return layout.tensor - 1; }
+  int rank_at(const Coordinates& place) const {
+    return ((place.pipeline * layout.data + place.data) * layout.context + place.context) * layout.tensor +
+           place.tensor;
+  }
+};
+
+/// Refuses a layout that the ranks or the model do not divide over. Samples are taken to fill `data.seq_length`.
+Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster);
+
+}  // namespace keel

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "plan/costs.h"
+#include "plan/hardware.h"
+#include "plan/ledger.h"
+
+namespace keel {
+
+/// A back end that is being rehearsed. A kernel leaves nothing allocated, so each runs once for each set of shapes
+/// and what it took is remembered.
+struct RehearsedBackEnd {
+  std::unique_ptr<Kernels> kernels;  ///< They take Meta tensors.
+  bool is_portable = false;
+  Hardware hardware;
+  std::map<std::vector<std::int64_t>, Temporaries> seen;
+};
+
+/// Kernels that take each call's workspace from `ledger`, at `location`, and add its estimated time to `cost`.
+std::unique_ptr<Kernels> make_metered_kernels(RehearsedBackEnd& back_end, Ledger& ledger, Location location,
+                                              Cost& cost);
+
+}  // namespace keel
