@@ -1,6 +1,7 @@
 keel_layer(compat
   SOURCES accelerate.cpp batch_arithmetic.cpp collie.cpp dataset_info.cpp deepspeed.cpp draft.cpp flags.cpp hjson.cpp
-          import.cpp llama_factory.cpp megatron.cpp megatron_model.cpp openmind.cpp section.cpp trainer.cpp
+          import.cpp llama_factory.cpp loss_scaling.cpp megatron.cpp megatron_model.cpp openmind.cpp section.cpp
+          trainer.cpp
   PUBLIC keel_config)
 
 # It runs once, on a few lines of text, so optimising it would only lengthen the build.

@@ -24,11 +24,13 @@ void read_machines(Section& file) {
     std::erase_if(list, [](char letter) { return letter == '[' || letter == ']'; });
     draft.set("launch.include", "localhost:" + list, *ids);
   }
+  file.copy("max_restarts", "launch.max_restarts");
   if (const auto cpu = file.take_if_true("use_cpu")) draft.set("device", "cpu", *cpu);
 }
 
 void read_precision(Section& file) {
   Draft& draft = file.draft();
+  import_scaler_defaults(file, LossScalerOf::pytorch);
   if (const auto half = file.take_if_true("fp16")) draft.set("train.precision", "fp16", *half);
   const std::optional<Value> mixed = file.take("mixed_precision");
   if (!mixed) return;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "compat/tools.h"
 #include "config/scalars.h"
 
@@ -27,6 +30,25 @@ void read_batch(Section& file) {
   });
 }
 
+void read_loss_scaling(Section& block) {
+  block.copy("loss_scale", "loss_scaling.static");
+  if (const auto power = block.take("initial_scale_power")) {
+    constexpr int highest_power = 99;
+    if (power->integer() > highest_power) throw power->refuse("it is a power of two. Write 16 for a scale of 65,536.");
+    block.draft().set("loss_scaling.initial", show_real(std::exp2(power->real())), *power);
+  }
+  block.copy("loss_scale_window", "loss_scaling.window");
+  // 0 and 1 both halve the scale at the first overflow.
+  if (const auto count = block.take("hysteresis"))
+    block.draft().set("loss_scaling.hysteresis", std::to_string(std::max<std::int64_t>(1, count->integer())), *count);
+  block.copy("consecutive_hysteresis", "loss_scaling.consecutive_hysteresis");
+  if (const auto least = block.take("min_loss_scale"); least && least->real() == 0) {
+    block.draft().report_idle(*least, "a scale needs a floor above 0, and loss_scaling.minimum is that");
+  } else if (least) {
+    block.draft().set("loss_scaling.minimum", least->node, *least);
+  }
+}
+
 void read_precision(Section& file) {
   Draft& draft = file.draft();
   bool is_open = false;
@@ -44,8 +66,9 @@ void read_precision(Section& file) {
             fmt::format("{} turns it on. Make them agree, or write \"auto\".", run.cite("train.precision")));
       });
     }
+    if (precision == std::string("fp16")) read_loss_scaling(block);
     block.idle("loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale",
-               loss_scale_reason);
+               "bf16 needs no loss scaling");
     block.idle("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow", tuning_reason);
     block.refuse("fp16_master_weights_and_grads bf16_master_weights_and_grads bf16_optimizer_states",
                  "16-bit optimizer state");

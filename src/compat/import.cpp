@@ -36,7 +36,9 @@ bool is_trainers(const Node& root) {
 
 Format recognise(const Node& root) {
   const auto is_keels = [](const Node& member) {
-    return is_among(member.key, "model data train schedule parallel memory eval output lora launch") && member.is_map();
+    return is_among(member.key,
+                    "model data train schedule loss_scaling guards parallel memory eval output lora launch") &&
+           member.is_map();
   };
   const auto is_dataset = [](const Node& member) {
     return has_any(member, "file_name hf_hub_url ms_hub_url script_url");
@@ -178,9 +180,10 @@ bool is_override(const std::string& word) {
   const std::string key = word.substr(0, equals);
   return equals != std::string::npos && key.find('/') == std::string::npos && !word.starts_with('-') &&
          !fs::exists(word) &&
-         (key.find('.') != std::string::npos || is_among(key,
-                                                         "device kernels threads model data train schedule optimizer "
-                                                         "parallel memory eval checkpoint output lora launch"));
+         (key.find('.') != std::string::npos ||
+          is_among(key,
+                   "device kernels threads model data train schedule optimizer "
+                   "loss_scaling guards parallel memory eval checkpoint output lora launch"));
 }
 
 }  // namespace

@@ -32,9 +32,16 @@ void read_batch(Section& flags) {
   draft.set_default("train.precision", "fp32", flags.file());
   flags.refuse("rampup_batch_size", "growing batch size");
   flags.refuse("fp8 fp8_format fp8_hybrid fp8_e4m3 fp4_format", "8-bit or 4-bit training");
-  flags.idle(
-      "loss_scale initial_loss_scale min_loss_scale min_scale loss_scale_window hysteresis fp16_lm_cross_entropy",
-      loss_scale_reason);
+}
+
+void read_loss_scaling(Section& flags) {
+  flags.copy("loss_scale", "loss_scaling.static");
+  flags.copy("initial_loss_scale", "loss_scaling.initial");
+  flags.copy("min_loss_scale min_scale", "loss_scaling.minimum");
+  flags.copy("loss_scale_window", "loss_scaling.window");
+  flags.copy("hysteresis", "loss_scaling.hysteresis");
+  import_scaler_defaults(flags, LossScalerOf::megatron);
+  flags.idle("fp16_lm_cross_entropy", "the loss is always computed in fp32");
 }
 
 void read_optimizer(Section& flags) {
@@ -172,6 +179,36 @@ void read_data(Section& flags) {
   flags.refuse("mock_data", "mock data");
 }
 
+/// A checkpoint of keel's, or an output folder that holds some.
+bool is_keels_checkpoint(const fs::path& folder) {
+  return fs::exists(folder / "manifest.json") || fs::is_directory(folder / "checkpoints");
+}
+
+void read_checkpoints(Section& flags, const std::optional<Value>& save) {
+  Draft& draft = flags.draft();
+  for (const std::string name : {"pretrained_checkpoint", "load"}) {
+    const std::optional<Value> source = flags.take(name);
+    if (!source) continue;
+    const fs::path folder = source->text();
+    // Loading from where it saves is how a script resumes, which keel does by itself.
+    const bool is_own = save && (fs::path(save->text()) / "").lexically_normal() == (folder / "").lexically_normal();
+    if (is_own && !fs::exists(folder / "latest_checkpointed_iteration.txt")) continue;
+    if (is_own || !is_keels_checkpoint(folder)) {
+      draft.add_gap("model.init", source
+                                      ->refuse("keel cannot read Megatron-LM's checkpoints. Convert it to a Hugging "
+                                               "Face folder, and add model.path=FOLDER model.init=pretrained.")
+                                      .what());
+    } else if (flags.take_if_true("finetune") || name == "pretrained_checkpoint") {
+      draft.set("model.path", source->node, *source);
+      draft.set("model.init", "pretrained", *source);
+    } else {
+      throw source->refuse(
+          "keel resumes a run only in its own folder. Make --save the same, or add --finetune to start a new run from "
+          "its weights.");
+    }
+  }
+}
+
 void read_output(Section& flags) {
   Draft& draft = flags.draft();
   const std::optional<Value> save = flags.copy("save", "output.dir");
@@ -183,15 +220,7 @@ void read_output(Section& flags) {
     draft.set("output.tensorboard", "true", *folder);
     draft.report_idle(*folder, "events go to tensorboard/ in the output folder");
   }
-  // Loading from where it saves is how a script resumes, which keel does by itself.
-  const std::optional<Value> load = flags.take("load pretrained_checkpoint");
-  if (load && (!save || save->text() != load->text() ||
-               fs::exists(fs::path(load->text()) / "latest_checkpointed_iteration.txt"))) {
-    draft.add_gap("model.init", load->refuse("keel cannot read Megatron-LM's checkpoints. Convert it to a Hugging Face "
-                                             "folder, and add model.path=FOLDER model.init=pretrained.")
-                                    .what());
-  }
-
+  read_checkpoints(flags, save);
   flags.idle(
       "finetune no_load_* no_save_* resume_dataloader use_checkpoint_* override_opt_param_scheduler "
       "override_lr_scheduler ckpt_* dist_ckpt_* auto_detect_ckpt_format async_save use_dist_ckpt",
@@ -219,6 +248,7 @@ void import_megatron(Section& flags) {
   if (const auto config = flags.take("deepspeed_config")) import_deepspeed_reference(*config, flags);
   import_megatron_model(flags);
   read_batch(flags);
+  read_loss_scaling(flags);
   read_optimizer(flags);
   read_schedule(flags);
   read_layout(flags);

@@ -34,6 +34,10 @@ void import_megatron_plugin(Section& plugin);
 void import_megatron_model(Section& flags);
 /// `adam_beta1` and `adam_beta2`, as Megatron-LM and Trainer both spell them.
 void import_betas(Section& file);
+/// Trainer and Accelerate use PyTorch's GradScaler.
+enum class LossScalerOf { megatron, pytorch };
+/// In fp16, gives the `loss_scaling` keys that are left open that scaler's defaults.
+void import_scaler_defaults(const Section& file, LossScalerOf tool);
 /// `report_to`.
 void import_report_targets(const Value& targets, Draft& draft);
 bool is_llama_factorys(const Section& file);
@@ -48,6 +52,5 @@ constexpr const char* tuning_reason = "keel has its own kernels, buffers and dat
 constexpr const char* lora_reason = "they serve LoRA, which this version does not train";
 constexpr const char* evaluation_batch_reason =
     "evaluation uses the micro-batch and precision of training, and less memory";
-constexpr const char* loss_scale_reason = "loss scaling serves fp16, which this version does not train in";
 
 }  // namespace keel

@@ -102,6 +102,7 @@ void read_memory(Section& file) {
   for (const char* precision : {"bf16", "fp16"}) {
     if (const auto on = file.take_if_true(precision)) draft.set("train.precision", precision, *on);
   }
+  import_scaler_defaults(file, LossScalerOf::pytorch);
   if (const auto on = file.take("gradient_checkpointing"); on && !on->flag() && is_llama_factorys(file)) {
     draft.report_idle(*on, "in LLaMA-Factory only disable_gradient_checkpointing turns it off");
   } else if (on) {

@@ -28,11 +28,13 @@ void validate(const RunFile& run, Needs needs) {
     throw bad_input("{} is above {}. Lower it to {} or less.", run.cite("schedule.min_lr"), run.cite("optimizer.lr"),
                     config.optimizer.lr);
   }
-  if (config.train.precision == Precision::fp16) {
-    throw bad_input(
-        "{}: this version cannot train in fp16, which needs loss scaling. Set train.precision=bf16, or fp32.",
-        run.cite("train.precision"));
+  const LossScalingConfig& scaling = config.loss_scaling;
+  if (config.train.precision == Precision::fp16 && scaling.fixed == 0 && scaling.minimum > scaling.initial) {
+    throw bad_input("{} is above {}. Lower it to {} or less.", run.cite("loss_scaling.minimum"),
+                    run.cite("loss_scaling.initial"), scaling.initial);
   }
+  if (config.guards.spike > 0 && config.guards.spike <= 1)
+    throw bad_input("{} would make every other update a spike. Set it above 1, or to 0.", run.cite("guards.spike"));
   if (config.parallel.expert != 1) {
     throw bad_input("{}: this version has no models with experts. Set it to 1.", run.cite("parallel.expert"));
   }
@@ -66,6 +68,12 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   idle_if(kind != ScheduleKind::inverse_sqrt, "schedule.timescale", "the schedule is not inverse_sqrt");
   idle_if(!warms_up, "schedule.warmup_lr", "there is no warm-up");
   idle_if(!warms_up, "schedule.warmup_shape", "there is no warm-up");
+  const bool scales = config.train.precision == Precision::fp16;
+  idle_if(!scales, "loss_scaling.static", "train.precision is not fp16");
+  for (const std::string key : {"initial", "minimum", "window", "hysteresis", "consecutive_hysteresis"}) {
+    idle_if(!scales || config.loss_scaling.fixed > 0, "loss_scaling." + key,
+            scales ? "loss_scaling.static is set" : "train.precision is not fp16");
+  }
   idle_if(config.model.init != Init::random, "model.scale_residual_init", "the weights are not random");
   const bool evaluates =
       !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);

@@ -6,8 +6,6 @@
 
 #include <cmath>
 
-#include "engine/executor.h"
-
 namespace keel {
 namespace {
 
@@ -60,11 +58,12 @@ Tensor Engine::run(const Workload& workload, Purpose purpose) {
   Tensor loss_sum = at::zeros({}, at::TensorOptions(device_.where()).dtype(at::kDouble));
   const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
-    pass.loss_scale = 1 / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
+    pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
     pass.loss_sum = loss_sum;
     return pass;
   };
-  execute(program(workload.micro_batches, purpose == Purpose::train), model_, outline_, state_, source, watchers_);
+  execute(program(workload.micro_batches, purpose == Purpose::train), model_, outline_, state_, source, watchers_,
+          workload.inspect);
   return loss_sum;
 }
 
@@ -74,7 +73,8 @@ BatchTotals Engine::compute_gradients(const Workload& workload) {
   const Tensor totals = at::stack({loss_sum, state_.gradient_squares()});
   mesh_.everyone().all_reduce({totals}).wait();
   const Tensor on_host = device_.to_host(totals);
-  return {.loss_sum = on_host[0].item<double>(), .gradient_norm = std::sqrt(on_host[1].item<double>())};
+  return {.loss_sum = on_host[0].item<double>(),
+          .gradient_norm = std::sqrt(on_host[1].item<double>()) / workload.loss_scale};
 }
 
 double Engine::evaluate(const Workload& workload) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <optional>
 
 #include "engine/action_watcher.h"
+#include "engine/executor.h"
 #include "engine/model_state.h"
 #include "engine/program.h"
 #include "model/block.h"
@@ -16,12 +18,16 @@ struct Workload {
   int micro_batches = 1;
   std::function<MicroBatch(int)> micro_batch;
   std::int64_t targets = 0;  ///< In the whole global batch.
+  double loss_scale = 1;     ///< The gradients that the engine holds afterwards are this many times the true ones.
+  Inspector inspect;         ///< Optional.
 };
 
 /// Over all ranks, and the same on all.
 struct BatchTotals {
   double loss_sum = 0;
-  double gradient_norm = 0;
+  double gradient_norm = 0;  ///< Of the true gradient, whatever the loss scale.
+
+  bool are_finite() const { return std::isfinite(loss_sum) && std::isfinite(gradient_norm); }
 };
 
 /// Runs a model on this rank. All ranks make the same calls.

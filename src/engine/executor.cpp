@@ -39,8 +39,8 @@ struct Flight {
 
 class Executor {
  public:
-  Executor(const Model& model, ModelState& state, const PassSource& source)
-      : model_(model), state_(state), source_(source) {}
+  Executor(const Model& model, ModelState& state, const PassSource& source, const Inspector& inspect)
+      : model_(model), state_(state), source_(source), inspect_(inspect) {}
 
   void run(const Action& action) {
     switch (action.kind) {
@@ -98,6 +98,11 @@ class Executor {
   const Block& block_of(const Action& action) const { return *model_.blocks[action.subject].block; }
   bool is_last(const Action& action) const { return action.subject + 1 == std::ssize(model_.blocks); }
 
+  void show(const Action& action, const Activations& results) const {
+    if (!inspect_) return;
+    for (const auto& [name, tensor] : results) inspect_(action, flights_.at(action.micro_batch).pass, tensor);
+  }
+
   void forward(const Action& action) {
     Flight& flight = flight_of(action);
     const Activations inputs = flight.take(Direction::forward, action.subject - 1);
@@ -110,7 +115,7 @@ class Executor {
       record(action, inputs);
       for (const auto& [name, tensor] : flight.frames[action.subject].outputs) outputs[name] = tensor.detach();
     }
-    if (!is_last(action)) flight.waiting[{Direction::forward, action.subject}] = std::move(outputs);
+    if (!is_last(action)) show(action, flight.waiting[{Direction::forward, action.subject}] = std::move(outputs));
   }
 
   /// Runs the block under autograd, in a graph of its own whose roots hand their gradients to the frame.
@@ -133,7 +138,7 @@ class Executor {
     const Tensors outputs = tensors_of(frame.outputs);
     run_backward(outputs, is_last(action) ? Tensors{at::ones_like(outputs[0])}
                                           : tensors_of(flight.take(Direction::backward, action.subject)));
-    flight.waiting[{Direction::backward, action.subject - 1}] = std::move(frame.input_gradients);
+    show(action, flight.waiting[{Direction::backward, action.subject - 1}] = std::move(frame.input_gradients));
     flight.frames.erase(action.subject);
   }
 
@@ -155,6 +160,7 @@ class Executor {
   const Model& model_;
   ModelState& state_;
   const PassSource& source_;
+  const Inspector& inspect_;
   std::map<int, Flight> flights_;
   std::map<PendingKey, Pending> pending_;
 };
@@ -162,8 +168,8 @@ class Executor {
 }  // namespace
 
 void execute(const Program& program, const Model& model, const Outline& outline, ModelState& state,
-             const PassSource& source, const std::vector<ActionWatcher*>& watchers) {
-  Executor executor(model, state, source);
+             const PassSource& source, const std::vector<ActionWatcher*>& watchers, const Inspector& inspect) {
+  Executor executor(model, state, source, inspect);
   for (const Action& action : program) {
     for (ActionWatcher* watcher : watchers) watcher->starting(action, outline);
     executor.run(action);

@@ -86,6 +86,18 @@ Tensor ModelState::gradient_squares() const {
   return on_device.add_(on_host);
 }
 
+std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) const {
+  std::map<std::string, double> squares;
+  if (!units_.contains(unit)) return squares;
+  for (const ShardedParameter& parameter : units_.at(unit).parameters) {
+    const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
+    const Tensor on_host = at::zeros({}, at::kDouble);
+    parameter.add_gradient_squares(on_device, on_host);
+    squares[parameter.spec().name] += policy_.device.to_host(on_device).item<double>() + on_host.item<double>();
+  }
+  return squares;
+}
+
 void ModelState::update(const UpdateSettings& settings) {
   for_each_parameter([&](const ShardedParameter& parameter) { parameter.update(settings); });
   share_updated_weights();

@@ -27,6 +27,8 @@ class ModelState {
   void complete_gradients();
   /// This rank's term of the squared gradient norm, in which each element of the model counts once: an fp64 scalar.
   Tensor gradient_squares() const;
+  /// The same for each of a unit's tensors, on the host. It is for reports, as it reads the device once for each.
+  std::map<std::string, double> gradient_squares_by_name(int unit) const;
   void update(const UpdateSettings& settings);
   void zero_gradients();
 

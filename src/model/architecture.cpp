@@ -80,7 +80,9 @@ Model build_model(const Architecture& architecture, const Layout& layout, int te
                   const ModelConfig& settings) {
   ModelBuilder builder(layout, tensor_rank, settings);
   architecture.add_blocks(builder);
-  return builder.finish();
+  Model model = builder.finish();
+  model.vocabulary = architecture.vocabulary;
+  return model;
 }
 
 std::map<std::string, Shape> tensor_shapes(const Model& model) {

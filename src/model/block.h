@@ -45,6 +45,7 @@ struct ModelBlock {
 struct Model {
   std::vector<std::unique_ptr<Parameter>> parameters;
   std::vector<ModelBlock> blocks;
+  std::int64_t vocabulary = 0;
 };
 
 }  // namespace keel

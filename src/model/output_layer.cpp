@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
 
+#include <cmath>
+
 #include "kernels/autograd.h"
 
 namespace keel::ops {
@@ -11,6 +13,13 @@ namespace {
 /// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
 /// worth it. Beyond that, about 2^24 logits bound its memory.
 std::int64_t most_rows_in_chunk(std::int64_t words) { return std::clamp<std::int64_t>((1 << 24) / words, 256, 4096); }
+
+/// The gradient of an unlikely word's logit is its probability over the batch's tokens, which underflows fp16 long
+/// before any other. So the logits' gradients are stored times this power of two, which the two products then take
+/// out. Its bounds keep those products, and the inputs that it divides, well within fp16's range.
+double logit_gradient_lift(double loss_scale) {
+  return std::clamp(std::exp2(std::floor(std::log2(256 / loss_scale))), 1.0, 1024.0);
+}
 
 /// Runs the kernel when the words are split over `group`, whose ranks must first agree on each row's log-sum.
 void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tensors) {
@@ -37,6 +46,8 @@ Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter&
   Operation operation({x});
   const MicroBatch& batch = pass.batch;
   Group& group = pass.mesh.tensor();
+  const bool is_lifted = training && x.scalar_type() == at::kHalf;
+  const double lift = is_lifted ? logit_gradient_lift(pass.loss_scale) : 1;
 
   // Tensor ranks must cut the same chunks, although their numbers of words may differ by one.
   const std::int64_t most_rows =
@@ -57,7 +68,7 @@ Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter&
         .targets = batch.targets.narrow(0, range.begin, range.size()).sub(weight.spec.box[0].begin),
         .log_sum = statistics_buffer[0].narrow(0, 0, range.size()),
         .target_logit = statistics_buffer[1].narrow(0, 0, range.size()),
-        .gradient_scale = training ? pass.loss_scale : 0};
+        .gradient_scale = training ? pass.loss_scale * lift : 0};
     pass.kernels.matmul(hidden, weight.value.t(), tensors.logits, false);
     if (group.size() == 1) {
       pass.kernels.cross_entropy(tensors);
@@ -67,8 +78,10 @@ Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter&
     if (group.rank() == 0) pass.loss_sum.add_(tensors.log_sum.sub(tensors.target_logit).sum(at::kDouble));
     if (!training) continue;
 
+    if (is_lifted) hidden.mul_(1 / lift);
     pass.kernels.matmul(tensors.logits.t(), hidden, weight.gradient, true);
     pass.kernels.matmul(tensors.logits, weight.value, hidden, false);
+    if (is_lifted) hidden.mul_(1 / lift);
     x_gradient.index_copy_(0, rows, hidden);
   }
   return operation.finish({at::empty({}, pass.options).zero_()},

@@ -32,7 +32,7 @@ struct Pass {
   Purpose purpose = Purpose::train;
   /// Set by the engine for each block: save no cheap result for the backward pass, but compute it again.
   bool rebuild_cheap_results = false;
-  double loss_scale = 0;  ///< What one token's loss counts for in the update's.
+  double loss_scale = 0;  ///< What one token's loss counts for in the update's, times any fp16 loss scale.
   Tensor loss_sum;        ///< An fp64 scalar, to which the output layer adds its tokens' losses.
   KeyValueCache* cache = nullptr;
   /// Tensors that several layers derive from the batch, by the object that derives them.

@@ -1,3 +1,3 @@
 keel_layer(optim UNITY COLD
-  SOURCES optimizer.cpp schedule.cpp
+  SOURCES loss_scaler.cpp optimizer.cpp schedule.cpp
   PUBLIC keel_config keel_kernels)

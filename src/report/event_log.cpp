@@ -184,6 +184,7 @@ void EventLog::add_update(const UpdateMetrics& metrics) {
   std::vector<Scalar> scalars{
       {loss_tag, metrics.loss}, {"train/grad_norm", metrics.grad_norm}, {"train/learning_rate", metrics.lr}};
   if (metrics.has_throughput()) scalars.push_back({"train/tokens_per_second", metrics.tokens_per_second()});
+  if (metrics.loss_scale > 0) scalars.push_back({"train/loss_scale", metrics.loss_scale});
   add(metrics.step, scalars);
 }
 

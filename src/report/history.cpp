@@ -63,8 +63,14 @@ class Line {
 void add_line(const Line& line, History& history) {
   const std::int64_t step = line.count("step");
   if (line.has("loss")) {
-    line.add_to(history.updates, {step, line.real("loss"), line.real("grad_norm"), line.real("lr"),
-                                  line.count("tokens"), line.real("seconds"), line.flag("skipped")});
+    line.add_to(history.updates, {.step = step,
+                                  .loss = line.real("loss"),
+                                  .grad_norm = line.real("grad_norm"),
+                                  .lr = line.real("lr"),
+                                  .tokens = line.count("tokens"),
+                                  .seconds = line.real("seconds"),
+                                  .skipped = line.flag("skipped"),
+                                  .loss_scale = line.has("loss_scale") ? line.real("loss_scale") : 0});
   } else if (line.has("eval_loss")) {
     line.add_to(history.evaluations, {step, line.real("eval_loss")});
   } else if (line.has("test_loss")) {

@@ -58,11 +58,12 @@ void MetricsLog::add_update(const UpdateMetrics& metrics) {
   const std::string balance = is_shared ? fmt::format(R"(, "least_rank_tokens": {}, "most_rank_tokens": {})",
                                                       metrics.least_rank_tokens, metrics.most_rank_tokens)
                                         : "";
+  const std::string scale = metrics.loss_scale > 0 ? R"(, "loss_scale": )" + json_number(metrics.loss_scale) : "";
   metrics_.write(fmt::format(
-      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}{}}})"
+      R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}{}{}}})"
       "\n",
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), json_number(metrics.lr), metrics.tokens,
-      metrics.seconds, metrics.skipped, balance));
+      metrics.seconds, metrics.skipped, scale, balance));
   if (events_) events_->add_update(metrics);
 }
 

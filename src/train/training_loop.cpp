@@ -4,15 +4,13 @@
 
 #include <chrono>
 #include <cmath>
+#include <limits>
 
 #include "base/text.h"
-#include "optim/schedule.h"
 #include "train/evaluation.h"
 
 namespace keel {
 namespace {
-
-constexpr std::int64_t most_non_finite_in_a_row = 10;
 
 constexpr std::int64_t updates_between_memory_lines = 10;
 
@@ -20,17 +18,21 @@ constexpr std::int64_t updates_between_memory_lines = 10;
 
 TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine,
                            const OutputFolder& output, RunPosition position)
-    : world_(context.world),
+    : context_(context),
+      world_(context.world),
       pool_(context.device.pool()),
       observer_(context.observer),
       liveness_(context.liveness),
       job_(job),
       engine_(engine),
+      output_(output),
       writer_(output.checkpoints(), job.config.checkpoint.keep, job.model_files, engine, context.world),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
       feed_(engine, context.device.where(), job.config.train, job.config.data.seq_length.value(),
-            longest_sample(job.data)) {
+            longest_sample(job.data)),
+      guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
+      rollbacks_(position_.guards) {
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
@@ -39,21 +41,30 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
 }
 
 std::int64_t TrainingLoop::run() {
+  // A rollback needs a checkpoint to return to. Only a run that is not resuming has no saved numbers.
+  if (job_.config.guards.rollbacks > 0 && position_.step == 0 && position_.guards.empty()) save();
   for (bool is_last = false; !is_last;) {
     const UpdateMetrics metrics = update();
-    if (log_) log_->add_update(metrics);
-    observer_.updated(metrics, job_.last_step());
-    writer_.poll();
-    stop_if_diverged();
     const std::int64_t step = position_.step;
+    if (log_) log_->add_update(metrics);
+    if (!rollbacks_.leaves_out(step)) observer_.updated(metrics, job_.last_step());
     is_last = step == job_.last_step() || liveness_.agree_to_stop();
+    std::optional<Divergence> divergence = guard_.lasting_divergence(step);
+    if (!divergence && is_last) divergence = check_last_state();
+    liveness_.entering("saving");
+    writer_.poll();
+    if (divergence) {
+      if (rollbacks_.count() >= job_.config.guards.rollbacks) give_up(*divergence);
+      roll_back(*divergence);
+      is_last = false;
+      continue;
+    }
     if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
     if (job_.data.test && step == job_.data.total_steps) test_and_log();
     if (step % updates_between_memory_lines == 1 || is_last) log_memory();
-    // Weights that give no finite loss must not push the good checkpoints out.
-    const bool is_sound = position_.non_finite_in_a_row == 0;
-    if ((is_due(job_.config.checkpoint.every) && is_sound) || is_last) save();
+    if (!is_last) save_if_due_and_sound();
   }
+  save();
   writer_.finish();
   finish_log();
   return position_.step;
@@ -77,7 +88,7 @@ UpdateMetrics TrainingLoop::update() {
   const RunConfig& config = job_.config;
   const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
-  const FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
+  FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
   liveness_.entering("updating");
   liveness_.holding(step, [&] {
     std::vector<std::string> records;
@@ -89,51 +100,98 @@ UpdateMetrics TrainingLoop::update() {
   UpdateMetrics metrics{.step = step, .lr = learning_rate(config, elapsed), .tokens = batch.tokens, .skipped = true};
   metrics.least_rank_tokens = batch.least_rank_tokens;
   metrics.most_rank_tokens = batch.most_rank_tokens;
-  if (batch.workload.targets > 0) {
-    const BatchTotals totals = engine_.compute_gradients(batch.workload);
-    metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
-    metrics.grad_norm = totals.gradient_norm;
-    metrics.skipped = !std::isfinite(metrics.loss) || !std::isfinite(metrics.grad_norm);
-    if (metrics.skipped) {
-      engine_.state().zero_gradients();
-      ++position_.non_finite_in_a_row;
-      observer_.warn(fmt::format("update {} is skipped: its {} is not finite.", step,
-                                 std::isfinite(metrics.loss) ? "gradient" : "loss"));
-    } else {
-      writer_.release_state();
-      engine_.state().update({.lr = metrics.lr,
-                              .count = ++position_.applied_updates,
-                              .gradient_scale = clipping_factor(metrics.grad_norm, config.optimizer.clip),
-                              .weight_decay = weight_decay(config.optimizer, elapsed)});
-      position_.non_finite_in_a_row = 0;
-    }
+  if (config.train.precision == Precision::fp16) metrics.loss_scale = guard_.loss_scale();
+  if (rollbacks_.leaves_out(step)) {
+    metrics.loss = metrics.grad_norm = std::numeric_limits<double>::quiet_NaN();
+  } else if (batch.workload.targets > 0) {
+    train_on(batch, elapsed, metrics);
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return metrics;
 }
 
-void TrainingLoop::stop_if_diverged() {
-  const std::int64_t count = position_.non_finite_in_a_row;
-  const bool is_cut_short = count > 0 && position_.step == job_.last_step();
-  if (count < most_non_finite_in_a_row && !(is_cut_short && weights_are_ruined())) return;
-  writer_.finish();
-  finish_log();
-  throw SharedError(
-      ExitStatus::diverged,
-      fmt::format(
-          "the run diverged: by update {}, the loss or gradient of {} in a row was not finite. Lower optimizer.lr or "
-          "raise schedule.warmup, in a "
-          "new output.dir. The checkpoints here are untouched, and `keel export` makes one a model to start from.",
-          position_.step, counted(count, "update")));
+void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics) {
+  batch.workload.loss_scale = guard_.loss_scale();
+  const BatchTotals totals = engine_.compute_gradients(batch.workload);
+  metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
+  metrics.grad_norm = totals.gradient_norm;
+  metrics.skipped = !guard_.accepts(metrics.step, batch, totals);
+  if (metrics.skipped) return;
+  liveness_.entering("saving");
+  writer_.release_state();
+  liveness_.entering("updating");
+  const OptimizerConfig& optimizer = job_.config.optimizer;
+  engine_.state().update(
+      {.lr = metrics.lr,
+       .count = ++position_.applied_updates,
+       .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
+       .weight_decay = weight_decay(optimizer, elapsed)});
 }
 
-bool TrainingLoop::weights_are_ruined() {
-  // The batch before the streak was fine once, so only the weights can spoil it.
-  const std::int64_t step = position_.step - position_.non_finite_in_a_row;
-  if (position_.applied_updates == 0) return true;
-  const BatchTotals totals = engine_.compute_gradients(feed_.feed(*job_.data.train, order_.batch(step), step).workload);
-  engine_.state().zero_gradients();
-  return !std::isfinite(totals.loss_sum) || !std::isfinite(totals.gradient_norm);
+std::optional<Divergence> TrainingLoop::check_last_state() {
+  const std::int64_t step = position_.step;
+  if (step == job_.data.total_steps && position_.applied_updates == 0) {
+    if (guard_.is_troubled()) return Divergence{"every update was skipped, as it was not finite", {1, step + 1}};
+    observer_.warn("every update was skipped, so the weights are those that the run started with.");
+  }
+  const Health health = guard_.check_weights();
+  if (health == Health::not_finite) return guard_.ruin(step);
+  if (health == Health::high_loss) {
+    observer_.warn(
+        fmt::format("after update {} the loss is worse than a blind guess's. Try a lower optimizer.lr.", step));
+  }
+  return std::nullopt;
+}
+
+void TrainingLoop::roll_back(const Divergence& divergence) {
+  const RunConfig& config = job_.config;
+  writer_.finish();
+  liveness_.entering("loading");
+  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(config.output.dir, world_);
+  if (!checkpoint) give_up(divergence);
+  const RunPosition& earlier = checkpoint->label().position;
+  const Range left_out = rollbacks_.add(divergence.suspects, earlier.step, config.guards.patience);
+  guard_.report({.step = position_.step,
+                 .kind = "rollback",
+                 .message = fmt::format("the run diverged: {}. It returns to {} and leaves out updates {} to {} "
+                                        "(rollback {} of {}).",
+                                        divergence.reason, checkpoint->folder().string(), left_out.begin,
+                                        left_out.end - 1, rollbacks_.count(), config.guards.rollbacks)});
+  load_state(context_, checkpoint, std::nullopt, engine_.state());
+  position_ = earlier;
+  guard_.return_to(position_);
+  save_is_overdue_ = false;
+  world_.together([&] {
+    if (log_) log_.emplace(config.output, position_.step);
+  });
+}
+
+void TrainingLoop::give_up(const Divergence& divergence) {
+  writer_.finish();
+  finish_log();
+  std::string newest;
+  world_.together([&] {
+    const auto steps = world_.is_first() ? list_checkpoints(output_.checkpoints()) : std::vector<std::int64_t>();
+    if (!steps.empty()) newest = checkpoint_folder(output_.checkpoints(), steps.back());
+  });
+  newest = world_.gather_text(newest).front();
+  const std::string message = fmt::format(
+      "the run diverged: {}. {} Lower optimizer.lr or raise schedule.warmup, in a new output.dir; or {} "
+      "guards.rollbacks and run it again, to leave out the batches at fault. {} has what was found.",
+      divergence.reason,
+      newest.empty() ? "There is no checkpoint." : fmt::format("The last good checkpoint is {}.", newest),
+      rollbacks_.count() > 0 ? "raise" : "set", (fs::path(job_.config.output.dir) / incidents_name).string());
+  guard_.record({.step = position_.step, .kind = "diverged", .message = message});
+  throw SharedError(ExitStatus::diverged, message);
+}
+
+void TrainingLoop::save_if_due_and_sound() {
+  if (!is_due(job_.config.checkpoint.every) && !save_is_overdue_) return;
+  // Ruined weights must not push the good checkpoints out.
+  if (!guard_.is_troubled() && guard_.check_weights() == Health::sound) return save();
+  if (std::exchange(save_is_overdue_, true)) return;
+  observer_.warn(fmt::format("the checkpoint of update {} is put off until the loss is finite and no longer high.",
+                             position_.step));
 }
 
 void TrainingLoop::evaluate_and_log() {
@@ -161,6 +219,10 @@ void TrainingLoop::log_memory() {
 void TrainingLoop::save() {
   liveness_.entering("saving");
   if (log_) log_->sync();
+  save_is_overdue_ = false;
+  position_.guards.clear();
+  guard_.store(position_);
+  rollbacks_.store(position_.guards);
   writer_.start({position_, job_.identity, job_.config.train.precision});
 }
 

@@ -4,8 +4,11 @@
 
 #include "checkpoint/checkpoint_writer.h"
 #include "data/batch_order.h"
+#include "optim/schedule.h"
 #include "report/metrics_log.h"
 #include "train/batch_feed.h"
+#include "train/guards/rollbacks.h"
+#include "train/guards/update_guard.h"
 #include "train/inputs.h"
 #include "train/output_folder.h"
 
@@ -35,8 +38,12 @@ class TrainingLoop {
 
  private:
   UpdateMetrics update();
-  void stop_if_diverged();
-  bool weights_are_ruined();
+  void train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics);
+  /// What stands in the way of saving the state that a command ends with.
+  std::optional<Divergence> check_last_state();
+  void roll_back(const Divergence& divergence);
+  [[noreturn]] void give_up(const Divergence& divergence);
+  void save_if_due_and_sound();
   bool is_due(const Interval& interval) const;
   void evaluate_and_log();
   void test_and_log();
@@ -44,16 +51,21 @@ class TrainingLoop {
   void finish_log();
   void save();
 
+  const RankContext& context_;
   const World& world_;
   const MemoryPool& pool_;
   Observer& observer_;
   Liveness& liveness_;
   const TrainingJob& job_;
   Engine& engine_;
+  const OutputFolder& output_;
   CheckpointWriter writer_;
   RunPosition position_;
   BatchOrder order_;
   BatchFeed feed_;
+  UpdateGuard guard_;
+  Rollbacks rollbacks_;
+  bool save_is_overdue_ = false;
   std::optional<MetricsLog> log_;  // on the first rank
 };
 

@@ -112,7 +112,7 @@ def test_misspelt_key_in_the_file(new_run):
         (["train.step=3"], ["train.step", "`train.steps`"]),
         (["train.steps=many"], ["train.steps", "whole number"]),
         (["data.eval=absent.jsonl"], ["absent.jsonl"]),
-        (["train.precision=fp16"], ["fp16", "bf16"]),
+        (["train.precision=fp16", "loss_scaling.minimum=1e6"], ["loss_scaling.minimum", "loss_scaling.initial"]),
         (["device=cuda"], ["device=cpu"]),
         (["--no-such-flag"], ["no_such_flag", "remove it"]),
         (["parallel.tensor=2"], ["2 ranks", "-n 2"]),

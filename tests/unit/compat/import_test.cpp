@@ -94,6 +94,40 @@ TEST_F(Import, DeepSpeedOldSpellingsAndDefaults) {
   expect("memory.offload=");
 }
 
+TEST_F(Import, LossScalingIsEachToolsOwn) {
+  const std::string deepspeed = R"({"fp16": {"enabled": true, "loss_scale": 0, "initial_scale_power": 20,
+      "loss_scale_window": 64, "hysteresis": 3, "consecutive_hysteresis": true, "min_loss_scale": 0.1}})";
+  import({deepspeed});
+  expect(
+      "train.precision=fp16 loss_scaling.static=0 loss_scaling.initial=1048576 loss_scaling.window=64 "
+      "loss_scaling.hysteresis=3 loss_scaling.consecutive_hysteresis=true loss_scaling.minimum=0.1");
+  EXPECT_THAT(refusal({deepspeed}, "--train-iters 5 --loss-scale 128"),
+              AllOf(HasSubstr("fp16.loss_scale"), HasSubstr("128")));
+  EXPECT_THAT(refusal({R"({"fp16": {"initial_scale_power": 65536}})"}), HasSubstr("power of two"));
+  import({}, "--train-iters 5 --fp16 --min-loss-scale 4 --loss-scale-window 10");
+  expect("loss_scaling.initial=4294967296 loss_scaling.minimum=4 loss_scaling.window=10 loss_scaling.hysteresis=");
+  import({}, "--train-iters 5 --fp16 --loss-scale 128");
+  expect("loss_scaling.static=128 loss_scaling.initial=");
+  for (const char* pytorch : {"output_dir: o\nfp16: true", "mixed_precision: fp16"}) {
+    import({pytorch});
+    expect("loss_scaling.initial= loss_scaling.window=2000 loss_scaling.hysteresis=1");
+    import({pytorch, R"({"fp16": {"enabled": "auto"}})"});
+    expect("train.precision=fp16 loss_scaling.window= loss_scaling.hysteresis=");
+    import({pytorch}, "train.precision=bf16");
+    expect("loss_scaling.window=");
+  }
+}
+
+TEST_F(Import, MegatronFineTunesFromKeelsCheckpoints) {
+  const std::string source = fs::path(folder.write("manifest.json", "{}")).parent_path();
+  for (const char* flags : {"--finetune --load ", "--load new --pretrained-checkpoint "}) {
+    import({}, "--train-iters 5 --save new " + (flags + source));
+    expect("model.init=pretrained model.path=" + source);
+    EXPECT_EQ(remarks(), "");
+  }
+  EXPECT_THAT(refusal({}, "--train-iters 5 --save new --load " + source), HasSubstr("add --finetune"));
+}
+
 TEST_F(Import, DeepSpeedRefusals) {
   EXPECT_THAT(refusal({R"({"fp16": {"enabled": true}, "bf16": {"enabled": true}})"}),
               AllOf(HasSubstr("fp16.enabled"), HasSubstr("bf16.enabled")));

@@ -1,0 +1,99 @@
+#include "train/guards/reports.h"
+
+#include <ranges>
+
+#include "base/text.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t records_in_a_message = 3;
+constexpr std::int64_t records_in_the_log = 100;
+
+bool is_in_embedding(const Fault& fault) { return fault.block == 0 && fault.pass == Direction::forward; }
+
+}  // namespace
+
+Incident IncidentWriter::non_finite(std::int64_t step, bool loss_is_finite, const std::optional<Fault>& fault,
+                                    std::int64_t batch_size) const {
+  return placed(step, "non_finite",
+                fmt::format("update {} is skipped: its {} is not finite.", step, loss_is_finite ? "gradient" : "loss"),
+                fault,
+                fault ? advice_for(*fault, batch_size)
+                      : "A replay of the batch was finite, so suspect a device, its memory or the network.");
+}
+
+Incident IncidentWriter::stuck_scale(std::int64_t step, double scale, const std::optional<Fault>& fault) const {
+  return placed(step, "overflow",
+                fmt::format("update {} is skipped: its gradient overflows fp16 at a loss scale of {}.", step, scale),
+                fault,
+                config_.loss_scaling.fixed > 0 ? "Lower loss_scaling.static, or set it to 0 for a dynamic scale."
+                                               : "Lower loss_scaling.minimum.");
+}
+
+Incident IncidentWriter::sliding_scale(std::int64_t step, double from, double to,
+                                       const std::optional<Fault>& fault) const {
+  return placed(step, "sliding_scale",
+                fmt::format("the loss scale keeps sliding: by update {} it fell from {} to {}, as gradients overflow "
+                            "fp16.",
+                            step, from, to),
+                fault,
+                "Small gradients are lost at a low scale. Lower optimizer.lr, raise schedule.warmup, or set "
+                "train.precision=bf16.");
+}
+
+Incident IncidentWriter::spike(std::int64_t step, double norm, double usual, const GradientShare& largest) const {
+  const std::string& block = model_.blocks[largest.block].name;
+  const char* remedy = config_.optimizer.clip > 0
+                           ? "The update is clipped. If spikes recur, lower optimizer.lr or raise schedule.warmup."
+                           : "Nothing limits the update: set optimizer.clip.";
+  return {.step = step,
+          .kind = "gradient_spike",
+          .message = fmt::format("update {} has a gradient spike: its norm is {:.3g}, and {:.3g} is usual. `{}` holds "
+                                 "{:.0f}% of its square, mostly in {}. {}",
+                                 step, norm, usual, block, 100 * largest.share, largest.tensor, remedy),
+          .block = block};
+}
+
+Incident IncidentWriter::placed(std::int64_t step, const char* kind, const std::string& before,
+                                const std::optional<Fault>& fault, const std::string& after) const {
+  Incident incident{.step = step, .kind = kind, .message = before};
+  if (fault) {
+    incident.block = model_.blocks[fault->block].name;
+    incident.pass = fault->pass == Direction::forward ? "forward" : "backward";
+    for (const Fault::Token& token : fault->tokens | std::views::take(records_in_the_log))
+      incident.records.push_back(dataset_.origin(token.sample));
+    incident.message += fmt::format(" That starts in the {} pass of `{}`", incident.pass, incident.block);
+    if (!fault->tokens.empty()) incident.message += ", with " + name_records(*fault);
+    if (!fault->tensor.empty()) incident.message += ", in the gradient of " + fault->tensor;
+    incident.message += ".";
+  }
+  incident.message += " " + after;
+  return incident;
+}
+
+std::string IncidentWriter::name_records(const Fault& fault) const {
+  const std::vector<Fault::Token>& tokens = fault.tokens;
+  std::vector<std::string> names;
+  for (const auto& [sample, position] : tokens | std::views::take(records_in_a_message)) {
+    std::string& name = names.emplace_back(dataset_.origin(sample));
+    // Anywhere else, attention has spread it over the sample.
+    if (is_in_embedding(fault))
+      name += fmt::format(" (token {}, id {})", position + 1, dataset_.sample(sample).tokens.at(position));
+  }
+  const std::int64_t others = std::ssize(tokens) - std::ssize(names);
+  return fmt::format("the sample{} at {}{}", tokens.size() > 1 ? "s" : "", join(names, ", "),
+                     others > 0 ? fmt::format(" and {} more", with_commas(others)) : "");
+}
+
+std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_size) const {
+  const std::int64_t samples = std::ssize(fault.tokens);
+  const bool is_widespread = samples == 0 || (samples > 1 && 2 * samples > batch_size);
+  const std::string range =
+      config_.train.precision == Precision::fp16 ? " fp16 ends at 65,504; train.precision=bf16 goes further." : "";
+  if (is_widespread) return "Suspect that block's weights, or too high a learning rate." + range;
+  if (is_in_embedding(fault)) return "Repair that token's embedding, or remove the records that use it." + range;
+  return "Look at that data, and remove it if it is faulty." + range;
+}
+
+}  // namespace keel

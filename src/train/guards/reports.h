@@ -1,0 +1,34 @@
+#pragma once
+
+#include "train/guards/incident_log.h"
+#include "train/guards/trace.h"
+
+namespace keel {
+
+/// Puts what the guards found into words: what happened, where, and what to try.
+class IncidentWriter {
+ public:
+  IncidentWriter(const RunConfig& config, const Model& model, const Dataset& dataset)
+      : config_(config), model_(model), dataset_(dataset) {}
+
+  /// An update that no loss scale would have saved. With no `fault`, its replay was finite.
+  Incident non_finite(std::int64_t step, bool loss_is_finite, const std::optional<Fault>& fault,
+                      std::int64_t batch_size) const;
+  /// An overflow at a loss scale that may not fall.
+  Incident stuck_scale(std::int64_t step, double scale, const std::optional<Fault>& fault) const;
+  Incident sliding_scale(std::int64_t step, double from, double to, const std::optional<Fault>& fault) const;
+  Incident spike(std::int64_t step, double norm, double usual, const GradientShare& largest) const;
+
+ private:
+  /// The incident's fields, with a message of `before`, the fault's place, and `after`.
+  Incident placed(std::int64_t step, const char* kind, const std::string& before, const std::optional<Fault>& fault,
+                  const std::string& after) const;
+  std::string name_records(const Fault& fault) const;
+  std::string advice_for(const Fault& fault, std::int64_t batch_size) const;
+
+  const RunConfig& config_;
+  const Model& model_;
+  const Dataset& dataset_;
+};
+
+}  // namespace keel

@@ -1,0 +1,143 @@
+#include "train/guards/trace.h"
+
+#include <cmath>
+#include <limits>
+#include <map>
+#include <sstream>
+
+namespace keel {
+namespace {
+
+/// The rows at fault in the earliest pass that has any.
+class Sightings {
+ public:
+  /// `turn` orders the passes as one process would make them.
+  void add(int turn, const std::optional<Fault::Token>& token) {
+    if (turn > turn_) return;
+    if (turn < std::exchange(turn_, turn)) positions_.clear();
+    if (!token) return;
+    const auto entry = positions_.emplace(token->sample, token->position).first;
+    entry->second = std::min(entry->second, token->position);
+  }
+
+  void merge_over(const World& world) {
+    std::string own = std::to_string(turn_);
+    for (const auto& [sample, position] : positions_) own += fmt::format(" {} {}", sample, position);
+    for (const std::string& text : world.gather_text(own)) {
+      std::istringstream numbers(text);
+      int turn = 0;
+      numbers >> turn;
+      add(turn, std::nullopt);
+      for (Fault::Token token; numbers >> token.sample >> token.position;) add(turn, token);
+    }
+  }
+
+  std::optional<int> turn() const { return turn_ == never ? std::nullopt : std::optional(turn_); }
+
+  std::vector<Fault::Token> tokens() const {
+    std::vector<Fault::Token> all;
+    all.reserve(positions_.size());
+    for (const auto& [sample, position] : positions_) all.push_back({sample, position});
+    return all;
+  }
+
+ private:
+  static constexpr int never = std::numeric_limits<int>::max();
+
+  int turn_ = never;
+  std::map<std::int64_t, std::int64_t> positions_;  // by sample
+};
+
+/// On the host, a flag for each row. No temporary is as large as `x`, so tracing does not raise the peak memory.
+Tensor non_finite_rows(const Tensor& x) {
+  return x.amax(1).isfinite().logical_and_(x.amin(1).isfinite()).logical_not_().cpu();
+}
+
+/// The token `offset` tokens into a micro-batch's samples.
+Fault::Token token_at(const MicroBatchPlan& samples, std::int64_t offset) {
+  auto sample = samples.begin();
+  for (; offset >= sample->size.tokens; ++sample) offset -= sample->size.tokens;
+  return {sample->index, offset};
+}
+
+void inspect_rows(const Tensor& x, const Pass& pass, const MicroBatchPlan& samples, int turn, Sightings& sightings) {
+  const Tensor flags = non_finite_rows(x.detach());
+  if (!flags.any().item<bool>()) return;
+  sightings.add(turn, std::nullopt);
+  const Tensor ids = pass.batch.tokens.cpu();
+  const auto is_bad = flags.accessor<bool, 1>();
+  const auto id_of = ids.accessor<std::int64_t, 1>();
+  const Range held = pass.residual_rows();
+  for (const AttentionSegment& segment : pass.batch.segments) {
+    const Range rows = overlap(held, {segment.first_query, segment.first_query + segment.queries});
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      if (!is_bad[row - held.begin] || id_of[row] < 0) continue;
+      // Keys are in the samples' own order, and a segment's last query is its last key.
+      const std::int64_t offset = segment.first_key + segment.keys - (segment.first_query + segment.queries - row);
+      sightings.add(turn, token_at(samples, offset));
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Fault> trace_fault(Engine& engine, const World& world, const FedBatch& batch, double loss_scale) {
+  const int last_block = static_cast<int>(engine.model().blocks.size()) - 1;
+  const int last_turn = 2 * last_block + 1;
+  Sightings sightings;
+  Workload workload = batch.workload;
+  workload.loss_scale = loss_scale;
+  workload.inspect = [&](const Action& action, const Pass& pass, const Tensor& rows) {
+    const int turn = action.kind == Action::Kind::forward ? action.subject : last_turn - action.subject;
+    inspect_rows(rows, pass, batch.own.at(action.micro_batch), turn, sightings);
+  };
+  const BatchTotals totals = engine.compute_gradients(workload);
+  std::optional<Fault> fault;
+  if (!totals.are_finite()) {
+    sightings.merge_over(world);
+    const std::optional<int> turn = sightings.turn();
+    if (turn && *turn < last_block) {
+      fault = {*turn, Direction::forward, sightings.tokens()};
+    } else if (!std::isfinite(totals.loss_sum)) {
+      // The last block keeps no row's loss, but the gradients that it returns show the rows.
+      fault = {last_block, Direction::forward, sightings.tokens()};
+    } else if (turn) {
+      fault = {last_turn - *turn, Direction::backward, sightings.tokens()};
+    } else {
+      const GradientShare largest = largest_gradient(engine, world);
+      fault = {largest.block, Direction::backward, {}, largest.tensor};
+    }
+  }
+  engine.state().zero_gradients();
+  return fault;
+}
+
+GradientShare largest_gradient(const Engine& engine, const World& world) {
+  const std::vector<Unit>& units = engine.outline().units;
+  std::string own;
+  for (int unit = 0; unit < std::ssize(units); ++unit) {
+    for (const auto& [name, squares] : engine.state().gradient_squares_by_name(unit))
+      own += fmt::format("{} {} {}\n", units[unit].blocks.back(), name, squares);
+  }
+  std::map<int, double> by_block;
+  std::map<int, std::map<std::string, double>> by_tensor;
+  double total = 0;
+  for (const std::string& text : world.gather_text(own)) {
+    std::istringstream lines(text);
+    int block = 0;
+    for (std::string name, number; lines >> block >> name >> number;) {
+      const double term = std::strtod(number.c_str(), nullptr);
+      const double squares = std::isnan(term) ? std::numeric_limits<double>::infinity() : term;
+      by_block[block] += squares;
+      by_tensor[block][name] += squares;
+      total += squares;
+    }
+  }
+  const auto is_less = [](const auto& a, const auto& b) { return a.second < b.second; };
+  // From the back, as the backward pass goes.
+  const auto [block, squares] = *std::max_element(by_block.rbegin(), by_block.rend(), is_less);
+  return {block, std::ranges::max_element(by_tensor.at(block), is_less)->first, squares / total};
+}
+
+}  // namespace keel
