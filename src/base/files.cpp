@@ -6,10 +6,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 
@@ -26,6 +28,16 @@ int open_for_writing(const fs::path& path, int flags) {
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
   if (descriptor < 0) throw write_failure(path);
   return descriptor;
+}
+
+/// Makes the name of `path` durable. Not every file system can.
+void sync_name(const fs::path& path) {
+  const int folder = ::open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  const int error = ::fsync(folder) == 0 ? 0 : errno;
+  ::close(folder);
+  errno = error;
+  if (error == EIO || error == ENOSPC || error == EDQUOT) throw write_failure(path);
 }
 
 }  // namespace
@@ -138,17 +150,19 @@ void write_file_atomically(const fs::path& path, std::string_view contents) {
 
 void commit_rename(const fs::path& from, const fs::path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw write_failure(to);
-  const int folder = ::open(fs::absolute(to).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder >= 0) {
-    ::fsync(folder);
-    ::close(folder);
-  }
+  sync_name(to);
 }
 
 void make_folder(const fs::path& path) {
   std::error_code error;
+  std::vector<fs::path> absent;
+  for (fs::path part = path; part.has_relative_path() && !fs::exists(part, error); part = part.parent_path())
+    absent.push_back(part);
   fs::create_directories(path, error);
+  errno = error.value();
+  if (errno == ENOSPC || errno == EDQUOT) throw write_failure(path);
   if (error) throw bad_input("cannot create the folder {}: {}. Choose another place.", path.string(), error.message());
+  std::ranges::for_each(absent, sync_name);
 }
 
 std::optional<std::string> environment_variable(const char* name) {

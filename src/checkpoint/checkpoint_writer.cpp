@@ -1,22 +1,164 @@
 #include "checkpoint/checkpoint_writer.h"
 
+#include <ATen/ops/empty.h>
+
+#include <sstream>
+
+#include "base/hash.h"
+#include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/safetensors.h"
+#include "model/architecture.h"
+
 namespace keel {
+namespace {
+
+// An outcome is empty while the work goes on. Then it is one of these marks, and the result or the fault.
+constexpr char success_mark = '+';
+constexpr char failure_mark = '-';
+
+std::string outcome_of(const std::function<std::string()>& work) {
+  try {
+    return success_mark + work();
+  } catch (const c10::Error& error) {
+    return failure_mark + std::string(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return failure_mark + std::string(error.what());
+  }
+}
+
+std::string digest_to_text(const FileDigest& digest) { return fmt::format("{} {}", digest.bytes, digest.checksum); }
+
+FileDigest digest_from_text(const std::string& text) {
+  FileDigest digest;
+  std::istringstream(text) >> digest.bytes >> digest.checksum;
+  return digest;
+}
+
+Tensor make_staging(const std::vector<StatePiece>& pieces) {
+  std::int64_t largest = 0;
+  for (const StatePiece& piece : pieces) {
+    if (!piece.tensor.is_cpu()) largest = std::max(largest, volume(rows_of(piece.box, row_chunks(piece.box).front())));
+  }
+  return largest > 0 ? at::empty({largest}, at::kFloat) : Tensor();
+}
+
+/// Frees the space that a failed save took, and says what the run can go on from.
+std::string clear_up_after_failure(const fs::path& parent, std::int64_t step) {
+  std::error_code ignored;
+  fs::remove_all(unfinished_folder(parent, step), ignored);
+  const std::vector<std::int64_t> steps = list_checkpoints(parent);
+  if (steps.empty()) return "There is no earlier one, so the same command starts the run again.";
+  return fmt::format("The same command goes on from {}.", checkpoint_folder(parent, steps.back()).string());
+}
+
+}  // namespace
 
 CheckpointWriter::CheckpointWriter(fs::path parent, std::int64_t keep, const ModelFiles& model_files, Engine& engine,
                                    const World& world)
-    : parent_(std::move(parent)), keep_(keep), model_files_(model_files), engine_(engine), world_(world) {}
+    : parent_(std::move(parent)),
+      keep_(keep),
+      model_files_(model_files),
+      world_(world),
+      pieces_(engine.state().owned_pieces()),
+      staging_(make_staging(pieces_)) {
+  manifest_.slots = engine.state().slots();
+  manifest_.shapes = tensor_shapes(engine.model());
+}
+
+CheckpointWriter::~CheckpointWriter() {
+  is_given_up_ = true;
+  if (outcome_.valid()) outcome_.wait();
+}
 
 void CheckpointWriter::start(const CheckpointLabel& label) {
-  save_checkpoint(parent_, label, model_files_, engine_, world_);
-  world_.together([&] {
-    if (world_.is_first()) prune_checkpoints(parent_, keep_);
+  finish();
+  manifest_.label = label;
+  collect(outcome_of([&] {
+    if (world_.is_first()) {
+      remove_unfinished_checkpoints(parent_);
+      make_folder(unfinished_folder(parent_, step()));
+    }
+    return "";
+  }));
+  const auto state_is_read = std::make_shared<std::promise<void>>();
+  state_is_read_ = state_is_read->get_future();
+  in_background(world_.size() > 1 ? Stage::writing : Stage::committing, [this, state_is_read] {
+    const FileDigest shard = write_own_files(std::move(*state_is_read));
+    // A lone rank has nobody to wait for.
+    if (world_.size() == 1) commit({shard});
+    return digest_to_text(shard);
   });
 }
 
-void CheckpointWriter::release_state() {}
+void CheckpointWriter::release_state() {
+  // A write that fails breaks its promise, which ends this wait too.
+  if (state_is_read_.valid()) state_is_read_.wait();
+}
 
-void CheckpointWriter::poll() {}
+void CheckpointWriter::in_background(Stage stage, std::function<std::string()> work) {
+  outcome_ = std::async(std::launch::async, [work = std::move(work)] { return outcome_of(work); });
+  stage_ = stage;
+}
 
-void CheckpointWriter::finish() {}
+void CheckpointWriter::advance(bool waits) {
+  while (stage_ != Stage::idle) {
+    const bool has_ended = waits || outcome_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    const std::optional<std::vector<std::string>> results = collect(has_ended ? outcome_.get() : "");
+    if (!results) return;
+    if (std::exchange(stage_, Stage::idle) == Stage::committing) return;
+    std::vector<FileDigest> shards;
+    std::ranges::transform(*results, std::back_inserter(shards), digest_from_text);
+    in_background(Stage::committing, [this, shards] {
+      if (world_.is_first()) commit(shards);
+      return "";
+    });
+  }
+}
+
+std::optional<std::vector<std::string>> CheckpointWriter::collect(const std::string& own_outcome) const {
+  std::vector<std::string> outcomes = world_.gather_text(own_outcome);
+  if (std::ranges::count(outcomes, "") > 0) return std::nullopt;
+  const auto failed = std::ranges::find(outcomes, failure_mark, [](const std::string& text) { return text.front(); });
+  if (failed != outcomes.end()) {
+    world_.together([&] {
+      if (!world_.is_first()) return;
+      throw failure("the checkpoint of update {} failed{}: {} {}", step(),
+                    failed == outcomes.begin() ? "" : fmt::format(" on rank {}", failed - outcomes.begin()),
+                    failed->substr(1), clear_up_after_failure(parent_, step()));
+    });
+  }
+  for (std::string& outcome : outcomes) outcome.erase(0, 1);
+  return outcomes;
+}
+
+FileDigest CheckpointWriter::write_own_files(std::promise<void> state_is_read) const {
+  const fs::path folder = unfinished_folder(parent_, step());
+  std::vector<SafetensorsEntry> entries;
+  entries.reserve(pieces_.size());
+  for (const StatePiece& piece : pieces_)
+    entries.push_back({shard_entry_name(piece), safetensors_name(piece.tensor.scalar_type()), shape_of(piece.box)});
+  Hasher hasher;
+  SafetensorsWriter writer(folder / shard_name(world_.rank()), entries, &hasher);
+  for (const StatePiece& piece : pieces_) {
+    piece.for_each_chunk([&](const Box& /*box*/, const Tensor& chunk) {
+      if (is_given_up_) throw failure("the run has ended.");
+      writer.append(chunk.is_cpu() ? chunk : staging_.narrow(0, 0, chunk.numel()).view_as(chunk).copy_(chunk));
+    });
+  }
+  state_is_read.set_value();
+  const std::int64_t bytes = writer.finish();
+  if (world_.is_first()) write_model_files(model_files_, folder / model_files_name);
+  return {bytes, hasher.digest()};
+}
+
+void CheckpointWriter::commit(std::vector<FileDigest> shards) const {
+  Manifest manifest = manifest_;
+  manifest.shards = std::move(shards);
+  for (const auto& [name, contents] : model_files_)
+    manifest.model_files[name] = {std::ssize(contents), Hasher().add_bytes(contents).digest()};
+  write_manifest(unfinished_folder(parent_, step()), manifest);
+  commit_checkpoint(parent_, step());
+  prune_checkpoints(parent_, keep_);
+}
 
 }  // namespace keel

@@ -1,30 +1,57 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
+#include <future>
+
 #include "checkpoint/checkpoint.h"
 
 namespace keel {
 
-/// Saves a run's checkpoints into `parent`, and keeps the newest `keep`. All ranks make the same calls.
+/// Saves a run's checkpoints into `parent`, and keeps the newest `keep`. A thread writes the state from where it lies,
+/// while the next gradients are computed. All ranks make the same calls, and all throw if a save fails on any.
 class CheckpointWriter {
  public:
   CheckpointWriter(fs::path parent, std::int64_t keep, const ModelFiles& model_files, Engine& engine,
                    const World& world);
+  CheckpointWriter(const CheckpointWriter&) = delete;
+  CheckpointWriter& operator=(const CheckpointWriter&) = delete;
+  /// Gives up a save that is under way.
+  ~CheckpointWriter();
 
-  /// Begins to save the engine's state as it is now.
+  /// Finishes the last save, and begins to save the engine's state as it is now.
   void start(const CheckpointLabel& label);
-  /// Returns once the weights and the optimizer's state may change again.
+  /// Returns once the weights and the optimizer's state may change again. It does not communicate.
   void release_state();
   /// Commits a save that has ended. Call it after every update.
-  void poll();
+  void poll() { advance(/*waits=*/false); }
   /// Returns once the last save is committed.
-  void finish();
+  void finish() { advance(/*waits=*/true); }
 
  private:
+  enum class Stage { idle, writing, committing };
+
+  void advance(bool waits);
+  void in_background(Stage stage, std::function<std::string()> work);
+  /// Every rank's result, once all have one. Throws if any has failed.
+  std::optional<std::vector<std::string>> collect(const std::string& own_outcome) const;
+  std::int64_t step() const { return manifest_.label.position.step; }
+
+  // The thread's work.
+  FileDigest write_own_files(std::promise<void> state_is_read) const;
+  void commit(std::vector<FileDigest> shards) const;
+
   fs::path parent_;
   std::int64_t keep_;
   const ModelFiles& model_files_;
-  Engine& engine_;
   const World& world_;
+  std::vector<StatePiece> pieces_;
+  Tensor staging_;  // for pieces on an accelerator
+  Manifest manifest_;
+  Stage stage_ = Stage::idle;
+  std::atomic<bool> is_given_up_ = false;
+  std::future<void> state_is_read_;
+  std::shared_future<std::string> outcome_;
 };
 
 }  // namespace keel

@@ -2,10 +2,11 @@
 
 #include <ATen/ops/empty.h>
 
-#include <cmath>
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "checkpoint/non_finite_weights.h"
 #include "checkpoint/safetensors.h"
 
 namespace keel {
@@ -37,20 +38,35 @@ std::vector<WeightFile> plan_files(const Checkpoint& checkpoint, const ExportOpt
   return files;
 }
 
-void write_weights(const Checkpoint& checkpoint, const WeightFile& file, at::ScalarType dtype, const fs::path& folder) {
+void refuse_if_ruined(const Checkpoint& checkpoint, const NonFiniteWeights& found) {
+  const RunIdentity& identity = checkpoint.label().identity;
+  std::int64_t inherited = 0;
+  if (const auto text = identity.find(inherited_non_finite_key); text != identity.end())
+    std::from_chars(text->second.data(), text->second.data() + text->second.size(), inherited);
+  if (found.count() <= inherited) return;
+  throw Error(ExitStatus::diverged,
+              fmt::format("training has left {} with {}, so it is not exported. Export an earlier checkpoint.",
+                          checkpoint.folder().string(), found.describe()));
+}
+
+void write_weights(const Checkpoint& checkpoint, const WeightFile& file, at::ScalarType dtype, const fs::path& folder,
+                   NonFiniteWeights& in_master) {
   SafetensorsWriter writer(folder / file.name, file.entries);
   for (const SafetensorsEntry& entry : file.entries) {
     const Box whole = whole_box(entry.shape);
     for (const Range& rows : row_chunks(whole)) {
       const Box box = rows_of(whole, rows);
-      const Tensor chunk = at::empty(shape_of(box), dtype);
-      checkpoint.read_weights(entry.name, box, chunk);
-      if (!std::isfinite(chunk.sum(at::kFloat).item<float>())) {
+      const Tensor master = at::empty(shape_of(box), at::kFloat);
+      checkpoint.weights().read(entry.name, box, master);
+      const Tensor converted = master.to(dtype);
+      const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
+      if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
         throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
                                                       "an earlier checkpoint, or in a wider --precision.",
                                                       entry.name, checkpoint.folder().string(), entry.dtype));
       }
-      writer.append(chunk);
+      refuse_if_ruined(checkpoint, in_master);
+      writer.append(converted);
     }
   }
   writer.finish();
@@ -73,14 +89,20 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
+/// By way of `fresh`, so that a crash leaves nothing in `folder` that looks like somebody else's.
+void write_record(const fs::path& fresh, const fs::path& folder, const Json& record) {
+  write_json(fresh / record_name, record);
+  commit_rename(fresh / record_name, folder / record_name);
+}
+
 /// Moves the new export's files up into `folder`, which may be a mount point or hold files of others.
 void move_into_place(const fs::path& fresh, const fs::path& folder, const Json& record) {
   const std::vector<std::string> names = names_in(fresh);
   Json earlier = fs::exists(folder / record_name) ? read_json_object(folder / record_name).value("files", Json::array())
                                                   : Json::array();
-  // Until the last line the record names no step, so after a crash the folder is keel's and is written again.
+  // Until the end the record names no step, so after a crash the folder is keel's and is written again.
   for (const std::string& name : names) earlier.push_back(name);
-  write_json(folder / record_name, {{"version", record_version}, {"step", 0}, {"files", earlier}});
+  write_record(fresh, folder, {{"version", record_version}, {"step", 0}, {"files", earlier}});
   // With no config.json the folder does not load, as a mix of two exports must not.
   fs::remove(folder / "config.json");
   for (const Json& name : earlier) {
@@ -91,17 +113,18 @@ void move_into_place(const fs::path& fresh, const fs::path& folder, const Json& 
     if (name != "config.json") fs::rename(fresh / name, folder / name);
   }
   commit_rename(fresh / "config.json", folder / "config.json");
+  write_record(fresh, folder, record);
   fs::remove(fresh);
-  write_json(folder / record_name, record);
 }
 
 }  // namespace
 
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
-                  const World& world) {
+                  const World& world, Reporter& reporter) {
   const std::vector<WeightFile> files = plan_files(checkpoint, options);
   const char* dtype_name = dtype_names.at(static_cast<std::size_t>(options.precision));
   const fs::path fresh = folder / unfinished_export;
+  NonFiniteWeights non_finite;
   try {
     world.together([&] {
       if (!world.is_first()) return;
@@ -113,8 +136,10 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
     });
     world.together([&] {
       for (std::size_t i = world.rank(); i < files.size(); i += world.size())
-        write_weights(checkpoint, files[i], dtype_of(options.precision), fresh);
+        write_weights(checkpoint, files[i], dtype_of(options.precision), fresh, non_finite);
     });
+    non_finite.gather(world);
+    world.together([&] { refuse_if_ruined(checkpoint, non_finite); });
   } catch (const SharedError&) {
     std::error_code ignored;
     if (world.is_first()) fs::remove_all(fresh, ignored);
@@ -128,6 +153,9 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
                      {"dtype", dtype_name},
                      {"files", names_in(fresh)}});
   });
+  if (non_finite.count() > 0)
+    reporter.warn(
+        fmt::format("the model in {} holds {}, as the initial weights did.", folder.string(), non_finite.describe()));
 }
 
 bool is_free_for_export(const fs::path& folder) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/reporter.h"
 #include "checkpoint/checkpoint.h"
 
 namespace keel {
@@ -14,8 +15,14 @@ struct ExportOptions {
 
 /// Writes the checkpoint's weights as a Hugging Face folder, a few megabytes at a time. The ranks share out the
 /// files. An earlier export in `folder` is replaced only once the new one is whole, and files added to it stay.
+/// Weights that are not finite are refused, unless the run began with them.
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
-                  const World& world);
+                  const World& world, Reporter& reporter);
+inline void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
+                         const World& world) {
+  Reporter silent;
+  export_model(checkpoint, folder, options, world, silent);
+}
 
 /// Whether it is absent, or holds nothing but what an interrupted export left.
 bool is_free_for_export(const fs::path& folder);

@@ -66,14 +66,6 @@ ModelFiles collect_model_files(const ModelOrigin& origin) {
   return files;
 }
 
-ModelFiles read_model_files(const fs::path& folder) {
-  ModelFiles files{{config_name, read_file(folder / config_name)}};
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.is_regular_file()) files[entry.path().filename()] = read_file(entry.path());
-  }
-  return files;
-}
-
 void write_model_files(const ModelFiles& files, const fs::path& folder) {
   make_folder(folder);
   for (const auto& [name, contents] : files) write_file_atomically(folder / name, contents);

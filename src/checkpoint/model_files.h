@@ -24,7 +24,6 @@ struct ModelOrigin {
 
 ModelFiles collect_model_files(const ModelOrigin& origin);
 
-ModelFiles read_model_files(const fs::path& folder);
 /// Creates the folder, and returns once the files are on the disk.
 void write_model_files(const ModelFiles& files, const fs::path& folder);
 

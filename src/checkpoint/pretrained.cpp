@@ -2,7 +2,6 @@
 
 #include <ATen/ops/empty.h>
 
-#include <cmath>
 #include <set>
 
 #include "base/hash.h"
@@ -103,7 +102,8 @@ std::vector<Found> claim(std::map<std::string, Found>& found, const Architecture
   return claimed;
 }
 
-void warn_of_unused(std::map<std::string, Found> unused, const fs::path& folder, Reporter& reporter) {
+template <typename Tensors>
+void warn_of_unused(Tensors unused, const fs::path& folder, Reporter& reporter) {
   // Old releases of transformers saved these constants beside the weights.
   std::erase_if(unused, [](const auto& entry) {
     return entry.first.ends_with(".inv_freq") || entry.first.ends_with(".attn.bias") ||
@@ -124,8 +124,7 @@ void fill_weights(ModelState& state, const std::function<void(const ParameterSpe
 
 }  // namespace
 
-PretrainedWeights::PretrainedWeights(const fs::path& folder, const Architecture& architecture, Reporter& reporter)
-    : folder_(folder) {
+PretrainedWeights::PretrainedWeights(const fs::path& folder, const Architecture& architecture, Reporter& reporter) {
   std::map<std::string, Found> found = find_tensors(folder);
   Hasher hasher;
   for (const auto& [name, shape] : tensor_shapes(build_model(architecture, {}, 0))) {
@@ -148,13 +147,21 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, const Architecture&
   warn_of_unused(std::move(found), folder, reporter);
 }
 
+PretrainedWeights::PretrainedWeights(const Checkpoint& checkpoint, const Architecture& architecture, Reporter& reporter)
+    : tensors_(checkpoint.weights()) {
+  std::map<std::string, Shape> unused = checkpoint.shapes();
+  for (const auto& [name, shape] : tensor_shapes(build_model(architecture, {}, 0))) {
+    if (const auto saved = unused.extract(name); !saved || saved.mapped() != shape) {
+      throw bad_input("the checkpoint {} lacks `{}` in the shape {}. Undo the changes in model.config.",
+                      checkpoint.folder().string(), name, describe(shape));
+    }
+  }
+  warn_of_unused(std::move(unused), checkpoint.folder(), reporter);
+}
+
 void PretrainedWeights::load_into(ModelState& state) const {
   fill_weights(state, [this](const ParameterSpec& spec, const Box& box, const Tensor& chunk) {
     tensors_.read(spec.name, box, chunk);
-    if (!std::isfinite(chunk.sum(at::kFloat).item<float>())) {
-      throw bad_input("the weights in {} hold a NaN or an infinity in `{}`. Copy or download them again.",
-                      folder_.string(), spec.name);
-    }
   });
 }
 

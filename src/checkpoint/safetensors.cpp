@@ -91,8 +91,8 @@ std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
   return entries;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries)
-    : file_(File::create(path)) {
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries, Hasher* hasher)
+    : file_(File::create(path)), hasher_(hasher) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
   for (const SafetensorsEntry& entry : entries) {
     const std::int64_t begin = bytes_left_;
@@ -103,20 +103,25 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Saf
   // Readers that map the file need aligned data.
   text.resize(round_up(std::ssize(text), length_bytes), ' ');
   const std::uint64_t length = text.size();
-  file_.write(&length, length_bytes);
-  file_.write(text);
+  write({reinterpret_cast<const char*>(&length), length_bytes});
+  write(text);
+}
+
+void SafetensorsWriter::write(std::string_view bytes) {
+  if (hasher_ != nullptr) hasher_->add_bytes(bytes);
+  file_.write(bytes);
 }
 
 void SafetensorsWriter::append(const at::Tensor& elements) {
-  const at::Tensor on_host = elements.cpu().contiguous();
-  const std::span<char> bytes = host_bytes(on_host);
-  file_.write(bytes.data(), std::ssize(bytes));
+  const std::span<char> bytes = host_bytes(elements);
+  write({bytes.data(), bytes.size()});
   bytes_left_ -= std::ssize(bytes);
 }
 
-void SafetensorsWriter::finish() {
+std::int64_t SafetensorsWriter::finish() {
   TORCH_CHECK(bytes_left_ == 0, "the data written to ", file_.path().string(), " does not match its header");
   file_.sync();
+  return file_.size();
 }
 
 }  // namespace keel

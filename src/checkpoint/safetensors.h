@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/hash.h"
 #include "model/box.h"
 
 namespace keel {
@@ -28,16 +29,19 @@ std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path);
 /// Writes a file whose tensors arrive piece by piece, so that none need be in memory whole.
 class SafetensorsWriter {
  public:
-  /// The data must follow in the order of `entries`, whose offsets are not read.
-  SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries);
+  /// The data must follow in the order of `entries`, whose offsets are not read. A `hasher` gets every byte.
+  SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries, Hasher* hasher = nullptr);
 
-  /// Adds the next elements, which may be on any device.
+  /// Adds the next elements, which are contiguous and on the host.
   void append(const at::Tensor& elements);
-  /// Returns once the file is on the disk.
-  void finish();
+  /// Returns the file's size, once it is on the disk.
+  std::int64_t finish();
 
  private:
+  void write(std::string_view bytes);
+
   File file_;
+  Hasher* hasher_;
   std::int64_t bytes_left_ = 0;
 };
 

@@ -1,7 +1,5 @@
 #include "train/model_source.h"
 
-#include "hub/hub.h"
-
 namespace keel {
 namespace {
 
@@ -10,10 +8,12 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
   fs::path folder = locate_model(settings.path, settings.revision, {}, reporter);
   if (!fs::is_directory(folder))
     throw bad_input("the model {} is a file. Give the folder that holds config.json.", folder.string());
-  if (!fs::exists(folder / "config.json")) {
+  if (fs::exists(folder / "config.json")) return folder;
+  if (!fs::exists(folder / "run.yaml"))
     throw bad_input("{} has no config.json. Give the folder of a Hugging Face model, or its hub id.", folder.string());
-  }
-  return folder;
+  if (fs::exists(folder / "model/config.json")) return folder / "model";
+  throw bad_input("{} has no config.json, and no checkpoint yet. Give a model's folder, or let that run save.",
+                  folder.string());
 }
 
 HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Reporter& reporter) {
@@ -34,7 +34,8 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Report
 ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     : settings_(run.config.model),
       reporter_(reporter),
-      folder_(locate_folder(settings_, reporter)),
+      saved_(SavedModel::find(settings_.path)),
+      folder_(saved_ ? saved_->files() : locate_folder(settings_, reporter)),
       config_(read_config(folder_, settings_, reporter)),
       architecture_(read_architecture(config_)) {
   if (settings_.style != LayerStyle::any && (settings_.style == LayerStyle::gpt2) != (architecture_.family == "gpt2")) {
@@ -63,12 +64,18 @@ std::vector<TokenId> ModelSource::stop_tokens() const {
 PretrainedWeights ModelSource::weights() const {
   if (folder_.empty())
     throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
-  return {locate_model(settings_.path, settings_.revision, {.weights = true}, reporter_), architecture_, reporter_};
+  if (saved_) return {saved_->open(World({}, at::kCPU), reporter_), architecture_, reporter_};
+  return {fetch({.weights = true}), architecture_, reporter_};
+}
+
+fs::path ModelSource::fetch(ModelParts parts) const {
+  const bool is_local = folder_.empty() || fs::exists(settings_.path);
+  return is_local ? folder_ : locate_model(settings_.path, settings_.revision, parts, reporter_);
 }
 
 fs::path ModelSource::locate_tokenizer() const {
   if (settings_.tokenizer) return locate_model(*settings_.tokenizer, "main", {.tokenizer = true}, reporter_);
-  return folder_.empty() ? folder_ : locate_model(settings_.path, settings_.revision, {.tokenizer = true}, reporter_);
+  return fetch({.tokenizer = true});
 }
 
 const Tokenizer& ModelSource::tokenizer() {

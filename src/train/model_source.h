@@ -5,12 +5,15 @@
 #include "checkpoint/model_files.h"
 #include "checkpoint/pretrained.h"
 #include "config/run_file.h"
+#include "hub/hub.h"
 #include "model/architecture.h"
 #include "tokenizer/tokenizer.h"
+#include "train/saved_model.h"
 
 namespace keel {
 
-/// The model that a run starts from, in a folder or on the hub. Each part is fetched when it is first asked for.
+/// The model that a run starts from, in a folder, in a checkpoint or on the hub. Each part is fetched when it is
+/// first asked for.
 class ModelSource {
  public:
   ModelSource(const RunFile& run, Reporter& reporter);
@@ -20,6 +23,9 @@ class ModelSource {
   /// The tokens at which the model's configs stop generation.
   std::vector<TokenId> stop_tokens() const;
 
+  /// Set if the model is in a checkpoint.
+  const std::optional<SavedModel>& saved() const { return saved_; }
+  /// It does not communicate, so this process verifies all of a checkpoint by itself.
   PretrainedWeights weights() const;
   const Tokenizer& tokenizer();
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
@@ -28,8 +34,12 @@ class ModelSource {
   fs::path locate_tokenizer() const;
 
  private:
+  /// The folder that holds those parts, after any download.
+  fs::path fetch(ModelParts parts) const;
+
   ModelConfig settings_;
   Reporter& reporter_;
+  std::optional<SavedModel> saved_;
   fs::path folder_;  // empty if model.config is the whole description
   HfConfig config_;
   Architecture architecture_;

@@ -1,15 +1,25 @@
 #include "train/output_folder.h"
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <random>
+#include <thread>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
+#include "report/history.h"
 #include "report/run_digest.h"
 
 namespace keel {
 namespace {
+
+constexpr const char* lock_name = ".keel-lock";
+constexpr const char* identity_name = ".keel-run.json";
+constexpr int identity_version = 1;
+constexpr const char* probe_prefix = ".keel-probe-";
+constexpr std::array plot_names{"training_loss.png", "training_eval_loss.png"};
 
 /// Empty if keel did not write the file.
 std::optional<int> read_version(const fs::path& settings) {
@@ -25,6 +35,16 @@ bool holds_something(const fs::path& path) {
   return fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path));
 }
 
+/// A run that has just been killed may take a moment to let go.
+bool lock_patiently(File& lock) {
+  constexpr int attempts = 60;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    if (lock.try_lock()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  return false;
+}
+
 bool lies_in(const fs::path& path, const fs::path& folder) {
   if (!fs::exists(path) || !fs::exists(folder)) return false;
   return *fs::relative(path, folder).begin() != "..";
@@ -33,6 +53,30 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
 /// So that the recorded settings run from any folder. Hub ids stay as they are.
 void make_absolute(std::string& path) {
   if (fs::exists(path)) path = fs::absolute(path).lexically_normal();
+}
+
+void require_same_identity(const RunIdentity& recorded, const RunIdentity& identity, const RunFile& run) {
+  std::vector<std::string> changed_settings;
+  std::vector<std::string> changed_files;
+  // A setting that a later release adds is not recorded, and so is not compared.
+  for (const auto& [key, before] : recorded) {
+    const auto now = identity.find(key);
+    if (now == identity.end() || now->second == before) continue;
+    if (key == initial_step_key) {
+      changed_files.push_back(fmt::format("the {} is {} but was {}", key, now->second, printable(before)));
+    } else if (key == model_config_key || key == initial_weights_key || key == training_data_key) {
+      const char* hint =
+          key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
+      changed_files.push_back(fmt::format("the {} changed{}", key, hint));
+    } else {
+      changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(key), now->second, printable(before)));
+    }
+  }
+  if (changed_settings.empty() && changed_files.empty()) return;
+  // Settings come alone, as some of them change the samples too.
+  throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.",
+                  run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
+                  run.cite("output.dir"));
 }
 
 }  // namespace
@@ -45,16 +89,31 @@ OutputFolder::OutputFolder(const RunFile& run, const World& world) : path_(run.c
 }
 
 void OutputFolder::claim(const RunFile& run) {
-  check_contents(run);
+  // Not even the lock is left in a folder that is not keel's.
+  if (!fs::exists(path_ / lock_name)) check_contents(run);
   make_folder(path_);
   try {
-    lock_ = File::extend(path_ / ".keel-lock");
+    lock_ = File::extend(path_ / lock_name);
   } catch (const Error& error) {
     throw bad_input("{}: {}", run.cite("output.dir"), error.what());
   }
-  if (!lock_->try_lock()) {
+  if (!lock_patiently(*lock_)) {
     throw bad_input("another run is writing to {}. Wait for it to end, or change {}.", path_.string(),
                     run.cite("output.dir"));
+  }
+  check_contents(run);
+  remove_leftovers();
+}
+
+void OutputFolder::remove_leftovers() const {
+  remove_unfinished_checkpoints(checkpoints());
+  const std::vector<fs::path> entries(fs::directory_iterator(path_), {});
+  for (const fs::path& entry : entries) {
+    // write_file_atomically() goes by way of NAME.PID.partial.
+    const fs::path name = entry.stem().stem();
+    const bool is_ours = name == settings_name || name == identity_name || std::ranges::count(plot_names, name) > 0;
+    if ((is_ours && entry.extension() == ".partial") || entry.filename().string().starts_with(probe_prefix))
+      fs::remove(entry);
   }
 }
 
@@ -63,6 +122,11 @@ void OutputFolder::check_contents(const RunFile& run) const {
   for (const fs::path& rewritten : {model(), checkpoints()}) {
     if (!lies_in(run.config.model.path, rewritten)) continue;
     throw bad_input("{} is in {}, which this run would rewrite. Change {}.", run.cite("model.path"), rewritten.string(),
+                    setting);
+  }
+  const fs::path source = run.config.model.path;
+  if (lies_in(source, path_) && lies_in(path_, source) && !fs::exists(source / "config.json")) {
+    throw bad_input("{} is this run's own output folder. Change {} to start a new run from it.", run.cite("model.path"),
                     setting);
   }
   const std::optional<int> version = read_version(path_ / settings_name);
@@ -78,7 +142,8 @@ void OutputFolder::check_contents(const RunFile& run) const {
     }
   };
   refuse_if(!version, path_ / settings_name);
-  refuse_if(!version && !has_checkpoints, metrics());
+  for (const fs::path& log : {metrics(), path_ / memory_name, path_ / plot_names[0], path_ / plot_names[1]})
+    refuse_if(!version && !has_checkpoints, log);
   refuse_if(!last_export(model()) && !is_free_for_export(model()), model());
   if (!is_free_for_export(model()) && !has_checkpoints) {
     throw bad_input("{} holds a finished run with no checkpoint to go on from. Move its model/ away, or change {}.",
@@ -88,7 +153,8 @@ void OutputFolder::check_contents(const RunFile& run) const {
 
 void OutputFolder::check_ranks_share_it(const World& world) const {
   // A new name each time, since network file systems cache what a name last was.
-  const fs::path probe = path_ / world.gather_text(fmt::format(".keel-probe-{:08x}", std::random_device()())).front();
+  const fs::path probe =
+      path_ / world.gather_text(fmt::format("{}{:08x}", probe_prefix, std::random_device()())).front();
   world.together([&] {
     if (world.is_first()) File::create(probe);
   });
@@ -118,39 +184,35 @@ void OutputFolder::record_settings(const RunConfig& config) const {
                         fmt::format("{}{}\n{}", folder_version_prefix, folder_version, to_yaml(resolved)));
 }
 
-std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world) {
-  const fs::path parent = output_folder / "checkpoints";
-  std::string newest;
+void OutputFolder::require_no_other_run(const RunIdentity& identity, const RunFile& run) const {
+  const fs::path path = path_ / identity_name;
+  if (!fs::exists(path) || !fs::exists(metrics()) || fs::is_empty(metrics())) return;
+  const Json record = read_json_object(path);
+  const Json fields = record.value("identity", Json());
+  if (record.value("version", Json()) != identity_version || !fields.is_object() ||
+      !std::all_of(fields.begin(), fields.end(), [](const Json& value) { return value.is_string(); })) {
+    throw bad_input("{} is damaged or from another keel. Remove it to start anew in that folder.", path.string());
+  }
+  require_same_identity(fields.get<RunIdentity>(), identity, run);
+}
+
+void OutputFolder::record_identity(const RunIdentity& identity) const {
+  write_json(path_ / identity_name, {{"version", identity_version}, {"identity", identity}});
+}
+
+void OutputFolder::set_aside_after(std::int64_t step, const World& world, Reporter& reporter) const {
   world.together([&] {
-    const std::vector<std::int64_t> steps = world.is_first() ? list_checkpoints(parent) : std::vector<std::int64_t>();
-    if (!steps.empty()) newest = checkpoint_folder(parent, steps.back());
+    if (!world.is_first()) return;
+    for (const std::int64_t later : list_checkpoints(checkpoints())) {
+      if (later <= step) continue;
+      reporter.note(
+          fmt::format("The damaged checkpoint is kept as {}", set_checkpoint_aside(checkpoints(), later).string()));
+    }
   });
-  newest = world.gather_text(newest).front();
-  std::optional<Checkpoint> checkpoint;
-  if (!newest.empty()) world.together([&] { checkpoint.emplace(newest); });
-  return checkpoint;
 }
 
 void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) {
-  std::vector<std::string> changed_settings;
-  std::vector<std::string> changed_files;
-  // A setting that a later release adds is not in the checkpoint, and so is not compared.
-  for (const auto& [key, before] : checkpoint.label().identity) {
-    const auto now = identity.find(key);
-    if (now == identity.end() || now->second == before) continue;
-    if (key == model_config_key || key == initial_weights_key || key == training_data_key) {
-      const char* hint =
-          key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
-      changed_files.push_back(fmt::format("the {} changed{}", key, hint));
-    } else {
-      changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(key), now->second, printable(before)));
-    }
-  }
-  if (changed_settings.empty() && changed_files.empty()) return;
-  // Settings come alone, as some of them change the samples too.
-  throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.",
-                  run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
-                  run.cite("output.dir"));
+  require_same_identity(checkpoint.label().identity, identity, run);
 }
 
 void require_same_model(const Checkpoint& checkpoint, const HfConfig& config) {

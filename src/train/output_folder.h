@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/verification.h"
 #include "config/run_file.h"
 #include "model/hf_config.h"
 
@@ -15,28 +16,40 @@ class OutputFolder {
   /// All ranks call it.
   OutputFolder(const RunFile& run, const World& world);
 
-  fs::path checkpoints() const { return path_ / "checkpoints"; }
+  fs::path checkpoints() const { return path_ / checkpoints_name; }
   fs::path metrics() const { return path_ / "metrics.jsonl"; }
   fs::path model() const { return path_ / "model"; }
 
   /// Writes run.yaml, which also marks the folder as keel's. One rank calls it.
   void record_settings(const RunConfig& config) const;
+  /// For a run that starts from the beginning: refuses to replace the metrics of another, which died before its first
+  /// checkpoint. One rank calls it.
+  void require_no_other_run(const RunIdentity& identity, const RunFile& run) const;
+  /// Leaves what that needs. One rank calls it.
+  void record_identity(const RunIdentity& identity) const;
+  /// Renames the checkpoints that were passed over for that of `step`, so that they are neither replaced nor pruned.
+  /// All ranks call it.
+  void set_aside_after(std::int64_t step, const World& world, Reporter& reporter) const;
 
  private:
   void claim(const RunFile& run);
   void check_contents(const RunFile& run) const;
+  void remove_leftovers() const;
   void check_ranks_share_it(const World& world) const;
 
   fs::path path_;
   std::optional<File> lock_;
 };
 
-/// The newest checkpoint in an output folder, as the first rank sees it. All ranks call it.
-std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world);
+inline std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world) {
+  Reporter silent;
+  return open_newest_checkpoint(output_folder, world, silent);
+}
 
 /// The keys of a RunIdentity that are not settings.
 constexpr const char* model_config_key = "model's config.json";
 constexpr const char* initial_weights_key = "model's weights";
+constexpr const char* initial_step_key = "update at which the model was saved";
 constexpr const char* training_data_key = "training samples";
 
 /// Refuses to resume from the checkpoint of a run that differs.

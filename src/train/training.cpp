@@ -1,7 +1,9 @@
 #include "train/training.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/model_export.h"
+#include "checkpoint/non_finite_weights.h"
 #include "config/settings.h"
 #include "config/validation.h"
 
@@ -33,8 +35,34 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
 
 void open_weights(Inputs& inputs) {
   if (inputs.job.config.model.init != Init::pretrained) return;
-  inputs.weights = inputs.model->weights();
-  inputs.job.identity[initial_weights_key] = inputs.weights->fingerprint();
+  RunIdentity& identity = inputs.job.identity;
+  if (const std::optional<SavedModel>& saved = inputs.model->saved()) {
+    // Its weights are known by the run that made them, so a resumed run need not read them.
+    Hasher origin;
+    for (const auto& [key, value] : saved->label().identity) origin.add_field(key).add_field(value);
+    identity[initial_weights_key] = origin.digest();
+    // The other run may go on saving, which must not keep this one from resuming.
+    if (!saved->follows_a_run()) identity[initial_step_key] = std::to_string(saved->label().position.step);
+  } else {
+    inputs.weights = inputs.model->weights();
+    identity[initial_weights_key] = inputs.weights->fingerprint();
+  }
+}
+
+void prepare_to_start(const RankContext& context, const OutputFolder& output, Inputs& inputs) {
+  const auto& [run, placement, device, world, observer, liveness] = context;
+  RunIdentity& identity = inputs.job.identity;
+  if (inputs.model->saved() && run.config.model.init == Init::pretrained) {
+    const Checkpoint saved = inputs.model->saved()->open(world, observer);
+    world.together([&] { inputs.weights.emplace(saved, inputs.model->architecture(), observer); });
+    identity[initial_step_key] = std::to_string(saved.label().position.step);
+    observer.note(fmt::format("Taking the weights of {}, with a new optimizer and schedule", saved.folder().string()));
+  }
+  world.together([&] {
+    if (!world.is_first()) return;
+    output.require_no_other_run(identity, run);
+    output.record_identity(identity);
+  });
 }
 
 void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, const RunFile& run) {
@@ -44,6 +72,14 @@ void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, con
   throw bad_input("{} is already at update {}, past the {} of this run. Raise {}, or change {} to start anew.",
                   run.config.output.dir, step, counted(job.data.total_steps, "update"),
                   run.cite(job.config.train.steps ? "train.steps" : "train.epochs"), run.cite("output.dir"));
+}
+
+void prepare_to_resume(const RankContext& context, const OutputFolder& output, const Checkpoint& checkpoint,
+                       TrainingJob& job) {
+  context.world.together([&] { require_resumable(checkpoint, job, context.run); });
+  // What only the start of the run could know is handed on.
+  job.identity.insert(checkpoint.label().identity.begin(), checkpoint.label().identity.end());
+  output.set_aside_after(checkpoint.label().position.step, context.world, context.observer);
 }
 
 std::string describe_ranks(const Layout& layout) {
@@ -73,8 +109,8 @@ void introduce(const RankContext& context, const Inputs& inputs, const Engine& e
 }
 
 /// Returns the step that it reached.
-std::int64_t run_updates(const RankContext& context, const Layout& layout, const Inputs& inputs,
-                         const OutputFolder& output, const std::optional<Checkpoint>& checkpoint) {
+std::int64_t run_updates(const RankContext& context, const Layout& layout, Inputs& inputs, const OutputFolder& output,
+                         const std::optional<Checkpoint>& checkpoint) {
   const auto& [run, placement, device, world, observer, liveness] = context;
   const TrainingJob& job = inputs.job;
   liveness.entering("loading");
@@ -85,6 +121,10 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, const
   engine.watch(liveness);
   const std::int64_t state_bytes = device.pool().usage().live;
   load_state(context, checkpoint, inputs.weights, engine.state());
+  if (checkpoint || inputs.weights) {
+    const std::int64_t non_finite = warn_of_non_finite_weights(engine.state(), world, observer);
+    if (!checkpoint && non_finite > 0) inputs.job.identity[inherited_non_finite_key] = std::to_string(non_finite);
+  }
   introduce(context, inputs, engine);
   if (checkpoint) observer.note(fmt::format("Resuming from {}", checkpoint->folder().string()));
 
@@ -108,8 +148,9 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
                      : "";
   });
   if (has_trained || context.world.gather_text(is_current).front().empty()) {
-    const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, context.world);
-    export_model(checkpoint.value(), output.model(), {.precision = job.config.train.precision}, context.world);
+    // No earlier checkpoint may stand in for the last.
+    export_model(open_checkpoint(checkpoint_folder(output.checkpoints(), job.data.total_steps), context.world),
+                 output.model(), {.precision = job.config.train.precision}, context.world, context.observer);
   }
   context.observer.note(
       fmt::format("Finished {}. The model is in {}", counted(job.data.total_steps, "update"), output.model().string()));
@@ -128,8 +169,8 @@ void train(const RankContext& context, const Admission& admit) {
   require_same_inputs(world, job.config, {job.data.eval.get(), job.data.test.get()}, job.identity);
 
   const OutputFolder output(run, world);
-  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, world);
-  if (checkpoint) world.together([&] { require_resumable(*checkpoint, job, run); });
+  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, world, observer);
+  checkpoint ? prepare_to_resume(context, output, *checkpoint, inputs.job) : prepare_to_start(context, output, inputs);
   warn_of_idle_settings(run, layout.shards, observer);
 
   const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;

@@ -3,11 +3,12 @@
 import json
 import shutil
 import subprocess
-import time
+import sys
 
 import pytest
 
 import reference
+from conftest import ROOT
 from runs import contents, only_error, write_records
 
 LONG_RUN = {
@@ -48,17 +49,16 @@ def test_stopping_at_every_update_changes_no_bit(new_run, tiny_model, arguments)
     assert [line["step"] for line in run.metrics() if "eval_loss" in line] == [2, 4, 5]
 
 
-def test_a_killed_run_resumes(new_run, program):
-    settings = LONG_RUN | {"train.steps": 150, "checkpoint.every": 7, "checkpoint.keep": 2}
-    unbroken, run = (new_run(settings=settings) for _ in range(2))
-    unbroken.train()
-    with subprocess.Popen([program, "train", run.file], stdout=subprocess.DEVNULL) as process:
-        while not list(run.output.glob("checkpoints/step-*[0-9]")) and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
+def test_a_short_soak(program):
+    soak = [ROOT / "scripts/soak.py", "--program", program, "--layouts", "one", "zero2", "--rounds", "6"]
+    done = subprocess.run([sys.executable, *soak, "--faults", "kill", "limit", "flip"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_old_checkpoints_are_pruned(new_run):
+    run = new_run(settings={"train.steps": 8, "checkpoint.every": 3, "checkpoint.keep": 2})
     run.train()
-    assert_identical(run, unbroken)
-    assert sorted(path.name for path in (run.output / "checkpoints").iterdir()) == ["step-000147", "step-000150"]
+    assert sorted(path.name for path in (run.output / "checkpoints").iterdir()) == ["step-000006", "step-000008"]
 
 
 def test_what_a_crash_left_after_the_checkpoint_is_redone(new_run):
@@ -115,7 +115,20 @@ def test_a_different_run_is_refused(new_run, tiny_model):
     assert contents(run.output) == before
 
 
-@pytest.mark.parametrize("name", ["run.yaml", "metrics.jsonl", "model/config.json"])
+def test_a_run_that_died_before_its_first_checkpoint_keeps_its_folder(new_run):
+    run = new_run()
+    run.train("train.stop_after=2")
+    shutil.rmtree(run.output / "checkpoints")
+    before = contents(run.output)
+    assert "holds a different run" in only_error(run.train("optimizer.lr=0.25", status=2))
+    assert contents(run.output) == before
+    # With no update made there is nothing to lose.
+    (run.output / "metrics.jsonl").write_text("")
+    run.train("optimizer.lr=0.25")
+    assert run.column("lr") == [0.25] * 3
+
+
+@pytest.mark.parametrize("name", ["run.yaml", "metrics.jsonl", "training_loss.png", "model/config.json"])
 def test_files_of_others_are_not_overwritten(new_run, name):
     run = new_run()
     (run.output / name).parent.mkdir(parents=True)
@@ -130,17 +143,3 @@ def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(new_run):
     assert "would rewrite" in only_error(run.train(f"model.path={run.output / 'model'}", status=2))
     shutil.rmtree(run.output / "checkpoints")
     assert "finished run" in only_error(run.train(status=2))
-
-
-def test_damaged_and_newer_checkpoints_are_named(new_run):
-    run = new_run()
-    run.train("train.stop_after=1", "-n", "2")
-    checkpoint = run.output / "checkpoints/step-000001"
-    shard = checkpoint / "rank-00001.safetensors"
-    shard.write_bytes(shard.read_bytes()[:-1])
-    assert "step-000001 is damaged: rank-00001.safetensors is truncated" in only_error(run.train(status=2))
-    manifest = json.loads((checkpoint / "manifest.json").read_text())
-    (checkpoint / "manifest.json").write_text(json.dumps(manifest | {"shards": 1}))
-    assert "do not add up" in only_error(run.train(status=2))
-    (checkpoint / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
-    assert "newer keel" in only_error(run.train(status=2))

@@ -1,0 +1,313 @@
+#!/usr/bin/env python3
+"""Disturbs small runs at seeded moments, resumes them, and compares each with a run that was left alone."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import random
+import resource
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+STEPS = 12
+SAVE_EVERY = 2
+PATIENCE_SECONDS = 120
+LAYOUTS = {
+    "one": "",
+    "offload": "train.precision=bf16 memory.offload=all memory.offload_dir=offload",
+    "zero2": "-n 2 parallel.zero=2 train.precision=bf16",
+    "zero3": "-n 3 parallel.zero=3",
+    "grid": "-n 4 parallel.tensor=2 parallel.pipeline=2",
+}
+MODEL = {
+    "model_type": "llama",
+    "vocab_size": 512,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "tie_word_embeddings": True,
+}
+RUN_FILE = f"""\
+model:      {{path: model, init: random, dropout: 0.1}}
+data:       {{train: train.jsonl, eval_size: 4, seq_length: 32, cache_dir: cache}}
+train:      {{steps: {STEPS}, global_batch: 8, micro_batch: 2}}
+optimizer:  {{lr: 0.01, weight_decay: 0.1}}
+schedule:   {{kind: cosine, warmup: 3}}
+eval:       {{every: 5}}
+checkpoint: {{every: {SAVE_EVERY}, keep: 2}}
+output:     {{dir: disk/out}}
+threads:    1
+"""
+
+
+class SoakError(Exception):
+    pass
+
+
+def require(holds: object, fault: str) -> None:
+    if not holds:
+        raise SoakError(fault)
+
+
+def descendants(pid: int) -> list[int]:
+    """The process and all below it."""
+    found = [pid]
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in listing.read_text().split():
+                found += descendants(int(child))
+    return found
+
+
+class Attempt:
+    """One `keel train`, from its start to the end of its last process."""
+
+    def __init__(self, command: list[str], folder: Path) -> None:
+        self.metrics = folder / "disk/out/metrics.jsonl"
+        # An MPI that is killed leaves its files behind.
+        scratch = dict.fromkeys(["TMPDIR", "OMPI_MCA_btl_sm_backing_directory"], str(folder / "mpi"))
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | scratch, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        self.handles: list[int] = []
+
+    def await_update(self, step: int) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if self.metrics.exists() and f'"step": {step},' in self.metrics.read_text():
+                return
+            time.sleep(0.0005)
+
+    def processes(self) -> list[int]:
+        return descendants(self.process.pid) if self.process.poll() is None else []
+
+    def kill(self, choose: Callable[[list[int]], list[int]]) -> None:
+        # Unlike an id, a handle cannot come to mean another process.
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                self.handles.append(os.pidfd_open(pid))
+        for handle in choose(self.handles) if self.handles else []:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(handle, signal.SIGKILL)
+
+    def wait(self) -> tuple[int, str]:
+        """The exit status and standard error."""
+        try:
+            errors = self.process.communicate(timeout=PATIENCE_SECONDS)[1]
+            ended = all(select.select([handle], [], [], PATIENCE_SECONDS)[0] for handle in self.handles)
+        except subprocess.TimeoutExpired:
+            errors, ended = "", False
+        if not ended:
+            self.kill(list)
+        for handle in self.handles:
+            os.close(handle)
+        require(ended, "a process did not end")
+        return self.process.returncode, errors
+
+
+@dataclass
+class Undisturbed:
+    result: dict[str, object]
+    seconds_to_start: float
+    seconds_per_update: float
+    seconds_to_end: float
+
+
+class Soak:
+    """The rounds on one layout. Each fault's method says where it struck."""
+
+    def __init__(self, program: Path, folder: Path, layout: str) -> None:
+        self.command = [str(program), "train", "run.yaml", *LAYOUTS[layout].split()]
+        self.folder, self.output = folder, folder / "disk/out"
+        self.undisturbed = self.run_undisturbed()
+
+    def attempt(self, *arguments: str) -> Attempt:
+        return Attempt([*self.command, *arguments], self.folder)
+
+    def complete(self, attempt: Attempt) -> str:
+        status, errors = attempt.wait()
+        require(status == 0, f"keel exited with status {status}:\n{errors}")
+        return errors
+
+    def run_undisturbed(self) -> Undisturbed:
+        shutil.rmtree(self.output, ignore_errors=True)
+        times, attempt = [time.monotonic()], self.attempt()
+        for step in (1, STEPS):
+            attempt.await_update(step)
+            times.append(time.monotonic())
+        self.complete(attempt)
+        start, updates, end = (b - a for a, b in itertools.pairwise([*times, time.monotonic()]))
+        return Undisturbed(self.result(), start, updates / (STEPS - 1), end)
+
+    def result(self) -> dict[str, object]:
+        lines = [json.loads(line) for line in (self.output / "metrics.jsonl").read_text().splitlines()]
+        steps = [line["step"] for line in lines if "loss" in line]
+        require(steps == list(range(1, STEPS + 1)), f"metrics.jsonl has the updates {steps}")
+        files = [*self.output.glob("model/*"), *self.output.glob(f"checkpoints/step-{STEPS:06}/**/*")]
+        result: dict[str, object] = {str(path): path.read_bytes() for path in files if path.is_file()}
+        require(str(self.output / "model/model.safetensors") in result, "no model was exported")
+        return result | {"metrics.jsonl": [line | {"seconds": None} for line in lines]}
+
+    def checkpoints(self) -> list[Path]:
+        return sorted(self.output.glob("checkpoints/step-??????"))
+
+    def play_round(self, fault: str, chance: random.Random) -> str:
+        shutil.rmtree(self.output, ignore_errors=True)
+        place = FAULTS[fault](self, chance)
+        victim = self.checkpoints()[-1].name if fault == "flip" else None
+        errors = self.complete(self.attempt())
+        if victim:
+            require(f"{victim} is damaged" in errors, f"{victim} was not named:\n{errors}")
+        else:
+            require("damaged" not in errors, f"a committed checkpoint was lost:\n{errors}")
+        got, wanted = self.result(), self.undisturbed.result
+        differing = [name for name in got | wanted if got.get(name) != wanted.get(name)]
+        require(not differing, f"these differ from the undisturbed run's: {differing}")
+        return place
+
+    def await_moment(self, attempt: Attempt, step: int, chance: random.Random) -> None:
+        """Some time between that update and the next."""
+        spans = {0: self.undisturbed.seconds_to_start, STEPS: self.undisturbed.seconds_to_end}
+        if step > 0:
+            attempt.await_update(step)
+        time.sleep(chance.random() * spans.get(step, self.undisturbed.seconds_per_update))
+
+    def kill_once(self, step: int, chance: random.Random) -> str:
+        kills_all, victim = chance.random() < 0.5, chance.random()
+        attempt = self.attempt()
+        self.await_moment(attempt, step, chance)
+        attempt.kill(lambda handles: handles if kills_all else [handles[int(victim * len(handles))]])
+        if attempt.wait()[0] == 0:
+            return "too late"
+        if any(self.output.glob("checkpoints/*.partial")):
+            return "in a save"
+        if any(path.name.endswith(f"{STEPS:06}") for path in self.checkpoints()):
+            return "after the last save"
+        return "between saves" if self.checkpoints() else "before the first save"
+
+    def kill(self, chance: random.Random) -> str:
+        """SIGKILL for all processes or for any one, and sometimes again while the run resumes."""
+        place = self.kill_once(chance.choice([*range(STEPS + 1), STEPS]), chance)
+        if chance.random() < 0.3:
+            self.kill_once(0, chance)
+        return place
+
+    def expect_write_error(self, attempt: Attempt, cause: str) -> str:
+        status, errors = attempt.wait()
+        if status == 0:
+            return "too late"
+        lines = [line for line in errors.splitlines() if not line.startswith("warning: ")]
+        require(status == 1 and len(lines) == 1 and cause in lines[0], f"status {status} for a failed write:\n{errors}")
+        return "in a save" if "the checkpoint of update" in lines[0] else "in another write"
+
+    def limit(self, chance: random.Random) -> str:
+        """From some moment on, no file may grow past a size that is below any shard's."""
+        size, attempt = chance.randrange(100_000), self.attempt()
+        self.await_moment(attempt, chance.randrange(1, STEPS - SAVE_EVERY), chance)
+        for pid in attempt.processes():
+            with contextlib.suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, size))
+        return self.expect_write_error(attempt, "File too large")
+
+    def full(self, chance: random.Random) -> str:
+        """At some moment another file takes all the space that is left."""
+        ballast, attempt = self.folder / "disk/ballast", self.attempt()
+        self.await_moment(attempt, chance.randrange(1, STEPS - SAVE_EVERY), chance)
+        with ballast.open("wb", buffering=0) as file:
+            # Space that the run frees is taken too.
+            while attempt.process.poll() is None:
+                try:
+                    file.write(bytes(1 << 18))
+                except OSError:
+                    time.sleep(0.002)
+        place = self.expect_write_error(attempt, "No space left on device")
+        ballast.unlink()
+        return place
+
+    def flip(self, chance: random.Random) -> str:
+        """One byte changes in some file of the newest checkpoint."""
+        self.complete(self.attempt(f"train.stop_after={chance.randrange(SAVE_EVERY + 1, STEPS + 1)}"))
+        newest = self.checkpoints()[-1]
+        place = chance.choice(["manifest.json", "model_files/*", "rank-*", "rank-* header"])
+        path = chance.choice(sorted(newest.glob(place.split()[0])))
+        data = bytearray(path.read_bytes())
+        end = 8 + int.from_bytes(data[:8], "little") if place.endswith("header") else len(data)
+        data[chance.randrange(end)] ^= chance.randrange(1, 256)
+        path.write_bytes(data)
+        return f"in {place}"
+
+
+FAULTS = {"kill": Soak.kill, "limit": Soak.limit, "full": Soak.full, "flip": Soak.flip}
+
+
+def write_inputs(folder: Path) -> None:
+    for name in ("model", "disk", "mpi"):
+        (folder / name).mkdir()
+    (folder / "model/config.json").write_text(json.dumps(MODEL))
+    (folder / "run.yaml").write_text(RUN_FILE)
+    chance = random.Random(0)
+    samples = ([chance.randrange(512) for _ in range(chance.randint(2, 32))] for _ in range(60))
+    (folder / "train.jsonl").write_text("".join(json.dumps({"input_ids": x, "labels": x}) + "\n" for x in samples))
+
+
+@contextlib.contextmanager
+def small_disk(folder: Path) -> Iterator[None]:
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "keel-soak", folder], capture_output=True)
+    if mounted.returncode != 0:
+        sys.exit("error: the fault `full` mounts a tmpfs, which needs root. Use `limit` instead.")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", folder], check=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=20, help="they take the faults and the layouts in turn")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=["kill", "kill", "limit", "flip"])
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--program", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin/keel")
+    arguments = parser.parse_args()
+    if not arguments.program.exists():
+        parser.error(f"{arguments.program} is missing. Run `make build`.")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    folder = Path(tempfile.mkdtemp(prefix="keel-soak-"))
+    write_inputs(folder)
+    soaks: dict[str, Soak] = {}
+    places: Counter[str] = Counter()
+    turns = itertools.cycle(itertools.product(arguments.faults, arguments.layouts))
+    for number, (fault, layout) in enumerate(itertools.islice(turns, arguments.rounds), 1):
+        try:
+            if layout not in soaks:
+                soaks[layout] = Soak(arguments.program.resolve(), folder, layout)
+            with small_disk(folder / "disk") if fault == "full" else contextlib.nullcontext():
+                place = soaks[layout].play_round(fault, random.Random(f"{arguments.seed} {number}"))
+        except SoakError as error:
+            sys.exit(f"error: round {number} ({fault}, {layout}), in {folder}: {error}")
+        print(f"round {number}: {layout}, {fault} {place}", flush=True)
+        places[f"{fault} {place}"] += 1
+    shutil.rmtree(folder)
+    print(f"All {arguments.rounds} rounds ended bit-identical to an undisturbed run:")
+    for place, count in sorted(places.items()):
+        print(f"{count:6}  {place}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+#include "checkpoint/manifest.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace keel {
+namespace {
+
+constexpr int format_version = 2;
+constexpr std::array precision_names{"fp32", "bf16", "fp16"};
+constexpr std::int64_t largest_count = std::int64_t{1} << 60;
+
+/// Opens the object with a line that holds the checksum of all that follows it.
+std::string sealed(std::string_view members) {
+  return fmt::format("{{\"xxh128\": \"{}\",\n{}", Hasher().add_bytes(members).digest(), members);
+}
+
+bool is_sealed(std::string_view text) { return text == sealed(text.substr(text.find('\n') + 1)); }
+
+/// Tells a flipped byte in the version, which is the last member, from the work of another release.
+bool only_version_is_damaged(std::string text) {
+  const std::string end = fmt::format("\"version\": {}\n}}\n", format_version);
+  return text.size() > end.size() && is_sealed(text.replace(text.size() - end.size(), end.size(), end));
+}
+
+DamagedCheckpoint broken_seal(const fs::path& folder) {
+  return {folder, fmt::format("{} does not match its checksum", manifest_name)};
+}
+
+Json digest_to_json(const FileDigest& digest) { return {{"bytes", digest.bytes}, {"xxh128", digest.checksum}}; }
+
+/// JSON has no number for a NaN or an infinity.
+Json real_to_json(double value) {
+  return std::isfinite(value) ? Json(value) : Json(std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+}
+
+/// Reads a manifest's fields, trusting none.
+class ManifestReader {
+ public:
+  ManifestReader(const fs::path& folder, const Json& json) : folder_(folder), json_(json) {}
+
+  Manifest read() const {
+    Manifest manifest{.label = label()};
+    for (const Json& slot : field("slots", Json::value_t::array)) manifest.slots.push_back(text(slot, "slots"));
+    for (const auto& [name, sizes] : members("tensors")) manifest.shapes[name] = shape(sizes);
+    for (const Json& shard : field("shards", Json::value_t::array)) manifest.shards.push_back(digest(shard, "shards"));
+    for (const auto& [name, file] : members("model_files")) {
+      require(name.find_first_of(std::string_view("/\0", 2)) == std::string::npos, "model_files");
+      manifest.model_files[name] = digest(file, "model_files");
+    }
+    require(manifest.model_files.contains("config.json"), "model_files");
+    return manifest;
+  }
+
+ private:
+  CheckpointLabel label() const {
+    CheckpointLabel label{.position = {count("step"), count("applied_updates"), count("non_finite_in_a_row")}};
+    require(label.position.applied_updates <= label.position.step, "applied_updates");
+    for (const auto& [name, value] : members("guards")) label.position.guards[name] = real(value);
+    for (const auto& [name, value] : members("identity")) label.identity[name] = text(value, "identity");
+    const auto* precision =
+        std::ranges::find(precision_names, field("precision", Json::value_t::string).get<std::string>());
+    require(precision != precision_names.end(), "precision");
+    label.precision = static_cast<Precision>(precision - precision_names.begin());
+    return label;
+  }
+
+  void require(bool holds, const char* name) const {
+    if (!holds) throw DamagedCheckpoint(folder_, fmt::format("`{}` in {} is missing or wrong", name, manifest_name));
+  }
+
+  const Json& field(const char* name, Json::value_t type) const {
+    require(json_.contains(name) && json_[name].type() == type, name);
+    return json_[name];
+  }
+
+  const Json::object_t& members(const char* name) const {
+    return field(name, Json::value_t::object).get_ref<const Json::object_t&>();
+  }
+
+  std::int64_t count(const char* name) const { return count(field(name, Json::value_t::number_unsigned), name); }
+
+  std::int64_t count(const Json& value, const char* name) const {
+    require(value.is_number_unsigned() && value.get<std::uint64_t>() <= largest_count, name);
+    return value;
+  }
+
+  std::string text(const Json& value, const char* name) const {
+    require(value.is_string(), name);
+    return value;
+  }
+
+  double real(const Json& value) const {
+    using Limits = std::numeric_limits<double>;
+    for (const double special : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
+      if (value == real_to_json(special)) return special;
+    }
+    require(value.is_number(), "guards");
+    return value;
+  }
+
+  Shape shape(const Json& sizes) const {
+    require(sizes.is_array() && !sizes.empty(), "tensors");
+    Shape shape;
+    std::int64_t room = largest_count / sizeof(double);
+    for (const Json& size : sizes) {
+      shape.push_back(count(size, "tensors"));
+      require(shape.back() > 0 && shape.back() <= room, "tensors");
+      room /= shape.back();
+    }
+    return shape;
+  }
+
+  FileDigest digest(const Json& file, const char* name) const {
+    require(file.contains("bytes") && file.contains("xxh128"), name);
+    return {count(file["bytes"], name), text(file["xxh128"], name)};
+  }
+
+  const fs::path& folder_;
+  const Json& json_;
+};
+
+Manifest load_manifest(const fs::path& folder, bool verifies) {
+  const fs::path path = folder / manifest_name;
+  std::string text;
+  Json json;
+  try {
+    text = read_file(path);
+    json = parse_json_object(text, manifest_name);
+  } catch (const Error&) {
+    std::error_code unknown;
+    const char* fault = !text.empty()               ? "not valid JSON"
+                        : fs::exists(path, unknown) ? "empty or unreadable"
+                                                    : "missing";
+    throw DamagedCheckpoint(folder, fmt::format("{} is {}", manifest_name, fault));
+  }
+  if (!json.contains("version")) throw broken_seal(folder);
+  if (const Json& version = json["version"]; version != format_version) {
+    if (only_version_is_damaged(text)) throw broken_seal(folder);
+    throw bad_input("the checkpoint {} has format version {}, but this keel reads only version {}. Use {}.",
+                    folder.string(), printable(version.dump()), format_version,
+                    version < format_version ? "the keel that wrote it" : "a newer keel");
+  }
+  if (verifies && !is_sealed(text)) throw broken_seal(folder);
+  return ManifestReader(folder, json).read();
+}
+
+}  // namespace
+
+DamagedCheckpoint::DamagedCheckpoint(const fs::path& folder, std::string fault)
+    : Error(bad_input("the checkpoint {} is damaged: {}. Restore it, or use another.", folder.string(), fault)),
+      fault_(std::move(fault)) {}
+
+std::string shard_name(std::int64_t rank) { return fmt::format("rank-{:05}.safetensors", rank); }
+
+void write_manifest(const fs::path& folder, const Manifest& manifest) {
+  const auto& [position, identity, precision] = manifest.label;
+  Json json{{"format", "keel-checkpoint"},
+            {"version", format_version},
+            {"step", position.step},
+            {"applied_updates", position.applied_updates},
+            {"non_finite_in_a_row", position.non_finite_in_a_row},
+            {"guards", Json::object()},
+            {"precision", precision_names.at(static_cast<std::size_t>(precision))},
+            {"identity", identity},
+            {"slots", manifest.slots},
+            {"tensors", manifest.shapes}};
+  for (const auto& [name, value] : position.guards) json["guards"][name] = real_to_json(value);
+  for (const FileDigest& shard : manifest.shards) json["shards"].push_back(digest_to_json(shard));
+  for (const auto& [name, file] : manifest.model_files) json["model_files"][name] = digest_to_json(file);
+  const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  write_file_atomically(folder / manifest_name, sealed(text.substr(text.find('\n') + 1)));
+}
+
+Manifest read_manifest(const fs::path& folder) { return load_manifest(folder, /*verifies=*/false); }
+
+Manifest read_verified_manifest(const fs::path& folder) { return load_manifest(folder, /*verifies=*/true); }
+
+}  // namespace keel

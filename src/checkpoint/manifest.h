@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "config/run_config.h"
+#include "model/box.h"
+
+// docs/checkpoints.md describes the format.
+namespace keel {
+
+/// How far a run is. The learning rate, the data position and all randomness follow from `step`.
+struct RunPosition {
+  std::int64_t step = 0;
+  std::int64_t applied_updates = 0;  ///< Those that were not skipped.
+  std::int64_t non_finite_in_a_row = 0;
+  std::map<std::string, double> guards;  ///< What the guards against bad numbers remember, by name.
+};
+
+/// What makes a run the run it is: values by name.
+using RunIdentity = std::map<std::string, std::string>;
+
+/// In a RunIdentity: how many of the initial weights were NaN or infinite. Training is not to blame for those.
+constexpr const char* inherited_non_finite_key = "initial weights that are not finite";
+
+struct CheckpointLabel {
+  RunPosition position;
+  RunIdentity identity;
+  Precision precision = Precision::fp32;
+};
+
+struct FileDigest {
+  std::int64_t bytes = 0;
+  std::string checksum;
+};
+
+struct Manifest {
+  CheckpointLabel label;
+  std::vector<std::string> slots;
+  std::map<std::string, Shape> shapes;
+  std::vector<FileDigest> shards;  ///< By the rank that wrote them.
+  std::map<std::string, FileDigest> model_files;
+};
+
+/// A checkpoint is not as it was written, so an earlier one may stand in for it.
+class DamagedCheckpoint : public Error {
+ public:
+  DamagedCheckpoint(const fs::path& folder, std::string fault);
+  const std::string& fault() const { return fault_; }
+
+ private:
+  std::string fault_;
+};
+
+constexpr const char* manifest_name = "manifest.json";
+constexpr const char* model_files_name = "model_files";
+std::string shard_name(std::int64_t rank);
+
+/// Returns once it is on the disk.
+void write_manifest(const fs::path& folder, const Manifest& manifest);
+
+/// Throws DamagedCheckpoint if it makes no sense, but a plain Error if it is of another format version.
+Manifest read_manifest(const fs::path& folder);
+/// The same, after comparing it with its own checksum.
+Manifest read_verified_manifest(const fs::path& folder);
+
+}  // namespace keel

@@ -1,0 +1,127 @@
+#include "checkpoint/verification.h"
+
+#include <ranges>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "checkpoint/checkpoint_folders.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t verified_at_once = 256 << 10;
+
+/// What is wrong with the file, if anything.
+std::string find_fault(const fs::path& path, const FileDigest& wanted) {
+  if (std::error_code error; !fs::exists(path, error) && !error) return "is missing";
+  const File file = File::open(path);
+  if (const std::int64_t size = file.size(); size != wanted.bytes) {
+    return fmt::format("is {}: it has {} bytes, not {}", size < wanted.bytes ? "truncated" : "too long",
+                       with_commas(size), with_commas(wanted.bytes));
+  }
+  Hasher hasher;
+  std::string bytes;
+  for (std::int64_t offset = 0; offset < wanted.bytes; offset += std::ssize(bytes)) {
+    bytes.resize(std::min(verified_at_once, wanted.bytes - offset));
+    file.read_at(offset, bytes.data(), std::ssize(bytes));
+    hasher.add_bytes(bytes);
+  }
+  return hasher.digest() == wanted.checksum ? "" : "does not match its checksum";
+}
+
+void verify_file(const fs::path& folder, const fs::path& name, const FileDigest& wanted) {
+  std::string fault;
+  try {
+    fault = find_fault(folder / name, wanted);
+  } catch (const Error& error) {
+    fault = fmt::format("is unreadable ({})", error.what());
+  }
+  if (!fault.empty()) throw DamagedCheckpoint(folder, printable(name.string()) + " " + fault);
+}
+
+/// Runs `check` on all ranks, and gives all of them the first damage that any found.
+std::string agree_on_damage(const World& world, const std::function<void()>& check) {
+  std::string own;
+  world.together([&] {
+    try {
+      check();
+    } catch (const DamagedCheckpoint& damage) {
+      own = damage.fault();
+    }
+  });
+  for (const std::string& fault : world.gather_text(own)) {
+    if (!fault.empty()) return fault;
+  }
+  return "";
+}
+
+/// Either the checkpoint or what is wrong with it.
+struct Opening {
+  std::optional<Checkpoint> checkpoint;
+  std::string fault;
+};
+
+Opening try_to_open(const fs::path& folder, const World& world) {
+  Opening opening;
+  opening.fault = agree_on_damage(world, [&] {
+    const Manifest manifest = world.is_first() ? verify_description(folder) : read_verified_manifest(folder);
+    for (std::int64_t shard = world.rank(); shard < std::ssize(manifest.shards); shard += world.size())
+      verify_file(folder, shard_name(shard), manifest.shards[shard]);
+  });
+  if (opening.fault.empty()) opening.fault = agree_on_damage(world, [&] { opening.checkpoint.emplace(folder); });
+  if (!opening.fault.empty()) opening.checkpoint.reset();
+  return opening;
+}
+
+/// As the first rank sees them, newest first.
+std::vector<fs::path> agree_on_checkpoints(const fs::path& parent, const World& world) {
+  std::vector<std::string> names;
+  world.together([&] {
+    if (!world.is_first()) return;
+    for (const std::int64_t step : list_checkpoints(parent)) names.push_back(checkpoint_folder({}, step));
+  });
+  names = split(world.gather_text(join(names, "/")).front(), '/');
+  std::vector<fs::path> folders;
+  for (const std::string& name : names | std::views::reverse) {
+    if (!name.empty()) folders.push_back(parent / name);
+  }
+  return folders;
+}
+
+}  // namespace
+
+Manifest verify_description(const fs::path& folder) {
+  Manifest manifest = read_verified_manifest(folder);
+  for (const auto& [name, digest] : manifest.model_files)
+    verify_file(folder, fs::path(model_files_name) / name, digest);
+  return manifest;
+}
+
+Checkpoint open_checkpoint(const fs::path& folder, const World& world) {
+  Opening opening = try_to_open(folder, world);
+  if (!opening.checkpoint) throw SharedError(ExitStatus::bad_input, DamagedCheckpoint(folder, opening.fault).what());
+  return std::move(*opening.checkpoint);
+}
+
+std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world,
+                                                 Reporter& reporter) {
+  const fs::path parent = output_folder / checkpoints_name;
+  std::vector<std::string> damage;
+  for (const fs::path& folder : agree_on_checkpoints(parent, world)) {
+    Opening opening = try_to_open(folder, world);
+    if (opening.checkpoint) {
+      for (const std::string& sentence : damage)
+        reporter.warn(fmt::format("{} {} is used instead.", sentence, folder.filename().string()));
+      return std::move(opening.checkpoint);
+    }
+    damage.push_back(fmt::format("the checkpoint {} is damaged: {}.", folder.string(), opening.fault));
+  }
+  if (damage.empty()) return std::nullopt;
+  for (const std::string& sentence : damage | std::views::drop(1)) reporter.warn(sentence);
+  throw SharedError(
+      ExitStatus::bad_input,
+      fmt::format("{} There is no whole one before it. Restore it, or move {} away to train from the start.",
+                  damage.front(), parent.string()));
+}
+
+}  // namespace keel

@@ -1,0 +1,192 @@
+"""Saving in the background, damaged checkpoints, and starting a new run from a checkpoint."""
+
+import contextlib
+import json
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import reference
+from runs import contents, only_error
+
+SETTINGS = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "checkpoint.every": 1, "threads": 1}
+SHARD = "rank-00001.safetensors"
+
+
+@pytest.fixture(scope="module")
+def saved(new_run):
+    """A finished run with checkpoints of two shards for updates 1 to 3."""
+    run = new_run(settings=SETTINGS)
+    run.train("-n", 2, "parallel.zero=1")
+    return run
+
+
+@pytest.fixture
+def copy(saved, new_run):
+    run = new_run(settings=SETTINGS)
+    shutil.copytree(saved.output, run.output)
+    return run
+
+
+def flip(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
+
+
+def xxh128(data):
+    return subprocess.run(["xxh128sum"], input=data, capture_output=True, check=True).stdout.split()[0].decode()
+
+
+def test_the_checksums_are_those_of_xxhsum(saved):
+    folder = saved.output / "checkpoints/step-000003"
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["xxh128"] == xxh128((folder / "manifest.json").read_bytes().partition(b"\n")[2])
+    listed = {Path(f"rank-{rank:05}.safetensors"): digest for rank, digest in enumerate(manifest["shards"])}
+    listed |= {Path("model_files", name): digest for name, digest in manifest["model_files"].items()}
+    files = {name: data for name, data in contents(folder).items() if name != Path("manifest.json")}
+    assert listed == {name: {"bytes": len(data), "xxh128": xxh128(data)} for name, data in files.items()}
+
+
+DAMAGE = {
+    "data": (SHARD, lambda path: flip(path, -1), "does not match"),
+    "header": (SHARD, lambda path: flip(path, 20), "does not match"),
+    "truncated": (SHARD, lambda path: path.write_bytes(path.read_bytes()[:-1]), "is truncated"),
+    "no shard": (SHARD, Path.unlink, "is missing"),
+    "count": ("manifest.json", lambda path: flip(path, path.read_text().index('"step": 3') + 8), "does not match"),
+    "version": ("manifest.json", lambda path: flip(path, -4), "does not match"),
+    "no manifest": ("manifest.json", Path.unlink, "is missing"),
+    "config": ("model_files/config.json", lambda path: flip(path, 2), "does not match"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_export_names_the_damage_and_uses_the_checkpoint_before(copy, keel, tmp_path, damage):
+    name, spoil, fault = DAMAGE[damage]
+    spoil(copy.output / "checkpoints/step-000003" / name)
+    before = contents(copy.output)
+    assert f"step-000003 is damaged: {name} {fault}" in keel("export", copy.output, tmp_path).stderr
+    assert json.loads((tmp_path / ".keel-export.json").read_text())["step"] == 2
+    assert contents(copy.output) == before
+
+
+def test_damaged_checkpoints_are_passed_over_and_kept(saved, copy, keel, tmp_path):
+    folders = sorted((copy.output / "checkpoints").iterdir())
+    for folder in folders[1:]:
+        flip(folder / SHARD, -1)
+    spoilt = contents(folders[2])
+    assert "is damaged" in only_error(keel("export", folders[2], tmp_path, status=2))
+    done = keel("eval", copy.file, f"data.eval={copy.data}")
+    assert (json.loads(done.stdout)["step"], done.stderr.count("is damaged")) == (1, 2)
+    assert copy.train("-n", 2, "parallel.zero=1", "checkpoint.keep=1").stderr.count("is damaged") == 2
+    assert copy.metrics() == saved.metrics()
+    assert contents(folders[2]) == contents(saved.output / "checkpoints/step-000003")
+    assert contents(folders[2].with_suffix(".damaged")) == spoilt
+
+    flip(folders[2] / SHARD, -1)
+    before = contents(copy.output)
+    assert "no whole one before it" in only_error(copy.train(status=2))
+    assert contents(copy.output) == before
+
+
+def test_a_newer_checkpoint_is_not_passed_over(copy):
+    manifest = copy.output / "checkpoints/step-000003/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    assert "newer keel" in only_error(copy.train(status=2))
+
+
+@contextlib.contextmanager
+def endless(run, program, *arguments):
+    """The process of a run that has committed a checkpoint, and would go on for hours."""
+    command = [program, "train", run.file, "train.steps=10000000", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not list(run.output.glob("checkpoints/step-*[0-9]")):
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.005)
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_second_run_is_kept_out_of_the_folder(new_run, program):
+    run = new_run(settings=SETTINGS)
+    with endless(run, program) as first:
+        first.send_signal(signal.SIGSTOP)
+        assert "another run is writing" in only_error(run.train(status=2))
+
+
+def children(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+
+
+def test_a_save_that_fails_on_one_rank_ends_the_run_and_loses_nothing(new_run, program, keel, tmp_path):
+    run = new_run(settings=SETTINGS | {"checkpoint.keep": 1})
+    with endless(run, program, "-n", "2") as process:
+        ranks = [rank for launcher in children(process.pid) for rank in children(launcher)]
+        (second,) = [pid for pid in ranks if b"OMPI_COMM_WORLD_RANK=1" in Path(f"/proc/{pid}/environ").read_bytes()]
+        resource.prlimit(second, resource.RLIMIT_FSIZE, (1000, 1000))
+        errors = process.communicate(timeout=120)[1]
+    (kept,) = (run.output / "checkpoints").iterdir()
+    message = only_error(subprocess.CompletedProcess([], 1, stderr=errors))
+    assert process.returncode == 1
+    assert "failed on rank 1" in message and "File too large" in message and f"goes on from {kept}" in message
+    keel("export", kept, tmp_path)
+
+
+def test_fine_tuning_takes_only_the_weights(saved, copy, new_run):
+    settings = SETTINGS | {"schedule.warmup": 2, "train.precision": "bf16", "checkpoint.every": 0}
+    wanted = new_run(saved.output / "model", settings=settings)
+    wanted.train()
+    by_checkpoint = new_run(saved.output / "checkpoints/step-000003", settings=settings)
+    by_checkpoint.train()
+    by_run = new_run(copy.output, settings=settings)
+    by_run.train("train.stop_after=1")
+    copy.train("train.steps=4", "checkpoint.keep=1")
+    by_run.train()
+    for run in (by_checkpoint, by_run):
+        assert run.metrics() == wanted.metrics()
+        assert contents(run.output / "model") == contents(wanted.output / "model")
+    earlier = f"model.path={saved.output}/checkpoints/step-000002"
+    assert "saved is 2 but was 3" in only_error(by_checkpoint.train(earlier, status=2))
+    assert "own output folder" in only_error(copy.train(f"model.path={copy.output}", status=2))
+
+
+def test_fine_tuning_passes_over_a_damaged_checkpoint_only_if_none_was_named(copy, new_run):
+    flip(copy.output / "checkpoints/step-000003" / SHARD, -1)
+    assert "is damaged" in only_error(new_run(copy.output / "checkpoints/step-000003").train(status=2))
+    done = new_run(copy.output).train("-n", 2, "parallel.tensor=2")
+    assert "step-000003 is damaged" in done.stderr
+    assert "step-000002, with a new optimizer" in done.stdout
+
+
+def plant(model, folder, value):
+    """A copy of the model with the value in the embedding of a token that its records lack."""
+    shutil.copytree(model, folder)
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    tensors["model.embed_tokens.weight"][90, 5] = value
+    save_file(tensors, folder / "model.safetensors")
+    return folder, [record for record in reference.make_records() if 90 not in record["input_ids"]]
+
+
+def test_an_infinity_in_the_initial_weights_is_named_and_exported(new_run, tiny_model, tmp_path):
+    run = new_run(*plant(tiny_model(), tmp_path / "model", torch.inf))
+    place = "row 90 of `model.embed_tokens.weight`"
+    assert place in run.train("-n", 2, "parallel.tensor=2", "train.stop_after=1").stderr
+    assert f"{place}, as the initial weights did" in run.train().stderr
+    embedding = load_file(run.output / "model/model.safetensors")["model.embed_tokens.weight"]
+    assert embedding.isfinite().logical_not().nonzero().tolist() == [[90, 5]]
+
+
+def test_a_weight_too_large_for_the_export_is_refused(new_run, tiny_model, keel, tmp_path):
+    run = new_run(*plant(tiny_model(), tmp_path / "model", 1e5))
+    run.train()
+    done = keel("export", run.output, tmp_path / "half", "--precision", "fp16", status=4)
+    assert "not finite as F16" in only_error(done)

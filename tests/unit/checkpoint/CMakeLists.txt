@@ -1,0 +1,1 @@
+keel_test(checkpoint SOURCES manifest_test.cpp)

@@ -1,0 +1,57 @@
+#include "checkpoint/manifest.h"
+
+#include <bit>
+#include <limits>
+
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+Manifest small_manifest() {
+  Manifest manifest;
+  manifest.label.position.step = 7;
+  manifest.label.identity["optimizer.lr"] = "0.5";
+  manifest.slots = {"weight"};
+  manifest.shapes["w"] = {2, 3};
+  manifest.shards.push_back({24, "ab"});
+  manifest.model_files["config.json"] = {2, "cd"};
+  return manifest;
+}
+
+TEST(Manifest, GuardsComeBackBitForBit) {
+  using Limits = std::numeric_limits<double>;
+  Manifest manifest = small_manifest();
+  std::map<std::string, double>& guards = manifest.label.position.guards;
+  for (const double value : {0.1 + 0.2, -0.0, 0x1p32, Limits::denorm_min(), Limits::max(), Limits::infinity(),
+                             -Limits::infinity(), Limits::quiet_NaN()})
+    guards[fmt::format("{}", value)] = value;
+  const ScratchFolder folder;
+  write_manifest(folder.path(), manifest);
+  const Manifest read = read_verified_manifest(folder.path());
+  for (const auto& [name, value] : guards)
+    EXPECT_EQ(std::bit_cast<std::uint64_t>(read.label.position.guards.at(name)), std::bit_cast<std::uint64_t>(value));
+}
+
+TEST(Manifest, AnyFlippedBitOrCutIsDamageAndNeverAnotherVersion) {
+  const ScratchFolder folder;
+  write_manifest(folder.path(), small_manifest());
+  const std::string text = read_file(folder.path() / manifest_name);
+  const auto expect_damage = [&](const std::string& spoilt) {
+    // Some file systems flush a file that is rewritten in place.
+    fs::remove(folder.path() / manifest_name);
+    folder.write(manifest_name, spoilt);
+    EXPECT_THROW(read_verified_manifest(folder.path()), DamagedCheckpoint) << spoilt;
+  };
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    expect_damage(text.substr(0, at));
+    for (int bit = 0; bit < 8; ++bit) {
+      std::string flipped = text;
+      flipped[at] = static_cast<char>(flipped[at] ^ 1 << bit);
+      expect_damage(flipped);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing
