@@ -21,7 +21,8 @@ void add_launch_flags(CLI::App& app, RunRequest& request) {
        "GPUs: start keel once on each of this many machines"},
       {"--machine-rank,--machine_rank,--node_rank", "machine_rank", "This machine's number, from 0"},
       {"--master-addr,--master_addr,--main_process_ip", "master_addr", "The address of machine 0"},
-      {"--master-port,--master_port,--main_process_port", "master_port", "A free port there; 29500"}};
+      {"--master-port,--master_port,--main_process_port", "master_port", "A free port there; 29500"},
+      {"--max-restarts,--max_restarts", "max_restarts", "Start again after a lost rank, this many times; 0"}};
   for (const auto& [names, key, help] : flags) {
     app.add_option_function<std::string>(
         names,
@@ -92,6 +93,15 @@ void add_inspection(CLI::App& app, Inspection& command, Command& chosen) {
   app.add_flag("--json", command.as_json, "Print JSON");
   app.callback([&] {
     add_words(app, app.remaining(), command.request);
+    chosen = command;
+  });
+}
+
+void add_doctor(CLI::App& app, DoctorCommand& command, Command& chosen) {
+  accept_run_words(app, command.request);
+  app.usage("Usage: keel doctor [FILE...] [KEY=VALUE...] [OPTIONS]");
+  app.callback([&] {
+    if (!app.remaining().empty()) add_words(app, app.remaining(), command.request);
     chosen = command;
   });
 }
@@ -196,6 +206,7 @@ Command parse_command_line(const std::vector<std::string>& words) {
   ImportCommand importing;
   PlanCommand plan;
   CheckCommand check;
+  DoctorCommand doctor;
   PreprocessCommand preprocessing;
   ReportCommand report;
   std::string shell;
@@ -211,6 +222,8 @@ Command parse_command_line(const std::vector<std::string>& words) {
   planning.add_option("--hardware", plan.hardware, "Plan for another device, such as a100-80gb, h100 or 24gb");
   add_inspection(planning, plan, chosen);
   add_inspection(*app.add_subcommand("check", "Audit the config and every record, without training"), check, chosen);
+  add_doctor(*app.add_subcommand("doctor", "Show versions and devices, and try a collective over the ranks"), doctor,
+             chosen);
   add_preprocess(*app.add_subcommand("preprocess", "Tokenise records into the .bin and .idx of Megatron-LM"),
                  preprocessing, chosen);
   add_report(*app.add_subcommand("report", "Write an HTML page on one run, or comparing several"), report, chosen);

@@ -36,6 +36,10 @@ struct CheckCommand {
   bool as_json = false;
 };
 
+struct DoctorCommand {
+  RunRequest request;
+};
+
 struct PreprocessCommand {
   std::string tokenizer;
   PreprocessOptions options;
@@ -71,7 +75,7 @@ struct PrintCommand {
 };
 
 using Command = std::variant<PrintCommand, RunCommand, GenerateCommand, TokenizeCommand, ExportCommand, ImportCommand,
-                             PreprocessCommand, ReportCommand, PlanCommand, CheckCommand>;
+                             PreprocessCommand, ReportCommand, PlanCommand, CheckCommand, DoctorCommand>;
 
 /// `words` are those after the program's name.
 Command parse_command_line(const std::vector<std::string>& words);

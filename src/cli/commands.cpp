@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
 #include "checkpoint/model_export.h"
 #include "cli/arguments.h"
 #include "cli/check_command.h"
@@ -85,6 +87,7 @@ void run_export(const ExportCommand& command, Console& console) {
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words) {
   if (const auto* run = std::get_if<RunCommand>(&command)) return run_on_ranks(*run, words);
   if (const auto* check = std::get_if<CheckCommand>(&command)) return run_check(*check);
+  if (const auto* doctor = std::get_if<DoctorCommand>(&command)) return run_doctor(*doctor, words);
   Console console(stderr);
   if (const auto* plan = std::get_if<PlanCommand>(&command)) run_plan(*plan, console);
   if (const auto* print = std::get_if<PrintCommand>(&command)) console.result(print->text);
@@ -105,6 +108,8 @@ ExitStatus run_command(const Command& command, const std::vector<std::string>& w
 }  // namespace
 
 ExitStatus run_command_line(const std::vector<std::string>& words) {
+  // A limit on the size of files then gives an ordinary error.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return run_command(parse_command_line(words), words);
   } catch (const std::exception&) {

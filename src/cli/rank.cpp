@@ -4,88 +4,69 @@
 #include <sys/prctl.h>
 
 #include <csignal>
-#include <thread>
 
-#include "cli/console.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/launcher.h"
-#include "cli/plan_command.h"
-#include "cli/relay.h"
-#include "compat/batch_arithmetic.h"
-#include "config/validation.h"
-#include "train/evaluation.h"
+#include "cli/rank_liveness.h"
+#include "cli/rank_output.h"
+#include "comm/connect.h"
+#include "train/inputs.h"
 
 namespace keel {
 namespace {
 
-/// Where a rank's words go: to its supervisor, or else to the user.
-class RankOutput {
- public:
-  RankOutput(const Placement& placement, std::FILE* status)
-      : placement_(placement), supervised_(is_supervised()), console_(status), relay_([](std::string_view line) {
-          std::fwrite(line.data(), 1, line.size(), stdout);
-          std::fflush(stdout);
-        }) {}
-
-  Observer& observer() {
-    return placement_.rank > 0 ? silent_ : supervised_ ? static_cast<Observer&>(relay_) : console_;
+RunFile read_run_as_rank(const RankJob& job, const Placement& placement) {
+  RunFile run = job.read_run();
+  if (!is_supervised() && placement.ranks > 1) yield_to_launcher(run, placement);
+  if (!is_supervised() && run.config.launch.max_restarts > 0) {
+    run.remarks.push_back(run.cite("launch.max_restarts") +
+                          " has no effect: another launcher started the ranks, so only that one can restart them.");
   }
+  job.settle(run, placement.ranks);
+  return run;
+}
 
-  /// Returns the status to exit with.
-  ExitStatus report_shared(const Error& error) {
-    if (supervised_) {
-      relay_.failed(error);
-      // The supervisor has the status. Any other would make mpirun drop output that is still on its way.
-      return ExitStatus::done;
-    }
-    if (placement_.rank == 0) console_.error(error.what());
-    return error.status();
-  }
-
-  ExitStatus report_own(const Error& error) {
-    // Rank 0 has probably met the same fault, and once it exits the launcher ends the others.
-    if (placement_.rank > 0) std::this_thread::sleep_for(std::chrono::milliseconds(supervised_ ? 500 : 5000));
-    const Error named =
-        placement_.rank == 0 ? error : Error(error.status(), fmt::format("rank {}: {}", placement_.rank, error.what()));
-    supervised_ ? relay_.failed(named) : console_.error(named.what());
-    return error.status();
-  }
-
- private:
-  const Placement& placement_;
-  bool supervised_;
-  Console console_;
-  Relay relay_;
-  Observer silent_;
-};
+/// The first exchange of a run, so it must stay as it is in all versions.
+void require_same_version(const World& world) {
+  const std::vector<std::string> versions = world.gather_text(KEEL_VERSION " on " + watch::own_host_name());
+  const auto number = [](const std::string& version) { return version.substr(0, version.find(' ')); };
+  const auto odd =
+      std::ranges::find_if(versions, [&](auto& version) { return number(version) != number(versions[0]); });
+  if (odd == versions.end()) return;
+  throw SharedError(ExitStatus::bad_input,
+                    fmt::format("rank {} runs keel {}, but rank 0 runs {}. Install one version on every machine.",
+                                odd - versions.begin(), *odd, versions[0]));
+}
 
 }  // namespace
 
-ExitStatus run_rank(const RunCommand& command, const Placement& placement) {
+ExitStatus run_rank(const RankJob& job, const Placement& placement) {
   // No rank outlives a supervisor or an mpirun that was killed.
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  RankOutput output(placement, command.trains ? stdout : stderr);
+  RankOutput output(placement, job.status, job.advice);
+  std::optional<watch::Watchdog> watchdog;
   try {
-    RunFile run = import_run(command.request, ImportPurpose::run);
-    validate(run);
-    if (!is_supervised() && placement.ranks > 1) yield_to_launcher(run, placement);
-    settle_batch(run, placement.ranks);
-    if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
+    RunFile run = read_run_as_rank(job, placement);
     const LocalDevice device(run, placement);
-    World world(placement, device.where());
-    Liveness liveness;
-    const RankContext context{run, placement, device, world, output.observer(), liveness};
+    watchdog.emplace(placement, run.config.parallel.timeout, !device.where().is_cpu(), output.alarms());
+    World world(placement, device.where(), connect_watched(placement, device.where(), watchdog->activity()));
+    RankLiveness liveness(*watchdog, world, device.where(), run.config.parallel, output.observer());
     ExitStatus status = ExitStatus::done;
     try {
-      choose_layout_together(run, context);
-      command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
+      require_same_version(world);
+      watchdog->join_others([&world](const std::string& text) { return world.gather_text(text); });
+      job.work(run, {run, placement, device, world, output.observer(), liveness});
     } catch (const SharedError& error) {
       status = output.report_shared(error);
     }
+    liveness.entering("shutting down");
     world.shut_down();
     return status;
   } catch (const std::exception&) {
-    return output.report_own(current_error());
+    if (watchdog) watchdog->activity().enter("failing", watch::Pace::unwatched);
+    const Error error = output.report_own(current_error());
+    if (watchdog) watchdog->leave_with(error);
+    return error.status();
   }
 }
 

@@ -60,6 +60,10 @@ void Relay::failed(const Error& error) {
   send("failed", fmt::format("{} {}", static_cast<int>(error.status()), error.what()));
 }
 
+void Relay::pulse(const Pulse& pulse) {
+  send("pulse", fmt::format("{} {} {}", pulse.rank, pulse.host, pulse.whereabouts));
+}
+
 void Relay::send(std::string_view kind, std::string_view payload) {
   send_(fmt::format("{}{} {}\n", marker, kind, escape(payload)));
 }
@@ -82,9 +86,12 @@ bool RelayReader::read(std::string_view line) {
     const UpdateMetrics metrics{words.integer(), words.real(), words.real(),        words.real(),
                                 words.integer(), words.real(), words.integer() != 0};
     observer_.updated(metrics, words.integer());
+    has_updated_ = true;
   } else if (kind == "evaluated") {
     const std::int64_t step = words.integer();
     observer_.evaluated(step, words.real());
+  } else if (kind == "pulse") {
+    pulses_.push_back({static_cast<int>(words.integer()), words.word(), words.rest()});
   } else if (kind == "failed") {
     const auto status = static_cast<ExitStatus>(words.integer());
     if (!error_) error_.emplace(status, words.rest());

@@ -3,12 +3,21 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "train/observer.h"
 
 // Ranks tell their supervisor what happens through standard output, which every launcher carries home.
 namespace keel {
+
+/// A sign of life from a rank that no other rank watches.
+struct Pulse {
+  int rank = 0;
+  std::string host;
+  std::string whereabouts;  ///< Empty in the last that it sends.
+};
 
 /// Turns each event into one line.
 class Relay final : public Observer {
@@ -22,6 +31,7 @@ class Relay final : public Observer {
   void updated(const UpdateMetrics& metrics, std::int64_t last_step) override;
   void evaluated(std::int64_t step, double loss) override;
   void failed(const Error& error);
+  void pulse(const Pulse& pulse);
 
  private:
   void send(std::string_view kind, std::string_view payload);
@@ -39,10 +49,14 @@ class RelayReader {
   bool read(std::string_view line);
   /// The first that any rank reported. Later ones are its consequences or its copies.
   const std::optional<Error>& error() const { return error_; }
+  bool has_updated() const { return has_updated_; }
+  std::vector<Pulse> take_pulses() { return std::exchange(pulses_, {}); }
 
  private:
   Observer& observer_;
   std::optional<Error> error_;
+  bool has_updated_ = false;
+  std::vector<Pulse> pulses_;
 };
 
 }  // namespace keel

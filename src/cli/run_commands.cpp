@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/text.h"
+#include "cli/doctor/doctor.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/hostfile.h"
 #include "cli/launch/launcher.h"
@@ -14,6 +15,7 @@
 #include "config/settings.h"
 #include "config/validation.h"
 #include "kernels/local_device.h"
+#include "train/evaluation.h"
 
 namespace keel {
 namespace {
@@ -28,28 +30,58 @@ std::string as_run_file(const Node& settings) {
   return text;
 }
 
-}  // namespace
-
-ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words) {
+/// Runs the job as one rank, or as the supervisor of ranks that each get `words`. `admit` may refuse the launch.
+ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words,
+                   const std::function<void(RunFile&, const Launch&)>& admit) {
   // A reader of the progress lines that goes away must not end the training.
   std::signal(SIGPIPE, SIG_IGN);
   if (const std::optional<Placement> placement = placement_from_environment(environment_variable))
-    return run_rank(command, *placement);
+    return run_rank(job, *placement);
 
-  RunFile run = import_run(command.request, ImportPurpose::run);
-  validate(run);
-  if (run.config.launch.ranks.value_or(1) == 1 && !run.config.launch.names_machines()) return run_rank(command, {});
+  RunFile run = job.read_run();
+  const LaunchConfig& options = run.config.launch;
+  if (options.ranks.value_or(1) == 1 && !options.names_machines() && options.max_restarts == 0)
+    return run_rank(job, {});
 
   std::vector<std::string> rank_command{fs::read_symlink("/proc/self/exe")};
   rank_command.insert(rank_command.end(), words.begin(), words.end());
-  Console console(command.trains ? stdout : stderr);
+  Console console(job.status);
   const Launch launch = plan_launch(run, count_accelerators(run), rank_command, console);
-  // What cannot work is refused before any rank starts.
-  make_layout(run, launch.ranks, launch.ranks_per_machine);
-  settle_batch(run, launch.ranks);
-  if (command.trains) refuse_before_launch(run, launch);
-  supervise(launch.processes, console);
+  admit(run, launch);
+  supervise(launch.processes, console, {run.config.parallel.timeout, options.max_restarts, job.advice});
   return ExitStatus::done;
+}
+
+}  // namespace
+
+ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words) {
+  RankJob job{.status = command.trains ? stdout : stderr,
+              .advice = command.trains ? " The same command resumes from the last checkpoint." : ""};
+  job.read_run = [&] {
+    RunFile run = import_run(command.request, ImportPurpose::run);
+    validate(run);
+    if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
+    return run;
+  };
+  job.settle = [](RunFile& run, int ranks) { settle_batch(run, ranks); };
+  job.work = [&](RunFile& run, const RankContext& context) {
+    choose_layout_together(run, context);
+    command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
+  };
+  // What cannot work is refused before any rank starts.
+  return run_job(job, words, [&](RunFile& run, const Launch& launch) {
+    make_layout(run, launch.ranks, launch.ranks_per_machine);
+    settle_batch(run, launch.ranks);
+    if (command.trains) refuse_before_launch(run, launch);
+  });
+}
+
+ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::string>& words) {
+  const RankJob job{.status = stderr,
+                    .read_run = [&] { return import_run(command.request, ImportPurpose::show); },
+                    .settle = [](RunFile& /*run*/, int /*ranks*/) {},
+                    .work = [](RunFile& /*run*/, const RankContext& context) { examine_ranks(context); }};
+  return run_job(job, words, [](RunFile& /*run*/, const Launch& /*launch*/) {});
 }
 
 void run_import(const ImportCommand& command, Console& console) {

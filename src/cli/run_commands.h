@@ -10,6 +10,9 @@ namespace keel {
 /// `train`, `launch` or `eval`: as one rank, or as the supervisor of ranks that each get `words` as their arguments.
 ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words);
 
+/// Likewise.
+ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::string>& words);
+
 void run_import(const ImportCommand& command, Console& console);
 
 }  // namespace keel

@@ -1,6 +1,12 @@
+# The watchdog knows no tensors.
+keel_layer(comm_watch UNITY COLD
+  SOURCES listener.cpp watch/activity.cpp watch/beat.cpp watch/disagreement.cpp watch/judge.cpp watch/link.cpp
+          watch/straggler.cpp watch/switchboard.cpp watch/vitals.cpp watch/watchdog.cpp
+  PUBLIC keel_base)
+
 keel_layer(comm UNITY
-  SOURCES group.cpp layout.cpp c10d/nccl.cpp listener.cpp mesh.cpp world.cpp
-  PUBLIC keel_config LibTorch::LibTorch)
+  SOURCES connect.cpp group.cpp layout.cpp c10d/nccl.cpp mesh.cpp mpi/version.cpp world.cpp
+  PUBLIC keel_comm_watch keel_config LibTorch::LibTorch)
 
 if(KEEL_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

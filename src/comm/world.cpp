@@ -5,24 +5,12 @@
 #include <filesystem>
 #include <numeric>
 
+#include "comm/connect.h"
+
 namespace keel {
-namespace {
-
-std::unique_ptr<Transport> connect(const Placement& placement, at::Device device) {
-  if (device.is_cuda()) return connect_nccl(placement, device);
-#ifdef KEEL_WITH_MPI
-  return connect_mpi();
-#else
-  throw bad_input(
-      "this keel was built without MPI, which CPU ranks need, and GPU ranks with no MASTER_ADDR. Build it with "
-      "KEEL_WITH_MPI=ON.");
-#endif
-}
-
-}  // namespace
 
 World::World(const Placement& placement, at::Device device)
-    : World(placement, device, placement.ranks > 1 ? connect(placement, device) : nullptr) {}
+    : World(placement, device, connect_transport(placement, device, nullptr)) {}
 
 World::World(const Placement& placement, at::Device device, std::unique_ptr<Transport> transport)
     : placement_(placement), device_(device), transport_(std::move(transport)) {

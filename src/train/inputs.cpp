@@ -7,6 +7,21 @@
 #include "config/settings.h"
 
 namespace keel {
+namespace {
+
+/// Of two lists with a line of "KEY<tab>VALUE" for each input.
+std::string first_difference(const std::string& odd_list, const std::string& usual_list) {
+  const std::vector<std::string> odd_lines = split(odd_list, '\n');
+  const std::vector<std::string> usual_lines = split(usual_list, '\n');
+  const auto [odd_line, usual_line] = std::ranges::mismatch(odd_lines, usual_lines);
+  if (odd_line == odd_lines.end() || usual_line == usual_lines.end()) return "it has other inputs";
+  const std::vector<std::string> odd = split(*odd_line, '\t');
+  const std::vector<std::string> usual = split(*usual_line, '\t');
+  if (odd[0] != usual[0]) return fmt::format("only one of them has {}", std::min(odd[0], usual[0]));
+  return fmt::format("{} is {} there, not {}", odd[0], printable(odd.back()), printable(usual.back()));
+}
+
+}  // namespace
 
 void first_rank_first(const World& world, const std::function<void()>& work) {
   for (const bool first : {true, false}) {
@@ -35,17 +50,27 @@ void require_same_inputs(const World& world, RunConfig config, const std::vector
   config.launch = {};
   config.memory.offload_dir = config.memory.offload_dir ? "set" : "";
   config.threads.reset();
-  Hasher hasher;
-  hasher.add_field(to_yaml(config));
-  for (const Dataset* dataset : datasets) hasher.add_field(dataset != nullptr ? dataset->fingerprint() : "");
-  for (const auto& [key, value] : identity) hasher.add_field(value);
-  const std::vector<std::string> digests = world.gather_text(hasher.digest());
-  const auto odd = std::ranges::find_if(digests, [&](const std::string& digest) { return digest != digests.front(); });
-  if (odd == digests.end()) return;
+  std::vector<std::string> lines;
+  for (const Setting& setting : settings_of(config))
+    lines.push_back(fmt::format("{}\t{}", setting.key, printable(setting.field.show(), 1000)));
+  for (const auto& [key, value] : identity) lines.push_back(fmt::format("{}\t{}", key, printable(value, 1000)));
+  for (const Dataset* dataset : datasets)
+    lines.push_back("the validation or test data\t" + (dataset != nullptr ? dataset->fingerprint() : "none"));
+  const std::string own = join(lines, "\n");
+
+  const std::vector<std::string> digests = world.gather_text(Hasher().add_field(own).digest());
+  std::map<std::string, int> votes;
+  for (const std::string& digest : digests) ++votes[digest];
+  if (votes.size() == 1) return;
+  const auto by_votes = [&](const std::string& digest) { return votes[digest]; };
+  const auto usual = std::ranges::max_element(digests, {}, by_votes) - digests.begin();
+  const auto odd =
+      std::ranges::find_if(digests, [&](auto& digest) { return digest != digests[usual]; }) - digests.begin();
+  const std::vector<std::string> texts = world.gather_text(world.rank() == usual || world.rank() == odd ? own : "");
   throw SharedError(
       ExitStatus::bad_input,
-      fmt::format("rank {} read other settings, data or model files than rank 0. Give every machine the same.",
-                  odd - digests.begin()));
+      fmt::format("rank {} read other settings, data or model files than rank {}: {}. Give every machine the same.",
+                  odd, usual, first_difference(texts[odd], texts[usual])));
 }
 
 std::int64_t largest_on_any_rank(const World& world, std::int64_t value) {
@@ -58,30 +83,36 @@ std::int64_t sequence_length(const RunConfig& config, const Architecture& archit
   return config.data.seq_length.value_or(std::clamp<std::int64_t>(architecture.max_positions, 2, 2048));
 }
 
-RunData open_data_for(const RankContext& context, DataUse use, ModelSource& model) {
-  const RunFile& run = context.run;
+DatasetOptions dataset_options(const RunConfig& config, ModelSource& model) {
   const Architecture& architecture = model.architecture();
   const std::vector<TokenId> stop_tokens = model.stop_tokens();
-  DatasetOptions options{.seq_length = sequence_length(run.config, architecture),
-                         .vocabulary = architecture.vocabulary};
+  DatasetOptions options{.seq_length = sequence_length(config, architecture), .vocabulary = architecture.vocabulary};
   options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
   options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
   if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
   // One process builds the cache while the others wait.
-  options.threads = static_cast<int>(run.config.threads.value_or(available_cores()));
-  RunData data = open_run_data(run, use, options, context.observer);
+  options.threads = static_cast<int>(config.threads.value_or(available_cores()));
+  return options;
+}
+
+void fit_data_to_model(RunData& data, const RunFile& run, DataUse use, const Architecture& architecture,
+                       Reporter& reporter) {
   if (use == DataUse::train && run.config.eval.batches == 0) {
     data.eval.reset();
     data.test.reset();
   }
-  if (longest_sample(data) > architecture.max_positions) {
-    const std::string fault =
-        fmt::format("the data has samples of {} tokens, but the model has {}.", with_commas(longest_sample(data)),
-                    counted(architecture.max_positions, "position"));
-    if (architecture.positions_are_limited)
-      throw bad_input("{} Lower {} to {} or less.", fault, run.cite("data.seq_length"), architecture.max_positions);
-    context.observer.warn(fault + " To extend its context, set model.config.max_position_embeddings too.");
-  }
+  if (longest_sample(data) <= architecture.max_positions) return;
+  const std::string fault =
+      fmt::format("the data has samples of {} tokens, but the model has {}.", with_commas(longest_sample(data)),
+                  counted(architecture.max_positions, "position"));
+  if (architecture.positions_are_limited)
+    throw bad_input("{} Lower {} to {} or less.", fault, run.cite("data.seq_length"), architecture.max_positions);
+  reporter.warn(fault + " To extend its context, set model.config.max_position_embeddings too.");
+}
+
+RunData open_data_for(const RankContext& context, DataUse use, ModelSource& model) {
+  RunData data = open_run_data(context.run, use, dataset_options(context.run.config, model), context.observer);
+  fit_data_to_model(data, context.run, use, model.architecture(), context.observer);
   return data;
 }
 

@@ -42,6 +42,13 @@ std::int64_t largest_on_any_rank(const World& world, std::int64_t value);
 /// `data.seq_length`, or its default for this model.
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
 
+/// What the model decides about the data. `model` must outlive the result.
+DatasetOptions dataset_options(const RunConfig& config, ModelSource& model);
+
+/// Drops what the run does not evaluate on, and checks that the model can take the samples.
+void fit_data_to_model(RunData& data, const RunFile& run, DataUse use, const Architecture& architecture,
+                       Reporter& reporter);
+
 /// Opens the run's data, and checks that the model can take its samples.
 RunData open_data_for(const RankContext& context, DataUse use, ModelSource& model);
 

@@ -15,16 +15,6 @@ namespace {
 constexpr const char* this_machine = "localhost";
 constexpr const char* loopback = "127.0.0.1";
 
-std::string find_mpirun() {
-  if (const auto chosen = environment_variable("KEEL_MPIRUN")) return *chosen;
-#ifdef KEEL_MPIRUN
-  return fs::exists(KEEL_MPIRUN) ? KEEL_MPIRUN : "mpirun";
-#else
-  throw bad_input(
-      "this keel was built without MPI, which CPU ranks and hostfiles need. Build it with KEEL_WITH_MPI=ON.");
-#endif
-}
-
 Hosts only_this_machine(const LaunchConfig& options, int accelerators) {
   if (options.ranks > accelerators && accelerators > 0) {
     throw bad_input(
@@ -61,7 +51,8 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<
   // Left to itself, mpirun would bind each rank to one core.
   ProcessSpec mpirun{"mpirun",
                      {find_mpirun(), "--allow-run-as-root", "--bind-to", "none", "--map-by", "slot:oversubscribe"},
-                     {{supervised_variable, "mpirun"}}};
+                     {{supervised_variable, "mpirun"}},
+                     true};
   std::map<std::string, std::string> variables = own_variables();
   variables.insert(mpirun.variables.begin(), mpirun.variables.end());
   // Open MPI does not start without a home folder, which a service may lack.
@@ -133,6 +124,16 @@ Launch plan_one_of_several_launches(const RunFile& run, int accelerators, const 
 
 }  // namespace
 
+std::string find_mpirun() {
+  if (const auto chosen = environment_variable("KEEL_MPIRUN")) return *chosen;
+#ifdef KEEL_MPIRUN
+  return fs::exists(KEEL_MPIRUN) ? KEEL_MPIRUN : "mpirun";
+#else
+  throw bad_input(
+      "this keel was built without MPI, which CPU ranks and hostfiles need. Build it with KEEL_WITH_MPI=ON.");
+#endif
+}
+
 Hosts choose_hosts(const LaunchConfig& options, Hosts hosts) {
   if (options.include) hosts = include_slots(hosts, *options.include);
   if (options.exclude) hosts = exclude_slots(hosts, *options.exclude);
@@ -141,6 +142,7 @@ Hosts choose_hosts(const LaunchConfig& options, Hosts hosts) {
 
 Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter) {
   LaunchConfig options = run.config.launch;
+  if (!options.names_machines()) options.ranks = options.ranks.value_or(1);
   // A hostfile on the command line replaces the machines that a file describes.
   for (const char* key : {"launch.ranks", "launch.include"}) {
     if (!run.is_overridden("launch.hostfile") || !run.is_given(key) || run.is_overridden(key)) continue;
@@ -159,7 +161,7 @@ Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::
   const auto each = static_cast<int>(hosts.front().slots.size());
   const bool are_alike = std::ranges::all_of(hosts, [&](const Host& host) { return std::ssize(host.slots) == each; });
   Launch launch{.ranks = count_slots(hosts), .ranks_per_machine = are_alike ? each : 0};
-  if (accelerators > 0 && !options.hostfile) {
+  if ((accelerators > 0 || launch.ranks == 1) && !options.hostfile) {
     launch.processes =
         directly(hosts.front(), 0, launch.ranks, {loopback, Listener(Listener::Reach::loopback).port()}, command);
   } else {

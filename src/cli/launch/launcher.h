@@ -18,10 +18,13 @@ struct Launch {
   std::vector<ProcessSpec> processes;
 };
 
+/// KEEL_MPIRUN, or the one that keel was built with.
+std::string find_mpirun();
+
 /// The slots of `hosts` that the filters and the number of ranks leave.
 Hosts choose_hosts(const LaunchConfig& options, Hosts hosts);
 
-/// The processes that run `command` on every rank: mpirun, or on GPUs with no hostfile the ranks themselves.
+/// The processes that run `command` on every rank: mpirun, or with no hostfile a lone rank or GPU ranks themselves.
 /// `accelerators` is this machine's count, and 0 for a run on CPUs.
 Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter);
 

@@ -28,15 +28,20 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
+int ending_signal(bool is_launcher) { return is_launcher ? SIGHUP : SIGKILL; }
+
 /// Runs between fork and exec, where a process with threads may make nothing but system calls. If exec fails, errno
 /// goes to `failures`.
-[[noreturn]] void become(char* const* command, char* const* variables, pid_t parent, int output, int errors,
-                         int failures) {
+[[noreturn]] void become(char* const* command, char* const* variables, bool is_launcher, pid_t parent, int output,
+                         int errors, int failures) {
   ::setpgid(0, 0);
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (is_launcher) ::signal(SIGHUP, SIG_DFL);
+  ::prctl(PR_SET_PDEATHSIG, ending_signal(is_launcher));
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  // Schedulers send SIGTERM to all of a job's processes, and mpirun would kill the ranks before they had saved.
+  if (is_launcher) ::sigaddset(&blocked, SIGTERM);
+  ::sigprocmask(SIG_SETMASK, &blocked, nullptr);
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   ::dup2(output, STDOUT_FILENO);
   ::dup2(errors, STDERR_FILENO);
@@ -47,7 +52,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 }  // namespace
 
-Process::Process(const ProcessSpec& spec) : name_(spec.name) {
+Process::Process(const ProcessSpec& spec) : name_(spec.name), is_launcher_(spec.is_launcher) {
   std::vector<std::string> command = spec.command;
   std::map<std::string, std::string> merged = spec.variables;
   merged.merge(own_variables());
@@ -65,7 +70,8 @@ Process::Process(const ProcessSpec& spec) : name_(spec.name) {
   }
   const pid_t parent = ::getpid();
   id_ = ::fork();
-  if (id_ == 0) become(command_pointers.data(), variable_pointers.data(), parent, output[1], errors[1], failures[1]);
+  if (id_ == 0)
+    become(command_pointers.data(), variable_pointers.data(), is_launcher_, parent, output[1], errors[1], failures[1]);
   int error = id_ < 0 ? errno : 0;
   for (const Pipe& pipe : {output, errors, failures}) ::close(pipe[1]);
   if (::read(failures[0], &error, sizeof(error)) > 0) ::waitpid(id_, nullptr, 0);
@@ -96,6 +102,8 @@ std::optional<int> Process::status() {
 void Process::send_signal(int signal) {
   if (!status()) ::kill(id_, signal);
 }
+
+void Process::end() { send_signal(ending_signal(is_launcher_)); }
 
 std::map<std::string, std::string> own_variables() {
   std::map<std::string, std::string> variables;

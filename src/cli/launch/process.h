@@ -15,6 +15,7 @@ struct ProcessSpec {
   std::string name;  ///< For messages: "mpirun", or "rank 3".
   std::vector<std::string> command;
   std::map<std::string, std::string> variables;  ///< Added to this process's own.
+  bool is_launcher = false;                      ///< It is mpirun, which has ranks of its own to end.
 };
 
 /// A child with no input, whose two output streams are read here. It has a process group of its own, so that only
@@ -33,9 +34,12 @@ class Process {
   /// waitpid's status, once the child has ended. It does not block.
   std::optional<int> status();
   void send_signal(int signal);
+  /// Kills a rank, or tells a launcher to kill its ranks.
+  void end();
 
  private:
   std::string name_;
+  bool is_launcher_;
   pid_t id_ = -1;
   LineReader output_{-1};
   LineReader errors_{-1};

@@ -1,122 +1,58 @@
 #include "cli/launch/supervisor.h"
 
 #include <poll.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <chrono>
-#include <csignal>
 #include <cstring>
 #include <list>
-#include <sstream>
+#include <thread>
 
-#include "base/text.h"
+#include "cli/launch/launcher_remarks.h"
+#include "cli/launch/signals.h"
 #include "cli/relay.h"
+#include "cli/stop_request.h"
+#include "comm/watch/clock.h"
+#include "comm/watch/judge.h"
 
 namespace keel {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-constexpr auto time_to_stop = 5s;
 constexpr int poll_milliseconds = 50;
-constexpr const char* resume_advice = "The same command resumes from the last checkpoint.";
+// In seconds.
+constexpr double time_to_end = 2;
+constexpr double time_for_a_verdict = 1;
+constexpr double time_for_a_line_to_arrive = 1;
 
-/// While it lives, the signals that ask a program to stop are held back and can be read.
-class StopSignals {
+/// One launch of the processes.
+class Attempt {
  public:
-  StopSignals() {
-    sigset_t stops;
-    ::sigemptyset(&stops);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-      // nohup's choice stands.
-      struct sigaction action{};
-      if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) ::sigaddset(&stops, signal);
-    }
-    ::pthread_sigmask(SIG_BLOCK, &stops, &earlier_mask_);
-    descriptor_ = ::signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
-  }
-  StopSignals(const StopSignals&) = delete;
-  StopSignals& operator=(const StopSignals&) = delete;
-  ~StopSignals() {
-    ::close(descriptor_);
-    ::pthread_sigmask(SIG_SETMASK, &earlier_mask_, nullptr);
-    if (received_ != 0) std::raise(received_);
-  }
-
-  bool any_came() {
-    if (signalfd_siginfo info{}; ::read(descriptor_, &info, sizeof(info)) > 0)
-      received_ = static_cast<int>(info.ssi_signo);
-    return received_ != 0;
-  }
-
- private:
-  sigset_t earlier_mask_{};
-  int descriptor_;
-  int received_ = 0;
-};
-
-Error killed(const std::string& who, int signal) {
-  const char* cause = signal == SIGKILL
-                          ? " The system may have run out of memory: check its log, and lower train.micro_batch if so."
-                          : "";
-  return {ExitStatus::rank_lost, fmt::format("{} was lost: it was ended by signal {} ({}).{} {}", who, signal,
-                                             ::strsignal(signal), cause, resume_advice)};
-}
-
-/// mpirun explains itself in paragraphs between lines of dashes. They are held back, since they would bury a rank's
-/// own message.
-class LauncherRemarks {
- public:
-  /// False if the line is not part of such a paragraph.
-  bool take(const std::string& line) {
-    const bool is_rule = line.starts_with("----------------");
-    if (is_rule) in_paragraph_ = !in_paragraph_;
-    std::istringstream stream(line);
-    for (std::string word; in_paragraph_ && !is_rule && stream >> word;) words_.push_back(word);
-    return is_rule || in_paragraph_;
-  }
-
-  std::string text() const { return printable(join(words_, " "), 1000); }
-
-  /// From "process rank 1 with PID 99 on node a exited on signal 9".
-  std::optional<Error> lost_rank() const {
-    const std::string rank = word_after("process", "rank");
-    const std::optional<int> signal = parse_count(word_after("on", "signal"));
-    if (rank.empty() || !signal) return std::nullopt;
-    return killed(fmt::format("rank {} on {}", rank, word_after("on", "node")), *signal);
-  }
-
- private:
-  std::string word_after(std::string_view first, std::string_view second) const {
-    for (std::size_t i = 2; i < words_.size(); ++i) {
-      if (words_[i - 2] == first && words_[i - 1] == second) return words_[i];
-    }
-    return "";
-  }
-
-  bool in_paragraph_ = false;
-  std::vector<std::string> words_;
-};
-
-class Supervisor {
- public:
-  Supervisor(const std::vector<ProcessSpec>& specs, Observer& observer) : observer_(observer), relayed_(observer) {
+  Attempt(const std::vector<ProcessSpec>& specs, Observer& observer, HeldSignals& signals, double timeout)
+      : observer_(observer), signals_(signals), timeout_(timeout), relayed_(observer) {
     for (const ProcessSpec& spec : specs) processes_.emplace_back(spec);
   }
 
-  void run() {
+  std::optional<Error> run() {
     // Output is drained after the last exit, but a grandchild that keeps a pipe open is not waited for.
     for (bool any_alive = true; read_output(any_alive ? poll_milliseconds : 0) || any_alive;) any_alive = watch();
-    if (signals_.any_came()) return;
-    if (relayed_.error()) throw *relayed_.error();
-    if (first_failed_ != nullptr) throw explain(*first_failed_);
+    signals_.read();
+    const bool has_failed = first_failed_ != nullptr || relayed_.error();
+    if (is_interrupted_ || (has_failed && signals_.asks_to_stop() && !relayed_.has_updated())) {
+      signals_.obey();
+      return std::nullopt;
+    }
+    if (silent_rank_) return silent_rank_;
+    if (relayed_.error()) return with_cause(*relayed_.error());
+    if (first_failed_ != nullptr) return explain_failure();
     if (!remarks_.text().empty()) observer_.warn("mpirun says: " + remarks_.text());
+    return std::nullopt;
   }
 
  private:
+  struct LastPulse {
+    Pulse pulse;
+    double time;
+  };
+
   /// True if there was any.
   bool read_output(int timeout) {
     std::vector<LineReader*> readers;
@@ -133,55 +69,149 @@ class Supervisor {
       if (polled[i].revents == 0) continue;
       for (const std::string& line : readers[i]->read()) {
         // What libraries print is of no use once the run is being ended.
-        if (!relayed_.read(line) && !remarks_.take(line) && !deadline_ && !relayed_.error() && !line.empty())
-          observer_.note(line);
+        const bool is_ending = ended_at_ || first_failed_ != nullptr || relayed_.error();
+        if (!relayed_.read(line) && !remarks_.take(line) && !is_ending && !line.empty()) observer_.note(line);
       }
+    }
+    for (const Pulse& pulse : relayed_.take_pulses()) {
+      const std::string rank = fmt::format("rank {}", pulse.rank);
+      unwatched_.erase(rank);
+      if (!pulse.whereabouts.empty()) unwatched_.emplace(rank, LastPulse{pulse, clock_.now()});
     }
     return true;
   }
 
   /// True while any process is alive.
   bool watch() {
+    if (signals_.read()) pause();
+    const double now = clock_.now();
     bool any_alive = false;
     for (Process& process : processes_) {
       any_alive |= !process.status();
-      if (process.status().value_or(0) != 0 && !deadline_ && first_failed_ == nullptr) first_failed_ = &process;
+      if (process.status().value_or(0) == 0 || ended_at_ || first_failed_ != nullptr) continue;
+      first_failed_ = &process;
+      failed_at_ = now;
     }
-    if (!deadline_ && (first_failed_ != nullptr || signals_.any_came())) {
-      deadline_ = Clock::now() + time_to_stop;
-      for (Process& process : processes_) process.send_signal(SIGTERM);
-    }
-    if (deadline_ && Clock::now() > *deadline_) {
-      for (Process& process : processes_) process.send_signal(SIGKILL);
+    if (!ended_at_) {
+      pass_on_stop(now);
+      find_silent_rank(now);
+      // After an error that all ranks share, they leave by themselves.
+      const bool has_verdict = relayed_.error() && relayed_.error()->status() == ExitStatus::rank_lost;
+      const bool has_failed = first_failed_ != nullptr && (relayed_.error() || now > failed_at_ + time_for_a_verdict);
+      if (is_interrupted_ || silent_rank_ || has_verdict || has_failed) {
+        ended_at_ = now;
+        for (Process& process : processes_) process.end();
+      }
+    } else if (now > *ended_at_ + time_to_end) {
+      signal_all(SIGKILL);
     }
     return any_alive;
   }
 
-  Error explain(Process& process) const {
-    const int status = process.status().value();
-    if (WIFSIGNALED(status)) return killed(process.name(), WTERMSIG(status));
-    if (const std::optional<Error> lost = remarks_.lost_rank()) return *lost;
-    const std::string remarks = remarks_.text();
-    return {ExitStatus::rank_lost,
-            fmt::format("a rank was lost or could not start: {} ended with status {}.{} {}", process.name(),
-                        WEXITSTATUS(status), remarks.empty() ? "" : " It says: \"" + remarks + "\"", resume_advice)};
+  void signal_all(int signal) {
+    for (Process& process : processes_) process.send_signal(signal);
   }
 
-  StopSignals signals_;  // First, so that it raises a signal only after the processes are gone.
+  void pause() {
+    signal_all(SIGTSTP);
+    std::raise(SIGSTOP);
+    signal_all(SIGCONT);
+  }
+
+  void pass_on_stop(double now) {
+    if (!signals_.asks_to_stop()) return;
+    asked_to_stop_at_ = asked_to_stop_at_.value_or(now);
+    if (relayed_.has_updated() && !std::exchange(has_passed_on_stop_, true)) {
+      // mpirun hands this signal to the ranks, whereas after a SIGTERM it would kill them.
+      signal_all(SIGUSR1);
+      observer_.note(stopping_note);
+    }
+    is_interrupted_ =
+        signals_.insists() || (!has_passed_on_stop_ && now > *asked_to_stop_at_ + time_for_a_line_to_arrive);
+  }
+
+  /// A lone rank, or one that has not yet met the others, has no judge but this.
+  void find_silent_rank(double now) {
+    const auto oldest = std::ranges::min_element(unwatched_, {}, [](const auto& entry) { return entry.second.time; });
+    if (oldest == unwatched_.end() || relayed_.error()) return;
+    if (now - oldest->second.time < timeout_ + 2 * time_for_a_line_to_arrive) return;
+    const Pulse& pulse = oldest->second.pulse;
+    silent_rank_.emplace(ExitStatus::rank_lost,
+                         fmt::format("rank {} on {} stalled: it has been silent for {:g} s (parallel.timeout). It is "
+                                     "stopped, frozen or cut off. It was last {}.",
+                                     pulse.rank, pulse.host, timeout_, pulse.whereabouts));
+  }
+
+  std::optional<Death> death() const {
+    if (first_failed_ != nullptr && WIFSIGNALED(*first_failed_->status()))
+      return Death{.rank = first_failed_->name(), .signal = WTERMSIG(*first_failed_->status())};
+    return remarks_.death();
+  }
+
+  /// The ranks see that one of them has gone, but only its parent knows why.
+  Error with_cause(const Error& verdict) const {
+    std::string text = verdict.what();
+    const std::optional<Death> dead = death();
+    const std::size_t place = text.find(watch::unknown_cause);
+    if (!dead || place == std::string::npos || !text.starts_with(dead->rank + " ")) return verdict;
+    text.replace(place, watch::unknown_cause.size(),
+                 fmt::format("it was ended by signal {} ({})", dead->signal, ::strsignal(dead->signal)));
+    if (dead->signal == SIGKILL)
+      text += " The system may have run out of memory: check its log, and lower train.micro_batch if so.";
+    return {verdict.status(), text};
+  }
+
+  /// For when no rank has given a verdict.
+  Error explain_failure() const {
+    if (const std::optional<Death> dead = death()) {
+      const auto last = unwatched_.find(dead->rank);
+      const Pulse pulse = last == unwatched_.end() ? Pulse{.host = dead->host} : last->second.pulse;
+      return with_cause({ExitStatus::rank_lost,
+                         fmt::format("{}{} was lost: {}.{}", dead->rank, pulse.host.empty() ? "" : " on " + pulse.host,
+                                     watch::unknown_cause,
+                                     pulse.whereabouts.empty() ? "" : " It was last " + pulse.whereabouts + ".")});
+    }
+    const std::string remarks = remarks_.text();
+    return {ExitStatus::rank_lost,
+            fmt::format("a rank was lost or could not start: {} ended with status {}.{}", first_failed_->name(),
+                        WEXITSTATUS(*first_failed_->status()), remarks.empty() ? "" : " It says: \"" + remarks + "\"")};
+  }
+
   Observer& observer_;
+  HeldSignals& signals_;
+  double timeout_;
   RelayReader relayed_;
   LauncherRemarks remarks_;
   std::list<Process> processes_;
+  watch::WakingClock clock_;
+  std::map<std::string, LastPulse> unwatched_;  // by "rank 3"
+
   Process* first_failed_ = nullptr;
-  std::optional<Clock::time_point> deadline_;
+  double failed_at_ = 0;
+  std::optional<Error> silent_rank_;
+  std::optional<double> asked_to_stop_at_;
+  bool has_passed_on_stop_ = false;
+  bool is_interrupted_ = false;
+  std::optional<double> ended_at_;
 };
 
 }  // namespace
 
-void supervise(const std::vector<ProcessSpec>& specs, Observer& observer) {
+void supervise(const std::vector<ProcessSpec>& specs, Observer& observer, const Supervision& options) {
   // With SIGCHLD ignored, as some job runners leave it, children would have no status to read.
   std::signal(SIGCHLD, SIG_DFL);
-  Supervisor(specs, observer).run();
+  HeldSignals signals;
+  for (std::int64_t restarts = 0;; ++restarts) {
+    const std::optional<Error> error = Attempt(specs, observer, signals, options.timeout).run();
+    if (!error) return;
+    if (error->status() != ExitStatus::rank_lost) throw Error(*error);
+    if (restarts == options.max_restarts || signals.asks_to_stop())
+      throw Error(ExitStatus::rank_lost, error->what() + options.advice);
+    observer.warn(
+        fmt::format("{} Starting again: restart {} of {}.", error->what(), restarts + 1, options.max_restarts));
+    // Ranks that were out of reach end themselves, and one of them may still hold the output folder.
+    std::this_thread::sleep_for(std::chrono::seconds(specs.front().is_launcher ? 2 : 0));
+  }
 }
 
 }  // namespace keel

@@ -7,9 +7,16 @@
 
 namespace keel {
 
-/// Runs the processes to their end, and hands what the ranks relay to `observer`. If one fails, it ends the others
-/// and throws one Error: the first that a rank reported, or else the loss of a rank. After a signal to stop, it ends
+struct Supervision {
+  double timeout = 60;
+  std::int64_t max_restarts = 0;
+  std::string advice;  ///< Follows the message on a lost rank.
+};
+
+/// Runs the processes to their end, and hands what the ranks relay to `observer`. If one fails, it ends the others.
+/// After the loss of a rank it starts them all again if it may; otherwise it throws the first Error that it heard of.
+/// A signal to stop is passed on as a request to save. Before the first update, or after a further Ctrl-C, it ends
 /// them all and then dies of that signal.
-void supervise(const std::vector<ProcessSpec>& specs, Observer& observer);
+void supervise(const std::vector<ProcessSpec>& specs, Observer& observer, const Supervision& options = {});
 
 }  // namespace keel

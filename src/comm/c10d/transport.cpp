@@ -1,7 +1,5 @@
 #include "comm/c10d/transport.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -9,6 +7,7 @@
 
 #include "base/text.h"
 #include "comm/listener.h"
+#include "comm/watch/link.h"
 #include "comm/world.h"
 
 namespace keel {
@@ -80,10 +79,9 @@ class C10dGroup final : public Group {
 
 /// Rank 0's name and port, told through MPI.
 MeetingPoint announce(const Placement& placement, int port) {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
   World hosts(placement, at::kCPU);
-  const std::vector<std::string> words = split(hosts.gather_text(fmt::format("{} {}", host.data(), port)).front(), ' ');
+  const std::vector<std::string> words =
+      split(hosts.gather_text(fmt::format("{} {}", watch::own_host_name(), port)).front(), ' ');
   hosts.shut_down();
   return {.host = words.front(), .port = parse_count(words.back()).value()};
 }

@@ -14,7 +14,7 @@ constexpr auto eager_waiting = 100ms;
 
 }  // namespace
 
-Progress::Progress() : background_([this] { run_in_background(); }) {}
+Progress::Progress(watch::Activity* activity) : activity_(activity), background_([this] { run_in_background(); }) {}
 
 Progress::~Progress() {
   {
@@ -70,6 +70,7 @@ bool Progress::advance() {
       lane.front_is_posted = false;
       lane.rounds.pop_front();
       ++lane.finished;
+      if (activity_ != nullptr) activity_->move();
     }
     work_is_left |= !lane.rounds.empty();
   }
@@ -77,6 +78,7 @@ bool Progress::advance() {
 }
 
 void Progress::run_in_background() {
+  if (activity_ != nullptr) activity_->discount_this_thread();
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (advance()) {

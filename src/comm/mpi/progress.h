@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "comm/watch/activity.h"
+
 namespace keel::mpi {
 
 /// Messages that travel together, and what to do with them once all have arrived.
@@ -33,7 +35,8 @@ struct Lane {
 /// does, so that communication overlaps computation. One mutex keeps them apart.
 class Progress {
  public:
-  Progress();
+  /// `activity`, if there is one, hears of each round that ends.
+  explicit Progress(watch::Activity* activity);
   ~Progress();
 
   /// Adds a lane for the communicator that `create` makes.
@@ -47,6 +50,7 @@ class Progress {
   bool advance();
   void run_in_background();
 
+  watch::Activity* activity_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::list<Lane> lanes_;

@@ -9,7 +9,9 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "comm/connect.h"
 #include "comm/mpi/progress.h"
+#include "comm/signature.h"
 
 namespace keel {
 namespace {
@@ -18,6 +20,8 @@ using mpi::Round;
 
 // MPI counts in int.
 constexpr std::int64_t largest_message = 1 << 30;
+// As many as every MPI has.
+constexpr std::uint64_t tags = 32768;
 
 struct Message {
   char* bytes;
@@ -71,6 +75,7 @@ class MpiGroup final : public Group {
       : Group(rank, size), progress_(progress), lane_(lane) {}
 
   Pending all_reduce(const std::vector<Tensor>& tensors) override {
+    begin_call({"all-reduce", tensors});
     std::vector<Round> rounds;
     for (const Tensor& tensor : tensors) {
       add_reduction(rounds, tensor, bytes_of(tensor) + piece(tensor, rank()).begin);
@@ -80,6 +85,7 @@ class MpiGroup final : public Group {
   }
 
   Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    begin_call({"all-gather", tensors});
     std::vector<Round> rounds;
     for (const auto& [whole, part] : tensors) {
       const Range own = piece(whole, rank());
@@ -92,20 +98,30 @@ class MpiGroup final : public Group {
   }
 
   Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    begin_call({"reduce-scatter", tensors});
     std::vector<Round> rounds;
     for (const auto& [whole, part] : tensors) add_reduction(rounds, whole, bytes_of(part));
     return submit(std::move(rounds), tensors);
   }
 
   Pending send(const std::vector<Tensor>& tensors, int to) override {
+    begin_call({transfer_kind, tensors});
     return submit({exchange(messages(tensors, to), {})}, tensors);
   }
 
   Pending receive(const std::vector<Tensor>& tensors, int from) override {
+    begin_call({transfer_kind, tensors});
     return submit({exchange({}, messages(tensors, from))}, tensors);
   }
 
  private:
+  /// Messages of calls that differ get different tags. They then never meet, so no rank takes wrong data, and the
+  /// watchdog finds the ranks waiting.
+  void begin_call(const Signature& signature) {
+    const bool involves_all = signature.kind != transfer_kind || size() == 2;
+    tag_ = static_cast<int>(subkey(signature.digest, involves_all ? ++calls_ : 0) % tags);
+  }
+
   /// The bytes of `whole` that belong to `member`.
   Range piece(const Tensor& whole, int member) const {
     const Range elements = share_of({0, whole.numel()}, member, size());
@@ -121,13 +137,13 @@ class MpiGroup final : public Group {
   }
 
   Round exchange(std::vector<Message> sends, std::vector<Message> receives) const {
-    return {.post = [communicator = lane_.communicator, sends = std::move(sends),
+    return {.post = [communicator = lane_.communicator, tag = tag_, sends = std::move(sends),
                      receives = std::move(receives)](std::vector<MPI_Request>& requests) {
       const auto start = [&](const std::vector<Message>& all, auto begin_transfer) {
         for (const Message& message : all) {
           for (std::int64_t at = 0; at < message.size; at += largest_message) {
             begin_transfer(message.bytes + at, static_cast<int>(std::min(largest_message, message.size - at)), MPI_BYTE,
-                           message.peer, 0, communicator, &requests.emplace_back());
+                           message.peer, tag, communicator, &requests.emplace_back());
           }
         }
       };
@@ -184,19 +200,21 @@ class MpiGroup final : public Group {
 
   mpi::Progress& progress_;
   mpi::Lane& lane_;
+  std::uint64_t calls_ = 0;
+  int tag_ = 0;
   std::shared_ptr<std::vector<char>> scratch_;  // small, so that it stays in the cache until it is summed
 };
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport() {
+  explicit MpiTransport(watch::Activity* activity) {
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     if (provided < MPI_THREAD_SERIALIZED)
       throw failure("this MPI library has no thread support. Build keel with one that has.");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
-    progress_ = std::make_unique<mpi::Progress>();
+    progress_ = std::make_unique<mpi::Progress>(activity);
   }
 
   int rank() const override { return rank_; }
@@ -210,7 +228,7 @@ class MpiTransport final : public Transport {
       MPI_Comm communicator = MPI_COMM_NULL;
       MPI_Comm_group(MPI_COMM_WORLD, &world);
       MPI_Group_incl(world, count, ranks.data(), &members);
-      MPI_Comm_create_group(MPI_COMM_WORLD, members, static_cast<int>(hash64(name) % 32768), &communicator);
+      MPI_Comm_create_group(MPI_COMM_WORLD, members, static_cast<int>(hash64(name) % tags), &communicator);
       MPI_Group_free(&members);
       MPI_Group_free(&world);
       return communicator;
@@ -231,6 +249,6 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_mpi() { return std::make_unique<MpiTransport>(); }
+std::unique_ptr<Transport> connect_mpi(watch::Activity* activity) { return std::make_unique<MpiTransport>(activity); }
 
 }  // namespace keel

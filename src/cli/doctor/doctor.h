@@ -1,0 +1,10 @@
+#pragma once
+
+#include "train/inputs.h"
+
+namespace keel {
+
+/// `keel doctor`: prints what the ranks run on, tries a collective, and fails if anything is amiss. All ranks call it.
+void examine_ranks(const RankContext& context);
+
+}  // namespace keel

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "base/reporter.h"
+#include "comm/watch/straggler.h"
+#include "comm/watch/watchdog.h"
+#include "comm/world.h"
+#include "config/run_config.h"
+#include "train/liveness.h"
+
+namespace keel {
+
+/// Tells the watchdog what the training does, and settles between updates whether to stop and who lags.
+class RankLiveness final : public Liveness {
+ public:
+  /// `parallel` may change until the first update.
+  RankLiveness(watch::Watchdog& watchdog, const World& world, at::Device device, const ParallelConfig& parallel,
+               Reporter& reporter)
+      : watchdog_(watchdog), world_(world), device_(device), parallel_(parallel), reporter_(reporter) {}
+
+  void entering(std::string_view phase) override;
+  void holding(std::int64_t step, const std::function<std::vector<std::string>()>& records) override;
+  void starting(const Action& action, const Outline& outline) override;
+  void finished(const Action& action, const Outline& outline) override;
+  bool agree_to_stop() override;
+
+ private:
+  /// Updates over which the ranks' speeds are compared.
+  struct Stretch {
+    std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+    double busy_seconds_before = 0;
+    int updates = 0;
+  };
+
+  bool stretch_is_over() const;
+  void warn_of_stragglers();
+
+  watch::Watchdog& watchdog_;
+  const World& world_;
+  at::Device device_;
+  const ParallelConfig& parallel_;
+  Reporter& reporter_;
+  Stretch stretch_;
+  std::optional<watch::StragglerFinder> stragglers_;  // from the first update
+};
+
+}  // namespace keel

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cli/console.h"
+#include "cli/relay.h"
+#include "comm/placement.h"
+#include "comm/watch/watchdog.h"
+
+namespace keel {
+
+/// Where a rank's words go: to its supervisor, or else to the user.
+class RankOutput {
+ public:
+  /// `advice` follows the message on a lost rank.
+  RankOutput(const Placement& placement, std::FILE* status, std::string advice);
+
+  Observer& observer();
+  /// For an error that all ranks throw. Returns the status to exit with.
+  ExitStatus report_shared(const Error& error);
+  /// For one that other ranks may know nothing of. Returns it as it was shown.
+  Error report_own(const Error& error);
+  /// Their `end` ends the process.
+  watch::Alarms alarms() const;
+
+ private:
+  [[noreturn]] void end_process(const Error& error, bool announces) const;
+
+  const Placement& placement_;
+  std::string supervisor_;  // how it started this rank, or ""
+  std::string advice_;
+  Console console_;
+  Relay relay_;
+  Observer silent_;
+};
+
+}  // namespace keel

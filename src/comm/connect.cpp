@@ -1,0 +1,115 @@
+#include "comm/connect.h"
+
+#include "base/error.h"
+#include "comm/signature.h"
+
+namespace keel {
+namespace {
+
+/// Ends a wait, however it is left.
+class Waiting {
+ public:
+  explicit Waiting(watch::Activity& activity) : activity_(activity) { activity.wait_for_connection(); }
+  Waiting(watch::Activity& activity, int ledger, const watch::Call& call) : activity_(activity) {
+    activity.wait_for_call(ledger, call);
+  }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() { activity_.stop_waiting(); }
+
+ private:
+  watch::Activity& activity_;
+};
+
+class WatchedGroup final : public Group {
+ public:
+  WatchedGroup(std::unique_ptr<Group> group, std::string name, watch::Activity& activity)
+      : Group(group->rank(), group->size()),
+        group_(std::move(group)),
+        activity_(activity),
+        ledger_(activity.open_ledger(std::move(name))) {}
+
+  Pending all_reduce(const std::vector<Tensor>& tensors) override {
+    return watched({"all-reduce", tensors}, group_->all_reduce(tensors));
+  }
+  Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    return watched({"all-gather", tensors}, group_->all_gather(tensors));
+  }
+  Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    return watched({"reduce-scatter", tensors}, group_->reduce_scatter(tensors));
+  }
+  Pending send(const std::vector<Tensor>& tensors, int to) override {
+    return watched({transfer_kind, tensors}, group_->send(tensors, to));
+  }
+  Pending receive(const std::vector<Tensor>& tensors, int from) override {
+    return watched({transfer_kind, tensors}, group_->receive(tensors, from));
+  }
+
+ private:
+  Pending watched(const Signature& signature, Pending started) {
+    const watch::Call call = activity_.record_call(ledger_,
+                                                   {.signature = static_cast<std::int64_t>(signature.digest),
+                                                    .bytes = signature.bytes,
+                                                    .kind = std::string(signature.kind)},
+                                                   signature.kind == transfer_kind && size() > 2);
+    return Pending([this, call, pending = std::make_shared<Pending>(std::move(started))] {
+      const Waiting waiting(activity_, ledger_, call);
+      pending->wait();
+    });
+  }
+
+  std::unique_ptr<Group> group_;
+  watch::Activity& activity_;
+  int ledger_;
+};
+
+/// Groups are evenly spaced runs of ranks: "tensor[4,5]", "shards[0,2..6]".
+std::string name_group(const std::string& name, const std::vector<int>& ranks) {
+  return fmt::format("{}[{},{}{}]", name, ranks[0], ranks[1],
+                     ranks.size() > 2 ? fmt::format("..{}", ranks.back()) : "");
+}
+
+class WatchedTransport final : public Transport {
+ public:
+  WatchedTransport(std::unique_ptr<Transport> transport, watch::Activity& activity)
+      : transport_(std::move(transport)), activity_(activity) {}
+
+  int rank() const override { return transport_->rank(); }
+  int size() const override { return transport_->size(); }
+
+  std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) override {
+    const Waiting waiting(activity_);
+    return std::make_unique<WatchedGroup>(transport_->make_group(name, ranks), name_group(name, ranks), activity_);
+  }
+
+  void shut_down() override {
+    const Waiting waiting(activity_);
+    transport_->shut_down();
+  }
+
+ private:
+  std::unique_ptr<Transport> transport_;
+  watch::Activity& activity_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_watched(const Placement& placement, at::Device device, watch::Activity& activity) {
+  std::unique_ptr<Transport> transport = connect_transport(placement, device, &activity);
+  return transport ? std::make_unique<WatchedTransport>(std::move(transport), activity) : nullptr;
+}
+
+std::unique_ptr<Transport> connect_transport(const Placement& placement, at::Device device,
+                                             [[maybe_unused]] watch::Activity* activity) {
+  if (placement.ranks == 1) return nullptr;
+  if (device.is_cuda()) return connect_nccl(placement, device);
+#ifdef KEEL_WITH_MPI
+  return connect_mpi(activity);
+#else
+  throw bad_input(
+      "this keel was built without MPI, which CPU ranks need, and GPU ranks with no MASTER_ADDR. Build it with "
+      "KEEL_WITH_MPI=ON.");
+#endif
+}
+
+}  // namespace keel

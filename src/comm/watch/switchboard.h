@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "comm/placement.h"
+#include "comm/watch/link.h"
+
+namespace keel::watch {
+
+/// Returns every rank's text, by rank. All ranks call it.
+using Gather = std::function<std::vector<std::string>(const std::string&)>;
+
+/// One rank's connections. Every rank has one to each of two judges: rank 0, and a deputy on another machine if
+/// there is one.
+class Switchboard {
+ public:
+  struct Event {
+    int rank;
+    bool is_from_judge;               ///< Otherwise it comes to this rank as a judge.
+    std::optional<std::string> line;  ///< None if the connection has closed.
+  };
+
+  /// Two or more ranks call it together. The connections are made as receive() is called.
+  Switchboard(const Placement& placement, const Gather& gather);
+  Switchboard(const Switchboard&) = delete;
+  Switchboard& operator=(const Switchboard&) = delete;
+  ~Switchboard();
+
+  const std::vector<std::string>& hosts() const { return hosts_; }
+  int deputy() const { return deputy_; }
+  /// Readable when receive() has something to do.
+  int descriptor() const { return poller_; }
+
+  std::vector<Event> receive();
+  void tell_judges(std::string_view line) { tell(true, line); }
+  void tell_ranks(std::string_view line) { tell(false, line); }
+
+ private:
+  struct Peer {
+    Peer(int descriptor, std::optional<int> dialled) : link(descriptor), is_judge(dialled), rank(dialled.value_or(0)) {}
+
+    Link link;
+    bool is_judge;
+    int rank;
+    bool is_known = false;  ///< It has proved to be of this run.
+  };
+
+  /// Returns the port and the addresses.
+  std::vector<std::string> listen(const Placement& placement);
+  void call(int judge, const std::vector<std::string>& card);
+  Peer& add(int descriptor, std::optional<int> dialled);
+  void accept_callers();
+  /// False if the peer's first line shows that it is not wanted.
+  bool introduce(Peer& peer, const std::string& line);
+  void tell(bool judges, std::string_view line);
+
+  int rank_;
+  int deputy_;
+  std::vector<std::string> hosts_;
+  // A judge says the first and a rank the second, which keeps other runs and stray callers out.
+  std::string greeting_;
+  std::string password_;
+  int poller_;
+  int listener_ = -1;
+  std::map<int, Peer> peers_;  // by descriptor
+};
+
+}  // namespace keel::watch
