@@ -3,7 +3,7 @@ TOOLCHAIN := $(CURDIR)/.toolchain
 TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
 CUDA_TOOLS := env PATH="$(TOOLCHAIN)-cuda/bin:$(PATH)"
 
-.PHONY: run build test test-peers lint format sanitize cuda bench setup clean
+.PHONY: run build test test-peers lint format sanitize fuzz cuda bench setup clean
 
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
@@ -36,6 +36,11 @@ sanitize: setup ## The unit tests under ASan and UBSan
 	$(TOOLS) cmake --preset sanitize
 	$(TOOLS) cmake --build --preset sanitize
 	$(TOOLS) ctest --preset sanitize
+
+fuzz: setup ## Fuzz the parsers, or those that FUZZ names, for FUZZ_SECONDS each
+	$(TOOLS) cmake --preset fuzz
+	$(TOOLS) cmake --build --preset fuzz
+	$(TOOLS) scripts/fuzz $(FUZZ)
 
 cuda: ## Leave build/cuda/bin/keel, for NVIDIA GPUs. Building it needs no GPU
 	@CONDA_OVERRIDE_CUDA=13.0 scripts/create-environment environment-cuda.yml "$(TOOLCHAIN)-cuda"

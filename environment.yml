@@ -32,7 +32,7 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - clang-tools=22
-  - clang-22  # holds the built-in headers that clang-tidy reads
+  - clang-22  # holds the built-in headers that clang-tidy reads, and libFuzzer
   - clang-format=22
   - python=3.12
   - pytorch=2.13.*=cpu*

@@ -27,6 +27,10 @@ if(KEEL_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()
+if(KEEL_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
 
 # Not lib64: the program finds its modules by one relative path on every system, and conda has only lib.
 set(CMAKE_INSTALL_LIBDIR lib)

@@ -13,13 +13,14 @@ namespace {
 struct Extent {
   std::size_t size = 0;
   std::int64_t line_breaks = 0;
+  bool is_broken = false;
   bool too_deep = false;
 };
 
 /// The position of the quote that closes the string opened at `at`, or of the line end that cuts it short.
 std::size_t string_end(std::string_view text, std::size_t at) {
   for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at) {
-    if (text[at] == '\\') ++at;
+    if (text[at] == '\\' && text.substr(at + 1, 1) != "\n") ++at;
   }
   return at;
 }
@@ -32,20 +33,20 @@ std::optional<Extent> measure_object(std::string_view text) {
   char previous = ':';
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
-    bool ends = false;
     if (c == '"') {
       at = string_end(text, at);
-      ends = at < text.size() && text[at] == '\n';
+      extent.is_broken = at < text.size() && text[at] == '\n';
     } else if (c == '{' || c == '[') {
       extent.too_deep = ++depth > max_record_depth;
-      ends = extent.too_deep || (previous != ':' && previous != ',' && previous != '[');
+      extent.is_broken = extent.too_deep || (previous != ':' && previous != ',' && previous != '[');
     } else if (c == '}' || c == ']') {
-      ends = --depth == 0;
+      --depth;
     } else if (c == '\n') {
       ++extent.line_breaks;
     }
-    if (ends) {
-      extent.size = at + 1;
+    if (extent.is_broken || depth == 0) {
+      // What shows the fault may be the start of the next record, so it is left for that.
+      extent.size = extent.is_broken ? at : at + 1;
       return extent;
     }
     if (c != ' ' && c != '\t' && c != '\n') previous = c;
@@ -61,11 +62,17 @@ class JsonBlockReader final : public BlockReader {
   std::optional<Block> next() override {
     Block block;
     while (block.spans.empty()) {
-      if (!fault_.empty()) throw broken_record(stream_.path(), place(), fault_);
+      if (is_too_long_) {
+        throw broken_record(
+            stream_.path(), place(),
+            fmt::format("the record is longer than {}. Split it into several.", format_bytes(max_record_bytes)));
+      }
       if (stream_.ended() && pending_.empty()) {
-        if (!in_array_) return std::nullopt;
-        throw broken_record(stream_.path(), {line_},
-                            "the JSON array is not closed, so the file may be cut short. Copy it again, or add the ].");
+        if (!std::exchange(in_array_, false) || has_faults_) return std::nullopt;
+        add_fault(block.spans,
+                  "the JSON array is not closed, so the file may be cut short. Copy it again, or add the ].");
+        block.spans.back().place.record = 0;
+        break;
       }
       // Doubling keeps the repeated scans of one long record linear.
       stream_.append_to(pending_, std::max(block_bytes, pending_.size()));
@@ -84,52 +91,98 @@ class JsonBlockReader final : public BlockReader {
     std::size_t at = 0;
     while (at < pending_.size()) {
       const std::string_view rest = std::string_view(pending_).substr(at);
-      const std::size_t size = rest[0] == '{' ? take_record(rest, at, spans) : take_separator(rest);
+      const std::size_t size = take(rest, at, spans);
       if (size == 0) break;
       at += size;
     }
     return at;
   }
 
+  std::size_t take(std::string_view rest, std::size_t at, std::vector<Span>& spans) {
+    const char c = rest[0];
+    if (c == '\n') {
+      ++line_;
+      indent_ = 0;
+      skips_line_ = false;
+      return 1;
+    }
+    if (skips_line_) return std::min(rest.find('\n'), rest.size());
+    if (c == ' ' || c == '\t') {
+      ++indent_;
+      return 1;
+    }
+    // The remains of a broken record that was pretty-printed are not reported line by line.
+    skips_line_ = is_recovering_ && (indent_ > record_indent_ || c == '}');
+    if (skips_line_) return 1;
+    is_recovering_ = false;
+    return c == '{' ? take_record(rest, at, spans) : take_separator(rest, spans);
+  }
+
   std::size_t take_record(std::string_view rest, std::size_t at, std::vector<Span>& spans) {
     const std::optional<Extent> extent = measure_object(rest);
-    if ((extent ? extent->size : rest.size()) > max_record_bytes) {
-      fault_ = fmt::format("the record is longer than {}. Split it into several.", format_bytes(max_record_bytes));
-    } else if (extent && extent->too_deep) {
-      fault_ = fmt::format("the record nests deeper than {} levels. Remove the nested field.", max_record_depth);
-    } else if (!extent && stream_.ended()) {
-      fault_ = "the record is not valid JSON: the file ends inside it. Complete or remove the record.";
+    is_too_long_ = (extent ? extent->size : rest.size()) > max_record_bytes;
+    if (is_too_long_ || (!extent && !stream_.ended())) return 0;
+    if (line_ != last_record_line_) record_indent_ = indent_;
+    if (!extent) {
+      add_fault(spans, "the record is not valid JSON: the file ends inside it. Complete or remove the record.");
+      return rest.size();
     }
-    if (!extent || !fault_.empty()) return 0;
-    spans.push_back({at, at + extent->size, place()});
+    if (extent->too_deep) {
+      add_fault(spans,
+                fmt::format("the record nests deeper than {} levels. Remove the nested field.", max_record_depth));
+    } else {
+      spans.push_back({at, at + extent->size, place()});
+    }
     ++records_;
     line_ += extent->line_breaks;
     last_record_line_ = line_;
+    if (extent->is_broken) recover_after(rest.substr(0, extent->size), rest[extent->size]);
     return extent->size;
   }
 
-  std::size_t take_separator(std::string_view rest) {
+  /// A record that lacks its closing brace ends where the next one starts.
+  void recover_after(std::string_view record, char next) {
+    const std::size_t last_break = record.rfind('\n');
+    const bool next_starts_line = next == '{' && last_break != std::string_view::npos &&
+                                  record.find_first_not_of(" \t", last_break + 1) == std::string_view::npos;
+    has_faults_ = is_recovering_ = true;
+    skips_line_ = !next_starts_line;
+    if (!next_starts_line) return;
+    indent_ = record.size() - last_break - 1;
+    last_record_line_ = 0;
+  }
+
+  std::size_t take_separator(std::string_view rest, std::vector<Span>& spans) {
     const char c = rest[0];
-    if (c == '\n') ++line_;
     const bool is_bracket = c == (in_array_ ? ']' : '[');
     if (is_bracket) in_array_ = !in_array_;
-    if (is_bracket || c == '\n' || c == ' ' || c == '\t' || c == ',') return 1;
+    if (is_bracket || c == ',') return 1;
     // Joining files leaves their marks between records.
     if (rest.starts_with(utf8_byte_order_mark)) return utf8_byte_order_mark.size();
-    if (rest.size() >= utf8_byte_order_mark.size() || stream_.ended()) {
-      fault_ = fmt::format(R"(expected a JSON object such as {{"text": "..."}}, but found `{}`. Correct or remove it.)",
-                           printable(rest.substr(0, rest.find('\n')), 40));
-    }
-    return 0;
+    if (rest.size() < utf8_byte_order_mark.size() && !stream_.ended()) return 0;
+    add_fault(spans,
+              fmt::format(R"(expected a JSON object such as {{"text": "..."}}, but found `{}`. Correct or remove it.)",
+                          printable(rest.substr(0, rest.find('\n')), 40)));
+    return 1;
+  }
+
+  void add_fault(std::vector<Span>& spans, std::string fault) {
+    spans.push_back({.place = place(), .fault = std::move(fault)});
+    has_faults_ = is_recovering_ = skips_line_ = true;
   }
 
   TextStream stream_;
   std::string pending_;
-  std::string fault_;  ///< What is wrong at the start of `pending_`.
   std::int64_t line_ = 1;
   std::int64_t records_ = 0;
   std::int64_t last_record_line_ = 0;
+  std::size_t indent_ = 0;         ///< Of the current line.
+  std::size_t record_indent_ = 0;  ///< Of the line on which the last record starts.
   bool in_array_ = false;
+  bool is_too_long_ = false;  ///< Whether the record at the start of `pending_` is.
+  bool has_faults_ = false;
+  bool is_recovering_ = false;  ///< Whether it is looking for the first record after a fault.
+  bool skips_line_ = false;
 };
 
 /// Cuts one long text into pieces. Each is tokenised with its context, so that its tokens are the whole text's.

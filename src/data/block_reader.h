@@ -20,6 +20,7 @@ struct Span {
   std::size_t begin = 0;
   std::size_t end = 0;
   Place place;
+  std::string fault;  ///< Why no record could be found there, and what to do. The span then has no text.
 };
 
 /// A part of a file that one thread can tokenise alone. Where blocks end depends only on the file.
@@ -37,7 +38,8 @@ struct Block {
 class BlockReader {
  public:
   virtual ~BlockReader() = default;
-  /// Nothing once the file has ended. It throws for a fault only after returning all the records before it.
+  /// Nothing once the file has ended. A fault that it can read past is a span. It throws for any other, but only
+  /// after returning all the records before it.
   virtual std::optional<Block> next() = 0;
 };
 

@@ -7,6 +7,9 @@
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
+#include "base/text.h"
+#include "data/audit/audit_words.h"
+#include "data/audited_dataset.h"
 #include "data/document.h"
 #include "data/reading_report.h"
 #include "data/sample_builder.h"
@@ -22,7 +25,7 @@ struct Examined {
   FileFormat format;
   std::int64_t size = 0;
   fs::file_time_type modified;
-  std::string digest;
+  std::string digest;  ///< Empty if it cannot be read.
 };
 
 Examined examine(const fs::path& path, const ReadingOptions& reading, Reporter& reporter) {
@@ -54,25 +57,34 @@ Examined examine(const fs::path& path, const ReadingOptions& reading, Reporter& 
 /// Finds a source's cache entry, and builds it if need be.
 class SourceOpener {
  public:
-  SourceOpener(const DataSource& source, std::vector<fs::path> files, const DatasetOptions& options, Reporter& reporter)
+  SourceOpener(const DataSource& source, std::vector<fs::path> files, const DatasetOptions& options, Reporter& reporter,
+               SourceAudit& audit)
       : source_(source),
         files_(std::move(files)),
         options_(options),
         reporter_(reporter),
+        audit_(audit),
         reading_{.threads = std::max(options.threads, 1),
                  .max_records = source.max_samples,
                  .lines_are_records = source.format == RecordFormat::text} {
-    for (const fs::path& file : files_) examined_.push_back(examine(file, reading_, reporter));
+    for (const fs::path& file : files_) {
+      Examined& examined = examined_.emplace_back();
+      const std::string fault = complaint_of([&] { examined = examine(file, reading_, reporter); });
+      // An exhaustive audit meets the fault again when it reads the file.
+      if (!fault.empty() && !audit.is_exhaustive) throw bad_input("{}", fault);
+    }
   }
 
   std::unique_ptr<Dataset> open() {
     guess_kinds();
     // Each of the three guesses that `guess_holds` checks can be corrected once.
     for (int attempt = 0; attempt < 4; ++attempt) {
-      const DocumentEncoder encoder(source_, files_, options_, kinds_);
+      const DocumentEncoder encoder(source_, files_, options_, kinds_, audit_.is_exhaustive);
       std::unique_ptr<TokenCache> cache = find_or_build(encoder);
       if (!cache) continue;
       report_reading({source_.path, files_, cache->header(), encoder.chat_template()}, options_, reporter_);
+      if (!audit_.is_exhaustive)
+        summarise_audit(source_.path, *audit_.findings, {options_.seq_length, options_.unusable}, reporter_);
       warn_of_odd_files(cache->header().summary);
       return cache;
     }
@@ -83,7 +95,7 @@ class SourceOpener {
  private:
   /// From the first record. Reading all of them may prove the guess wrong.
   void guess_kinds() {
-    const DocumentEncoder encoder(source_, files_, options_, {});
+    const DocumentEncoder encoder(source_, files_, options_, {}, false);
     std::optional<EncodedBlock> first;
     read_in_order(files_, {.max_records = 1, .lines_are_records = reading_.lines_are_records},
                   [&](const Block& block, std::size_t) {
@@ -91,7 +103,6 @@ class SourceOpener {
                     return [] { return false; };
                   });
     if (!first) throw bad_input("{} is empty. Give a file of text or records.", source_.path);
-    if (first->error) std::rethrow_exception(first->error);
     kinds_ = first->kinds;
   }
 
@@ -113,16 +124,24 @@ class SourceOpener {
     return options_.cache_folder / (key.digest() + ".tokens");
   }
 
+  static fs::path audit_path(fs::path entry) { return entry.replace_extension(".audit"); }
+
+  /// Null unless the cache has both the samples and their audit.
+  std::unique_ptr<TokenCache> find(const fs::path& entry) {
+    audit_.findings = Audit::open(audit_path(entry), files_);
+    return audit_.findings ? TokenCache::open(entry, files_) : nullptr;
+  }
+
   std::unique_ptr<TokenCache> find_or_build(const DocumentEncoder& encoder) {
     const fs::path entry = entry_path(encoder);
-    if (auto cache = TokenCache::open(entry, files_)) return cache;
+    if (auto cache = find(entry)) return cache;
     make_folder(options_.cache_folder);
     File lock = File::extend(fs::path(entry).replace_extension(".lock"));
     while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    if (auto cache = TokenCache::open(entry, files_)) return cache;
+    if (auto cache = find(entry)) return cache;
     remove_abandoned_entries(options_.cache_folder);
     build(encoder, entry);
-    return TokenCache::open(entry, files_);
+    return find(entry);
   }
 
   /// Writes the entry, unless a record shows that `kinds_` was a wrong guess: then it only corrects that.
@@ -133,30 +152,44 @@ class SourceOpener {
     std::vector<std::int64_t> starts{0};
     for (const Examined& file : examined_) starts.push_back(starts.back() + file.size);
     TokenCacheWriter writer(entry, options_.vocabulary);
-    SampleBuilder builder(source_.path, files_, options_, packs(guess), writer);
-    read_in_order(files_, reading_, [&](const Block& block, std::size_t file) {
+    AuditWriter findings(audit_path(entry), files_, audit_.is_exhaustive);
+    SampleBuilder builder(options_, packs(guess), writer, findings);
+    const std::optional<Place> left_out = read_in_order(files_, reading_, [&](const Block& block, std::size_t file) {
       return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
         kinds_.add(encoded.kinds);
         if (!guess_holds(guess)) return false;
         for (const Document& document : encoded.documents) builder.add(document);
-        if (encoded.error) std::rethrow_exception(encoded.error);
         if (done < starts.back()) reporter_.progress(task, done, starts.back());
         return true;
       };
     });
     if (!guess_holds(guess)) return;
     refuse_changed_files();
-    ReadingSummary summary = builder.finish();
-    summary.has_prompts = kinds_.has_prompts ? 1 : 0;
+    builder.finish();
+    if (left_out) findings.add({FindingKind::beyond_limit, *left_out});
+    const bool is_usable = writer.samples() > 0 && findings.refusals() == 0;
+    audit_.findings = findings.finish(is_usable);
+    if (!is_usable) throw refusal(builder, findings.refusals());
+    ReadingSummary summary{.packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0};
     if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->stop_token.value_or(-1);
     writer.commit(summary);
     reporter_.progress(task, starts.back(), starts.back());
   }
 
+  Error refusal(const SampleBuilder& builder, std::int64_t refusals) const {
+    if (refusals > 0) return refused_source(source_.path, refusals);
+    if (builder.skipped() == 0) return bad_input("{} is empty. Give a file of text or records.", source_.path);
+    return broken_record(
+        files_[builder.first_skipped().file], builder.first_skipped(),
+        fmt::format("the data has no usable sample: in all {}, the text or an answer is empty, or none of "
+                    "the first {} tokens is labelled. Check the records and data.seq_length.",
+                    counted(builder.skipped(), "record"), options_.seq_length));
+  }
+
   void refuse_changed_files() const {
     std::error_code gone;
     for (std::size_t i = 0; i < files_.size(); ++i) {
-      if (fs::last_write_time(files_[i], gone) == examined_[i].modified) continue;
+      if (examined_[i].digest.empty() || fs::last_write_time(files_[i], gone) == examined_[i].modified) continue;
       throw bad_input("{} changed while it was being read. Run again once it is complete.", files_[i].string());
     }
   }
@@ -177,6 +210,7 @@ class SourceOpener {
   std::vector<fs::path> files_;
   const DatasetOptions& options_;
   Reporter& reporter_;
+  SourceAudit& audit_;
   ReadingOptions reading_;
   std::vector<Examined> examined_;
   RecordKinds kinds_;
@@ -184,9 +218,15 @@ class SourceOpener {
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter,
+                                      SourceAudit& audit) {
   if (options.seq_length < 1) throw failure("cannot read {} without a sequence length.", source.path);
-  return SourceOpener(source, list_data_files(source.path, reporter), options, reporter).open();
+  return SourceOpener(source, list_data_files(source.path, reporter), options, reporter, audit).open();
+}
+
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {
+  SourceAudit audit;
+  return open_dataset(source, options, reporter, audit);
 }
 
 std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter) {

@@ -4,42 +4,68 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "base/random.h"
 #include "base/text.h"
+#include "data/audit/spill.h"
 #include "data/text_stream.h"
 
 namespace keel {
 namespace {
 
-/// Runs `work`, and adds the place to any complaint about the input.
-template <typename Work>
-void at_place(const fs::path& file, const Place& place, const Work& work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    if (error.status() != ExitStatus::bad_input) throw;
-    throw broken_record(file, place, error.what());
-  }
+/// U+FFFD is what a decoder writes for bytes that it cannot read.
+bool is_odd(std::string_view text) {
+  return text.find('\0') != std::string_view::npos || text.find("\uFFFD") != std::string_view::npos;
 }
 
-/// The block's text up to its first byte that is not text. Such a byte inside the piece itself is an error.
-std::string_view valid_text(const fs::path& file, const Block& block) {
+bool has_odd_text(const Conversation& conversation) {
+  return (conversation.system && is_odd(*conversation.system)) ||
+         std::ranges::any_of(conversation.turns, [](const Turn& turn) {
+           return is_odd(turn.prompt) || is_odd(turn.answer) || is_odd(turn.reasoning);
+         });
+}
+
+std::vector<std::int64_t> odd_lines(std::string_view text, std::int64_t line) {
+  std::vector<std::int64_t> lines;
+  if (!is_odd(text)) return lines;
+  for (const std::string& one : split(text, '\n')) {
+    if (is_odd(one)) lines.push_back(line);
+    ++line;
+  }
+  return lines;
+}
+
+/// The block's text with `?` for each byte that is not text. Each line of the piece that has one becomes a fault.
+std::string valid_text(const Block& block, std::vector<Document>& faults) {
   const Span& piece = block.spans.front();
-  const std::string_view text = block.text;
-  const std::size_t valid = std::min(valid_utf8_length(text), text.find('\0'));
-  if (valid >= piece.end) return text.substr(0, valid);
-  const std::size_t at = std::max(valid, piece.begin);
-  const Place place{piece.place.line + std::count(text.data() + piece.begin, text.data() + at, '\n')};
-  if (text[at] == '\0') throw broken_record(file, place, nul_byte);
-  throw broken_record(file, place,
-                      fmt::format("the file is not UTF-8 text at `{}`. Save it as UTF-8, or give a JSON Lines file.",
-                                  printable(text.substr(at), 20)));
+  std::string text = block.text;
+  std::ranges::replace(text, '\0', '\xFF');
+  Place place = piece.place;
+  std::size_t counted_to = piece.begin;
+  for (std::size_t at = 0; (at += valid_utf8_length(std::string_view(text).substr(at))) < text.size();) {
+    text[at] = '?';
+    if (at < piece.begin || at >= piece.end) continue;
+    place.line += std::count(text.data() + std::exchange(counted_to, at), text.data() + at, '\n');
+    if (!faults.empty() && faults.back().place.line == place.line) continue;
+    faults.push_back(
+        {.place = place,
+         .fault = block.text[at] == '\0'
+                      ? std::string(nul_byte)
+                      : fmt::format("the file is not UTF-8 text at `{}`. Save it as UTF-8, or give a JSON Lines file.",
+                                    printable(std::string_view(block.text).substr(at), 20))});
+  }
+  return text;
+}
+
+std::uint64_t digest_of(const Document& document) {
+  return subkey(hash64(bytes_of_rows(document.tokens.data(), document.tokens.size())),
+                hash64(bytes_of_rows(document.labels.data(), document.labels.size())));
 }
 
 }  // namespace
 
 DocumentEncoder::DocumentEncoder(const DataSource& source, std::span<const fs::path> files,
-                                 const DatasetOptions& options, RecordKinds expected)
-    : source_(source), files_(files), options_(options) {
+                                 const DatasetOptions& options, RecordKinds expected, bool reads_past_faults)
+    : source_(source), files_(files), options_(options), reads_past_faults_(reads_past_faults) {
   if (!expected.needs_tokenizer) return;
   tokenizer_ = &options.tokenizer();
   const std::optional<TokenId> named = tokenizer_->special_tokens().end;
@@ -70,35 +96,38 @@ std::string DocumentEncoder::fingerprint() const {
 
 EncodedBlock DocumentEncoder::encode(const Block& block) const {
   EncodedBlock encoded;
-  try {
-    if (block.is_plain_text) {
-      if (source_.format != RecordFormat::automatic) {
-        throw bad_input("{} is plain text, but the source's `format` asks for records. Correct one of them.",
-                        files_[block.spans.front().place.file].string());
-      }
-      encoded.kinds = kinds_of(RecordKind::text);
-      if (tokenizer_ != nullptr) encoded.documents.push_back(encode_piece(block));
-    } else {
-      encode_records(block, encoded);
-    }
-  } catch (...) {
-    encoded.error = std::current_exception();
+  if (!block.is_plain_text) {
+    encode_records(block, encoded);
+  } else if (const Span& piece = block.spans.front(); source_.format == RecordFormat::automatic) {
+    encoded.kinds = kinds_of(RecordKind::text);
+    if (tokenizer_ != nullptr) encode_piece(block, encoded);
+  } else if (piece.begin == 0) {
+    encoded.documents.push_back(
+        {.place = {.file = piece.place.file},
+         .fault = fmt::format("{} is plain text, but the source's `format` asks for records. Correct one of them.",
+                              files_[piece.place.file].string())});
   }
+  for (Document& document : encoded.documents) document.digest = digest_of(document);
   return encoded;
 }
 
 void DocumentEncoder::encode_records(const Block& block, EncodedBlock& encoded) const {
   RecordParser parser(source_, options_.vocabulary, block.ignores_case);
-  const fs::path& file = files_[block.spans.front().place.file];
   for (const Span& span : block.spans) {
+    const std::string_view json = std::string_view(block.text).substr(span.begin, span.end - span.begin);
     Record record;
-    at_place(file, span.place,
-             [&] { record = parser.parse(std::string_view(block.text).substr(span.begin, span.end - span.begin)); });
-    encoded.kinds.add(kinds_of(record.kind));
-    if (encoded.kinds.needs_tokenizer && tokenizer_ == nullptr) return;
-    if (encoded.kinds.needs_template && !conversations_) return;
-    at_place(file, span.place, [&] { encoded.documents.push_back(encode_record(std::move(record))); });
-    encoded.documents.back().place = span.place;
+    Document document;
+    std::string fault = span.fault.empty() ? complaint_of([&] { record = parser.parse(json); }) : span.fault;
+    if (fault.empty()) {
+      encoded.kinds.add(kinds_of(record.kind));
+      if (encoded.kinds.needs_tokenizer && tokenizer_ == nullptr) return;
+      if (encoded.kinds.needs_template && !conversations_) return;
+      fault = complaint_of([&] { document = encode_record(std::move(record)); });
+    }
+    document.place = span.place;
+    document.fault = fault;
+    encoded.documents.push_back(std::move(document));
+    if (!fault.empty() && !reads_past_faults_) return;
   }
 }
 
@@ -106,7 +135,8 @@ Document DocumentEncoder::encode_record(Record record) const {
   if (record.kind == RecordKind::token_ids)
     return {.tokens = std::move(record.ids), .labels = std::move(record.labels)};
   if (record.kind == RecordKind::conversation) return encode_conversation(std::move(record.conversation));
-  Document document{.empty_answer = is_blank(record.text)};
+  Document document{.empty_answer = is_blank(record.text),
+                    .has_odd_text = is_odd(record.prompt) || is_odd(record.text)};
   const bool label_all = record.kind == RecordKind::text || options_.train_on_prompt;
   open_text(document, label_all);
   if (record.prompt.empty()) {
@@ -123,23 +153,26 @@ Document DocumentEncoder::encode_record(Record record) const {
 }
 
 Document DocumentEncoder::encode_conversation(Conversation conversation) const {
+  const bool odd = has_odd_text(conversation);
   const EncodedConversation encoded = conversations_->encode(std::move(conversation));
-  Document document{
-      .empty_answer = encoded.empty_answer, .truncated = encoded.truncated, .lost_system = encoded.lost_system};
+  Document document{.cut = encoded.cut,
+                    .empty_answer = encoded.empty_answer,
+                    .has_odd_text = odd,
+                    .lost_system = encoded.lost_system};
   for (std::size_t i = 0; i < encoded.tokens.size(); ++i) append(document, encoded.tokens[i], encoded.is_labelled[i]);
   return document;
 }
 
-Document DocumentEncoder::encode_piece(const Block& block) const {
+void DocumentEncoder::encode_piece(const Block& block, EncodedBlock& encoded) const {
   const Span& piece = block.spans.front();
-  const fs::path& file = files_[piece.place.file];
-  const std::string_view text = valid_text(file, block);
+  const std::string text = valid_text(block, encoded.documents);
+  const std::string_view own = std::string_view(text).substr(piece.begin, piece.end - piece.begin);
   Document document{.place = piece.place,
-                    .empty_answer = is_blank(text.substr(piece.begin, piece.end - piece.begin)),
+                    .empty_answer = is_blank(own),
                     .first_piece = piece.begin == 0,
                     .last_piece = block.ends_file};
   Place place = piece.place;
-  at_place(file, place, [&] {
+  document.fault = complaint_of([&] {
     if (document.first_piece) open_text(document, true);
     const Encoding encoding = tokenizer_->encode_with_offsets(text);
     std::size_t line_end = text.find('\n', piece.begin);
@@ -153,7 +186,9 @@ Document DocumentEncoder::encode_piece(const Block& block) const {
     }
     if (document.last_piece) close_text(document, true);
   });
-  return document;
+  if (!document.fault.empty()) document.place = place;
+  document.odd_lines = odd_lines(own, piece.place.line);
+  encoded.documents.push_back(std::move(document));
 }
 
 void DocumentEncoder::open_text(Document& document, bool labelled) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <exception>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,13 +18,17 @@ struct Document {
   std::vector<TokenId> tokens;
   std::vector<TokenId> labels;  ///< One for each token, unshifted, or `no_target`.
   Place place;
+  std::string fault;         ///< Why the record is broken, and what to do. Nothing but its place then counts.
+  std::uint64_t digest = 0;  ///< Of the tokens and labels.
+  Cut cut;                   ///< What it has lost already, turn by turn.
   bool empty_answer = false;
-  bool truncated = false;    ///< Already, turn by turn.
+  bool has_odd_text = false;
   bool lost_system = false;  ///< Whether the template left out its system message.
   bool first_piece = true;
   bool last_piece = true;
   /// For plain text, the token at which each line after the piece's first starts.
   std::vector<std::size_t> line_starts;
+  std::vector<std::int64_t> odd_lines;  ///< For plain text, in place of `has_odd_text`.
 };
 
 /// Which kinds of record have been seen.
@@ -53,17 +56,15 @@ constexpr RecordKinds kinds_of(RecordKind kind) {
 struct EncodedBlock {
   std::vector<Document> documents;
   RecordKinds kinds;
-  /// What stopped the block after those documents, if anything did.
-  std::exception_ptr error;
 };
 
 /// Turns a source's blocks into documents. Threads may call it at once.
 class DocumentEncoder {
  public:
   /// It asks for a tokenizer and a template only if `expected` needs them. A block stops at its first record that
-  /// needs more, as its `kinds` then show.
+  /// needs more, as its `kinds` then show, and unless it `reads_past_faults` at its first broken one.
   DocumentEncoder(const DataSource& source, std::span<const fs::path> files, const DatasetOptions& options,
-                  RecordKinds expected);
+                  RecordKinds expected, bool reads_past_faults);
 
   EncodedBlock encode(const Block& block) const;
   /// A digest of everything besides the files that shapes the documents.
@@ -75,7 +76,7 @@ class DocumentEncoder {
   void encode_records(const Block& block, EncodedBlock& encoded) const;
   Document encode_record(Record record) const;
   Document encode_conversation(Conversation conversation) const;
-  Document encode_piece(const Block& block) const;
+  void encode_piece(const Block& block, EncodedBlock& encoded) const;
   void open_text(Document& document, bool labelled) const;
   void close_text(Document& document, bool label_suffix) const;
   void append(Document& document, TokenId id, bool labelled) const;
@@ -83,6 +84,7 @@ class DocumentEncoder {
   const DataSource& source_;
   std::span<const fs::path> files_;
   const DatasetOptions& options_;
+  bool reads_past_faults_;
   const Tokenizer* tokenizer_ = nullptr;
   TokenId end_token_ = 0;
   std::optional<ConversationEncoder> conversations_;

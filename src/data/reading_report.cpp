@@ -1,24 +1,9 @@
 #include "data/reading_report.h"
 
-#include <algorithm>
-
 #include "base/text.h"
 
 namespace keel {
 namespace {
-
-/// "a.jsonl:2, 5; b.jsonl:1 and 7 more".
-std::string listed(std::span<const fs::path> files, const RecordList& records) {
-  const std::int64_t named = std::min<std::int64_t>(records.count, std::ssize(records.first));
-  std::string text;
-  for (std::int64_t i = 0; i < named; ++i) {
-    const Place& place = records.first[i];
-    const bool same_file = i > 0 && place.file == records.first[i - 1].file;
-    text += same_file ? ", " : fmt::format("{}{}:", i > 0 ? "; " : "", files[place.file].string());
-    text += std::to_string(place.line) + (place.record > 0 ? fmt::format(" (record {})", place.record) : "");
-  }
-  return named < records.count ? fmt::format("{} and {} more", text, with_commas(records.count - named)) : text;
-}
 
 void warn_of_idle_settings(const ReadSource& source, const DatasetOptions& options, Reporter& reporter) {
   std::vector<std::string> idle;
@@ -40,10 +25,6 @@ void report_template(const ReadSource& source, const ChatTemplate& chat, Reporte
         "data.template)",
         chat.name, printable(chat.last_answer.end)));
   }
-  if (const RecordList& lost = source.header.summary.lost_system; lost.count > 0) {
-    reporter.warn(fmt::format("{} leaves out the system message of {} (name one in data.template to keep it): {}",
-                              chat.name, counted(lost.count, "record"), listed(source.files, lost)));
-  }
 }
 
 }  // namespace
@@ -55,20 +36,6 @@ void report_reading(const ReadSource& source, const DatasetOptions& options, Rep
   reporter.note(fmt::format("{}: {}{}, {}, {} labelled", source.name, files,
                             counted(header.samples, summary.packed != 0 ? "packed sample" : "sample"),
                             counted(header.tokens, "token"), with_commas(header.targets)));
-  if (summary.dropped_tail > 0) {
-    reporter.note(fmt::format("{}: dropped {} after the last full sample of {}", source.name,
-                              counted(summary.dropped_tail, "token"), options.seq_length));
-  }
-  if (summary.skipped.count > 0) {
-    reporter.warn(fmt::format("skipped {} with an empty answer or no labelled token (see data.unusable): {}",
-                              counted(summary.skipped.count, "record"), listed(source.files, summary.skipped)));
-  }
-  if (summary.truncated.count > 0) {
-    reporter.warn(fmt::format("truncated {} to {}{} tokens (see data.seq_length): {}",
-                              counted(summary.truncated.count, "record"),
-                              options.truncate == Truncation::end ? "the first " : "", options.seq_length,
-                              listed(source.files, summary.truncated)));
-  }
   if (options.pack_whole && summary.packed == 0) reporter.warn("data.pack_whole has no effect, as data.pack is false");
   if (source.chat_template != nullptr) {
     report_template(source, *source.chat_template, reporter);

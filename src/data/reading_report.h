@@ -15,7 +15,7 @@ struct ReadSource {
   const ChatTemplate* chat_template;  ///< Null if it holds no conversation.
 };
 
-/// Says what a source gave, what was left out of it, and which settings had no effect on it.
+/// Says what a source gave, and which settings had no effect on it.
 void report_reading(const ReadSource& source, const DatasetOptions& options, Reporter& reporter);
 
 }  // namespace keel

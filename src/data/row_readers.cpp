@@ -18,18 +18,23 @@ Error too_long(const fs::path& file, std::int64_t line, std::string_view remedy)
                        fmt::format("the record is longer than {}. {}.", format_bytes(max_record_bytes), remedy));
 }
 
+/// The fault of one row, after which the next can be read.
+class BrokenRow : public Error {
+ public:
+  BrokenRow(const fs::path& file, std::int64_t row_line, std::string_view cause)
+      : Error(broken_record(file, {row_line}, cause)), line(row_line), problem(cause) {}
+
+  std::int64_t line;
+  std::string problem;
+};
+
 /// Gathers rows into blocks, and holds back a fault until the rows before it have been returned.
 class RowReader : public BlockReader {
  public:
   std::optional<Block> next() final {
     Block block{.ignores_case = ignores_case()};
     try {
-      while (!fault_ && block.text.size() < block_bytes) {
-        const std::size_t begin = block.text.size();
-        const std::optional<std::int64_t> line = append_row(block.text);
-        if (!line) break;
-        block.spans.push_back({begin, block.text.size(), {*line}});
-      }
+      for (bool more = !fault_; more;) more = add_row(block) && block.text.size() < block_bytes;
     } catch (const Error&) {
       fault_ = std::current_exception();
     }
@@ -40,6 +45,19 @@ class RowReader : public BlockReader {
   }
 
  private:
+  bool add_row(Block& block) {
+    const std::size_t begin = block.text.size();
+    try {
+      const std::optional<std::int64_t> line = append_row(block.text);
+      if (line) block.spans.push_back({begin, block.text.size(), {*line}});
+      return line.has_value();
+    } catch (const BrokenRow& row) {
+      block.spans.push_back({.place = {row.line}, .fault = row.problem});
+      // It adds no text, so only ending the block keeps a file of broken rows from filling the memory.
+      return false;
+    }
+  }
+
   /// Appends the next row as JSON and returns its line, or nothing at the end.
   virtual std::optional<std::int64_t> append_row(std::string& json) = 0;
   virtual std::int64_t file_offset() const = 0;
@@ -69,7 +87,7 @@ class Lines {
     ++number_;
     // Joining files leaves their marks at the start of lines.
     if (line.starts_with(utf8_byte_order_mark)) line.remove_prefix(utf8_byte_order_mark.size());
-    if (line.find('\0') != std::string_view::npos) throw broken_record(stream_.path(), {number_}, nul_byte);
+    if (line.find('\0') != std::string_view::npos) throw BrokenRow(stream_.path(), number_, nul_byte);
     return line;
   }
 
@@ -207,7 +225,7 @@ class TableReader final : public RowReader {
                     printable(rest, 20)));
   }
 
-  Error fault(std::string_view problem) const { return broken_record(lines_.stream().path(), {row_line_}, problem); }
+  BrokenRow fault(std::string_view problem) const { return {lines_.stream().path(), row_line_, problem}; }
   std::int64_t file_offset() const override { return lines_.stream().file_offset(); }
   bool ignores_case() const override { return true; }
 

@@ -5,6 +5,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "data/audit/overlaps.h"
+#include "data/compose/coverage.h"
 #include "data/compose/sources.h"
 
 namespace keel {
@@ -132,6 +134,7 @@ std::unique_ptr<Dataset> open_held_out(const Shares& shares, const HeldOutUse& u
   }
   if (kept.empty()) return nullptr;
   if (kept.size() == 1) kept.front().weight.reset();
+  report_coverage(kept, count_samples(kept, mixing.seq_length), mixing.seq_length, use.purpose, reporter);
   return mix(kept, count_samples(kept, mixing.seq_length), mixing);
 }
 
@@ -142,18 +145,36 @@ bool has_nominal_test_share(const DataConfig& data) {
   return 999 * test < train + validation + test;
 }
 
-void open_training(const Shares& shares, const RunFile& run, const Mixing& mixing, RunData& opened) {
+void open_training(const Shares& shares, const RunFile& run, const Mixing& mixing, Reporter& reporter,
+                   RunData& opened) {
   const TrainConfig& train = run.config.train;
   require_training_samples(shares, run, mixing.seq_length);
   opened.steps_per_epoch = divide_up(count_samples(shares, mixing.seq_length), train.global_batch);
   opened.total_steps = count_steps(train, opened.steps_per_epoch);
   opened.shuffle = run.config.data.shuffle && is_concatenation(shares);
   opened.train = mix(shares, opened.total_steps * train.global_batch, mixing);
+  report_coverage(shares, opened.total_steps * train.global_batch, mixing.seq_length, "training", reporter);
+}
+
+/// What a split holds out is not trained on, and with no evaluation it is not used at all.
+void report_division(const Division& division, const RunFile& run, std::int64_t seq_length, Reporter& reporter) {
+  const DataConfig& data = run.config.data;
+  if (!data.split && !data.eval_size) return;
+  const auto samples = [&](const Shares& shares) { return count_samples(shares, seq_length); };
+  reporter.note(fmt::format("{} leaves {} for training, and holds out {} for validation and {} for the test{}",
+                            data.split ? "data.split" : "data.eval_size", counted(samples(division.train), "sample"),
+                            with_commas(samples(division.eval)), with_commas(samples(division.test)),
+                            run.config.eval.batches == 0 ? ", which go unused as eval.batches is 0" : ""));
 }
 
 }  // namespace
 
 RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter) {
+  RunAudit audit;
+  return open_run_data(run, use, std::move(options), reporter, audit);
+}
+
+RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter, RunAudit& audit) {
   const DataConfig& data = run.config.data;
   const bool trains = use == DataUse::train;
   refuse_conflicts(run);
@@ -164,16 +185,27 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
                       .end = read_end_rule(run, options, reporter),
                       .cache_folder = options.cache_folder};
 
-  Division division;
-  if (trains || holds_out_validation(data)) {
-    division = divide(open_sources(run, "data.train", data.train, options, reporter), run, options);
-  }
+  audit.settings = {options.seq_length, options.unusable};
+  const auto open = [&](bool is_wanted, const char* key, const DataSources& sources) {
+    return is_wanted ? open_sources(run, key, sources, options, reporter, audit) : Shares();
+  };
+  const bool reads_training = trains || holds_out_validation(data);
+  Shares sources = open(reads_training, "data.train", data.train);
   options.keep_packed_tail = true;
-  if (!data.eval.empty()) division.eval = open_sources(run, "data.eval", data.eval, options, reporter);
-  if (!data.test.empty() && trains) division.test = open_sources(run, "data.test", data.test, options, reporter);
+  Shares eval = open(true, "data.eval", data.eval);
+  Shares test = open(trains, "data.test", data.test);
+  audit.overlaps = find_overlaps(audit.sources, options.cache_folder);
+  if (!audit.faults.empty()) return {};
+  if (audit.overlaps && !audit.is_exhaustive)
+    summarise_audit("Between sources", *audit.overlaps, audit.settings, reporter);
+
+  Division division = reads_training ? divide(std::move(sources), run, options) : Division();
+  if (trains) report_division(division, run, options.seq_length, reporter);
+  if (!eval.empty()) division.eval = std::move(eval);
+  if (!test.empty()) division.test = std::move(test);
 
   RunData opened{.shuffle = data.shuffle};
-  if (trains) open_training(division.train, run, mixing, opened);
+  if (trains) open_training(division.train, run, mixing, reporter, opened);
   const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
   opened.eval = open_held_out(division.eval, validation, mixing, reporter);
   const HeldOutUse test{run.cite(data.test.empty() ? "data.split" : "data.test"), "test", has_nominal_test_share(data)};

@@ -7,6 +7,8 @@
 
 namespace keel {
 
+struct RunAudit;
+
 /// All the data of a run.
 struct RunData {
   std::unique_ptr<Dataset> train;  ///< Null if it was not asked for.
@@ -22,5 +24,8 @@ enum class DataUse { train, evaluate };
 /// Opens the sources, then splits and mixes them as `run.config.data` says. For DataUse::evaluate it opens only what
 /// `eval` needs. `options` holds what the model decides; the rest is filled in from the run.
 RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter);
+
+/// The same, leaving its findings in `audit`, also if it throws. If that lists faults, the result holds no data.
+RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter, RunAudit& audit);
 
 }  // namespace keel

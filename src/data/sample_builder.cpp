@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "base/text.h"
+#include "base/random.h"
 
 namespace keel {
 namespace {
@@ -17,18 +17,36 @@ bool any_label(std::span<const TokenId> labels) {
   return std::ranges::any_of(labels, [](TokenId id) { return id != no_target; });
 }
 
+std::string why_refused(FindingKind kind, std::int64_t seq_length) {
+  std::string problem = "the record has no labelled token to predict. Correct or remove it";
+  if (kind == FindingKind::answer_lost) {
+    problem = fmt::format("the record has no labelled token among its first {}. Shorten it, raise data.seq_length",
+                          seq_length);
+  }
+  if (kind == FindingKind::empty_answer)
+    problem = "the record's text is empty, or one of its answers is. Fill it in or remove the record";
+  return problem + ", or set data.unusable to skip.";
+}
+
 }  // namespace
 
-SampleBuilder::SampleBuilder(std::string name, std::span<const fs::path> files, const DatasetOptions& options,
-                             bool pack, TokenCacheWriter& writer)
-    : name_(std::move(name)), files_(files), options_(options), writer_(writer), summary_{.packed = pack ? 1 : 0} {
+SampleBuilder::SampleBuilder(const DatasetOptions& options, bool pack, TokenCacheWriter& writer, AuditWriter& audit)
+    : options_(options), packs_(pack), writer_(writer), audit_(audit) {
   clear();
 }
 
 void SampleBuilder::add(const Document& document) {
-  empty_answer_ = document.empty_answer && (document.first_piece || empty_answer_);
-  if (document.lost_system) summary_.lost_system.add(document.place);
-  if (summary_.packed != 0 && !options_.pack_whole) {
+  if (!document.fault.empty()) return audit_.add_broken(document.place, document.fault);
+  if (document.first_piece) current_ = {.place = document.place, .cut = document.cut};
+  current_.length += std::ssize(document.tokens) + document.cut.tokens;
+  current_.digest = subkey(current_.digest, document.digest);
+  current_.is_blank = current_.is_blank && document.empty_answer;
+  if (document.last_piece) audit_.add_length(current_.length);
+  if (document.lost_system) audit_.add({FindingKind::lost_system, document.place});
+  if (document.has_odd_text) audit_.add({FindingKind::odd_text, document.place});
+  for (const std::int64_t line : document.odd_lines)
+    audit_.add({FindingKind::odd_text, {.line = line, .file = document.place.file}});
+  if (packs_ && !options_.pack_whole) {
     add_packed(document);
   } else {
     add_unpacked(document);
@@ -39,20 +57,24 @@ void SampleBuilder::add_packed(const Document& document) {
   if (document.first_piece && document.last_piece) {
     // A document's first token is a target only where the one before may predict it.
     const std::size_t unreachable = options_.isolate_documents && !document.labels.empty() ? 1 : 0;
-    const bool has_target = any_label(std::span(document.labels).subspan(unreachable));
-    if (!admit(document.place, !document.tokens.empty(), has_target, document.truncated)) return;
-    if (document.truncated) summary_.truncated.add(document.place);
-  } else if (document.last_piece && empty_answer_) {
-    throw bad_input("{} holds only white space. Give a file of text or records.", files_[document.place.file].string());
+    if (!admit(!document.tokens.empty(), any_label(std::span(document.labels).subspan(unreachable)))) return;
+  } else if (document.last_piece && current_.is_blank) {
+    audit_.add_broken(current_.place, "the file holds only white space. Give a file of text or records.");
+  } else if (document.last_piece) {
+    admit(true, true);
   }
   for (std::size_t from = 0; from < document.tokens.size();) {
+    Place place = document.place;
+    place.line += std::ranges::upper_bound(document.line_starts, from) - document.line_starts.begin();
     if (open_.tokens.empty()) {
-      open_place_ = document.place;
-      open_place_.line += std::ranges::upper_bound(document.line_starts, from) - document.line_starts.begin();
+      open_place_ = place;
     } else if (options_.isolate_documents && document.first_piece) {
       open_.document_starts.push_back(static_cast<std::int32_t>(open_.tokens.size()));
     }
-    from += fill(document, from);
+    if (open_parts_.empty() || document.first_piece) open_parts_.push_back({FindingKind::in_tail, place});
+    const std::size_t taken = fill(document, from);
+    open_parts_.back().tokens += static_cast<std::int64_t>(taken);
+    from += taken;
     if (std::ssize(open_.tokens) == options_.seq_length) emit();
   }
 }
@@ -62,14 +84,12 @@ void SampleBuilder::add_unpacked(const Document& document) {
     open_place_ = document.place;
     open_first_label_ = document.labels.empty() ? no_target : document.labels.front();
   }
-  if (fill(document, 0) < document.tokens.size() || document.truncated) overflowed_ = true;
+  const auto lost = std::span(document.labels).subspan(fill(document, 0));
+  current_.cut = {current_.cut.tokens + std::ssize(lost), current_.cut.has_labels || any_label(lost)};
   if (!document.last_piece) return;
-  if (!admit(open_place_, !open_.tokens.empty(), any_label(open_.targets), overflowed_)) {
+  if (!admit(!open_.tokens.empty(), any_label(open_.targets))) {
     clear();
-    return;
-  }
-  if (overflowed_) summary_.truncated.add(open_place_);
-  if (summary_.packed != 0) {
+  } else if (packs_) {
     hold();
   } else {
     emit();
@@ -105,21 +125,26 @@ void SampleBuilder::pack_held() {
   held_tokens_ = 0;
 }
 
-bool SampleBuilder::admit(Place place, bool has_tokens, bool has_target, bool truncated) {
-  if (has_target && !empty_answer_) return true;
-  if (options_.unusable == Unusable::keep && has_tokens) return true;
-  if (options_.unusable == Unusable::refuse) {
-    std::string problem = "the record has no labelled token to predict. Correct or remove it";
-    if (truncated) {
-      problem = fmt::format("the record has no labelled token among its first {}. Shorten it, raise data.seq_length",
-                            options_.seq_length);
+bool SampleBuilder::admit(bool has_tokens, bool has_target) {
+  using enum FindingKind;
+  const Cut& cut = current_.cut;
+  Finding finding{.place = current_.place, .tokens = cut.tokens};
+  if (!has_target || current_.is_blank) {
+    finding.kind = !has_tokens ? no_tokens : current_.is_blank ? empty_answer : cut.has_labels ? answer_lost : no_label;
+    audit_.add(finding);
+    if (options_.unusable == Unusable::refuse)
+      audit_.refuse(finding.place, why_refused(finding.kind, options_.seq_length));
+    if (options_.unusable != Unusable::keep || !has_tokens) {
+      if (skipped_++ == 0) first_skipped_ = finding.place;
+      return false;
     }
-    if (empty_answer_)
-      problem = "the record's text is empty, or one of its answers is. Fill it in or remove the record";
-    throw broken_record(files_[place.file], place, problem + ", or set data.unusable to skip.");
   }
-  summary_.skipped.add(place);
-  return false;
+  if (cut.tokens > 0 && finding.kind != answer_lost) {
+    finding.kind = cut.has_labels ? answer_cut : prompt_cut;
+    audit_.add(finding);
+  }
+  audit_.add_digest(current_.digest, current_.place);
+  return true;
 }
 
 std::size_t SampleBuilder::fill(const Document& document, std::size_t from) {
@@ -136,6 +161,7 @@ std::size_t SampleBuilder::fill(const Document& document, std::size_t from) {
 }
 
 void SampleBuilder::emit() {
+  if (packs_ && !any_label(open_.targets)) audit_.add({FindingKind::unlabelled_sample, open_place_});
   writer_.add(open_, open_place_);
   clear();
 }
@@ -144,21 +170,13 @@ void SampleBuilder::clear() {
   open_.tokens.clear();
   open_.targets.clear();
   open_.document_starts.assign(1, 0);
-  overflowed_ = false;
+  open_parts_.clear();
 }
 
-ReadingSummary SampleBuilder::finish() {
+void SampleBuilder::finish() {
   if (options_.pack_whole) pack_held();
   if (!open_.tokens.empty() && (options_.keep_packed_tail || writer_.samples() == 0)) emit();
-  summary_.dropped_tail = std::ssize(open_.tokens);
-  if (writer_.samples() > 0) return summary_;
-  if (summary_.skipped.count == 0) throw bad_input("{} is empty. Give a file of text or records.", name_);
-  const Place first = summary_.skipped.first.front();
-  throw broken_record(
-      files_[first.file], first,
-      fmt::format("the data has no usable sample: in all {}, the text or an answer is empty, or none of "
-                  "the first {} tokens is labelled. Check the records and data.seq_length.",
-                  counted(summary_.skipped.count, "record"), options_.seq_length));
+  for (const Finding& part : open_parts_) audit_.add(part);
 }
 
 }  // namespace keel

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
-#include <string>
+#include <vector>
 
+#include "data/audit/audit_writer.h"
 #include "data/dataset.h"
 #include "data/document.h"
 #include "data/token_cache.h"
@@ -12,24 +12,35 @@
 namespace keel {
 
 /// Turns documents, given in file order, into samples: it applies `unusable`, truncates or packs, and shifts labels.
+/// It tells the audit of whatever does not reach a sample as it was.
 class SampleBuilder {
  public:
-  /// `name` is the source's, and `files` are those that places point into.
-  SampleBuilder(std::string name, std::span<const fs::path> files, const DatasetOptions& options, bool pack,
-                TokenCacheWriter& writer);
+  SampleBuilder(const DatasetOptions& options, bool pack, TokenCacheWriter& writer, AuditWriter& audit);
 
   void add(const Document& document);
-  /// Settles the packed tail. It throws if the source gave no sample.
-  ReadingSummary finish();
+  /// Settles the packed tail.
+  void finish();
+  /// The first record that was skipped, and how many were.
+  Place first_skipped() const { return first_skipped_; }
+  std::int64_t skipped() const { return skipped_; }
 
  private:
+  /// What is known so far of the record that is being added, which may come in pieces.
+  struct Current {
+    Place place;
+    std::int64_t length = 0;
+    std::uint64_t digest = 0;
+    Cut cut;
+    bool is_blank = true;
+  };
+
   void add_packed(const Document& document);
   void add_unpacked(const Document& document);
   /// Sets the open sample aside, to be packed whole with others.
   void hold();
   void pack_held();
-  /// Whether the record is to be trained on. It counts or refuses one that is not.
-  bool admit(Place place, bool has_tokens, bool has_target, bool truncated);
+  /// Whether the record is to be trained on. Call it once its last piece has come.
+  bool admit(bool has_tokens, bool has_target);
   /// Moves as many tokens from `from` on as fit into the open sample, and returns how many.
   std::size_t fill(const Document& document, std::size_t from);
   void emit();
@@ -41,18 +52,19 @@ class SampleBuilder {
     TokenId first_label = no_target;
   };
 
-  std::string name_;
-  std::span<const fs::path> files_;
   const DatasetOptions& options_;
+  bool packs_;
   TokenCacheWriter& writer_;
-  ReadingSummary summary_;
+  AuditWriter& audit_;
+  Current current_;
   Sample open_;
   Place open_place_;
   TokenId open_first_label_ = no_target;
   std::multimap<std::size_t, Held> held_;  ///< By length.
   std::size_t held_tokens_ = 0;
-  bool overflowed_ = false;    ///< Whether the current document has lost tokens to truncation.
-  bool empty_answer_ = false;  ///< Whether the current document is blank so far.
+  std::vector<Finding> open_parts_;  ///< What the open packed sample holds, should it be the tail.
+  Place first_skipped_;
+  std::int64_t skipped_ = 0;
 };
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <limits>
 #include <mutex>
+#include <utility>
 
 #include "base/parallel.h"
 
@@ -19,34 +20,53 @@ class FileChain {
         records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
 
   std::optional<Block> next() {
-    for (; file_ < files_.size() && records_left_ > 0; ++file_, reader_.reset()) {
-      if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_], lines_are_records_));
-      std::optional<Block> block = reader_->next();
-      if (!block) continue;
-      block->spans.resize(std::min<std::int64_t>(std::ssize(block->spans), records_left_));
-      if (!block->is_plain_text || block->ends_file) records_left_ -= std::ssize(block->spans);
-      for (Span& span : block->spans) span.place.file = static_cast<std::int64_t>(file_);
-      return block;
+    if (first_left_out_ || is_abandoned_) return std::nullopt;
+    std::optional<Block> block = next_whole();
+    if (!block) return std::nullopt;
+    for (Span& span : block->spans) span.place.file = static_cast<std::int64_t>(file_);
+    if (std::ssize(block->spans) > records_left_) {
+      first_left_out_ = block->spans[records_left_].place;
+      block->spans.resize(records_left_);
+    }
+    if (!block->is_plain_text || block->ends_file) records_left_ -= std::ssize(block->spans);
+    return block->spans.empty() ? std::nullopt : std::move(block);
+  }
+
+  std::size_t file() const { return file_; }
+  std::optional<Place> first_left_out() const { return first_left_out_; }
+  void abandon() { is_abandoned_ = true; }
+
+ private:
+  std::optional<Block> next_whole() {
+    for (; file_ < files_.size(); ++file_, reader_.reset()) {
+      // A reader that has thrown is not asked again.
+      if (std::exchange(has_thrown_, false)) continue;
+      std::optional<Block> block;
+      std::string fault = complaint_of([&] {
+        if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_], lines_are_records_));
+        block = reader_->next();
+      });
+      has_thrown_ = !fault.empty();
+      if (has_thrown_) return Block{.spans = {{.fault = std::move(fault)}}};
+      if (block) return block;
     }
     return std::nullopt;
   }
 
-  std::size_t file() const { return file_; }
-  /// A reader that has thrown is not asked again.
-  void abandon() { records_left_ = 0; }
-
- private:
   std::span<const fs::path> files_;
   bool lines_are_records_;
   std::int64_t records_left_;
   std::size_t file_ = 0;
   std::unique_ptr<BlockReader> reader_;
+  bool has_thrown_ = false;
+  bool is_abandoned_ = false;
+  std::optional<Place> first_left_out_;
 };
 
 }  // namespace
 
-void read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
-                   const std::function<InOrder(const Block&, std::size_t file)>& parse) {
+std::optional<Place> read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
+                                   const std::function<InOrder(const Block&, std::size_t file)>& parse) {
   FileChain chain(files, options);
   std::mutex reading;
   std::int64_t blocks_read = 0;
@@ -87,6 +107,7 @@ void read_in_order(std::span<const fs::path> files, const ReadingOptions& option
       stopped = !more;
     }
   });
+  return chain.first_left_out();
 }
 
 }  // namespace keel

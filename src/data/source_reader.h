@@ -20,8 +20,9 @@ using InOrder = std::function<bool()>;
 
 /// Reads files of any supported format in flat memory. Each thread holds one block, and calls `parse` with it and
 /// the index of its file. The results are then called one at a time in the order of the data, while the block still
-/// exists. The fault that is thrown is thus the first in the data.
-void read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
-                   const std::function<InOrder(const Block&, std::size_t file)>& parse);
+/// exists. A fault that ends a file is a block with one span, at line 0. It returns the place of the first record
+/// that `max_records` left out, if there is one.
+std::optional<Place> read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
+                                   const std::function<InOrder(const Block&, std::size_t file)>& parse);
 
 }  // namespace keel

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <span>
-#include <type_traits>
 #include <utility>
+
+#include "data/audit/audit.h"
 
 namespace keel {
 
@@ -26,31 +26,11 @@ namespace {
 
 using IndexEntry = TokenCache::IndexEntry;
 
-static_assert(std::has_unique_object_representations_v<CacheHeader> &&
-                  std::has_unique_object_representations_v<IndexEntry>,
-              "padding would put arbitrary bytes in the file");
-
 constexpr std::int32_t stored_targets = -1;
 constexpr std::uint16_t narrow_no_target = 0xFFFF;
 constexpr std::int64_t header_bytes = sizeof(CacheHeader);
 constexpr std::int64_t entry_bytes = sizeof(IndexEntry);
 constexpr std::int64_t buffer_bytes = 1 << 20;
-constexpr std::string_view partial_extension = ".partial";
-
-template <typename T>
-std::string_view bytes_of(const T* values, std::size_t count = 1) {
-  return {reinterpret_cast<const char*>(values), count * sizeof(T)};
-}
-
-std::uint64_t checksum_of(const CacheHeader& header) {
-  return hash64(bytes_of(&header).substr(0, sizeof header - sizeof header.checksum));
-}
-
-/// Unique across machines too, since some shared file systems have no locks.
-fs::path partial_name(const fs::path& entry, std::string_view part) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return fmt::format("{}.{}.{}-{:x}{}", entry.string(), part, ::getpid(), now, partial_extension);
-}
 
 std::vector<TokenId> next_tokens(const Sample& sample, std::int32_t first_target) {
   std::vector<TokenId> targets(sample.tokens.begin() + 1, sample.tokens.end());
@@ -62,12 +42,12 @@ std::vector<TokenId> next_tokens(const Sample& sample, std::int32_t first_target
 
 void write_ids(std::string& data, const std::vector<TokenId>& ids, std::int64_t width) {
   if (width == sizeof(TokenId)) {
-    data += bytes_of(ids.data(), ids.size());
+    data += bytes_of_rows(ids.data(), ids.size());
     return;
   }
   std::vector<std::uint16_t> narrow(ids.size());
   std::ranges::transform(ids, narrow.begin(), [](TokenId id) { return id == no_target ? narrow_no_target : id; });
-  data += bytes_of(narrow.data(), narrow.size());
+  data += bytes_of_rows(narrow.data(), narrow.size());
 }
 
 template <typename T>
@@ -83,6 +63,13 @@ std::vector<TokenId> take_ids(std::string_view& data, std::size_t count, std::in
   std::ranges::transform(take<std::uint16_t>(data, count), ids.begin(),
                          [](TokenId id) { return id == narrow_no_target ? no_target : id; });
   return ids;
+}
+
+/// The checksum guards against damage, and this against a header that is consistent with itself alone.
+bool is_sound(const CacheHeader& header, std::int64_t size) {
+  return (header.token_bytes == 2 || header.token_bytes == 4) && header.samples > 0 &&
+         header.samples <= (size - header_bytes) / entry_bytes &&
+         header.index_offset == size - header.samples * entry_bytes;
 }
 
 }  // namespace
@@ -111,14 +98,14 @@ void TokenCacheWriter::add(const Sample& sample, const Place& place) {
                    .first_target = static_cast<std::int32_t>(std::ranges::find_if(sample.targets, is_target) -
                                                              sample.targets.begin())};
   if (next_tokens(sample, entry.first_target) != sample.targets) entry.first_target = stored_targets;
-  data_ += bytes_of(sample.document_starts.data(), entry.documents);
+  data_ += bytes_of_rows(sample.document_starts.data(), entry.documents);
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
   entry.checksum = hash64(std::string_view(data_).substr(start));
-  index_ += bytes_of(&entry);
+  index_ += bytes_of_rows(&entry);
 
   for (const auto* part : {&sample.tokens, &sample.targets, &sample.document_starts}) {
-    fingerprint_.add_field(bytes_of(part->data(), part->size()));
+    fingerprint_.add_field(bytes_of_rows(part->data(), part->size()));
   }
   ++header_.samples;
   header_.tokens += entry.size.tokens;
@@ -148,7 +135,7 @@ void TokenCacheWriter::commit(const ReadingSummary& summary) {
   fingerprint_.digest().copy(header_.fingerprint.data(), header_.fingerprint.size());
   header_.checksum = checksum_of(header_);
   ::lseek(data_file_.descriptor(), 0, SEEK_SET);
-  data_file_.write(bytes_of(&header_));
+  data_file_.write(bytes_of_rows(&header_));
   data_file_.sync();
   commit_rename(data_file_.path(), entry_);
 }
@@ -162,7 +149,7 @@ std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const std::v
   CacheHeader header;
   std::memcpy(&header, mapping.bytes().data(), sizeof header);
   if (header.magic != CacheHeader{}.magic || header.version != token_cache_version ||
-      header.checksum != checksum_of(header) || size != header.index_offset + header.samples * entry_bytes) {
+      header.checksum != checksum_of(header) || !is_sound(header, size)) {
     return nullptr;
   }
   return std::make_unique<TokenCache>(entry, sources, std::move(mapping), header);
@@ -193,10 +180,17 @@ Sample TokenCache::sample(std::int64_t index) const {
   const IndexEntry entry = entry_at(index);
   const bool has_targets = entry.first_target == stored_targets;
   const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (has_targets ? 2 : 1);
-  std::string_view data = mapping_.bytes().substr(entry.offset, entry.documents * sizeof(std::int32_t) + id_bytes);
-  if (hash64(data) != entry.checksum) throw damaged();
+  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes;
+  std::string_view data = mapping_.bytes().substr(entry.offset, size);
+  if (data.size() != size || hash64(data) != entry.checksum) throw damaged();
   Sample sample;
   sample.document_starts = take<std::int32_t>(data, entry.documents);
+  // The checksum does not cover the counts that divide the data.
+  const std::vector<std::int32_t>& starts = sample.document_starts;
+  if (starts.front() != 0 || starts.back() >= entry.size.tokens ||
+      std::ranges::adjacent_find(starts, std::greater_equal{}) != starts.end()) {
+    throw damaged();
+  }
   sample.tokens = take_ids(data, entry.size.tokens, header_.token_bytes);
   sample.targets =
       has_targets ? take_ids(data, entry.size.tokens, header_.token_bytes) : next_tokens(sample, entry.first_target);
@@ -212,17 +206,6 @@ std::string TokenCache::origin(std::int64_t index) const {
 std::optional<TokenId> TokenCache::stop_token() const {
   if (header_.summary.stop_token < 0) return std::nullopt;
   return static_cast<TokenId>(header_.summary.stop_token);
-}
-
-void remove_abandoned_entries(const fs::path& folder) {
-  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(24);
-  std::error_code error;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder, error)) {
-    // The folder may be one that holds other programs' files too.
-    const bool is_partial_entry = file.path().extension() == partial_extension &&
-                                  file.path().filename().native().find(".tokens.") != std::string::npos;
-    if (is_partial_entry && file.last_write_time(error) < long_ago && !error) fs::remove(file.path(), error);
-  }
 }
 
 }  // namespace keel

@@ -14,28 +14,13 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 2;
+constexpr std::int64_t token_cache_version = 3;
 
-/// A count of records, with the places of the first ones.
-struct RecordList {
-  std::int64_t count = 0;
-  std::array<Place, 100> first{};
-
-  void add(Place place) {
-    if (count < std::ssize(first)) first[count] = place;
-    ++count;
-  }
-};
-
-/// What became of a source's records. It is stored, so that a run that reuses the entry can say the same.
+/// How a source was read. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
   std::int64_t packed = 0;
-  std::int64_t dropped_tail = 0;  ///< Tokens after the last full packed sample.
   std::int64_t stop_token = -1;
   std::int64_t has_prompts = 0;
-  RecordList skipped;
-  RecordList truncated;
-  RecordList lost_system;
 };
 
 struct CacheHeader {
@@ -104,8 +89,5 @@ class TokenCache final : public Dataset {
   MappedFile mapping_;
   CacheHeader header_;
 };
-
-/// Removes the temporary files that killed processes left in a cache folder.
-void remove_abandoned_entries(const fs::path& folder);
 
 }  // namespace keel

@@ -145,12 +145,11 @@ EncodedConversation ConversationEncoder::encode(Conversation conversation) const
       template_.in_pieces ? encode_in_pieces(rendered) : tokens_.tokenizer->encode_with_offsets(rendered.text);
   std::vector<TurnTokens> turns = find_turns(rendered, encoding.ends);
 
-  EncodedConversation encoded{
-      .truncated = options_.truncate == Truncation::turns && std::ssize(encoding.ids) > options_.seq_length,
-      .lost_system =
-          template_.system_use == ChatTemplate::SystemUse::dropped && !conversation.system.value_or("").empty()};
+  EncodedConversation encoded{.lost_system = template_.system_use == ChatTemplate::SystemUse::dropped &&
+                                             !conversation.system.value_or("").empty()};
+  const bool cuts_turns = options_.truncate == Truncation::turns && std::ssize(encoding.ids) > options_.seq_length;
   std::int64_t budget = options_.seq_length;
-  for (std::size_t i = 0; encoded.truncated && i < turns.size(); ++i) {
+  for (std::size_t i = 0; cuts_turns && i < turns.size(); ++i) {
     fit_turn(turns[options_.last_answer_only ? turns.size() - 1 - i : i], budget);
   }
   for (std::size_t i = 0; i < turns.size(); ++i) {
@@ -165,6 +164,10 @@ EncodedConversation ConversationEncoder::encode(Conversation conversation) const
     keep(turn.begin, turn.prompt_kept, options_.train_on_prompt);
     keep(turn.answer, labels, is_trained);
     keep(turn.labels_end, turn.answer_kept - labels, options_.train_on_prompt);
+    const std::int64_t lost = turn.end - turn.begin - turn.prompt_kept - turn.answer_kept;
+    const bool loses_answer = is_trained && labels < turn.labels_end - turn.answer;
+    encoded.cut.tokens += lost;
+    encoded.cut.has_labels = encoded.cut.has_labels || loses_answer || (options_.train_on_prompt && lost > 0);
   }
   return encoded;
 }

@@ -7,11 +7,17 @@
 
 namespace keel {
 
+/// What truncation took from a record.
+struct Cut {
+  std::int64_t tokens = 0;
+  bool has_labels = false;
+};
+
 struct EncodedConversation {
   std::vector<TokenId> tokens;
   std::vector<bool> is_labelled;
   bool empty_answer = false;  ///< Whether an answer that would be trained on is blank.
-  bool truncated = false;
+  Cut cut;
   bool lost_system = false;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "data/audited_dataset.h"
 
 namespace keel {
 namespace {
@@ -47,10 +48,22 @@ std::optional<TokenId> find_end_token(const DatasetOptions& options, Reporter& r
   return options.fallback_end_token;
 }
 
+Share open_share(const DataSource& source, bool reads_ids, const DatasetOptions& options, Reporter& reporter,
+                 SourceAudit& audit) {
+  Share share{.path = source.path, .weight = source.weight};
+  if (const auto prefix = megatron::find_prefix(source.path)) {
+    share.corpus = std::make_shared<megatron::Corpus>(*prefix, reads_ids, options, reporter, audit);
+    share.sequences = {0, share.corpus->files().sequences()};
+  } else {
+    share.records = open_dataset(source, options, reporter, audit);
+  }
+  return share;
+}
+
 }  // namespace
 
 Shares open_sources(const RunFile& run, const std::string& key, const DataSources& sources,
-                    const DatasetOptions& options, Reporter& reporter) {
+                    const DatasetOptions& options, Reporter& reporter, RunAudit& audit) {
   std::uintmax_t token_bytes = 0;
   for (const DataSource& source : sources) {
     const auto prefix = megatron::find_prefix(source.path);
@@ -60,13 +73,13 @@ Shares open_sources(const RunFile& run, const std::string& key, const DataSource
   }
   Shares shares;
   for (const DataSource& source : sources) {
-    Share& share = shares.emplace_back(Share{.path = source.path, .weight = source.weight});
-    if (const auto prefix = megatron::find_prefix(source.path)) {
-      share.corpus = std::make_shared<megatron::Corpus>(*prefix, token_bytes <= affordable_bytes, options, reporter);
-      share.sequences = {0, share.corpus->files().sequences()};
-    } else {
-      share.records = open_dataset(source, options, reporter);
-    }
+    SourceAudit& own = audit.sources.emplace_back(SourceAudit{key, source.path, audit.is_exhaustive});
+    const std::string fault = complaint_of(
+        [&] { shares.push_back(open_share(source, token_bytes <= affordable_bytes, options, reporter, own)); });
+    if (fault.empty()) continue;
+    if (!audit.is_exhaustive) throw bad_input("{}", fault);
+    // A missing tokenizer, say, stops every source alike.
+    if (std::ranges::count(audit.faults, fault) == 0) audit.faults.push_back(fault);
   }
   return shares;
 }

@@ -1,13 +1,15 @@
 #pragma once
 
 #include "config/run_file.h"
+#include "data/audit/run_audit.h"
 #include "data/compose/shares.h"
 
 namespace keel {
 
-/// Opens each source of the setting `key` whole, as records or as Megatron data.
+/// Opens each source of the setting `key` whole, as records or as Megatron data, and adds it to `audit`. An exhaustive
+/// audit notes a fault, and leaves that source out.
 Shares open_sources(const RunFile& run, const std::string& key, const DataSources& sources,
-                    const DatasetOptions& options, Reporter& reporter);
+                    const DatasetOptions& options, Reporter& reporter, RunAudit& audit);
 
 /// Warns of each setting that is made for a kind of data which the run does not have.
 void warn_of_idle_settings(const RunFile& run, Reporter& reporter);

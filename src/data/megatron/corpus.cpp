@@ -3,7 +3,10 @@
 #include <array>
 
 #include "base/parallel.h"
+#include "base/random.h"
 #include "base/text.h"
+#include "data/audit/audit_words.h"
+#include "data/audit/audit_writer.h"
 
 namespace keel::megatron {
 namespace {
@@ -31,121 +34,166 @@ std::string sampled_digest(const fs::path& path) {
   return hasher.digest();
 }
 
+struct SequenceSurvey {
+  std::int64_t length = 0;
+  std::uint64_t digest = 0;
+  std::string fault;
+};
+
 struct BlockSurvey {
-  std::int64_t tokens = 0;
+  std::vector<SequenceSurvey> sequences;
   std::int64_t reach = 0;
   std::string digest;
 };
 
 /// Reads blocks of sequences on one thread. It reads the ids into a buffer, as a mapping would keep them resident.
-class BlockReader {
+class SequenceReader {
  public:
-  BlockReader(const TokenFiles& files, bool reads_ids)
+  SequenceReader(const TokenFiles& files, bool reads_ids)
       : files_(files), reads_ids_(reads_ids), file_(File::open(files.ids_path())) {}
 
   BlockSurvey survey(std::int64_t block) {
-    const Range sequences = overlap({block * block_sequences, (block + 1) * block_sequences}, {0, files_.sequences()});
+    const Range numbers = overlap({block * block_sequences, (block + 1) * block_sequences}, {0, files_.sequences()});
     BlockSurvey found;
     Hasher hasher;
-    Range run;  // Bytes of sequences that follow one another, not yet read.
-    for (std::int64_t number = sequences.begin; number < sequences.end; ++number) {
+    for (std::int64_t number = numbers.begin; number < numbers.end; ++number) {
       const Sequence sequence = files_.sequence(number);
-      if (sequence.offset != run.end) {
-        read_ids(run, sequences, hasher);
-        run.begin = sequence.offset;
-      }
-      run.end = sequence.offset + sequence.length * files_.id_bytes();
-      found.tokens += sequence.length;
-      found.reach = std::max(found.reach, run.end);
+      found.sequences.push_back(reads_ids_ ? read_ids(sequence, hasher) : SequenceSurvey{sequence.length});
+      found.reach = std::max(found.reach, sequence.offset + sequence.length * files_.id_bytes());
     }
-    read_ids(run, sequences, hasher);
-    for (std::int64_t number = sequences.begin; number < sequences.end; ++number) {
-      hasher.add_field(files_.sequence(number).length);
-    }
+    for (const SequenceSurvey& sequence : found.sequences) hasher.add_field(sequence.length);
     found.digest = hasher.digest();
     return found;
   }
 
  private:
-  void read_ids(Range run, Range sequences, Hasher& hasher) {
-    constexpr std::int64_t piece_bytes = 1 << 17;
-    for (std::int64_t at = run.begin; reads_ids_ && at < run.end; at += piece_bytes) {
-      bytes_.resize(std::min(piece_bytes, run.end - at));
-      ids_.resize(bytes_.size() / files_.id_bytes());
-      file_.read_at(at, bytes_.data(), std::ssize(bytes_));
-      const std::int64_t valid = files_.decode(bytes_.data(), ids_);
-      if (valid < std::ssize(ids_)) refuse_id(at + valid * files_.id_bytes(), sequences);
-      hasher.add_bytes(bytes_of_array(ids_));
+  static constexpr std::int64_t piece_tokens = 1 << 15;
+
+  SequenceSurvey read_ids(const Sequence& sequence, Hasher& hasher) {
+    SequenceSurvey found{sequence.length};
+    for (std::int64_t first = 0; first < sequence.length && found.fault.empty(); first += piece_tokens) {
+      const auto ids = std::span(ids_).first(std::min(piece_tokens, sequence.length - first));
+      const std::int64_t offset = sequence.offset + first * files_.id_bytes();
+      const char* bytes = bytes_at({offset, offset + std::ssize(ids) * files_.id_bytes()});
+      const std::int64_t valid = files_.decode(bytes, ids);
+      if (valid < std::ssize(ids))
+        found.fault = files_.describe_foreign_id(bytes + valid * files_.id_bytes(), first + valid);
+      hasher.add_bytes(bytes_of_array(ids));
+      found.digest = subkey(found.digest, hash64(bytes_of_array(ids)));
     }
+    return found;
   }
 
-  /// Reads the id at `byte` through its sequence, which gives the error its place.
-  void refuse_id(std::int64_t byte, Range sequences) {
-    for (std::int64_t number = sequences.begin; number < sequences.end; ++number) {
-      const Sequence sequence = files_.sequence(number);
-      const std::int64_t token = (byte - sequence.offset) / files_.id_bytes();
-      if (token >= 0 && token < sequence.length) files_.read(number, token, std::span(ids_).first(1));
+  /// Reads ahead while sequences follow one another.
+  const char* bytes_at(Range wanted) {
+    if (wanted.begin < held_.begin || wanted.end > held_.end) {
+      const bool follows = wanted.begin >= held_.begin && wanted.begin <= held_.end;
+      const std::int64_t ahead = std::min(files_.file_bytes(), wanted.begin + (follows ? 1 << 17 : 0));
+      held_ = {wanted.begin, std::max(wanted.end, ahead)};
+      bytes_.resize(held_.size());
+      file_.read_at(held_.begin, bytes_.data(), held_.size());
     }
-    throw bad_input("{} changed while it was being read. Run again once it is complete.", files_.ids_path());
+    return bytes_.data() + (wanted.begin - held_.begin);
   }
 
   const TokenFiles& files_;
   bool reads_ids_;
   File file_;
+  Range held_;  ///< The part of the file that is in `bytes_`.
   std::string bytes_;
-  std::vector<TokenId> ids_;
+  std::vector<TokenId> ids_ = std::vector<TokenId>(piece_tokens);
 };
 
-void write_survey(const TokenFiles& files, bool reads_ids, int threads, Reporter& reporter, File& entry) {
-  files.check_documents();
-  std::vector<BlockReader> readers;
-  readers.reserve(threads);
-  for (int worker = 0; worker < threads; ++worker) readers.emplace_back(files, reads_ids);
-  Hasher whole;
-  if (!reads_ids) whole.add_field(sampled_digest(files.ids_path()));
-  std::int64_t reach = 0;
-  std::vector<std::int64_t> totals{0};
-  const std::int64_t blocks = count_blocks(files);
-  const std::int64_t round = std::int64_t{64} * threads;
-  const std::string task = "checking " + fs::path(files.ids_path()).filename().string();
-  for (std::int64_t first = 0; first < blocks; first += round) {
-    if (first > 0) reporter.progress(task, std::min(reach, files.file_bytes() - 1), files.file_bytes());
-    std::vector<BlockSurvey> found(std::min(round, blocks - first));
-    parallel_for_each(std::ssize(found), threads,
-                      [&](std::int64_t i, int worker) { found[i] = readers[worker].survey(first + i); });
-    for (const BlockSurvey& block : found) {
-      whole.add_field(block.digest);
-      totals.push_back(totals.back() + block.tokens);
-      reach = std::max(reach, block.reach);
+/// One pass over token files, which gives both their survey and their audit.
+class Surveyor {
+ public:
+  Surveyor(const TokenFiles& files, bool reads_ids, const DatasetOptions& options, Reporter& reporter,
+           SourceAudit& audit)
+      : files_(files), reads_ids_(reads_ids), options_(options), reporter_(reporter), audit_(audit) {}
+
+  CachedIndex open() {
+    Hasher key;
+    key.add_field(reads_ids_).add_field(files_.vocabulary());
+    for (const std::string& path : {files_.index_path(), files_.ids_path()}) {
+      key.add_field(sampled_digest(path)).add_field(fs::last_write_time(path).time_since_epoch().count());
+    }
+    const fs::path audit_entry = options_.cache_folder / (key.digest() + ".audit");
+    CachedIndex survey(options_.cache_folder, {.kind = "survey",
+                                               .key = key.digest(),
+                                               .bytes = totals_offset + 8 * (count_blocks(files_) + 1),
+                                               .build = [&](File& entry) { entry.write(read_through(audit_entry)); }});
+    audit_.findings = Audit::open(audit_entry, {files_.ids_path()});
+    if (!audit_.findings) read_through(audit_entry);
+    return survey;
+  }
+
+ private:
+  /// Writes the audit, and returns the survey.
+  std::string read_through(const fs::path& audit_entry) {
+    files_.check_documents();
+    const int threads = std::max(options_.threads, 1);
+    std::vector<SequenceReader> readers;
+    readers.reserve(threads);
+    for (int worker = 0; worker < threads; ++worker) readers.emplace_back(files_, reads_ids_);
+    AuditWriter findings(audit_entry, {files_.ids_path()}, audit_.is_exhaustive);
+    Hasher whole;
+    if (!reads_ids_) whole.add_field(sampled_digest(files_.ids_path()));
+    std::int64_t reach = 0;
+    std::int64_t number = 0;
+    std::vector<std::int64_t> totals{0};
+    const std::int64_t blocks = count_blocks(files_);
+    const std::int64_t round = std::int64_t{16} * threads;
+    const std::string task = "checking " + fs::path(files_.ids_path()).filename().string();
+    for (std::int64_t first = 0; first < blocks; first += round) {
+      if (first > 0) reporter_.progress(task, std::min(reach, files_.file_bytes() - 1), files_.file_bytes());
+      std::vector<BlockSurvey> found(std::min(round, blocks - first));
+      parallel_for_each(std::ssize(found), threads,
+                        [&](std::int64_t i, int worker) { found[i] = readers[worker].survey(first + i); });
+      for (const BlockSurvey& block : found) {
+        whole.add_field(block.digest);
+        reach = std::max(reach, block.reach);
+        totals.push_back(totals.back());
+        for (const SequenceSurvey& sequence : block.sequences) {
+          totals.back() += sequence.length;
+          audit_sequence(sequence, number++, findings);
+        }
+      }
+    }
+    if (blocks > round) reporter_.progress(task, files_.file_bytes(), files_.file_bytes());
+    audit_.findings = findings.finish(findings.refusals() == 0);
+    if (findings.refusals() > 0) throw refused_source(files_.prefix(), findings.refusals());
+    return whole.digest().append(bytes_of_array(std::array{reach})).append(bytes_of_array(totals));
+  }
+
+  void audit_sequence(const SequenceSurvey& sequence, std::int64_t number, AuditWriter& findings) const {
+    const Place place{.line = number + 1};
+    findings.add_length(sequence.length);
+    if (!sequence.fault.empty()) {
+      if (!audit_.is_exhaustive) throw bad_input("{}: sequence {} {}", files_.ids_path(), number, sequence.fault);
+      findings.add_broken(place, "it " + sequence.fault);
+    } else if (sequence.length == 0) {
+      findings.add({FindingKind::empty_sequence, place});
+    } else if (reads_ids_) {
+      findings.add_digest(sequence.digest, place);
     }
   }
-  if (blocks > round) reporter.progress(task, files.file_bytes(), files.file_bytes());
-  entry.write(whole.digest());
-  entry.write(bytes_of_array(std::array{reach}));
-  entry.write(bytes_of_array(totals));
-}
 
-CachedIndex open_survey(const TokenFiles& files, bool reads_ids, const DatasetOptions& options, Reporter& reporter) {
-  Hasher key;
-  key.add_field(reads_ids).add_field(files.vocabulary());
-  for (const std::string& path : {files.index_path(), files.ids_path()}) {
-    key.add_field(sampled_digest(path)).add_field(fs::last_write_time(path).time_since_epoch().count());
-  }
-  const auto build = [&](File& entry) {
-    write_survey(files, reads_ids, std::max(options.threads, 1), reporter, entry);
-  };
-  return {
-      options.cache_folder,
-      {.kind = "survey", .key = key.digest(), .bytes = totals_offset + 8 * (count_blocks(files) + 1), .build = build}};
-}
+  const TokenFiles& files_;
+  bool reads_ids_;
+  const DatasetOptions& options_;
+  Reporter& reporter_;
+  SourceAudit& audit_;
+};
 
 }  // namespace
 
-Corpus::Corpus(const std::string& prefix, bool reads_ids, const DatasetOptions& options, Reporter& reporter)
-    : files_(prefix, options.vocabulary), survey_(open_survey(files_, reads_ids, options, reporter)) {
+Corpus::Corpus(const std::string& prefix, bool reads_ids, const DatasetOptions& options, Reporter& reporter,
+               SourceAudit& audit)
+    : files_(prefix, options.vocabulary), survey_(Surveyor(files_, reads_ids, options, reporter, audit).open()) {
   reporter.note(fmt::format("{}: Megatron data, {}, {}{}", prefix, counted(files_.sequences(), "sequence"),
                             counted(tokens({0, files_.sequences()}), "token"),
                             reads_ids ? "" : "; ids are checked as training reads them"));
+  if (!audit.is_exhaustive) summarise_audit(prefix, *audit.findings, {options.seq_length}, reporter);
   const std::int64_t reach = survey_.array<std::int64_t>(reach_offset, 1).front();
   if (reach < files_.file_bytes()) {
     reporter.warn(fmt::format("{} lists nothing in the last {} of {}. Check that the two files belong together.",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/audit/audit.h"
 #include "data/compose/cached_index.h"
 #include "data/dataset.h"
 #include "data/megatron/token_files.h"
@@ -10,8 +11,9 @@ namespace keel::megatron {
 /// at a cost that does not grow with their size.
 class Corpus {
  public:
-  /// It checks the whole index and, with `reads_ids`, every id.
-  Corpus(const std::string& prefix, bool reads_ids, const DatasetOptions& options, Reporter& reporter);
+  /// It checks the whole index and, with `reads_ids`, every id. It leaves its findings in `audit`.
+  Corpus(const std::string& prefix, bool reads_ids, const DatasetOptions& options, Reporter& reporter,
+         SourceAudit& audit);
 
   const TokenFiles& files() const { return files_; }
   std::int64_t tokens(Range sequences) const { return tokens_before(sequences.end) - tokens_before(sequences.begin); }

@@ -28,14 +28,13 @@ class KeyEncoder {
     // Metadata may hold hashes too large for 64 bits.
     parser.number_as_string(true);
     for (const Span& span : block.spans) {
-      try {
+      const std::string fault = complaint_of([&] {
+        if (!span.fault.empty()) throw bad_input("{}", span.fault);
         const dom::object record =
             parse(parser, std::string_view(block.text).substr(span.begin, span.end - span.begin));
         for (std::size_t i = 0; i < encoded.size(); ++i) add_document(record, options_.json_keys[i], encoded[i]);
-      } catch (const Error& error) {
-        if (error.status() != ExitStatus::bad_input) throw;
-        throw broken_record(file, span.place, error.what());
-      }
+      });
+      if (!fault.empty()) throw broken_record(file, span.place, fault);
     }
     return encoded;
   }
@@ -126,6 +125,28 @@ std::int64_t id_limit(const Tokenizer& tokenizer) {
   return limit;
 }
 
+/// Records with no tokens stay as documents with no sequence, which no sample will hold.
+class EmptyRecords {
+ public:
+  void add(const Documents& documents, const Block& block, const fs::path& file) {
+    for (std::size_t i = 0; i < documents.ends.size(); ++i) {
+      if (documents.ends[i] > (i == 0 ? 0 : documents.ends[i - 1])) continue;
+      if (++count_ <= 20) places_.push_back(fmt::format("{}:{}", file.string(), block.spans[i].place.line));
+    }
+  }
+
+  void report(const std::string& key, Reporter& reporter) const {
+    if (count_ == 0) return;
+    const std::int64_t others = count_ - std::ssize(places_);
+    reporter.warn(fmt::format("\"{}\" gives no tokens in {}: {}{}", key, counted(count_, "record"), join(places_, ", "),
+                              others > 0 ? fmt::format(" and {} more", with_commas(others)) : ""));
+  }
+
+ private:
+  std::int64_t count_ = 0;
+  std::vector<std::string> places_;
+};
+
 void write_documents(const std::vector<fs::path>& files, const PreprocessOptions& options, const Tokenizer& tokenizer,
                      std::deque<megatron::TokenWriter>& writers, Reporter& reporter) {
   constexpr std::string_view task = "tokenising";
@@ -134,14 +155,19 @@ void write_documents(const std::vector<fs::path>& files, const PreprocessOptions
   const KeyEncoder encoder(options, tokenizer);
   const ReadingOptions reading{.threads = options.workers > 0 ? options.workers : available_cores(),
                                .lines_are_records = true};
+  std::vector<EmptyRecords> empty(writers.size());
   read_in_order(files, reading, [&](const Block& block, std::size_t file) -> InOrder {
-    return [&, encoded = encoder.encode(block, files[file]), done = starts[file] + block.file_offset] {
-      for (std::size_t i = 0; i < writers.size(); ++i) writers[i].add(encoded[i]);
+    return [&, file, encoded = encoder.encode(block, files[file]), done = starts[file] + block.file_offset] {
+      for (std::size_t i = 0; i < writers.size(); ++i) {
+        writers[i].add(encoded[i]);
+        empty[i].add(encoded[i], block, files[file]);
+      }
       if (done < starts.back()) reporter.progress(task, done, starts.back());
       return true;
     };
   });
   reporter.progress(task, starts.back(), starts.back());
+  for (std::size_t i = 0; i < empty.size(); ++i) empty[i].report(options.json_keys[i], reporter);
 }
 
 }  // namespace

@@ -147,12 +147,16 @@ void TokenFiles::read(std::int64_t number, std::int64_t first, std::span<TokenId
   const char* bytes = ids_.bytes().data() + sequence(number).offset + first * id_bytes_;
   const std::int64_t valid = decode(bytes, ids);
   if (valid == std::ssize(ids)) return;
-  const std::int64_t id =
-      with_id_type(type_, [&](auto zero) { return unaligned<decltype(zero)>(bytes + valid * id_bytes_); });
-  throw bad_input(
-      "{}: sequence {} has id {} as its token {}, outside the model's vocabulary of {} ids. Use data that was "
-      "tokenised for this model.",
-      ids_path(), number, id, first + valid, vocabulary_);
+  throw bad_input("{}: sequence {} {}", ids_path(), number,
+                  describe_foreign_id(bytes + valid * id_bytes_, first + valid));
+}
+
+std::string TokenFiles::describe_foreign_id(const char* bytes, std::int64_t token) const {
+  const std::int64_t id = with_id_type(type_, [&](auto zero) { return unaligned<decltype(zero)>(bytes); });
+  return fmt::format(
+      "has id {} as its token {}, outside the model's vocabulary of {} ids. Use data that was tokenised for this "
+      "model.",
+      id, token, vocabulary_);
 }
 
 std::int64_t TokenFiles::decode(const char* bytes, std::span<TokenId> ids) const {

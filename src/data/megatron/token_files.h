@@ -45,6 +45,8 @@ class TokenFiles {
   Sequence sequence(std::int64_t number) const;
   /// Fills `ids` from a sequence, starting at its token `first`. They must lie within it.
   void read(std::int64_t number, std::int64_t first, std::span<TokenId> ids) const;
+  /// What is wrong with a sequence whose token number `token`, at `bytes`, is outside the vocabulary.
+  std::string describe_foreign_id(const char* bytes, std::int64_t token) const;
   /// Fills `ids` from bytes of the .bin file. Returns how many come before the first id outside the vocabulary.
   std::int64_t decode(const char* bytes, std::span<TokenId> ids) const;
   /// Reads the whole table of documents, which nothing else uses.

@@ -167,7 +167,7 @@ TEST_F(Conversations, EmptyAndMissingAnswersAreUnusable) {
     {"messages": [{"role": "user", "content": "q"}]}
     {"messages": []})";
   EXPECT_EQ(open(records)->size(), 1);
-  EXPECT_THAT(reporter.warnings, ElementsAre(EndsWith("data.jsonl:2, 3, 4, 5")));
+  EXPECT_THAT(reporter.warnings, ElementsAre(EndsWith("data.jsonl:2, 3, 4"), EndsWith("data.jsonl:5")));
   options.last_answer_only = true;
   EXPECT_EQ(open(records)->size(), 2);
   options.unusable = Unusable::keep;
@@ -199,8 +199,9 @@ TEST_F(Conversations, TurnsShareTheBudgetAsInLlamaFactory) {
   options.truncate = Truncation::turns;
   options.seq_length = 16;
   EXPECT_EQ(cut("0123456789abcdef", "xyz"), "U=0123456789«xyz</s>»");
-  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("truncated 1 record to 16 tokens")));
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("truncated 1 record to 16 tokens, with no label lost")));
   EXPECT_EQ(cut("q", "0123456789abcdef"), "U=q;A=«0123456789»");
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("which cut off labelled ones")));
   EXPECT_EQ(cut("0123456789", "0123456789abcdefghi"), "U=01234«012345678»");
   options.seq_length = 23;
   EXPECT_EQ(shown(two_turns), "S= S ;U= a ;A=« b </s>»U=c«d</s>»");

@@ -282,24 +282,5 @@ TEST_F(Reading, FoldersAndGlobsAreOneDataset) {
   EXPECT_EQ(texts("set[1]"), "1");
 }
 
-TEST_F(Reading, MutatedFilesAreReadOrRefusedAsBadInput) {
-  const std::string clean = R"([{"prompt": "a\n", "text": "é"},)"
-                            "\n"
-                            R"({"input_ids": [1, 2], "labels": [-100, 2]}])";
-  constexpr std::string_view noise = "{}[]\",:\\\n\r 0-\xFF\xEF";
-  for (int round = 0; round < 300; ++round) {
-    std::string text = clean;
-    for (int edit = 0; edit <= round % 3; ++edit) {
-      const std::uint64_t draw = subkey(round, edit);
-      text.replace(draw % text.size(), (draw >> 20) % 3, 1, noise[(draw >> 40) % noise.size()]);
-    }
-    try {
-      EXPECT_FALSE(all_tokens(*open(text)).empty());
-    } catch (const Error& error) {
-      EXPECT_EQ(error.status(), ExitStatus::bad_input) << error.what();
-    }
-  }
-}
-
 }  // namespace
 }  // namespace keel::testing

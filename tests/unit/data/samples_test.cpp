@@ -19,7 +19,7 @@ TEST_F(Samples, OnlyTheAnswerAndTheEndAreLabelled) {
   EXPECT_EQ(dataset->sample(1).targets, (Ids{none, ab_token, 'c', end_token, none}));
   EXPECT_EQ(dataset->sample_size(1).tokens, 5);
   EXPECT_EQ(dataset->sample_size(1).targets, 3);
-  EXPECT_THAT(reporter.notes, ElementsAre(EndsWith("2 samples, 10 tokens, 5 labelled")));
+  EXPECT_THAT(reporter.notes, ElementsAre(EndsWith("2 samples, 10 tokens, 5 labelled"), EndsWith("2 up to 5")));
 }
 
 TEST_F(Samples, TheEndTokenComesOnce) {
@@ -69,7 +69,11 @@ constexpr std::string_view partly_unusable = R"({"prompt": "q", "text": "fine"}
 TEST_F(Samples, UnusableRecordsAreNamedEachTimeTheyAreSkipped) {
   for (int run = 0; run < 2; ++run) {
     EXPECT_EQ(open(partly_unusable)->size(), 1);
-    EXPECT_THAT(reporter.warnings, ElementsAre(AllOf(HasSubstr("skipped 5 records"), EndsWith(":2, 3, 4, 5, 6"))));
+    EXPECT_THAT(reporter.warnings,
+                ElementsAre(AllOf(HasSubstr("skipped 2 records with an empty answer"), EndsWith(":2, 3")),
+                            AllOf(HasSubstr("no tokens"), EndsWith(":6")),
+                            AllOf(HasSubstr("no labelled token"), EndsWith(":5")),
+                            AllOf(HasSubstr("whole answer"), EndsWith(":4"))));
   }
   EXPECT_THAT(refusal(R"({"text": ""})"), HasSubstr("no usable sample"));
 }
@@ -88,14 +92,15 @@ TEST_F(Samples, UnusableRecordsCanBeKeptIfTheyHaveTokens) {
   EXPECT_EQ(dataset->sample(2).targets, (Ids{end_token, none}));
   EXPECT_EQ(dataset->sample(3).targets, Ids(16, none));
   EXPECT_EQ(dataset->sample_size(4).targets, 0);
-  EXPECT_THAT(reporter.warnings.front(), AllOf(HasSubstr("skipped 1 record"), EndsWith(":6")));
+  EXPECT_THAT(reporter.warnings.at(0), AllOf(HasSubstr("kept 2 records"), EndsWith(":2, 3")));
+  EXPECT_THAT(reporter.warnings.at(1), AllOf(HasSubstr("skipped 1 record"), EndsWith(":6")));
 }
 
 TEST_F(Samples, ALongListOfRecordsIsCutButCounted) {
   std::string records = R"({"text": "x"})";
   for (int i = 0; i < 130; ++i) records += "\n{\"text\": \"\"}";
   open(records);
-  EXPECT_THAT(reporter.warnings, ElementsAre(AllOf(HasSubstr("130 records"), EndsWith("101 and 30 more"))));
+  EXPECT_THAT(reporter.warnings, ElementsAre(AllOf(HasSubstr("130 records"), HasSubstr("101 and 30 more"))));
 }
 
 constexpr std::string_view three_texts = "{\"text\": \"12\"}\n{\"text\": \"3456\"}\n{\"text\": \"78\"}";

@@ -89,6 +89,14 @@ TEST_F(Cache, RebuildsAnEntryThatIsCutOrOfAnotherVersion) {
   EXPECT_TRUE(tokenises());
 }
 
+TEST_F(Cache, RebuildsAnEntryWhoseAuditIsGoneOrCut) {
+  open(records);
+  fs::resize_file(cached(".audit").at(0), fs::file_size(cached(".audit").at(0)) - 1);
+  EXPECT_TRUE(tokenises());
+  fs::remove(cached(".audit").at(0));
+  EXPECT_TRUE(tokenises());
+}
+
 TEST_F(Cache, ADamagedTokenIsNeverTrainedOn) {
   open(records);
   edit_entry([](std::string& bytes) { bytes[sizeof(CacheHeader) + 6] ^= 1; });

@@ -1,4 +1,4 @@
-keel_test(run_data SOURCES megatron_test.cpp mixture_test.cpp)
+keel_test(run_data SOURCES audit_test.cpp megatron_test.cpp mixture_test.cpp)
 
 add_executable(dump_samples dump_samples.cpp)
 target_link_libraries(dump_samples PRIVATE keel_run_data)

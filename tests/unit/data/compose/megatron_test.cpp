@@ -170,7 +170,8 @@ TEST_F(Megatron, RefusesAnIdOutsideTheVocabulary) {
   EXPECT_THAT(run_refusal({"data.train=@a"}),
               HasSubstr("a.bin: sequence 3 has id 300 as its token 1, outside the model's vocabulary of 300 ids"));
   // Files that are too large to read beforehand.
-  const megatron::Corpus unread(path("a"), false, options, reporter);
+  SourceAudit audit;
+  const megatron::Corpus unread(path("a"), false, options, reporter, audit);
   Ids ids(5);
   EXPECT_THAT(error_of([&] { unread.files().read(3, 0, ids); }), HasSubstr("sequence 3 has id 300"));
 

@@ -30,7 +30,7 @@ inline Ids heads(const Dataset& dataset) {
 class RunDataTest : public DataTest {
  protected:
   /// A later setting replaces an earlier one. "@" stands for the scratch folder.
-  RunData open_run(const Settings& settings, DataUse use = DataUse::train) {
+  RunFile run_of(const Settings& settings) {
     RunFile run = run_from_overrides({"train.global_batch=1", "data.cache_dir=" + path("cache")});
     for (std::string setting : settings) {
       for (std::size_t at = 0; (at = setting.find('@')) != std::string::npos;) setting.replace(at, 1, path(""));
@@ -38,6 +38,11 @@ class RunDataTest : public DataTest {
     }
     options.seq_length = run.config.data.seq_length.value_or(8);
     reporter = {};
+    return run;
+  }
+
+  RunData open_run(const Settings& settings, DataUse use = DataUse::train) {
+    const RunFile run = run_of(settings);
     return open_run_data(run, use, options, reporter);
   }
 

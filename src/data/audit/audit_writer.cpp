@@ -1,0 +1,85 @@
+#include "data/audit/audit_writer.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/random.h"
+
+namespace keel {
+
+AuditWriter::AuditWriter(const fs::path& entry, std::vector<fs::path> files, bool is_exhaustive)
+    : entry_(entry), files_(std::move(files)), is_exhaustive_(is_exhaustive), digests_(entry), findings_(entry) {}
+
+void AuditWriter::add(const Finding& finding) {
+  ++header_.findings[static_cast<std::size_t>(finding.kind)];
+  if (finding.kind == FindingKind::in_tail) header_.tail_tokens += finding.tokens;
+  findings_.add(finding);
+}
+
+void AuditWriter::add_broken(const Place& place, std::string_view problem) {
+  refuse(place, problem);
+  if (!messages_) messages_.emplace(entry_);
+  messages_->writer.write(problem);
+  const std::int64_t begin = std::exchange(header_.message_bytes, header_.message_bytes + std::ssize(problem));
+  add({.kind = FindingKind::broken, .place = place, .problem = {begin, header_.message_bytes}});
+}
+
+void AuditWriter::refuse(const Place& place, std::string_view problem) {
+  if (!is_exhaustive_) throw broken_record(files_[place.file], place, problem);
+  ++refusals_;
+}
+
+void AuditWriter::write_tables(File& file) {
+  std::string buffer(sizeof header_, '\0');
+  const auto append = [&](const auto& row) {
+    buffer += bytes_of_rows(&row);
+    if (buffer.size() < 256 << 10) return;
+    file.write(buffer);
+    buffer.clear();
+  };
+  std::optional<RecordDigest> first;
+  digests_.drain([&](const RecordDigest& digest) {
+    if (first && first->hash == digest.hash) {
+      add({.kind = FindingKind::duplicate, .place = digest.place, .original = first->place});
+      return;
+    }
+    first = digest;
+    append(digest);
+    ++header_.digests;
+    header_.digests_hash = subkey(header_.digests_hash, hash64(bytes_of_rows(&digest)));
+  });
+  findings_.drain([&](Finding finding) {
+    finding.checksum = checksum_of(finding);
+    append(finding);
+  });
+  if (messages_) {
+    TableCursor<char> text(messages_->reader, 0, header_.message_bytes);
+    while (const std::optional<char> letter = text.next()) append(*letter);
+  }
+  file.write(buffer);
+  header_.checksum = checksum_of(header_);
+  ::lseek(file.descriptor(), 0, SEEK_SET);
+  file.write(bytes_of_rows(&header_));
+}
+
+std::shared_ptr<const Audit> AuditWriter::finish(bool keeps) {
+  if (!keeps) {
+    SpillFile file(entry_);
+    write_tables(file.writer);
+    return std::make_shared<const Audit>(std::move(file.reader), files_, header_);
+  }
+  const fs::path partial = partial_name(entry_, "tables");
+  try {
+    File file = File::create(partial);
+    write_tables(file);
+    file.sync();
+    commit_rename(partial, entry_);
+  } catch (...) {
+    ::unlink(partial.c_str());
+    throw;
+  }
+  return std::make_shared<const Audit>(File::open(entry_), files_, header_);
+}
+
+}  // namespace keel

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "data/audit/audit.h"
+#include "data/dataset.h"
+
+namespace keel {
+
+/// As in dataset.h, and it leaves its findings in `audit`, also when it goes on to refuse the source for them.
+std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter,
+                                      SourceAudit& audit);
+
+}  // namespace keel

@@ -1,0 +1,69 @@
+// A model's config.json, safetensors headers and checkpoints.
+#include "checkpoint/safetensors.h"
+#include "model/architecture.h"
+#include "target.h"
+
+namespace keel::fuzz {
+namespace {
+
+Inputs model_seeds(const fs::path& /*folder*/) {
+  const auto of_family = [](const char* type, const char* more) {
+    return fmt::format(R"({{"model_type": "{}", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 24,
+"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 64,
+{}}})",
+                       type, more);
+  };
+  return {
+      project_file("examples/quickstart/model/config.json"),
+      R"({"model_type": "gpt2", "vocab_size": 50, "n_embd": 16, "n_layer": 2, "n_head": 4, "n_positions": 64,
+"n_inner": null, "activation_function": "gelu_new", "resid_pdrop": 0.1, "eos_token_id": [1, 2]})",
+      of_family("llama", R"("rope_theta": 5e5, "pad_token_id": -1, "rope_scaling": {"rope_type": "llama3", "factor": 8,
+"low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32})"),
+      of_family("mistral",
+                R"("sliding_window": 8, "head_dim": 8, "rope_parameters": {"rope_type": "linear", "factor": 2})"),
+      of_family("qwen2",
+                R"("use_sliding_window": true, "max_window_layers": 1, "rope_scaling": {"type": "yarn", "factor": 4})"),
+      of_family("qwen3",
+                R"("head_dim": 8, "layer_types": ["full_attention", "full_attention"], "rms_norm_eps": 1e-6)")};
+}
+
+void run_model_config(std::string_view input, const fs::path& folder) {
+  const HfConfig config = HfConfig::read(write_input(folder / "config.json", input));
+  const Architecture architecture = read_architecture(config);
+  config.ids("eos_token_id");
+  require(!config.fingerprint().empty() && architecture.heads % architecture.kv_heads == 0);
+  if (architecture.layers <= 16) require(count_parameters(build_model(architecture, {}, 0)) > 0);
+}
+
+std::string safetensors_file(std::string_view header) {
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(header).append(256, '\0');
+}
+
+Inputs safetensors_seeds(const fs::path& /*folder*/) {
+  const std::string header = R"({"__metadata__": {"format": "pt"},
+"a": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]},
+"b": {"dtype": "BF16", "shape": [], "data_offsets": [24, 26]},
+"c": {"dtype": "F64", "shape": [0, 7], "data_offsets": [26, 26]},
+"d": {"dtype": "I64", "shape": [2], "data_offsets": [26, 42]}})";
+  return {header, safetensors_file(header)};
+}
+
+/// A whole file, or a bare header, which is given its length.
+void run_safetensors(std::string_view input, const fs::path& folder) {
+  const std::string file = input.starts_with("{\"") ? safetensors_file(input) : std::string(input);
+  for (const SafetensorsEntry& entry : read_safetensors_header(write_input(folder / "model.safetensors", file))) {
+    const auto dtype = dtype_from_safetensors(entry.dtype);
+    if (!dtype) continue;
+    const std::int64_t bytes = volume(whole_box(entry.shape)) * static_cast<std::int64_t>(c10::elementSize(*dtype));
+    require(entry.offset >= 8 && bytes >= 0 && entry.offset + bytes <= std::ssize(file));
+  }
+}
+
+}  // namespace
+
+std::vector<Target> model_targets() {
+  return {{"model_config", model_seeds, run_model_config}, {"safetensors", safetensors_seeds, run_safetensors}};
+}
+
+}  // namespace keel::fuzz

@@ -1,0 +1,97 @@
+// Config files, tokenizer.json and chat templates.
+#include <algorithm>
+
+#include "base/text.h"
+#include "comm/layout.h"
+#include "compat/batch_arithmetic.h"
+#include "compat/import.h"
+#include "config/settings.h"
+#include "config/validation.h"
+#include "data/chat/model_template.h"
+#include "target.h"
+
+namespace keel::fuzz {
+namespace {
+
+Inputs seed_files(const std::string& target) {
+  std::vector<fs::path> files(fs::directory_iterator(KEEL_PROJECT "/tests/fuzz/seeds/" + target), {});
+  std::ranges::sort(files);
+  Inputs seeds(files.size());
+  std::ranges::transform(files, seeds.begin(), read_file);
+  return seeds;
+}
+
+Inputs config_seeds(const fs::path& /*folder*/) {
+  const auto example = [](const char* name) { return project_file(fs::path("examples/other-tools") / name); };
+  Inputs seeds = seed_files("config");
+  seeds.push_back(example("openmind/accelerate-megatron.yaml").append(file_break) +
+                  example("openmind/pretrain-megatron.yaml"));
+  seeds.push_back(example("openmind/accelerate-deepspeed.yaml").append(file_break) +
+                  example("openmind/pretrain-json.yaml"));
+  return seeds;
+}
+
+void run_config(std::string_view input, const fs::path& folder) {
+  RunRequest request;
+  while (!input.empty() && request.files.size() < 3)
+    request.files.push_back(write_input(folder / fmt::format("config-{}", request.files.size()), take_file(input)));
+  RunFile run = import_run(request, ImportPurpose::show);
+  to_json(given_settings(run));
+  validate(run);
+  const auto ranks = static_cast<int>(run.config.launch.ranks.value_or(8));
+  const Layout layout = make_layout(run, ranks, ranks);
+  require(layout.ranks() == ranks);
+  settle_batch(run, ranks);
+  require(run.config.train.global_batch > 0 && run.config.train.micro_batch > 0);
+  Reporter silent;
+  warn_of_idle_settings(run, layout.shards, silent);
+
+  // The run.yaml of an output folder gives the same run.
+  const std::string resolved = to_yaml(run.config);
+  try {
+    const RunFile again = import_run({.files = {write_input(folder / "run.yaml", resolved)}}, ImportPurpose::show);
+    require(to_yaml(again.config) == resolved);
+  } catch (const Error& error) {
+    throw std::logic_error(error.what());
+  }
+}
+
+/// tokenizer.json, tokenizer_config.json and a text.
+void run_tokenizer(std::string_view input, const fs::path& folder) {
+  write_input(folder / "tokenizer.json", take_file(input));
+  write_input(folder / "tokenizer_config.json", take_file(input));
+  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(folder);
+  const Encoding encoding = tokenizer->encode_with_offsets(input);
+  require(encoding.ids == tokenizer->encode(input) && encoding.ends.size() == encoding.ids.size());
+  require(std::ranges::is_sorted(encoding.ends) && (encoding.ends.empty() || encoding.ends.back() <= input.size()));
+  for (const TokenId id : encoding.ids) require(id >= 0 && id < tokenizer->vocabulary_size());
+  for (const bool skips_special : {false, true}) {
+    const std::string text = tokenizer->decode(encoding.ids, skips_special);
+    require(valid_utf8_length(text) == text.size());
+  }
+}
+
+void run_chat_template(std::string_view input, const fs::path& /*folder*/) {
+  static const std::unique_ptr<const Tokenizer> bytes = load_tokenizer(KEEL_PROJECT "/examples/quickstart/model");
+  // The file's reader has seen to that.
+  input = input.substr(0, valid_utf8_length(input));
+  const ChatTemplate chat = template_from_jinja(
+      input, "template", {.tokenizer = bytes.get(), .begin_text = "<s>", .end_text = "<|end|>", .end = 256});
+  const RenderedConversation rendered = chat.render({.turns = {{" a ", "b"}, {"c", " d "}}});
+  std::size_t reached = rendered.system_end;
+  for (const RenderedTurn& turn : rendered.turns) {
+    require(reached <= turn.answer_begin && turn.answer_begin <= turn.answer_end && turn.answer_end <= turn.end);
+    reached = turn.end;
+  }
+  require(rendered.turns.size() == 2 && reached == rendered.text.size());
+}
+
+}  // namespace
+
+std::vector<Target> text_targets() {
+  return {{"config", config_seeds, run_config},
+          {"tokenizer", [](const fs::path&) { return seed_files("tokenizer"); }, run_tokenizer},
+          {"chat_template", [](const fs::path&) { return seed_files("chat_template"); }, run_chat_template}};
+}
+
+}  // namespace keel::fuzz
