@@ -9,6 +9,7 @@ void settle_batch(RunFile& run, std::optional<std::int64_t> ranks) {
   const TrainConfig& train = run.config.train;
   const ParallelConfig& parallel = run.config.parallel;
   if (!train.accumulation) return;
+  run.batch_follows_ranks = true;
   const std::int64_t per_copy = parallel.tensor * parallel.pipeline * parallel.context;
   // Ranks that do not divide are refused later, with their own arithmetic.
   if (ranks && *ranks % per_copy == 0) {

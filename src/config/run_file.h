@@ -22,6 +22,8 @@ struct RunFile {
   std::map<std::string, std::string> origins;
   /// What other tools' files say that changes nothing here, a sentence each.
   std::vector<std::string> remarks;
+  /// The batch was worked out from `train.accumulation`, so another layout would change it.
+  bool batch_follows_ranks = false;
 
   /// The key with its origin, for a message: "train.steps (run.yaml:3)".
   std::string cite(const std::string& key) const;
