@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "base/text.h"
+#include "checkpoint/checkpoint_folders.h"
 #include "cli/launch/environment.h"
 #include "compat/batch_arithmetic.h"
 #include "config/validation.h"

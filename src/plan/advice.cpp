@@ -1,7 +1,7 @@
 #include "plan/advice.h"
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folders.h"
 #include "config/settings.h"
 #include "plan/search.h"
 
