@@ -1,12 +1,61 @@
 #include "cli/check_command.h"
 
+#include "base/text.h"
+#include "cli/console.h"
+#include "cli/run_commands.h"
+#include "compat/batch_arithmetic.h"
 #include "config/validation.h"
+#include "data/audit/listing.h"
+#include "train/inputs.h"
 
 namespace keel {
+namespace {
+
+/// Unless the run says how many ranks it has, only what holds for any number is checked.
+void check_settings(RunFile& run, const Architecture& architecture, Reporter& reporter) {
+  const std::optional<std::int64_t> asked = ranks_asked_for(run);
+  settle_batch(run, asked);
+  RunFile laid_out = run;
+  ParallelConfig& parallel = laid_out.config.parallel;
+  if (!asked) parallel.shard_within = {};
+  const auto ranks = static_cast<int>(asked.value_or(parallel.tensor * parallel.pipeline * parallel.context));
+  const Layout layout = make_layout(laid_out, ranks, ranks);
+  check_layout(architecture, run, layout);
+  warn_of_idle_settings(run, asked ? layout.shards : 2, reporter);
+  if (!asked && ranks > 1)
+    reporter.note(fmt::format("The layout takes a multiple of {} ranks. Give -n to check one.", ranks));
+}
+
+RunAudit audit_data(const RunFile& run, ModelSource& model, Reporter& reporter) {
+  RunAudit audit{.is_exhaustive = true};
+  const std::string fault = complaint_of([&] {
+    RunData data = open_run_data(run, DataUse::train, dataset_options(run.config, model), reporter, audit);
+    if (!data.train) return;
+    fit_data_to_model(data, run, DataUse::train, model.architecture(), reporter);
+    // Training also refuses what the saved model's folder could not be made from.
+    model.files(data.train->stop_token());
+  });
+  if (!fault.empty()) audit.faults.push_back(fault);
+  return audit;
+}
+
+}  // namespace
 
 ExitStatus run_check(const CheckCommand& command) {
-  validate(import_run(command.request, ImportPurpose::run));
-  return ExitStatus::done;
+  Console console(stderr);
+  RunFile run = import_run(command.request, ImportPurpose::run);
+  validate(run);
+  ModelSource model(run, console);
+  check_settings(run, model.architecture(), console);
+  const RunAudit audit = audit_data(run, model, console);
+  (command.as_json ? list_audit_as_json : list_audit)(audit, [&](std::string_view text) { console.result(text); });
+  if (audit.faults.empty()) {
+    console.note("Training accepts this config and its data.");
+    return ExitStatus::done;
+  }
+  const std::int64_t others = std::ssize(audit.faults) - 1;
+  throw bad_input("{}{}", audit.faults.front(),
+                  others > 0 ? fmt::format(" The listing has {}.", counted(others, "more fault")) : "");
 }
 
 }  // namespace keel

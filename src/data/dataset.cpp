@@ -169,15 +169,14 @@ class SourceOpener {
     if (left_out) findings.add({FindingKind::beyond_limit, *left_out});
     const bool is_usable = writer.samples() > 0 && findings.refusals() == 0;
     audit_.findings = findings.finish(is_usable);
-    if (!is_usable) throw refusal(builder, findings.refusals());
+    if (!is_usable) throw findings.refusals() > 0 ? findings.refusal(source_.path) : lack_of_samples(builder);
     ReadingSummary summary{.packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0};
     if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->stop_token.value_or(-1);
     writer.commit(summary);
     reporter_.progress(task, starts.back(), starts.back());
   }
 
-  Error refusal(const SampleBuilder& builder, std::int64_t refusals) const {
-    if (refusals > 0) return refused_source(source_.path, refusals);
+  Error lack_of_samples(const SampleBuilder& builder) const {
     if (builder.skipped() == 0) return bad_input("{} is empty. Give a file of text or records.", source_.path);
     return broken_record(
         files_[builder.first_skipped().file], builder.first_skipped(),

@@ -1,8 +1,10 @@
 // Records, Megatron's index, and the entries of the cache.
 #include <array>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
-#include "data/audit/audit_words.h"
+#include "base/json.h"
+#include "data/audit/listing.h"
 #include "data/audited_dataset.h"
 #include "data/megatron/samples.h"
 #include "data/token_cache.h"
@@ -78,6 +80,9 @@ void run_records(std::string_view input, const fs::path& folder) {
   std::unique_ptr<Dataset> dataset;
   const std::string fault = complaint_of([&] { dataset = open_dataset(source, options, silent, audit); });
   if (audit.findings) describe_all(*audit.findings);
+  std::string listing;
+  list_audit_as_json({.sources = {audit}, .faults = {fault}}, [&](std::string_view text) { listing += text; });
+  require(complaint_of([&] { parse_json_object(listing, "the listing"); }).empty());
   // `keel check` and `keel train` agree.
   require(fault.empty() == complaint_of([&] { open_dataset(source, options, silent); }).empty());
   if (!dataset) throw bad_input("{}", fault);

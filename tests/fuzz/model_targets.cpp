@@ -1,5 +1,7 @@
 // A model's config.json, safetensors headers and checkpoints.
+#include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
+#include "data/place.h"
 #include "model/architecture.h"
 #include "target.h"
 
@@ -60,10 +62,45 @@ void run_safetensors(std::string_view input, const fs::path& folder) {
   }
 }
 
+std::string text_of(const Manifest& manifest, const fs::path& folder) {
+  write_manifest(folder, manifest);
+  return read_file(folder / manifest_name);
+}
+
+Inputs manifest_seeds(const fs::path& folder) {
+  const FileDigest digest{1024, "0123456789abcdef0123456789abcdef"};
+  Manifest manifest{.label = {.position = {.step = 12, .applied_updates = 11, .non_finite_in_a_row = 1},
+                              .identity = {{"train.seed", "1234"}, {"training samples", "digest"}},
+                              .precision = Precision::fp16},
+                    .slots = {"weight", "exp_avg"},
+                    .shapes = {{"model.embed_tokens.weight", {50, 16}}, {"model.norm.weight", {16}}},
+                    .shards = {digest, digest},
+                    .model_files = {{"config.json", digest}, {"tokenizer.json", digest}}};
+  manifest.label.position.guards = {{"scale", 1024}, {"norm", std::numeric_limits<double>::infinity()}};
+  return {text_of(manifest, folder)};
+}
+
+void run_manifest(std::string_view input, const fs::path& folder) {
+  write_input(folder / manifest_name, input);
+  const Manifest manifest = read_manifest(folder);
+  const bool is_sealed = complaint_of([&] { read_verified_manifest(folder); }).empty();
+  const RunPosition& position = manifest.label.position;
+  require(position.applied_updates >= 0 && position.applied_updates <= position.step);
+  for (const auto& [name, shape] : manifest.shapes) require(volume(whole_box(shape)) > 0);
+  for (const auto& [name, file] : manifest.model_files) require(fs::path(name).filename() == name && file.bytes >= 0);
+
+  // Only what keel wrote passes the checksum, and whatever it reads it can write and read again.
+  const std::string written = text_of(manifest, folder);
+  require(is_sealed == (written == input));
+  require(complaint_of([&] { require(text_of(read_verified_manifest(folder), folder) == written); }).empty());
+}
+
 }  // namespace
 
 std::vector<Target> model_targets() {
-  return {{"model_config", model_seeds, run_model_config}, {"safetensors", safetensors_seeds, run_safetensors}};
+  return {{"model_config", model_seeds, run_model_config},
+          {"safetensors", safetensors_seeds, run_safetensors},
+          {"manifest", manifest_seeds, run_manifest}};
 }
 
 }  // namespace keel::fuzz

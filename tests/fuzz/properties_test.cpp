@@ -14,6 +14,7 @@ TEST_P(Parser, AMutatedInputGivesASoundResultOrARefusal) {
   const Target& target = GetParam();
   const testing::ScratchFolder folder;
   const Inputs seeds = target.seeds(folder.path());
+  ASSERT_FALSE(seeds.empty());
   for (const std::string& seed : seeds) ASSERT_NO_THROW(target.run(seed, folder.path())) << seed;
 
   const int rounds = parse_count(environment_variable("KEEL_MUTATIONS").value_or("")).value_or(400);
@@ -26,6 +27,12 @@ TEST_P(Parser, AMutatedInputGivesASoundResultOrARefusal) {
   // Or the mutations would be too wild, or too mild, to show anything.
   EXPECT_GT(accepted, rounds / 50);
   EXPECT_LT(accepted, rounds - rounds / 50);
+}
+
+TEST_P(Parser, WhatFuzzingFoundStaysFixed) {
+  const testing::ScratchFolder folder;
+  for (const std::string& input : input_files("findings", GetParam().name))
+    EXPECT_NO_THROW(accepts(GetParam(), input, folder.path())) << printable(input, 4000);
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, Parser, ::testing::ValuesIn(all_targets()),

@@ -36,4 +36,13 @@ fs::path write_input(const fs::path& file, std::string_view contents) {
 
 std::string project_file(const fs::path& path) { return read_file(KEEL_PROJECT / path); }
 
+Inputs input_files(std::string_view set, std::string_view target) {
+  std::error_code missing;
+  std::vector<fs::path> files(fs::directory_iterator(fs::path(KEEL_PROJECT "/tests/fuzz") / set / target, missing), {});
+  std::ranges::sort(files);
+  Inputs inputs(files.size());
+  std::ranges::transform(files, inputs.begin(), read_file);
+  return inputs;
+}
+
 }  // namespace keel::fuzz

@@ -42,6 +42,9 @@ fs::path write_input(const fs::path& file, std::string_view contents);
 /// A file of the repository.
 std::string project_file(const fs::path& path);
 
+/// The files of tests/fuzz/`set`/`target`, if there is such a folder.
+Inputs input_files(std::string_view set, std::string_view target);
+
 inline void require(bool holds, std::source_location where = std::source_location::current()) {
   if (!holds) throw std::logic_error(fmt::format("the check at {}:{} fails", where.file_name(), where.line()));
 }

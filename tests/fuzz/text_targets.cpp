@@ -13,17 +13,9 @@
 namespace keel::fuzz {
 namespace {
 
-Inputs seed_files(const std::string& target) {
-  std::vector<fs::path> files(fs::directory_iterator(KEEL_PROJECT "/tests/fuzz/seeds/" + target), {});
-  std::ranges::sort(files);
-  Inputs seeds(files.size());
-  std::ranges::transform(files, seeds.begin(), read_file);
-  return seeds;
-}
-
 Inputs config_seeds(const fs::path& /*folder*/) {
   const auto example = [](const char* name) { return project_file(fs::path("examples/other-tools") / name); };
-  Inputs seeds = seed_files("config");
+  Inputs seeds = input_files("seeds", "config");
   seeds.push_back(example("openmind/accelerate-megatron.yaml").append(file_break) +
                   example("openmind/pretrain-megatron.yaml"));
   seeds.push_back(example("openmind/accelerate-deepspeed.yaml").append(file_break) +
@@ -90,8 +82,8 @@ void run_chat_template(std::string_view input, const fs::path& /*folder*/) {
 
 std::vector<Target> text_targets() {
   return {{"config", config_seeds, run_config},
-          {"tokenizer", [](const fs::path&) { return seed_files("tokenizer"); }, run_tokenizer},
-          {"chat_template", [](const fs::path&) { return seed_files("chat_template"); }, run_chat_template}};
+          {"tokenizer", [](const fs::path&) { return input_files("seeds", "tokenizer"); }, run_tokenizer},
+          {"chat_template", [](const fs::path&) { return input_files("seeds", "chat_template"); }, run_chat_template}};
 }
 
 }  // namespace keel::fuzz

@@ -126,11 +126,6 @@ std::string describe_count(const Audit& audit, FindingKind kind, const AuditSett
                      fmt::arg("tokens", counted(audit.header().tail_tokens, "token")));
 }
 
-Error refused_source(std::string_view name, std::int64_t refusals) {
-  return bad_input("{} has {} that training refuses. Correct or remove what is listed as refused.", name,
-                   counted(refusals, "fault"));
-}
-
 std::vector<LengthBin> length_bins(const Lengths& lengths) {
   std::vector<LengthBin> bins;
   std::int64_t least = lengths.shortest;

@@ -35,9 +35,6 @@ std::string describe_finding(const Audit& audit, const Finding& finding, const A
 /// "skipped 20 records with an empty answer (see data.unusable)".
 std::string describe_count(const Audit& audit, FindingKind kind, const AuditSettings& settings);
 
-/// The error for a source in which an exhaustive audit has found what training refuses.
-[[nodiscard]] Error refused_source(std::string_view name, std::int64_t refusals);
-
 struct LengthBin {
   std::int64_t least = 0;
   std::int64_t most = 0;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/random.h"
+#include "base/text.h"
 
 namespace keel {
 
@@ -27,7 +28,13 @@ void AuditWriter::add_broken(const Place& place, std::string_view problem) {
 
 void AuditWriter::refuse(const Place& place, std::string_view problem) {
   if (!is_exhaustive_) throw broken_record(files_[place.file], place, problem);
-  ++refusals_;
+  if (refusals_++ == 0) first_refusal_ = broken_record(files_[place.file], place, problem).what();
+}
+
+Error AuditWriter::refusal(std::string_view source) const {
+  if (refusals_ == 1) return bad_input("{}", first_refusal_);
+  return bad_input("{} has {} that training refuses. The first: {}", source, counted(refusals_, "fault"),
+                   first_refusal_);
 }
 
 void AuditWriter::write_tables(File& file) {

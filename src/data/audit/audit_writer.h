@@ -20,6 +20,8 @@ class AuditWriter {
 
   /// The broken and the refused records so far.
   std::int64_t refusals() const { return refusals_; }
+  /// The error for a source that has some. It tells of the first.
+  [[nodiscard]] Error refusal(std::string_view source) const;
   /// With `keeps`, it becomes the cache's entry; otherwise it lasts as long as the result.
   std::shared_ptr<const Audit> finish(bool keeps);
 
@@ -34,6 +36,7 @@ class AuditWriter {
   ExternalSorter<Finding> findings_;
   std::optional<SpillFile> messages_;
   std::int64_t refusals_ = 0;
+  std::string first_refusal_;
 };
 
 }  // namespace keel

@@ -161,7 +161,7 @@ class Surveyor {
     }
     if (blocks > round) reporter_.progress(task, files_.file_bytes(), files_.file_bytes());
     audit_.findings = findings.finish(findings.refusals() == 0);
-    if (findings.refusals() > 0) throw refused_source(files_.prefix(), findings.refusals());
+    if (findings.refusals() > 0) throw findings.refusal(files_.prefix());
     return whole.digest().append(bytes_of_array(std::array{reach})).append(bytes_of_array(totals));
   }
 
