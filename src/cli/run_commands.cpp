@@ -84,12 +84,16 @@ ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::strin
   return run_job(job, words, [](RunFile& /*run*/, const Launch& /*launch*/) {});
 }
 
-void run_import(const ImportCommand& command, Console& console) {
-  RunFile run = import_run(command.request, ImportPurpose::show);
+std::optional<std::int64_t> ranks_asked_for(const RunFile& run) {
   const LaunchConfig& launch = run.config.launch;
   // A hostfile that a config names may be on another machine; one that is named here must be right.
   const bool reads_hostfile = launch.hostfile && (run.is_overridden("launch.hostfile") || fs::exists(*launch.hostfile));
-  const auto ranks = reads_hostfile ? count_slots(choose_hosts(launch, read_hostfile(*launch.hostfile))) : launch.ranks;
+  return reads_hostfile ? count_slots(choose_hosts(launch, read_hostfile(*launch.hostfile))) : launch.ranks;
+}
+
+void run_import(const ImportCommand& command, Console& console) {
+  RunFile run = import_run(command.request, ImportPurpose::show);
+  const std::optional<std::int64_t> ranks = ranks_asked_for(run);
   const bool has_batch_size = run.is_given("train.micro_batch") || run.is_given("train.global_batch");
   settle_batch(run, has_batch_size ? ranks : std::nullopt);
   for (const std::string& remark : run.remarks) console.warn(remark);

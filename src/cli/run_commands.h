@@ -13,6 +13,9 @@ ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string
 /// Likewise.
 ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::string>& words);
 
+/// By -n or a hostfile, if the run has either.
+std::optional<std::int64_t> ranks_asked_for(const RunFile& run);
+
 void run_import(const ImportCommand& command, Console& console);
 
 }  // namespace keel
