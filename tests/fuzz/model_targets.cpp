@@ -89,9 +89,11 @@ void run_manifest(std::string_view input, const fs::path& folder) {
   for (const auto& [name, shape] : manifest.shapes) require(volume(whole_box(shape)) > 0);
   for (const auto& [name, file] : manifest.model_files) require(fs::path(name).filename() == name && file.bytes >= 0);
 
-  // Only what keel wrote passes the checksum, and whatever it reads it can write and read again.
+  const std::string digest = Hasher().add_bytes(input.substr(input.find('\n') + 1)).digest();
+  require(is_sealed == input.starts_with(fmt::format("{{\"xxh128\": \"{}\",\n", digest)));
+
+  // Whatever it reads it can write and read again.
   const std::string written = text_of(manifest, folder);
-  require(is_sealed == (written == input));
   require(complaint_of([&] { require(text_of(read_verified_manifest(folder), folder) == written); }).empty());
 }
 

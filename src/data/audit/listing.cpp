@@ -80,8 +80,9 @@ std::string place_members(const Audit& audit, const Place& place) {
 }
 
 std::string finding_as_json(const Audit& audit, const Finding& finding, const AuditSettings& settings) {
-  std::string json = fmt::format(R"({{"kind": "{}", "fate": "{}", {})", name_of(finding.kind),
-                                 name_of(fate_of(finding.kind, settings.unusable)), place_members(audit, finding.place));
+  std::string json =
+      fmt::format(R"({{"kind": "{}", "fate": "{}", {})", name_of(finding.kind),
+                  name_of(fate_of(finding.kind, settings.unusable)), place_members(audit, finding.place));
   if (finding.tokens > 0) json += fmt::format(R"(, "tokens_lost": {})", finding.tokens);
   if (finding.original.line > 0) json += fmt::format(R"(, "original": {{{}}})", place_members(audit, finding.original));
   return json + fmt::format(R"(, "message": {}}})", json_string(describe_finding(audit, finding, settings)));
@@ -91,8 +92,9 @@ std::string finding_as_json(const Audit& audit, const Finding& finding, const Au
 void add_findings_as_json(const Audit* audit, const AuditSettings& settings, Output& output) {
   const std::vector<FindingKind> kinds = audit != nullptr ? kinds_found(*audit) : std::vector<FindingKind>();
   std::vector<std::string> counts(kinds.size());
-  std::ranges::transform(kinds, counts.begin(),
-                         [&](FindingKind kind) { return fmt::format(R"("{}": {})", name_of(kind), audit->count(kind)); });
+  std::ranges::transform(kinds, counts.begin(), [&](FindingKind kind) {
+    return fmt::format(R"("{}": {})", name_of(kind), audit->count(kind));
+  });
   output.add(fmt::format(R"("counts": {{{}}}, "findings": [)", join(counts, ", ")));
   const char* separator = "\n";
   for (const FindingKind kind : kinds) {

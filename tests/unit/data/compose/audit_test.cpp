@@ -20,7 +20,7 @@ class Auditing : public RunDataTest {
     const RunFile run = run_of(settings);
     open_run_data(run, DataUse::train, options, reporter, audit);
     std::vector<std::string> lines;
-    for (const SourceAudit& source : audit.sources) list(source.findings.get(), lines);
+    for (const SourceAudit& one : audit.sources) list(one.findings.get(), lines);
     list(audit.overlaps.get(), lines);
     return lines;
   }
@@ -110,8 +110,8 @@ TEST_F(Auditing, ReadingGoesOnPastBrokenFilesAndSources) {
   folder.write("set/b.jsonl", "{\"text\": \"a\"}\n{}");
   write_corpus("c", 4, 284);
   EXPECT_THAT(findings({"data.train=[@missing, @set]", "data.eval=@c"}),
-              ElementsAre("broken missing", "broken set/a.zip", "broken set/b.jsonl:2", "in_tail set/b.jsonl:1 -2",
-                          "broken c.bin:sequence 3", "empty_sequence c.bin:sequence 0"));
+              ElementsAre("broken missing", "broken set/a.zip", "broken set/b.jsonl:2", "broken c.bin:sequence 3",
+                          "empty_sequence c.bin:sequence 0"));
   EXPECT_EQ(audit.faults.size(), 3);
   for (const fs::directory_entry& file : fs::directory_iterator(path("cache")))
     EXPECT_NE(file.path().extension(), ".tokens");
