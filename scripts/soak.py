@@ -8,7 +8,6 @@ import json
 import os
 import random
 import resource
-import select
 import shutil
 import signal
 import subprocess
@@ -23,10 +22,11 @@ from pathlib import Path
 STEPS = 12
 SAVE_EVERY = 2
 PATIENCE_SECONDS = 120
+TOO_LATE = "too late"
 LAYOUTS = {
     "one": "",
     "offload": "train.precision=bf16 memory.offload=all memory.offload_dir=offload",
-    "zero2": "-n 2 parallel.zero=2 train.precision=bf16",
+    "zero2": "-n 2 parallel.zero=2 train.precision=fp16",
     "zero3": "-n 3 parallel.zero=3",
     "grid": "-n 4 parallel.tensor=2 parallel.pipeline=2",
 }
@@ -71,6 +71,15 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def start_time(pid: int) -> str | None:
+    """Tells a living process from a later one with the same id."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else fields[19]
+
+
 class Attempt:
     """One `keel train`, from its start to the end of its last process."""
 
@@ -81,7 +90,7 @@ class Attempt:
         self.process = subprocess.Popen(
             command, cwd=folder, env=os.environ | scratch, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
-        self.handles: list[int] = []
+        self.seen: dict[int, str] = {}
 
     def await_update(self, step: int) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -93,28 +102,27 @@ class Attempt:
     def processes(self) -> list[int]:
         return descendants(self.process.pid) if self.process.poll() is None else []
 
+    def survivors(self) -> list[int]:
+        return [pid for pid, start in self.seen.items() if start_time(pid) == start]
+
     def kill(self, choose: Callable[[list[int]], list[int]]) -> None:
-        # Unlike an id, a handle cannot come to mean another process.
-        for pid in self.processes():
+        self.seen |= {pid: start for pid in self.processes() if (start := start_time(pid))}
+        survivors = self.survivors()
+        for pid in choose(survivors) if survivors else []:
             with contextlib.suppress(ProcessLookupError):
-                self.handles.append(os.pidfd_open(pid))
-        for handle in choose(self.handles) if self.handles else []:
-            with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(handle, signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
 
     def wait(self) -> tuple[int, str]:
         """The exit status and standard error."""
-        try:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        with contextlib.suppress(subprocess.TimeoutExpired):
             errors = self.process.communicate(timeout=PATIENCE_SECONDS)[1]
-            ended = all(select.select([handle], [], [], PATIENCE_SECONDS)[0] for handle in self.handles)
-        except subprocess.TimeoutExpired:
-            errors, ended = "", False
-        if not ended:
-            self.kill(list)
-        for handle in self.handles:
-            os.close(handle)
-        require(ended, "a process did not end")
-        return self.process.returncode, errors
+            while time.monotonic() < deadline:
+                if not self.survivors():
+                    return self.process.returncode, errors
+                time.sleep(0.01)
+        self.kill(list)
+        raise SoakError("a process did not end")
 
 
 @dataclass
@@ -164,6 +172,13 @@ class Soak:
         return sorted(self.output.glob("checkpoints/step-??????"))
 
     def play_round(self, fault: str, chance: random.Random) -> str:
+        """A fault that comes after the run's end proves nothing, and is tried again."""
+        for _ in range(20):
+            if (place := self.strike_and_resume(fault, chance)) != TOO_LATE:
+                return place
+        raise SoakError("the run always ended before the fault")
+
+    def strike_and_resume(self, fault: str, chance: random.Random) -> str:
         shutil.rmtree(self.output, ignore_errors=True)
         place = FAULTS[fault](self, chance)
         victim = self.checkpoints()[-1].name if fault == "flip" else None
@@ -188,9 +203,9 @@ class Soak:
         kills_all, victim = chance.random() < 0.5, chance.random()
         attempt = self.attempt()
         self.await_moment(attempt, step, chance)
-        attempt.kill(lambda handles: handles if kills_all else [handles[int(victim * len(handles))]])
+        attempt.kill(lambda pids: pids if kills_all else [pids[int(victim * len(pids))]])
         if attempt.wait()[0] == 0:
-            return "too late"
+            return TOO_LATE
         if any(self.output.glob("checkpoints/*.partial")):
             return "in a save"
         if any(path.name.endswith(f"{STEPS:06}") for path in self.checkpoints()):
@@ -207,7 +222,7 @@ class Soak:
     def expect_write_error(self, attempt: Attempt, cause: str) -> str:
         status, errors = attempt.wait()
         if status == 0:
-            return "too late"
+            return TOO_LATE
         lines = [line for line in errors.splitlines() if not line.startswith("warning: ")]
         require(status == 1 and len(lines) == 1 and cause in lines[0], f"status {status} for a failed write:\n{errors}")
         return "in a save" if "the checkpoint of update" in lines[0] else "in another write"
@@ -266,7 +281,7 @@ def write_inputs(folder: Path) -> None:
 def small_disk(folder: Path) -> Iterator[None]:
     mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "keel-soak", folder], capture_output=True)
     if mounted.returncode != 0:
-        sys.exit("error: the fault `full` mounts a tmpfs, which needs root. Use `limit` instead.")
+        sys.exit("error: the fault `full` mounts a tmpfs. Run this under `unshare -rm`, or use `limit` instead.")
     try:
         yield
     finally:
@@ -276,6 +291,7 @@ def small_disk(folder: Path) -> Iterator[None]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20, help="they take the faults and the layouts in turn")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many rounds at the start")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=["kill", "kill", "limit", "flip"])
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
@@ -293,7 +309,7 @@ def main() -> None:
     soaks: dict[str, Soak] = {}
     places: Counter[str] = Counter()
     turns = itertools.cycle(itertools.product(arguments.faults, arguments.layouts))
-    for number, (fault, layout) in enumerate(itertools.islice(turns, arguments.rounds), 1):
+    for number, (fault, layout) in itertools.islice(enumerate(turns, 1), arguments.skip, arguments.rounds):
         try:
             if layout not in soaks:
                 soaks[layout] = Soak(arguments.program.resolve(), folder, layout)
@@ -304,7 +320,7 @@ def main() -> None:
         print(f"round {number}: {layout}, {fault} {place}", flush=True)
         places[f"{fault} {place}"] += 1
     shutil.rmtree(folder)
-    print(f"All {arguments.rounds} rounds ended bit-identical to an undisturbed run:")
+    print(f"All {places.total()} rounds ended bit-identical to an undisturbed run:")
     for place, count in sorted(places.items()):
         print(f"{count:6}  {place}")
 

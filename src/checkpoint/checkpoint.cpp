@@ -8,6 +8,8 @@
 namespace keel {
 namespace {
 
+using SlotAndName = std::pair<std::string, std::string>;
+
 /// Empty unless the entry is a box within `shape`.
 Box box_of(const SafetensorsEntry& entry, const Shape& shape) {
   if (entry.shape.size() != shape.size()) return {};
@@ -25,55 +27,80 @@ Box box_of(const SafetensorsEntry& entry, const Shape& shape) {
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
-  for (const std::string& slot : manifest_.slots) slots_.try_emplace(slot);
-  if (!slots_.contains(StatePiece::weights_slot)) throw DamagedCheckpoint(folder, "its manifest lists no weights");
-  for (std::int64_t rank = 0; rank < std::ssize(manifest_.shards); ++rank) add_shard(shard_name(rank));
-  for (const auto& [slot, tensors] : slots_) {
+  if (!has_slot(StatePiece::weights_slot)) throw DamagedCheckpoint(folder, "its manifest lists no weights");
+  std::map<SlotAndName, std::int64_t> elements;
+  for_each_box([&](const std::string& slot, const std::string& name, const StoredBox& stored) {
+    elements[{slot, name}] += volume(stored.box);
+  });
+  for (const std::string& slot : manifest_.slots) {
     for (const auto& [name, shape] : shapes()) {
-      if (tensors.elements(name) != volume(whole_box(shape)))
+      if (elements[{slot, name}] != volume(whole_box(shape)))
         throw DamagedCheckpoint(folder, fmt::format("its shards do not add up to `{}`", printable(slot + "/" + name)));
     }
   }
 }
 
-void Checkpoint::add_shard(const std::string& name) {
-  const auto file = std::make_shared<const fs::path>(folder_ / name);
+bool Checkpoint::has_slot(const std::string& slot) const { return std::ranges::count(manifest_.slots, slot) > 0; }
+
+void Checkpoint::for_each_box(const BoxVisitor& visit) const {
+  for (std::int64_t rank = 0; rank < std::ssize(manifest_.shards); ++rank) visit_shard(shard_name(rank), visit);
+}
+
+void Checkpoint::visit_shard(const std::string& shard, const BoxVisitor& visit) const {
+  const auto file = std::make_shared<const fs::path>(folder_ / shard);
   std::vector<SafetensorsEntry> entries;
   try {
     entries = read_safetensors_header(*file);
   } catch (const Error&) {
-    throw DamagedCheckpoint(folder_, name + (fs::exists(*file) ? " is truncated or unreadable" : " is missing"));
+    throw DamagedCheckpoint(folder_, shard + (fs::exists(*file) ? " is truncated or unreadable" : " is missing"));
   }
   for (const SafetensorsEntry& entry : entries) {
     const std::string tensor = entry.name.substr(0, entry.name.rfind('@'));
-    const auto slot = slots_.find(tensor.substr(0, tensor.find('/')));
+    const std::string slot = tensor.substr(0, tensor.find('/'));
     const auto shape = shapes().find(tensor.substr(tensor.find('/') + 1));
     const auto dtype = dtype_from_safetensors(entry.dtype);
     const Box box = shape == shapes().end() ? Box() : box_of(entry, shape->second);
-    if (!dtype || slot == slots_.end() || box.empty())
+    if (!dtype || !has_slot(slot) || box.empty()) {
       throw DamagedCheckpoint(folder_,
-                              fmt::format("`{}` in {} does not match the manifest", printable(entry.name), name));
-    slot->second.add(shape->first, {file, entry.offset, *dtype, box});
+                              fmt::format("`{}` in {} does not match the manifest", printable(entry.name), shard));
+    }
+    visit(slot, shape->first, {file, entry.offset, *dtype, box});
   }
 }
 
-ModelFiles Checkpoint::model_files() const {
-  ModelFiles files;
-  for (const auto& [name, digest] : manifest_.model_files) files[name] = read_file(folder_ / model_files_name / name);
+std::vector<fs::path> Checkpoint::model_files() const {
+  std::vector<fs::path> files;
+  files.reserve(manifest_.model_files.size());
+  for (const auto& [name, digest] : manifest_.model_files) files.push_back(folder_ / model_files_name / name);
   return files;
 }
 
-void Checkpoint::load_into(ModelState& state) const {
-  for (const StatePiece& piece : state.held_pieces()) {
+StoredTensors Checkpoint::weights(const std::set<std::string>& names) const {
+  StoredTensors tensors;
+  for_each_box([&](const std::string& slot, const std::string& name, const StoredBox& stored) {
+    if (slot == StatePiece::weights_slot && names.contains(name)) tensors.add(name, stored);
+  });
+  return tensors;
+}
+
+void Checkpoint::fill(const std::vector<StatePiece>& pieces) const {
+  std::map<SlotAndName, std::vector<const StatePiece*>> wanted;
+  for (const StatePiece& piece : pieces) {
     const std::string& name = piece.spec->name;
-    if (!slots_.contains(piece.slot) || !shapes().contains(name) || shapes().at(name) != piece.spec->shape) {
+    if (!has_slot(piece.slot) || !shapes().contains(name) || shapes().at(name) != piece.spec->shape) {
       throw bad_input(
           "the checkpoint {} is of another model: it lacks `{}/{}` in this model's shape. Check model.path and "
           "output.dir.",
           folder_.string(), piece.slot, name);
     }
-    piece.for_each_chunk([&](const Box& box, const Tensor& chunk) { slots_.at(piece.slot).read(name, box, chunk); });
+    wanted[{piece.slot, name}].push_back(&piece);
   }
+  for_each_box([&](const std::string& slot, const std::string& name, const StoredBox& stored) {
+    for (const StatePiece* piece : wanted[{slot, name}]) {
+      if (volume(overlap(piece->box, stored.box)) == 0) continue;
+      piece->for_each_chunk([&](const Box& box, const Tensor& chunk) { stored.read_overlap(box, chunk); });
+    }
+  });
 }
 
 bool is_checkpoint_folder(const fs::path& folder) {

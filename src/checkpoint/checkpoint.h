@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "checkpoint/manifest.h"
@@ -11,7 +13,8 @@
 
 namespace keel {
 
-/// A saved training state, which any layout can read.
+/// A saved training state, which any layout can read. It goes through the shards one by one and keeps no index of
+/// them, as that would grow with the ranks that wrote it.
 class Checkpoint {
  public:
   /// Reads the manifest and the shards' headers, and refuses them unless they agree. It compares no checksum:
@@ -21,19 +24,25 @@ class Checkpoint {
   const fs::path& folder() const { return folder_; }
   const CheckpointLabel& label() const { return manifest_.label; }
   const std::map<std::string, Shape>& shapes() const { return manifest_.shapes; }
-  ModelFiles model_files() const;
+  /// The configs and the tokenizer.
+  std::vector<fs::path> model_files() const;
 
-  /// By the names of the parameters.
-  const StoredTensors& weights() const { return slots_.at(StatePiece::weights_slot); }
+  /// Where the weights of those parameters lie.
+  StoredTensors weights(const std::set<std::string>& names) const;
   /// Fills the weights and any optimizer state that this rank holds. It does not communicate.
-  void load_into(ModelState& state) const;
+  void load_into(ModelState& state) const { fill(state.held_pieces()); }
+  /// The same for some of them.
+  void fill(const std::vector<StatePiece>& pieces) const;
 
  private:
-  void add_shard(const std::string& name);
+  using BoxVisitor = std::function<void(const std::string& slot, const std::string& name, const StoredBox&)>;
+
+  void for_each_box(const BoxVisitor& visit) const;
+  void visit_shard(const std::string& shard, const BoxVisitor& visit) const;
+  bool has_slot(const std::string& slot) const;
 
   fs::path folder_;
   Manifest manifest_;
-  std::map<std::string, StoredTensors> slots_;
 };
 
 /// Whether it was written as a checkpoint, whatever has become of it.

@@ -1,21 +1,39 @@
 #include "checkpoint/footprint.h"
 
-namespace keel {
+#include "checkpoint/file_blocks.h"
+#include "checkpoint/model_export.h"
 
-FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, bool on_accelerator) {
+namespace keel {
+namespace {
+
+// What malloc hands out for one of each. tests/unit/checkpoint/footprint_test.cpp measures them.
+constexpr std::int64_t bytes_per_entry = 2048;  // of a shard's header as JSON, with the piece that it describes
+constexpr std::int64_t bytes_per_shape = 1024;  // in the manifests and in the plan of an export
+constexpr std::int64_t bytes_per_shard = 1024;  // its digest and its path
+constexpr std::int64_t bytes_per_box = 160;     // in an export's index
+
+}  // namespace
+
+FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const FileUse& use) {
   constexpr std::int64_t element_bytes = sizeof(float);
   std::int64_t chunk = 0;
   std::int64_t total = 0;
   for (const auto& [name, shape] : shapes) {
-    const Box whole = whole_box(shape);
-    // A narrower box than the whole may overshoot a chunk by a row.
-    chunk = std::max(chunk, std::min(volume(whole), chunk_elements + volume(whole) / shape[0]) * element_bytes);
-    total += volume(whole) * element_bytes;
+    const std::int64_t elements = volume(whole_box(shape));
+    // A chunk may overshoot by a row, and half a chunk of fp64 by one more.
+    const std::int64_t row = elements / shape[0];
+    chunk = std::max(chunk, (std::min(elements, chunk_elements + row) + row) * element_bytes);
+    total += elements * element_bytes;
   }
-  return {.loading = chunk,
-          .saving = on_accelerator ? chunk : 0,
+  const std::int64_t tensors = std::ssize(shapes);
+  const std::int64_t per_rank = bytes_per_shard + std::min(tensors, tensors_indexed_at_once) * bytes_per_box;
+  const std::int64_t indexes = tensors * (use.slots * bytes_per_entry + bytes_per_shape) + use.ranks * per_rank;
+  // On its way to an accelerator, a chunk may be converted or made contiguous. Random values are drawn into a vector.
+  return {.loading = use.on_accelerator ? 2 * chunk : chunk,
+          .saving = use.on_accelerator ? chunk : 0,
           .exporting = 2 * chunk,
-          .checkpoint_on_disk = slots * total};
+          .bookkeeping = indexes + std::max(file_block_bytes, use.starts_at_random ? chunk : 0),
+          .checkpoint_on_disk = use.slots * total};
 }
 
 }  // namespace keel

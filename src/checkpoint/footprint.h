@@ -13,10 +13,18 @@ struct FileFootprint {
   std::int64_t loading = 0;    ///< Beside the model's state.
   std::int64_t saving = 0;     ///< Likewise. It may be held during an update.
   std::int64_t exporting = 0;  ///< After the state is freed.
+  /// Host memory outside tensors, such as the files' headers. malloc may keep it, so it counts for the whole run.
+  std::int64_t bookkeeping = 0;
   std::int64_t checkpoint_on_disk = 0;
 };
 
-/// `slots` counts the weights and each of the optimizer's tensors.
-FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, bool on_accelerator);
+struct FileUse {
+  std::int64_t slots = 1;  ///< The weights and each of the optimizer's tensors.
+  std::int64_t ranks = 1;
+  bool on_accelerator = false;
+  bool starts_at_random = false;
+};
+
+FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const FileUse& use);
 
 }  // namespace keel

@@ -12,7 +12,7 @@
 namespace keel {
 namespace {
 
-constexpr int format_version = 2;
+constexpr int format_version = 1;
 constexpr std::array precision_names{"fp32", "bf16", "fp16"};
 constexpr std::int64_t largest_count = std::int64_t{1} << 60;
 
@@ -23,7 +23,7 @@ std::string sealed(std::string_view members) {
 
 bool is_sealed(std::string_view text) { return text == sealed(text.substr(text.find('\n') + 1)); }
 
-/// Tells a flipped byte in the version, which is the last member, from the work of another release.
+/// Tells a flipped byte in the version, which is the last member, from the work of a later release.
 bool only_version_is_damaged(std::string text) {
   const std::string end = fmt::format("\"version\": {}\n}}\n", format_version);
   return text.size() > end.size() && is_sealed(text.replace(text.size() - end.size(), end.size(), end));
@@ -140,13 +140,12 @@ Manifest load_manifest(const fs::path& folder, bool verifies) {
                                                     : "missing";
     throw DamagedCheckpoint(folder, fmt::format("{} is {}", manifest_name, fault));
   }
-  if (!json.contains("version")) throw broken_seal(folder);
-  if (const Json& version = json["version"]; version != format_version) {
-    if (only_version_is_damaged(text)) throw broken_seal(folder);
-    throw bad_input("the checkpoint {} has format version {}, but this keel reads only version {}. Use {}.",
-                    folder.string(), printable(version.dump()), format_version,
-                    version < format_version ? "the keel that wrote it" : "a newer keel");
+  const Json& version = json["version"];
+  if (version.is_number_unsigned() && version > format_version && !only_version_is_damaged(text)) {
+    throw bad_input("the checkpoint {} has format version {}, but this keel reads only version {}. Use a newer keel.",
+                    folder.string(), version.dump(), format_version);
   }
+  if (version != format_version) throw broken_seal(folder);
   if (verifies && !is_sealed(text)) throw broken_seal(folder);
   return ManifestReader(folder, json).read();
 }

@@ -62,7 +62,7 @@ std::string shard_name(std::int64_t rank);
 /// Returns once it is on the disk.
 void write_manifest(const fs::path& folder, const Manifest& manifest);
 
-/// Throws DamagedCheckpoint if it makes no sense, but a plain Error if it is of another format version.
+/// Throws DamagedCheckpoint if it makes no sense, but a plain Error if it is of a later format version.
 Manifest read_manifest(const fs::path& folder);
 /// The same, after comparing it with its own checksum.
 Manifest read_verified_manifest(const fs::path& folder);

@@ -4,8 +4,10 @@
 
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "base/json.h"
+#include "checkpoint/file_blocks.h"
 #include "checkpoint/non_finite_weights.h"
 #include "checkpoint/safetensors.h"
 
@@ -49,27 +51,51 @@ void refuse_if_ruined(const Checkpoint& checkpoint, const NonFiniteWeights& foun
                           checkpoint.folder().string(), found.describe()));
 }
 
-void write_weights(const Checkpoint& checkpoint, const WeightFile& file, at::ScalarType dtype, const fs::path& folder,
+void write_tensor(const Checkpoint& checkpoint, const StoredTensors& weights, const SafetensorsEntry& entry,
+                  SafetensorsWriter& writer, NonFiniteWeights& in_master) {
+  const Box whole = whole_box(entry.shape);
+  for (const Range& rows : row_chunks(whole)) {
+    const Box box = rows_of(whole, rows);
+    const Tensor master = at::empty(shape_of(box), at::kFloat);
+    weights.read(entry.name, box, master);
+    const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
+    const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
+    if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
+      throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
+                                                    "an earlier checkpoint, or in a wider --precision.",
+                                                    entry.name, checkpoint.folder().string(), entry.dtype));
+    }
+    refuse_if_ruined(checkpoint, in_master);
+    writer.append(converted);
+  }
+}
+
+void write_weights(const Checkpoint& checkpoint, const WeightFile& file, const fs::path& folder,
                    NonFiniteWeights& in_master) {
   SafetensorsWriter writer(folder / file.name, file.entries);
-  for (const SafetensorsEntry& entry : file.entries) {
-    const Box whole = whole_box(entry.shape);
-    for (const Range& rows : row_chunks(whole)) {
-      const Box box = rows_of(whole, rows);
-      const Tensor master = at::empty(shape_of(box), at::kFloat);
-      checkpoint.weights().read(entry.name, box, master);
-      const Tensor converted = master.to(dtype);
-      const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
-      if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
-        throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
-                                                      "an earlier checkpoint, or in a wider --precision.",
-                                                      entry.name, checkpoint.folder().string(), entry.dtype));
-      }
-      refuse_if_ruined(checkpoint, in_master);
-      writer.append(converted);
-    }
+  for (std::span<const SafetensorsEntry> left = file.entries; !left.empty();) {
+    const auto entries = left.first(std::min(std::ssize(left), tensors_indexed_at_once));
+    left = left.subspan(entries.size());
+    std::set<std::string> names;
+    for (const SafetensorsEntry& entry : entries) names.insert(entry.name);
+    const StoredTensors weights = checkpoint.weights(names);
+    for (const SafetensorsEntry& entry : entries) write_tensor(checkpoint, weights, entry, writer, in_master);
   }
   writer.finish();
+}
+
+/// A tokenizer may be large, so only the config is held in memory.
+void copy_model_files(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder) {
+  make_folder(folder);
+  for (const fs::path& source : checkpoint.model_files()) {
+    File copy = File::create(folder / source.filename());
+    if (source.filename() == "config.json") {
+      copy.write(config_with_dtype(read_file(source), dtype));
+    } else {
+      read_in_blocks(File::open(source), [&](std::string_view bytes) { copy.write(bytes); });
+    }
+    copy.sync();
+  }
 }
 
 Json make_index(const std::vector<WeightFile>& files) {
@@ -128,15 +154,13 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
   try {
     world.together([&] {
       if (!world.is_first()) return;
-      ModelFiles others = checkpoint.model_files();
-      set_model_dtype(others, dtype_name);
       fs::remove_all(fresh);
-      write_model_files(others, fresh);
+      copy_model_files(checkpoint, dtype_name, fresh);
       if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
     });
     world.together([&] {
       for (std::size_t i = world.rank(); i < files.size(); i += world.size())
-        write_weights(checkpoint, files[i], dtype_of(options.precision), fresh, non_finite);
+        write_weights(checkpoint, files[i], fresh, non_finite);
     });
     non_finite.gather(world);
     world.together([&] { refuse_if_ruined(checkpoint, non_finite); });

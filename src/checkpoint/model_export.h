@@ -7,6 +7,9 @@
 
 namespace keel {
 
+/// How many tensors an export looks up in the shards at once.
+constexpr std::int64_t tensors_indexed_at_once = 64;
+
 struct ExportOptions {
   Precision precision = Precision::fp32;
   /// A model above this size is cut into several files. One tensor is never cut.
@@ -18,11 +21,6 @@ struct ExportOptions {
 /// Weights that are not finite are refused, unless the run began with them.
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world, Reporter& reporter);
-inline void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
-                         const World& world) {
-  Reporter silent;
-  export_model(checkpoint, folder, options, world, silent);
-}
 
 /// Whether it is absent, or holds nothing but what an interrupted export left.
 bool is_free_for_export(const fs::path& folder);

@@ -71,12 +71,12 @@ void write_model_files(const ModelFiles& files, const fs::path& folder) {
   for (const auto& [name, contents] : files) write_file_atomically(folder / name, contents);
 }
 
-void set_model_dtype(ModelFiles& files, const std::string& dtype) {
-  Json config = parse_json_object(files.at(config_name), config_name);
+std::string config_with_dtype(std::string_view text, const std::string& dtype) {
+  Json config = parse_json_object(text, config_name);
   // transformers 5 reads the first key; earlier releases read the second.
   if (config.contains("dtype") || !config.contains("torch_dtype")) config["dtype"] = dtype;
   config["torch_dtype"] = dtype;
-  files[config_name] = to_text(config);
+  return to_text(config);
 }
 
 }  // namespace keel

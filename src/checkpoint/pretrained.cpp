@@ -115,11 +115,15 @@ void warn_of_unused(Tensors unused, const fs::path& folder, Reporter& reporter) 
                   folder.string(), counted(std::ssize(unused), "tensor"), printable(unused.begin()->first)));
 }
 
+std::vector<StatePiece> held_weights(const ModelState& state) {
+  std::vector<StatePiece> pieces = state.held_pieces();
+  std::erase_if(pieces, [](const StatePiece& piece) { return piece.slot != StatePiece::weights_slot; });
+  return pieces;
+}
+
 void fill_weights(ModelState& state, const std::function<void(const ParameterSpec&, const Box&, const Tensor&)>& fill) {
-  for (const StatePiece& piece : state.held_pieces()) {
-    if (piece.slot != StatePiece::weights_slot) continue;
+  for (const StatePiece& piece : held_weights(state))
     piece.for_each_chunk([&](const Box& box, const Tensor& chunk) { fill(*piece.spec, box, chunk); });
-  }
 }
 
 }  // namespace
@@ -148,7 +152,7 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, const Architecture&
 }
 
 PretrainedWeights::PretrainedWeights(const Checkpoint& checkpoint, const Architecture& architecture, Reporter& reporter)
-    : tensors_(checkpoint.weights()) {
+    : checkpoint_(checkpoint) {
   std::map<std::string, Shape> unused = checkpoint.shapes();
   for (const auto& [name, shape] : tensor_shapes(build_model(architecture, {}, 0))) {
     if (const auto saved = unused.extract(name); !saved || saved.mapped() != shape) {
@@ -160,6 +164,7 @@ PretrainedWeights::PretrainedWeights(const Checkpoint& checkpoint, const Archite
 }
 
 void PretrainedWeights::load_into(ModelState& state) const {
+  if (checkpoint_) return checkpoint_->fill(held_weights(state));
   fill_weights(state, [this](const ParameterSpec& spec, const Box& box, const Tensor& chunk) {
     tensors_.read(spec.name, box, chunk);
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/reporter.h"
@@ -21,7 +22,8 @@ class PretrainedWeights {
   const std::string& fingerprint() const { return fingerprint_; }
 
  private:
-  StoredTensors tensors_;
+  std::optional<Checkpoint> checkpoint_;
+  StoredTensors tensors_;  // if there is none
   std::string fingerprint_;
 };
 

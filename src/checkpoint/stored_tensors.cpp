@@ -14,36 +14,40 @@ at::Tensor view_of(at::Tensor tensor, const Box& whole, const Box& part) {
   return tensor;
 }
 
-void read_overlap(const StoredBox& stored, const Box& wanted, const at::Tensor& into) {
-  const Box common = overlap(stored.box, wanted);
+/// Runs of rows that take no more memory than a chunk of fp32.
+std::vector<Range> rows_to_read(const Box& box, std::int64_t element_bytes) {
+  const auto parts = divide_up(element_bytes, sizeof(float));
+  std::vector<Range> runs;
+  for (const Range& rows : row_chunks(box)) {
+    for (std::int64_t part = 0; part < std::min(parts, rows.size()); ++part)
+      runs.push_back(share_of(rows, part, parts));
+  }
+  return runs;
+}
+
+}  // namespace
+
+void StoredBox::read_overlap(const Box& wanted, const at::Tensor& into) const {
+  const Box common = overlap(box, wanted);
   if (volume(common) == 0) return;
-  const File file = File::open(*stored.file);
+  const File source = File::open(*file);
   // Whole rows are read, since many short reads cost more than the bytes they save.
-  Box full_rows = stored.box;
+  Box full_rows = box;
   full_rows[0] = common[0];
-  const auto row_bytes =
-      volume(stored.box) / stored.box[0].size() * static_cast<std::int64_t>(c10::elementSize(stored.dtype));
-  for (const Range& rows : row_chunks(full_rows)) {
+  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(dtype));
+  const std::int64_t row_bytes = volume(box) / box[0].size() * element_bytes;
+  for (const Range& rows : rows_to_read(full_rows, element_bytes)) {
     const Box chunk = rows_of(full_rows, rows);
-    const at::Tensor values = at::empty(shape_of(chunk), stored.dtype);
+    const at::Tensor values = at::empty(shape_of(chunk), dtype);
     const std::span<char> bytes = host_bytes(values);
-    file.read_at(stored.offset + (chunk[0].begin - stored.box[0].begin) * row_bytes, bytes.data(), std::ssize(bytes));
+    source.read_at(offset + (chunk[0].begin - box[0].begin) * row_bytes, bytes.data(), std::ssize(bytes));
     const Box copied = overlap(chunk, wanted);
     view_of(into, wanted, copied).copy_(view_of(values, chunk, copied));
   }
 }
 
-}  // namespace
-
-std::int64_t StoredTensors::elements(const std::string& name) const {
-  if (!boxes_.contains(name)) return 0;
-  std::int64_t count = 0;
-  for (const StoredBox& stored : boxes_.at(name)) count += volume(stored.box);
-  return count;
-}
-
 void StoredTensors::read(const std::string& name, const Box& box, const at::Tensor& into) const {
-  for (const StoredBox& stored : boxes_.at(name)) read_overlap(stored, box, into);
+  for (const StoredBox& stored : boxes_.at(name)) stored.read_overlap(box, into);
 }
 
 }  // namespace keel

@@ -18,6 +18,9 @@ struct StoredBox {
   std::int64_t offset = 0;
   at::ScalarType dtype = at::kFloat;
   Box box;
+
+  /// Copies what it has of `wanted` to `into`, which is shaped like that, and may be of any dtype and on any device.
+  void read_overlap(const Box& wanted, const at::Tensor& into) const;
 };
 
 /// Logical tensors on disk, each in one or more boxes that do not overlap. Any box of them can be read, whatever
@@ -26,9 +29,7 @@ class StoredTensors {
  public:
   void add(const std::string& name, StoredBox stored) { boxes_[name].push_back(std::move(stored)); }
 
-  /// How many elements of that tensor are stored.
-  std::int64_t elements(const std::string& name) const;
-  /// Fills `into`, which is shaped like `box`, and may be of any dtype and on any device.
+  /// Fills `into`, which is shaped like `box`.
   void read(const std::string& name, const Box& box, const at::Tensor& into) const;
 
  private:

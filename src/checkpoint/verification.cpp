@@ -5,11 +5,10 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/file_blocks.h"
 
 namespace keel {
 namespace {
-
-constexpr std::int64_t verified_at_once = 256 << 10;
 
 /// What is wrong with the file, if anything.
 std::string find_fault(const fs::path& path, const FileDigest& wanted) {
@@ -20,12 +19,7 @@ std::string find_fault(const fs::path& path, const FileDigest& wanted) {
                        with_commas(size), with_commas(wanted.bytes));
   }
   Hasher hasher;
-  std::string bytes;
-  for (std::int64_t offset = 0; offset < wanted.bytes; offset += std::ssize(bytes)) {
-    bytes.resize(std::min(verified_at_once, wanted.bytes - offset));
-    file.read_at(offset, bytes.data(), std::ssize(bytes));
-    hasher.add_bytes(bytes);
-  }
+  read_in_blocks(file, [&](std::string_view bytes) { hasher.add_bytes(bytes); });
   return hasher.digest() == wanted.checksum ? "" : "does not match its checksum";
 }
 

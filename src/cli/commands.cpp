@@ -73,14 +73,14 @@ void run_export(const ExportCommand& command, Console& console) {
   const World world({}, at::kCPU);
   const fs::path source = resolve_run_file(command.source);
   const std::optional<Checkpoint> checkpoint =
-      fs::exists(source / "manifest.json") ? Checkpoint(source) : open_newest_checkpoint(source, world);
+      is_checkpoint_folder(source) ? open_checkpoint(source, world) : open_newest_checkpoint(source, world, console);
   if (!checkpoint)
     throw bad_input("{} holds no checkpoint. Give a run's output folder, or one folder of its checkpoints/.",
                     source.string());
   const Precision precision = command.precision
                                   ? run_from_overrides({"train.precision=" + *command.precision}).config.train.precision
                                   : checkpoint->label().precision;
-  export_model(*checkpoint, destination, {precision, file_size.bytes}, world);
+  export_model(*checkpoint, destination, {precision, file_size.bytes}, world, console);
   console.note(fmt::format("Exported {} to {}", checkpoint->folder().string(), command.destination));
 }
 

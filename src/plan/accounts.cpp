@@ -31,6 +31,13 @@ double margin_share(const Hardware& hardware) { return hardware.is_accelerator ?
 
 std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accelerator ? context_bytes : process_bytes; }
 
+FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, const Job& job) {
+  return file_footprint(shapes, {.slots = slots,
+                                 .ranks = job.cluster.ranks,
+                                 .on_accelerator = job.cluster.hardware.is_accelerator,
+                                 .starts_at_random = job.config.model.init == Init::random});
+}
+
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job) {
   const Hardware& hardware = job.cluster.hardware;
   // Files pass through host memory, which on a CPU is the device's.
@@ -54,10 +61,10 @@ RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, c
   if (hardware.is_accelerator) {
     memory.runtime = context_bytes + rehearsal.groups * communicator_bytes;
     memory.reserved = placed + memory.margin;
-    memory.host = host_runtime(rehearsal, job) +
+    memory.host = host_runtime(rehearsal, job) + files.bookkeeping +
                   std::max({rehearsal.host_state + files.loading, rehearsal.host_peak + files.saving, files.exporting});
   } else {
-    memory.runtime = host_runtime(rehearsal, job);
+    memory.runtime = host_runtime(rehearsal, job) + files.bookkeeping;
     memory.reserved = placed - rehearsal.loose;
     memory.host = memory.peak();
   }

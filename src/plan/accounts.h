@@ -30,6 +30,8 @@ struct RankMemory {
   std::int64_t peak() const { return tensors.total + overhead(); }
 };
 
+FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, const Job& job);
+
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job);
 
 /// The margin, as a share of the memory that is not the model's state.

@@ -65,7 +65,7 @@ Plan make_plan(const Job& job, Rehearser& rehearser) {
     const int rank = job.rank_at({.tensor = job.fullest_tensor_rank(), .pipeline = pipeline_ranks.front()});
     const Rehearsal& rehearsal = rehearsals.emplace_back(rehearser.rehearse(
         job, job.model(job.fullest_tensor_rank()), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
-    const FileFootprint files = file_footprint(shapes, rehearsal.slots, job.cluster.hardware.is_accelerator);
+    const FileFootprint files = file_footprint(shapes, rehearsal.slots, job);
     const RankMemory memory = account_for(rehearsal, files, job);
     plan.kinds.push_back({pipeline_ranks, rank, memory});
     plan.checkpoint_bytes = files.checkpoint_on_disk;

@@ -79,8 +79,7 @@ bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
 }  // namespace
 
 Sketcher::Sketcher(const Job& job, Rehearser& rehearser)
-    : rehearser_(rehearser),
-      files_(file_footprint(tensor_shapes(model_for(job)), 0, job.cluster.hardware.is_accelerator)) {}
+    : rehearser_(rehearser), shapes_(tensor_shapes(model_for(job))) {}
 
 const Model& Sketcher::model_for(const Job& job) {
   if (!models_.contains(job.layout.tensor)) models_.emplace(job.layout.tensor, job.model(job.fullest_tensor_rank()));
@@ -178,6 +177,7 @@ const std::vector<double>& Sketcher::state_shares(const Job& job) {
 std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<std::int64_t>& transients) {
   const Rehearsal& shortened = state_movements(job, 0);
   const std::vector<double>& shares = state_shares(job);
+  const FileFootprint files = file_footprint(shapes_, shortened.slots, job);
   std::vector<RankMemory> ranks;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
@@ -189,7 +189,7 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
                     .groups = shortened.groups + (job.layout.context > 1 ? 1 : 0) + 2 * links};
     whole.training_peak.total =
         whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));
-    ranks.push_back(account_for(whole, files_, job));
+    ranks.push_back(account_for(whole, files, job));
   }
   return ranks;
 }

@@ -54,7 +54,7 @@ class Sketcher {
   std::map<Key, Anatomy> anatomies_;
   std::map<Key, std::vector<double>> state_shares_;
   std::map<Key, Rehearsal> rehearsals_;
-  FileFootprint files_;
+  std::map<std::string, Shape> shapes_;
 };
 
 }  // namespace keel

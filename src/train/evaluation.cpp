@@ -30,7 +30,7 @@ void evaluate_run(const RankContext& context, bool untrained) {
   const RunConfig& config = run.config;
   const Layout layout = agree_on_layout(context);
   const std::optional<Checkpoint> checkpoint =
-      untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world);
+      untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world, observer);
   std::optional<ModelSource> model;
   std::optional<PretrainedWeights> weights;
   std::unique_ptr<Dataset> dataset;

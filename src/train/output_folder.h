@@ -41,11 +41,6 @@ class OutputFolder {
   std::optional<File> lock_;
 };
 
-inline std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, const World& world) {
-  Reporter silent;
-  return open_newest_checkpoint(output_folder, world, silent);
-}
-
 /// The keys of a RunIdentity that are not settings.
 constexpr const char* model_config_key = "model's config.json";
 constexpr const char* initial_weights_key = "model's weights";

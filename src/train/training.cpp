@@ -52,7 +52,10 @@ void open_weights(Inputs& inputs) {
 void prepare_to_start(const RankContext& context, const OutputFolder& output, Inputs& inputs) {
   const auto& [run, placement, device, world, observer, liveness] = context;
   RunIdentity& identity = inputs.job.identity;
-  if (inputs.model->saved() && run.config.model.init == Init::pretrained) {
+  if (inputs.model->saved() && run.config.model.init != Init::pretrained) {
+    observer.warn(fmt::format("{} is random, so the weights in {} are not used. To fine-tune them, make it pretrained.",
+                              run.cite("model.init"), run.config.model.path));
+  } else if (inputs.model->saved()) {
     const Checkpoint saved = inputs.model->saved()->open(world, observer);
     world.together([&] { inputs.weights.emplace(saved, inputs.model->architecture(), observer); });
     identity[initial_step_key] = std::to_string(saved.label().position.step);

@@ -147,8 +147,9 @@ void TrainingLoop::roll_back(const Divergence& divergence) {
   const RunConfig& config = job_.config;
   writer_.finish();
   liveness_.entering("loading");
-  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(config.output.dir, world_);
+  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(config.output.dir, world_, observer_);
   if (!checkpoint) give_up(divergence);
+  output_.set_aside_after(checkpoint->label().position.step, world_, observer_);
   const RunPosition& earlier = checkpoint->label().position;
   const Range left_out = rollbacks_.add(divergence.suspects, earlier.step, config.guards.patience);
   guard_.report({.step = position_.step,

@@ -35,9 +35,9 @@ def copy(saved, new_run):
     return run
 
 
-def flip(path, position):
+def flip(path, position, bits=1):
     data = bytearray(path.read_bytes())
-    data[position] ^= 1
+    data[position] ^= bits
     path.write_bytes(data)
 
 
@@ -61,7 +61,7 @@ DAMAGE = {
     "truncated": (SHARD, lambda path: path.write_bytes(path.read_bytes()[:-1]), "is truncated"),
     "no shard": (SHARD, Path.unlink, "is missing"),
     "count": ("manifest.json", lambda path: flip(path, path.read_text().index('"step": 3') + 8), "does not match"),
-    "version": ("manifest.json", lambda path: flip(path, -4), "does not match"),
+    "version": ("manifest.json", lambda path: flip(path, -4, 2), "does not match"),
     "no manifest": ("manifest.json", Path.unlink, "is missing"),
     "config": ("model_files/config.json", lambda path: flip(path, 2), "does not match"),
 }
@@ -98,7 +98,7 @@ def test_damaged_checkpoints_are_passed_over_and_kept(saved, copy, keel, tmp_pat
 
 def test_a_newer_checkpoint_is_not_passed_over(copy):
     manifest = copy.output / "checkpoints/step-000003/manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
     assert "newer keel" in only_error(copy.train(status=2))
 
 
@@ -165,6 +165,19 @@ def test_fine_tuning_passes_over_a_damaged_checkpoint_only_if_none_was_named(cop
     done = new_run(copy.output).train("-n", 2, "parallel.tensor=2")
     assert "step-000003 is damaged" in done.stderr
     assert "step-000002, with a new optimizer" in done.stdout
+
+
+def test_a_random_start_says_that_it_ignores_the_checkpoint(saved, new_run):
+    done = new_run(saved.output).train("model.init=random")
+    assert f"the weights in {saved.output} are not used" in done.stderr
+
+
+def test_all_ranks_of_another_layout_pass_over_the_same_checkpoint(saved, copy):
+    flip(copy.output / "checkpoints/step-000003" / SHARD, -1)
+    done = copy.train("-n", 4, "parallel.tensor=2", "parallel.pipeline=2")
+    assert done.stderr.count(f"step-000003 is damaged: {SHARD}") == 1
+    assert copy.column("loss") == pytest.approx(saved.column("loss"), rel=1e-5)
+    assert copy.weight_error(saved.outcome()) < 1e-3
 
 
 def plant(model, folder, value):

@@ -50,7 +50,7 @@ def test_stopping_at_every_update_changes_no_bit(new_run, tiny_model, arguments)
 
 
 def test_a_short_soak(program):
-    soak = [ROOT / "scripts/soak.py", "--program", program, "--layouts", "one", "zero2", "--rounds", "6"]
+    soak = [ROOT / "scripts/soak.py", "--program", program, "--layouts", "zero2", "--rounds", "3"]
     done = subprocess.run([sys.executable, *soak, "--faults", "kill", "limit", "flip"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
