@@ -28,24 +28,29 @@ DecoderLayerSpec read_layer(const HfConfig& config, const Architecture& model, s
   const std::int64_t head_size = hidden / model.heads;
   double scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<double>(head_size)) : 1;
   if (config.flag("scale_attn_by_inverse_layer_idx", false)) scale /= static_cast<double>(index + 1);
+  // Read first: g++ 15 destroys members twice if an initialiser throws after a nested one.
+  const NormSpec attention_norm = norm("ln_1");
+  const double attention_dropout = config.rate("attn_pdrop", 0.1);
+  const auto activation = config.activation("activation_function", "gelu_new");
+  const double residual_dropout = config.rate("resid_pdrop", 0.1);
 
   return {.hidden = hidden,
-          .attention_norm = norm("ln_1"),
+          .attention_norm = attention_norm,
           .attention = {.heads = model.heads,
                         .kv_heads = model.heads,
                         .head_size = head_size,
                         .scale = scale,
-                        .dropout = config.rate("attn_pdrop", 0.1),
+                        .dropout = attention_dropout,
                         .query = linear("attn.c_attn", 0, 3),
                         .key = linear("attn.c_attn", 1, 3),
                         .value = linear("attn.c_attn", 2, 3),
                         .output = into_residual("attn.c_proj")},
           .feed_forward_norm = norm("ln_2"),
           .feed_forward = {.width = model.feed_forward_width,
-                           .activation = config.activation("activation_function", "gelu_new"),
+                           .activation = activation,
                            .activated = linear("mlp.c_fc"),
                            .output = into_residual("mlp.c_proj")},
-          .residual_dropout = config.rate("resid_pdrop", 0.1)};
+          .residual_dropout = residual_dropout};
 }
 
 }  // namespace
@@ -64,9 +69,10 @@ Architecture read_gpt2(const HfConfig& config) {
                      .base_prefix = "transformer."};
 
   const Initialiser normal{.deviation = config.positive("initializer_range", 0.02)};
+  const double dropout = config.rate("embd_pdrop", 0.1);
   const EmbeddingSpec embedding{.words = {"transformer.wte.weight", {model.vocabulary, hidden}, normal},
                                 .positions = Stored{"transformer.wpe.weight", {model.max_positions, hidden}, normal},
-                                .dropout = config.rate("embd_pdrop", 0.1)};
+                                .dropout = dropout};
   std::vector<DecoderLayerSpec> layers;
   layers.reserve(model.layers);
   for (std::int64_t i = 0; i < model.layers; ++i) layers.push_back(read_layer(config, model, hidden, i));

@@ -74,6 +74,10 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
   model.positions_are_limited = rotary->is_length_bound();
   const double deviation = config.positive("initializer_range", 0.02);
   const double eps = config.positive("rms_norm_eps", 1e-6);
+  // Read first: g++ 15 destroys members twice if an initialiser throws after a nested one.
+  const double dropout = config.rate("attention_dropout", 0);
+  const auto activation = config.activation("hidden_act", "silu");
+  const std::optional<std::int64_t> padding_id = read_padding_id(config, model.vocabulary);
 
   std::vector<DecoderLayerSpec> layers;
   for (std::int64_t i = 0; i < model.layers; ++i) {
@@ -90,7 +94,7 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
                                     .head_size = head_size,
                                     .scale = 1 / std::sqrt(static_cast<double>(head_size)),
                                     .window = variant.windows.empty() ? 0 : variant.windows[i],
-                                    .dropout = config.rate("attention_dropout", 0),
+                                    .dropout = dropout,
                                     .rotary = rotary,
                                     .query = linear("self_attn.q_proj", variant.input_bias),
                                     .key = linear("self_attn.k_proj", variant.input_bias),
@@ -100,16 +104,15 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
                                     .key_norm = head_norm("self_attn.k_norm")},
                       .feed_forward_norm = norm("post_attention_layernorm"),
                       .feed_forward = {.width = model.feed_forward_width,
-                                       .activation = config.activation("hidden_act", "silu"),
+                                       .activation = activation,
                                        .activated = linear("mlp.gate_proj", variant.feed_forward_bias),
                                        .multiplier = linear("mlp.up_proj", variant.feed_forward_bias),
                                        .output = linear("mlp.down_proj", variant.feed_forward_bias)}});
   }
-  const EmbeddingSpec embedding{
-      .words = {"model.embed_tokens.weight",
-                {model.vocabulary, hidden},
-                {.deviation = deviation, .zero_row = read_padding_id(config, model.vocabulary)}},
-      .padding_id = read_padding_id(config, model.vocabulary)};
+  const EmbeddingSpec embedding{.words = {"model.embed_tokens.weight",
+                                          {model.vocabulary, hidden},
+                                          {.deviation = deviation, .zero_row = padding_id}},
+                                .padding_id = padding_id};
   return as_decoder(model, embedding, layers, {"model.norm", NormKind::rms, eps},
                     config.flag("tie_word_embeddings", false));
 }
