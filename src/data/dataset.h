@@ -42,6 +42,8 @@ class Dataset {
   virtual std::int64_t longest() const = 0;
   /// Where the sample starts, as "file:line".
   virtual std::string origin(std::int64_t index) const = 0;
+  /// Likewise for the record that holds the token at `position`, as a sample may join several. It may be slow.
+  virtual std::string origin_of_token(std::int64_t index, std::int64_t /*position*/) const { return origin(index); }
   /// A digest of the samples. It does not depend on where the files are or how they are spelt.
   virtual std::string fingerprint() const = 0;
   /// The token that ends a conversation's answers, at which the trained model must stop.

@@ -66,13 +66,12 @@ void SampleBuilder::add_packed(const Document& document) {
   for (std::size_t from = 0; from < document.tokens.size();) {
     Place place = document.place;
     place.line += std::ranges::upper_bound(document.line_starts, from) - document.line_starts.begin();
-    if (open_.tokens.empty()) {
-      open_place_ = place;
-    } else if (options_.isolate_documents && document.first_piece) {
+    open_marks_.push_back({std::ssize(open_.tokens), place});
+    if (!open_.tokens.empty() && options_.isolate_documents && document.first_piece)
       open_.document_starts.push_back(static_cast<std::int32_t>(open_.tokens.size()));
-    }
     if (open_parts_.empty() || document.first_piece) open_parts_.push_back({FindingKind::in_tail, place});
     const std::size_t taken = fill(document, from);
+    mark_lines(document, from, taken);
     open_parts_.back().tokens += static_cast<std::int64_t>(taken);
     from += taken;
     if (std::ssize(open_.tokens) == options_.seq_length) emit();
@@ -81,10 +80,12 @@ void SampleBuilder::add_packed(const Document& document) {
 
 void SampleBuilder::add_unpacked(const Document& document) {
   if (document.first_piece) {
-    open_place_ = document.place;
+    open_marks_.push_back({0, document.place});
     open_first_label_ = document.labels.empty() ? no_target : document.labels.front();
   }
-  const auto lost = std::span(document.labels).subspan(fill(document, 0));
+  const std::size_t taken = fill(document, 0);
+  mark_lines(document, 0, taken);
+  const auto lost = std::span(document.labels).subspan(taken);
   current_.cut = {current_.cut.tokens + std::ssize(lost), current_.cut.has_labels || any_label(lost)};
   if (!document.last_piece) return;
   if (!admit(!open_.tokens.empty(), any_label(open_.targets))) {
@@ -98,7 +99,7 @@ void SampleBuilder::add_unpacked(const Document& document) {
 
 void SampleBuilder::hold() {
   held_tokens_ += open_.tokens.size();
-  held_.emplace(open_.tokens.size(), Held{open_, open_place_, open_first_label_});
+  held_.emplace(open_.tokens.size(), Held{open_, open_marks_, open_first_label_});
   clear();
   if (held_.size() == most_held_records || held_tokens_ >= most_held_tokens) pack_held();
 }
@@ -111,11 +112,11 @@ void SampleBuilder::pack_held() {
       continue;
     }
     const Held longest = std::move(held_.extract(std::prev(too_long)).mapped());
-    if (open_.tokens.empty()) {
-      open_place_ = longest.place;
-    } else if (options_.isolate_documents) {
-      open_.document_starts.push_back(static_cast<std::int32_t>(open_.tokens.size()));
-    } else {
+    const auto start = static_cast<std::int32_t>(open_.tokens.size());
+    for (const Mark& mark : longest.marks) open_marks_.push_back({start + mark.position, mark.place});
+    if (start > 0 && options_.isolate_documents) {
+      open_.document_starts.push_back(start);
+    } else if (start > 0) {
       open_.targets.back() = longest.first_label;
     }
     open_.tokens.insert(open_.tokens.end(), longest.sample.tokens.begin(), longest.sample.tokens.end());
@@ -160,9 +161,18 @@ std::size_t SampleBuilder::fill(const Document& document, std::size_t from) {
   return count;
 }
 
+void SampleBuilder::mark_lines(const Document& document, std::size_t from, std::size_t count) {
+  const std::vector<std::size_t>& starts = document.line_starts;
+  for (auto start = std::ranges::upper_bound(starts, from); start != starts.end() && *start < from + count; ++start) {
+    Place place = document.place;
+    place.line += start - starts.begin() + 1;
+    open_marks_.push_back({static_cast<std::int64_t>(open_.tokens.size() - count + *start - from), place});
+  }
+}
+
 void SampleBuilder::emit() {
-  if (packs_ && !any_label(open_.targets)) audit_.add({FindingKind::unlabelled_sample, open_place_});
-  writer_.add(open_, open_place_);
+  if (packs_ && !any_label(open_.targets)) audit_.add({FindingKind::unlabelled_sample, open_marks_.front().place});
+  writer_.add(open_, open_marks_);
   clear();
 }
 
@@ -170,6 +180,7 @@ void SampleBuilder::clear() {
   open_.tokens.clear();
   open_.targets.clear();
   open_.document_starts.assign(1, 0);
+  open_marks_.clear();
   open_parts_.clear();
 }
 

@@ -43,12 +43,14 @@ class SampleBuilder {
   bool admit(bool has_tokens, bool has_target);
   /// Moves as many tokens from `from` on as fit into the open sample, and returns how many.
   std::size_t fill(const Document& document, std::size_t from);
+  /// Notes the lines of plain text that start among the last `count` tokens, which came from `from` on.
+  void mark_lines(const Document& document, std::size_t from, std::size_t count);
   void emit();
   void clear();
 
   struct Held {
     Sample sample;
-    Place place;
+    std::vector<Mark> marks;
     TokenId first_label = no_target;
   };
 
@@ -58,7 +60,7 @@ class SampleBuilder {
   AuditWriter& audit_;
   Current current_;
   Sample open_;
-  Place open_place_;
+  std::vector<Mark> open_marks_;
   TokenId open_first_label_ = no_target;
   std::multimap<std::size_t, Held> held_;  ///< By length.
   std::size_t held_tokens_ = 0;

@@ -13,8 +13,9 @@ namespace keel {
 
 struct TokenCache::IndexEntry {
   std::int64_t offset = 0;
-  std::int64_t file = 0;
   std::int64_t line = 0;
+  std::int32_t file = 0;
+  std::uint32_t mark_bytes = 0;
   SampleSize size;
   std::int32_t documents = 0;
   /// From this position on, the targets are simply the next tokens. `stored_targets` if they follow no such rule.
@@ -65,6 +66,26 @@ std::vector<TokenId> take_ids(std::string_view& data, std::size_t count, std::in
   return ids;
 }
 
+/// Plain text has a mark for each line, so a mark is stored as its differences from the one before: each with its sign
+/// in the lowest bit, seven bits to a byte.
+void write_difference(std::string& data, std::int64_t difference) {
+  auto bits = static_cast<std::uint64_t>(difference < 0 ? -2 * difference - 1 : 2 * difference);
+  for (; bits >= 0x80; bits >>= 7) data += static_cast<char>(bits | 0x80);
+  data += static_cast<char>(bits);
+}
+
+/// Adds the next difference. It wraps around, as a damaged one may be anything.
+void advance(std::int64_t& value, std::string_view& data) {
+  std::uint64_t bits = 0;
+  for (int shift = 0; shift < 64 && !data.empty(); shift += 7) {
+    const auto byte = static_cast<unsigned char>(data.front());
+    data.remove_prefix(1);
+    bits |= std::uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) break;
+  }
+  value = static_cast<std::int64_t>(static_cast<std::uint64_t>(value) + ((bits >> 1) ^ -(bits & 1)));
+}
+
 /// The checksum guards against damage, and this against a header that is consistent with itself alone.
 bool is_sound(const CacheHeader& header, std::int64_t size) {
   return (header.token_bytes == 2 || header.token_bytes == 4) && header.samples > 0 &&
@@ -86,12 +107,12 @@ TokenCacheWriter::~TokenCacheWriter() {
   ::unlink(index_file_.path().c_str());
 }
 
-void TokenCacheWriter::add(const Sample& sample, const Place& place) {
+void TokenCacheWriter::add(const Sample& sample, std::span<const Mark> marks) {
   const auto is_target = [](TokenId id) { return id != no_target; };
   const std::size_t start = data_.size();
   IndexEntry entry{.offset = flushed_bytes_ + static_cast<std::int64_t>(start),
-                   .file = place.file,
-                   .line = place.line,
+                   .line = marks.front().place.line,
+                   .file = static_cast<std::int32_t>(marks.front().place.file),
                    .size = {static_cast<std::int32_t>(sample.tokens.size()),
                             static_cast<std::int32_t>(std::ranges::count_if(sample.targets, is_target))},
                    .documents = static_cast<std::int32_t>(sample.document_starts.size()),
@@ -101,6 +122,13 @@ void TokenCacheWriter::add(const Sample& sample, const Place& place) {
   data_ += bytes_of_rows(sample.document_starts.data(), entry.documents);
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
+  const std::size_t marks_start = data_.size();
+  for (std::size_t i = 1; i < marks.size(); ++i) {
+    write_difference(data_, marks[i].position - marks[i - 1].position);
+    write_difference(data_, marks[i].place.file - marks[i - 1].place.file);
+    write_difference(data_, marks[i].place.line - marks[i - 1].place.line);
+  }
+  entry.mark_bytes = static_cast<std::uint32_t>(data_.size() - marks_start);
   entry.checksum = hash64(std::string_view(data_).substr(start));
   index_ += bytes_of_rows(&entry);
 
@@ -176,13 +204,18 @@ IndexEntry TokenCache::entry_at(std::int64_t index) const {
 
 SampleSize TokenCache::sample_size(std::int64_t index) const { return entry_at(index).size; }
 
+std::string_view TokenCache::data_of(const IndexEntry& entry) const {
+  const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (entry.first_target == stored_targets ? 2 : 1);
+  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes + entry.mark_bytes;
+  const std::string_view data = mapping_.bytes().substr(entry.offset, size);
+  if (data.size() != size || hash64(data) != entry.checksum) throw damaged();
+  return data;
+}
+
 Sample TokenCache::sample(std::int64_t index) const {
   const IndexEntry entry = entry_at(index);
   const bool has_targets = entry.first_target == stored_targets;
-  const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (has_targets ? 2 : 1);
-  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes;
-  std::string_view data = mapping_.bytes().substr(entry.offset, size);
-  if (data.size() != size || hash64(data) != entry.checksum) throw damaged();
+  std::string_view data = data_of(entry);
   Sample sample;
   sample.document_starts = take<std::int32_t>(data, entry.documents);
   // The checksum does not cover the counts that divide the data.
@@ -201,6 +234,21 @@ Sample TokenCache::sample(std::int64_t index) const {
 std::string TokenCache::origin(std::int64_t index) const {
   const IndexEntry entry = entry_at(index);
   return fmt::format("{}:{}", sources_[entry.file].string(), entry.line);
+}
+
+std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t position) const {
+  const IndexEntry entry = entry_at(index);
+  std::string_view marks = data_of(entry);
+  marks.remove_prefix(marks.size() - entry.mark_bytes);
+  Mark mark{.place = {.line = entry.line, .file = entry.file}};
+  while (!marks.empty()) {
+    advance(mark.position, marks);
+    if (mark.position > position) break;
+    advance(mark.place.file, marks);
+    advance(mark.place.line, marks);
+  }
+  if (mark.place.file < 0 || mark.place.file >= std::ssize(sources_)) throw damaged();
+  return fmt::format("{}:{}", sources_[mark.place.file].string(), mark.place.line);
 }
 
 std::optional<TokenId> TokenCache::stop_token() const {

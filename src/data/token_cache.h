@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/files.h"
@@ -14,7 +15,7 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 3;
+constexpr std::int64_t token_cache_version = 4;
 
 /// How a source was read. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
@@ -37,6 +38,12 @@ struct CacheHeader {
   std::uint64_t checksum = 0;  ///< Of the fields above.
 };
 
+/// From this position in a sample on, its tokens come from this place.
+struct Mark {
+  std::int64_t position = 0;
+  Place place;
+};
+
 /// Writes an entry in constant memory, under a temporary name that is removed unless `commit` renames it.
 class TokenCacheWriter {
  public:
@@ -45,7 +52,8 @@ class TokenCacheWriter {
   TokenCacheWriter& operator=(const TokenCacheWriter&) = delete;
   ~TokenCacheWriter();
 
-  void add(const Sample& sample, const Place& place);
+  /// The marks are in order, and the first is at position 0.
+  void add(const Sample& sample, std::span<const Mark> marks);
   std::int64_t samples() const { return header_.samples; }
   void commit(const ReadingSummary& summary);
 
@@ -75,6 +83,7 @@ class TokenCache final : public Dataset {
   Sample sample(std::int64_t index) const override;
   std::int64_t longest() const override { return header_.longest; }
   std::string origin(std::int64_t index) const override;
+  std::string origin_of_token(std::int64_t index, std::int64_t position) const override;
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
   std::optional<TokenId> stop_token() const override;
 
@@ -82,6 +91,8 @@ class TokenCache final : public Dataset {
 
  private:
   IndexEntry entry_at(std::int64_t index) const;
+  /// Checked against its checksum. It ends with the marks.
+  std::string_view data_of(const IndexEntry& entry) const;
   Error damaged() const;
 
   fs::path entry_;

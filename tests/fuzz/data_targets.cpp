@@ -34,7 +34,7 @@ void check_samples(const Dataset& dataset) {
             std::ssize(sample.tokens) <= dataset.longest());
     require(std::ranges::all_of(sample.tokens, [](TokenId id) { return id >= 0 && id < small_vocabulary; }));
     require(sample.document_starts.at(0) == 0 && sample.document_starts.back() < std::ssize(sample.tokens));
-    require(!dataset.origin(i).empty());
+    require(!dataset.origin(i).empty() && !dataset.origin_of_token(i, std::ssize(sample.tokens) - 1).empty());
   }
 }
 

@@ -22,6 +22,9 @@ class View final : public Dataset {
   SampleSize sample_size(std::int64_t index) const override { return ask(&Dataset::sample_size, index); }
   Sample sample(std::int64_t index) const override { return ask(&Dataset::sample, index); }
   std::string origin(std::int64_t index) const override { return ask(&Dataset::origin, index); }
+  std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
+    return ask(&Dataset::origin_of_token, index, position);
+  }
 
   std::int64_t longest() const override {
     std::int64_t tokens = 0;
@@ -45,11 +48,11 @@ class View final : public Dataset {
   }
 
  private:
-  template <typename Answer>
-  Answer ask(Answer (Dataset::*question)(std::int64_t) const, std::int64_t index) const {
+  template <typename Answer, typename... More>
+  Answer ask(Answer (Dataset::*question)(std::int64_t, More...) const, std::int64_t index, More... more) const {
     if (index < 0 || index >= size_) throw failure("the data has no sample {}.", index);
     const Pick pick = locate_(index);
-    return std::invoke(question, *parts_[pick.part], pick.index);
+    return std::invoke(question, *parts_[pick.part], pick.index, more...);
   }
 
   std::vector<SharedDataset> parts_;

@@ -35,8 +35,14 @@ class Samples final : public Dataset {
     return sample;
   }
 
-  std::string origin(std::int64_t index) const override {
-    return fmt::format("{}:sequence {}", corpus_->files().ids_path(), order_.pieces(index).front().sequence);
+  std::string origin(std::int64_t index) const override { return origin_of_token(index, 0); }
+
+  std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
+    for (const auto& [sequence, tokens] : order_.pieces(index)) {
+      position -= tokens.size();
+      if (position < 0) return fmt::format("{}:sequence {}", corpus_->files().ids_path(), sequence);
+    }
+    throw failure("sample {} of {} has no such token.", index, corpus_->files().ids_path());
   }
 
   std::string fingerprint() const override {

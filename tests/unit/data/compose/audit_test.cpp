@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "base/random.h"
 #include "data/audit/run_audit.h"
@@ -150,6 +151,38 @@ TEST_F(Auditing, WhatARunDoesNotReachIsSaid) {
   open_run({"data.train=@c.jsonl", "train.steps=1", "data.eval_size=1"});
   EXPECT_THAT(reporter.notes,
               AllOf(Contains("training takes 1 of its 2 samples"), Contains(HasSubstr("1 for validation"))));
+}
+
+TEST_F(Auditing, EachTokenOfASampleIsTracedToItsRecord) {
+  // Each record's tokens are one letter, or the end token.
+  const auto origins = [&](const Settings& settings) {
+    const RunData data = open_run(settings);
+    std::map<char, std::set<std::string>> found;
+    for (std::int64_t i = 0; i < data.train->size(); ++i) {
+      const std::vector<TokenId> tokens = data.train->sample(i).tokens;
+      for (std::int64_t at = 0; at < std::ssize(tokens); ++at) {
+        if (tokens[at] >= 'a' && tokens[at] <= 'z')
+          found[static_cast<char>(tokens[at])].insert(data.train->origin_of_token(i, at).substr(path("").size()));
+      }
+    }
+    std::string text;
+    for (const auto& [letter, places] : found) {
+      for (const std::string& place : places) text += fmt::format("{} {}; ", letter, place);
+    }
+    return text;
+  };
+  make_folder(path("set"));
+  folder.write("set/1", "{\"text\": \"aa\"}" + std::string(300, '\n') + "{\"text\": \"bbbbbb\"}");
+  folder.write("set/2", "{\"text\": \"c\"}\n{\"text\": \"ddd\"}");
+  for (const char* packing : {"data.pack=true", "data.pack_whole=true", "data.pack=false"})
+    EXPECT_EQ(origins({"data.train=@set", packing}), "a set/1:1; b set/1:301; c set/2:1; d set/2:2; ") << packing;
+  folder.write("a.txt", "aa\n\nbbbbbbb\nc\ndd");
+  EXPECT_EQ(origins({"data.train=[@a.txt, @a.txt]"}), "a a.txt:1; b a.txt:3; c a.txt:4; d a.txt:5; ");
+  EXPECT_EQ(origins({"data.train=@a.txt", "data.pack=false"}), "a a.txt:1; b a.txt:3; ");
+  write_corpus("m", 4, 'a');
+  EXPECT_THAT(
+      origins({"data.train=@m", "train.steps=4"}),
+      HasSubstr("g m.bin:sequence 1; h m.bin:sequence 2; i m.bin:sequence 2; j m.bin:sequence 2; k m.bin:sequence 3;"));
 }
 
 TEST_F(Auditing, DuplicatesAreFoundAmongMoreRecordsThanMemoryHolds) {
