@@ -54,6 +54,7 @@ void evaluate_run(const RankContext& context, bool untrained) {
   load_state(context, checkpoint, weights, engine.state());
   const BatchFeed feed(engine, device.where(), config.train, sequence_length(config, model->architecture()),
                        dataset->longest());
+  liveness.entering("evaluating");
   const Evaluation result = evaluate(engine, feed, *dataset, config.eval.batches);
   observer.result(fmt::format(R"({{"step": {}, "eval_loss": {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",

@@ -88,6 +88,7 @@ UpdateMetrics TrainingLoop::update() {
   const RunConfig& config = job_.config;
   const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
+  liveness_.entering("reading the next batch");
   FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
   liveness_.entering("updating");
   liveness_.holding(step, [&] {
@@ -119,7 +120,7 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
   if (metrics.skipped) return;
   liveness_.entering("saving");
   writer_.release_state();
-  liveness_.entering("updating");
+  liveness_.entering("the optimizer step");
   const OptimizerConfig& optimizer = job_.config.optimizer;
   engine_.state().update(
       {.lr = metrics.lr,
