@@ -85,9 +85,9 @@ void run_export(const ExportCommand& command, Console& console) {
 }
 
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words) {
-  if (const auto* run = std::get_if<RunCommand>(&command)) return run_on_ranks(*run, words);
+  if (const auto* run = std::get_if<RunCommand>(&command)) return run_job(job_for(*run), words);
   if (const auto* check = std::get_if<CheckCommand>(&command)) return run_check(*check);
-  if (const auto* doctor = std::get_if<DoctorCommand>(&command)) return run_doctor(*doctor, words);
+  if (const auto* doctor = std::get_if<DoctorCommand>(&command)) return run_job(job_for(*doctor), words);
   Console console(stderr);
   if (const auto* plan = std::get_if<PlanCommand>(&command)) run_plan(*plan, console);
   if (const auto* print = std::get_if<PrintCommand>(&command)) console.result(print->text);

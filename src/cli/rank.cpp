@@ -22,13 +22,13 @@ RunFile read_run_as_rank(const RankJob& job, const Placement& placement) {
     run.remarks.push_back(run.cite("launch.max_restarts") +
                           " has no effect: another launcher started the ranks, so only that one can restart them.");
   }
-  job.settle(run, placement.ranks);
+  if (job.settle) job.settle(run, placement.ranks);
   return run;
 }
 
 /// The first exchange of a run, so it must stay as it is in all versions.
-void require_same_version(const World& world) {
-  const std::vector<std::string> versions = world.gather_text(KEEL_VERSION " on " + watch::own_host_name());
+void require_same_version(const World& world, const std::string& own) {
+  const std::vector<std::string> versions = world.gather_text(own + " on " + watch::own_host_name());
   const auto number = [](const std::string& version) { return version.substr(0, version.find(' ')); };
   const auto odd =
       std::ranges::find_if(versions, [&](auto& version) { return number(version) != number(versions[0]); });
@@ -53,7 +53,7 @@ ExitStatus run_rank(const RankJob& job, const Placement& placement) {
     RankLiveness liveness(*watchdog, world, device.where(), run.config.parallel, output.observer());
     ExitStatus status = ExitStatus::done;
     try {
-      require_same_version(world);
+      require_same_version(world, job.version);
       watchdog->join_others([&world](const std::string& text) { return world.gather_text(text); });
       job.work(run, {run, placement, device, world, output.observer(), liveness});
     } catch (const SharedError& error) {

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <functional>
+#include <string>
 
 #include "base/error.h"
 #include "comm/placement.h"
@@ -9,15 +10,19 @@
 
 namespace keel {
 
+struct Launch;
 struct RankContext;
 
 /// A command that runs on ranks.
 struct RankJob {
-  std::FILE* status;   ///< Where notes and progress go.
-  std::string advice;  ///< Follows the message on a lost rank.
+  std::FILE* status;                   ///< Where notes and progress go.
+  std::string advice;                  ///< Follows the message on a lost rank.
+  std::string version = KEEL_VERSION;  ///< All ranks must have the same.
   /// Checks the settings as far as that can be done without knowing the ranks.
   std::function<RunFile()> read_run;
-  /// Settles what depends on their number.
+  /// Optional. In the supervisor, refuses what cannot work before any rank starts.
+  std::function<void(RunFile&, const Launch&)> admit;
+  /// Optional. Settles what depends on the number of ranks.
   std::function<void(RunFile&, int ranks)> settle;
   /// All ranks call it. The run is the context's.
   std::function<void(RunFile&, const RankContext&)> work;

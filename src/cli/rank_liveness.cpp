@@ -49,7 +49,8 @@ std::string describe_for_watchdog(const Action& action, const Outline& outline) 
 }  // namespace
 
 void RankLiveness::entering(std::string_view phase) {
-  const bool computes = phase == "updating" || phase == "evaluating";
+  const bool computes = phase == "updating" || phase == "the optimizer step" || phase == "evaluating";
+  if (phase == "evaluating" || phase == "exporting") watchdog_.activity().drop_records();
   // "update 3" says as much.
   watchdog_.activity().enter(phase == "updating" ? "" : phase, computes ? watch::Pace::steady : watch::Pace::files);
 }
@@ -62,11 +63,13 @@ void RankLiveness::holding(std::int64_t step, const std::function<std::vector<st
     stretch_ = {};
   }
   watchdog_.activity().hold(step, watch::list_records(records()));
-  watchdog_.beat_now();
+  has_news_ = true;
 }
 
 void RankLiveness::starting(const Action& action, const Outline& outline) {
   watchdog_.activity().act(describe_for_watchdog(action, outline));
+  // However short the updates are, the judges then know which one a rank died in.
+  if (std::exchange(has_news_, false)) watchdog_.beat_now();
 }
 
 void RankLiveness::finished(const Action& action, const Outline& outline) {

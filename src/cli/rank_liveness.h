@@ -41,6 +41,7 @@ class RankLiveness final : public Liveness {
   at::Device device_;
   const ParallelConfig& parallel_;
   Reporter& reporter_;
+  bool has_news_ = false;
   Stretch stretch_;
   std::optional<watch::StragglerFinder> stragglers_;  // from the first update
 };

@@ -30,9 +30,9 @@ std::string as_run_file(const Node& settings) {
   return text;
 }
 
-/// Runs the job as one rank, or as the supervisor of ranks that each get `words`. `admit` may refuse the launch.
-ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words,
-                   const std::function<void(RunFile&, const Launch&)>& admit) {
+}  // namespace
+
+ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words) {
   // A reader of the progress lines that goes away must not end the training.
   std::signal(SIGPIPE, SIG_IGN);
   if (const std::optional<Placement> placement = placement_from_environment(environment_variable))
@@ -47,14 +47,12 @@ ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words,
   rank_command.insert(rank_command.end(), words.begin(), words.end());
   Console console(job.status);
   const Launch launch = plan_launch(run, count_accelerators(run), rank_command, console);
-  admit(run, launch);
+  if (job.admit) job.admit(run, launch);
   supervise(launch.processes, console, {run.config.parallel.timeout, options.max_restarts, job.advice});
   return ExitStatus::done;
 }
 
-}  // namespace
-
-ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words) {
+RankJob job_for(const RunCommand& command) {
   RankJob job{.status = command.trains ? stdout : stderr,
               .advice = command.trains ? " The same command resumes from the last checkpoint." : ""};
   job.read_run = [&] {
@@ -68,20 +66,18 @@ ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string
     choose_layout_together(run, context);
     command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
   };
-  // What cannot work is refused before any rank starts.
-  return run_job(job, words, [&](RunFile& run, const Launch& launch) {
+  job.admit = [&](RunFile& run, const Launch& launch) {
     make_layout(run, launch.ranks, launch.ranks_per_machine);
     settle_batch(run, launch.ranks);
     if (command.trains) refuse_before_launch(run, launch);
-  });
+  };
+  return job;
 }
 
-ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::string>& words) {
-  const RankJob job{.status = stderr,
-                    .read_run = [&] { return import_run(command.request, ImportPurpose::show); },
-                    .settle = [](RunFile& /*run*/, int /*ranks*/) {},
-                    .work = [](RunFile& /*run*/, const RankContext& context) { examine_ranks(context); }};
-  return run_job(job, words, [](RunFile& /*run*/, const Launch& /*launch*/) {});
+RankJob job_for(const DoctorCommand& command) {
+  return {.status = stderr,
+          .read_run = [&] { return import_run(command.request, ImportPurpose::show); },
+          .work = [](RunFile& /*run*/, const RankContext& context) { examine_ranks(context); }};
 }
 
 std::optional<std::int64_t> ranks_asked_for(const RunFile& run) {

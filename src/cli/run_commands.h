@@ -3,15 +3,17 @@
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/rank.h"
 
 // The commands that read a run's files.
 namespace keel {
 
-/// `train`, `launch` or `eval`: as one rank, or as the supervisor of ranks that each get `words` as their arguments.
-ExitStatus run_on_ranks(const RunCommand& command, const std::vector<std::string>& words);
+/// The command must outlive its job.
+RankJob job_for(const RunCommand& command);
+RankJob job_for(const DoctorCommand& command);
 
-/// Likewise.
-ExitStatus run_doctor(const DoctorCommand& command, const std::vector<std::string>& words);
+/// Runs the job as one rank, or as the supervisor of ranks that each get `words` as their arguments.
+ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words);
 
 /// By -n or a hostfile, if the run has either.
 std::optional<std::int64_t> ranks_asked_for(const RunFile& run);

@@ -26,7 +26,6 @@ class Transport {
   virtual void shut_down() = 0;
 };
 
-std::unique_ptr<Transport> connect_mpi();
 std::unique_ptr<Transport> connect_nccl(const Placement& placement, at::Device device);
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "comm/watch/link.h"
 #include "config/settings.h"
 
 namespace keel {
@@ -67,10 +68,11 @@ void require_same_inputs(const World& world, RunConfig config, const std::vector
   const auto odd =
       std::ranges::find_if(digests, [&](auto& digest) { return digest != digests[usual]; }) - digests.begin();
   const std::vector<std::string> texts = world.gather_text(world.rank() == usual || world.rank() == odd ? own : "");
-  throw SharedError(
-      ExitStatus::bad_input,
-      fmt::format("rank {} read other settings, data or model files than rank {}: {}. Give every machine the same.",
-                  odd, usual, first_difference(texts[odd], texts[usual])));
+  const std::vector<std::string> hosts = world.gather_text(watch::own_host_name());
+  throw SharedError(ExitStatus::bad_input,
+                    fmt::format("rank {} read other settings, data or model files on {} than rank {} on {}: {}. Give "
+                                "every machine the same.",
+                                odd, hosts[odd], usual, hosts[usual], first_difference(texts[odd], texts[usual])));
 }
 
 std::int64_t largest_on_any_rank(const World& world, std::int64_t value) {

@@ -21,6 +21,14 @@ def program():
 
 
 @pytest.fixture(scope="session")
+def faulty_program():
+    """keel with the faults of tests/unit/cli/faulty_keel.cpp."""
+    path = ROOT / "build/tests/faulty_keel"
+    assert path.exists(), f"{path} is missing: run `make test`"
+    return path
+
+
+@pytest.fixture(scope="session")
 def keel(program, tmp_path_factory):
     """Runs keel with the arguments, checks its exit status, and returns the finished process."""
     folder = tmp_path_factory.mktemp("working-folder")

@@ -1,20 +1,13 @@
-"""Starting ranks, and what becomes of a run when one of its processes is ended."""
+"""Starting ranks, on one machine or several."""
 
-import os
 import signal
 import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from processes import ENDLESS, MPIRUN, Training
 from runs import only_error, write_records
-
-MPIRUN = [Path(sys.executable).parent / "mpirun", "--allow-run-as-root", "--oversubscribe"]
-MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
-ENDLESS = {"train.steps": 10**8, "checkpoint.every": 0, "optimizer.lr": 0.01}
 
 
 @pytest.fixture(scope="module")
@@ -28,41 +21,6 @@ def assert_matches(run, wanted):
     assert run.column("loss") == pytest.approx(wanted.losses, rel=1e-5)
     assert run.column("grad_norm") == pytest.approx(wanted.norms, rel=1e-4)
     assert run.weight_error(wanted) < 1e-3
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def children_of(process_id):
-    lists = Path(f"/proc/{process_id}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
-
-
-def is_alive(process_id):
-    try:
-        return Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-@contextmanager
-def training(program, run):
-    """Yields the supervisor, mpirun's id and the ranks' ids, in order, once two ranks are training."""
-    command = [program, "train", run.file, "-n", "2"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as supervisor:
-        try:
-            metrics = run.output / "metrics.jsonl"
-            wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)
-            (mpirun,) = children_of(supervisor.pid)
-            ranks = children_of(mpirun)
-            ranks.sort(key=lambda rank: b"OMPI_COMM_WORLD_RANK=1" in Path(f"/proc/{rank}/environ").read_bytes())
-            yield supervisor, mpirun, ranks
-        finally:
-            supervisor.kill()
 
 
 def test_under_mpirun(new_run, one_process):
@@ -88,28 +46,16 @@ def test_cpu_ranks_of_torchrun_are_told_to_use_mpi(new_run):
     assert "CPU ranks need MPI" in only_error(new_run().train(env=variables, status=2))
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_killed_rank_is_named(new_run, program, victim):
-    with training(program, new_run(settings=ENDLESS)) as (supervisor, mpirun, ranks):
-        os.kill(ranks[victim], signal.SIGKILL)
-        (message,) = supervisor.communicate(timeout=120)[1].splitlines()
-        assert supervisor.returncode == 5
-        assert message.startswith(f"error: rank {victim} on ")
-        wait_until(lambda: not any(map(is_alive, [mpirun, *ranks])))
-
-
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_no_rank_outlives_the_supervisor(new_run, program, ending):
-    with training(program, new_run(settings=ENDLESS)) as (supervisor, mpirun, ranks):
-        supervisor.send_signal(ending)
-        assert supervisor.wait(timeout=120) == -ending
-        wait_until(lambda: not any(map(is_alive, [mpirun, *ranks])))
-
-
-def test_two_runs_cannot_share_an_output_folder(new_run, program):
+def test_a_run_owns_its_folder_listens_on_loopback_and_ends_with_its_supervisor(new_run, program):
     run = new_run(settings=ENDLESS)
-    with training(program, run):
+    with Training(program, run, "-n", 3) as training:
+        training.wait_for_update()
         assert "another run is writing" in only_error(run.train(status=2))
+        loopback = {"0100007F"}
+        assert [listening_addresses(training.rank(rank)) for rank in range(3)] == [loopback, set(), loopback]
+        assert not listening_addresses(training.process.pid)
+        training.process.kill()
+        training.end(-signal.SIGKILL)
 
 
 def listening_addresses(process_id):
@@ -118,12 +64,6 @@ def listening_addresses(process_id):
     tables = [table.read_text().splitlines()[1:] for table in Path("/proc/net").glob("tcp*")]
     rows = [line.split() for table in tables for line in table]
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
-
-
-def test_on_one_machine_keel_listens_on_no_socket(new_run, program):
-    with training(program, new_run(settings=ENDLESS)) as (supervisor, mpirun, ranks):
-        assert listening_addresses(mpirun), "mpirun always listens, so the check must see that"
-        assert not any(map(listening_addresses, [supervisor.pid, *ranks]))
 
 
 def bytes_received(namespace):

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <list>
+#include <map>
 #include <thread>
 
 #include "cli/launch/launcher_remarks.h"
@@ -21,6 +22,7 @@ constexpr int poll_milliseconds = 50;
 // In seconds.
 constexpr double time_to_end = 2;
 constexpr double time_for_a_verdict = 1;
+constexpr double time_for_a_cause = 1.2;
 constexpr double time_for_a_line_to_arrive = 1;
 
 /// One launch of the processes.
@@ -95,10 +97,8 @@ class Attempt {
     if (!ended_at_) {
       pass_on_stop(now);
       find_silent_rank(now);
-      // After an error that all ranks share, they leave by themselves.
-      const bool has_verdict = relayed_.error() && relayed_.error()->status() == ExitStatus::rank_lost;
       const bool has_failed = first_failed_ != nullptr && (relayed_.error() || now > failed_at_ + time_for_a_verdict);
-      if (is_interrupted_ || silent_rank_ || has_verdict || has_failed) {
+      if (is_interrupted_ || silent_rank_ || has_whole_verdict(now) || has_failed) {
         ended_at_ = now;
         for (Process& process : processes_) process.end();
       }
@@ -106,6 +106,15 @@ class Attempt {
       signal_all(SIGKILL);
     }
     return any_alive;
+  }
+
+  /// After any other error that the ranks relay, they leave by themselves.
+  bool has_whole_verdict(double now) {
+    if (!relayed_.error() || relayed_.error()->status() != ExitStatus::rank_lost) return false;
+    verdict_at_ = verdict_at_.value_or(now);
+    // mpirun says what ended a rank as it exits, unless it is hurried.
+    const bool lacks_cause = std::string_view(relayed_.error()->what()).find(watch::unknown_cause) != std::string::npos;
+    return !lacks_cause || now > *verdict_at_ + time_for_a_cause;
   }
 
   void signal_all(int signal) {
@@ -138,7 +147,7 @@ class Attempt {
     const Pulse& pulse = oldest->second.pulse;
     silent_rank_.emplace(ExitStatus::rank_lost,
                          fmt::format("rank {} on {} stalled: it has been silent for {:g} s (parallel.timeout). It is "
-                                     "stopped, frozen or cut off. It was last {}.",
+                                     "stopped, frozen or cut off. It was last seen {}.",
                                      pulse.rank, pulse.host, timeout_, pulse.whereabouts));
   }
 
@@ -169,7 +178,7 @@ class Attempt {
       return with_cause({ExitStatus::rank_lost,
                          fmt::format("{}{} was lost: {}.{}", dead->rank, pulse.host.empty() ? "" : " on " + pulse.host,
                                      watch::unknown_cause,
-                                     pulse.whereabouts.empty() ? "" : " It was last " + pulse.whereabouts + ".")});
+                                     pulse.whereabouts.empty() ? "" : " It was last seen " + pulse.whereabouts + ".")});
     }
     const std::string remarks = remarks_.text();
     return {ExitStatus::rank_lost,
@@ -188,6 +197,7 @@ class Attempt {
 
   Process* first_failed_ = nullptr;
   double failed_at_ = 0;
+  std::optional<double> verdict_at_;
   std::optional<Error> silent_rank_;
   std::optional<double> asked_to_stop_at_;
   bool has_passed_on_stop_ = false;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 namespace keel::watch {
 namespace {
@@ -24,6 +25,14 @@ double cpu_seconds(clockid_t clock) {
   timespec time{};
   ::clock_gettime(clock, &time);
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+}
+
+std::int64_t count_reads_and_writes(const char* accounts) {
+  std::int64_t sum = 0;
+  std::ifstream file(accounts);
+  std::string key;
+  for (std::int64_t count = 0; file >> key >> count;) sum += key == "syscr:" || key == "syscw:" ? count : 0;
+  return sum;
 }
 
 bool is_full(int descriptor) {
@@ -53,6 +62,11 @@ void Activity::hold(std::int64_t step, std::string records) {
   step_ = step;
   records_ = std::move(records);
   move();
+}
+
+void Activity::drop_records() {
+  const std::lock_guard lock(mutex_);
+  records_.clear();
 }
 
 void Activity::act(std::string action) {
@@ -127,7 +141,7 @@ Snapshot Activity::snapshot() const {
                 .output_is_full = is_full(STDOUT_FILENO) || is_full(STDERR_FILENO)};
   seen.helper_cpu_seconds = cpu_seconds(CLOCK_PROCESS_CPUTIME_ID) - seen.main_cpu_seconds;
 
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (const clockid_t clock : discounted_clocks_) seen.helper_cpu_seconds -= cpu_seconds(clock);
   seen.pace = pace_;
   seen.wait = wait_;
@@ -140,6 +154,12 @@ Snapshot Activity::snapshot() const {
   if (wait_ == Snapshot::Wait::connection) beat.awaited = "the other ranks";
   if (wait_ == Snapshot::Wait::call)
     beat.awaited = fmt::format("{} of group {}", awaited_call_.text(), ledgers_[awaited_group_].group);
+  lock.unlock();
+
+  if (seen.pace == Pace::files && seen.wait == Snapshot::Wait::none) {
+    const std::int64_t own = count_reads_and_writes("/proc/thread-self/io");
+    seen.reads_and_writes = count_reads_and_writes("/proc/self/io") - own;
+  }
   return seen;
 }
 

@@ -27,6 +27,7 @@ struct Snapshot {
   std::int64_t moves = 0;
   double main_cpu_seconds = 0;
   double helper_cpu_seconds = 0;
+  std::optional<std::int64_t> reads_and_writes;  ///< Of the other threads, at the pace of files.
   std::optional<double> longest_update_seconds;
   bool output_is_full = false;  ///< Whoever reads standard output or error has paused.
 };
@@ -39,6 +40,8 @@ class Activity {
   void enter(std::string_view phase, Pace pace);
   /// An update begins.
   void hold(std::int64_t step, std::string records);
+  /// The update's records are no longer in use.
+  void drop_records();
   /// A line of the step program begins, or with "" ends.
   void act(std::string action);
   /// Any other evidence that the run advances.

@@ -32,7 +32,8 @@ std::string and_more(std::size_t count) { return count == 0 ? "" : fmt::format("
 std::string Call::text() const { return fmt::format("{} {} ({})", kind, number, format_bytes(bytes)); }
 
 std::string Beat::whereabouts() const {
-  return fmt::format("in {}{}", place, records.empty() ? "" : ", holding " + records);
+  return fmt::format("in {}{}{}", place, awaited.empty() ? "" : ", waiting for " + awaited,
+                     records.empty() ? "" : ", holding " + records);
 }
 
 std::string pack(const std::vector<std::string>& fields) {

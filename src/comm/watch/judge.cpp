@@ -124,7 +124,7 @@ std::optional<std::string> Judge::on_standstill(double now) {
 std::string Judge::accuse(int first, std::vector<int> alike, const std::string& deed) const {
   const Rank& rank = ranks_[first];
   std::string text = fmt::format("rank {} on {} {}. ", first, rank.host, deed);
-  text += rank.beat ? fmt::format("It was last {}.", rank.beat->whereabouts()) : "It was never heard.";
+  text += rank.beat ? fmt::format("It was last seen {}.", rank.beat->whereabouts()) : "It was never heard.";
   std::erase(alike, first);
   if (!alike.empty()) {
     std::set<std::string> hosts;

@@ -13,6 +13,7 @@ Beat Vitals::assess(const Snapshot& seen, double now) {
     lived_at_ = now;
     main_cpu_seconds_ = seen.main_cpu_seconds;
     helper_cpu_seconds_ = seen.helper_cpu_seconds;
+    reads_and_writes_ = seen.reads_and_writes;
   }
   Beat beat = seen.beat;
   beat.unmoved_seconds = now - moved_at_;
@@ -31,6 +32,8 @@ bool Vitals::has_run(const Snapshot& seen) const {
   // Computation takes a share of a core, whereas a download or a wait for a lock only wakes now and then.
   const bool is_steady = seen.pace == Pace::steady;
   if (main > (is_steady ? 0.001 * timeout_ : 0)) return true;
+  // A thread that feeds a slow disk uses next to no CPU time.
+  if (seen.reads_and_writes != reads_and_writes_) return true;
   // NCCL's threads spin while a collective is open.
   if (is_steady && on_accelerator_) return false;
   return seen.helper_cpu_seconds - helper_cpu_seconds_ > 0.01 * allowed_idleness(seen);

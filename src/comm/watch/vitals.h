@@ -28,6 +28,7 @@ class Vitals {
   double lived_at_ = 0;
   double main_cpu_seconds_ = 0;
   double helper_cpu_seconds_ = 0;
+  std::optional<std::int64_t> reads_and_writes_;
 };
 
 }  // namespace keel::watch

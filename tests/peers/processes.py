@@ -1,0 +1,92 @@
+"""A run in the background, and the processes that it consists of."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+MPIRUN = [Path(sys.executable).parent / "mpirun", "--allow-run-as-root", "--oversubscribe"]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
+ENDLESS = {"train.steps": 10**8, "checkpoint.every": 0, "optimizer.lr": 0.01}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def variables_of(process_id):
+    """Empty for a process that has ended."""
+    try:
+        entries = Path(f"/proc/{process_id}/environ").read_text(errors="replace").split("\0")
+    except OSError:
+        return {}
+    return dict(entry.partition("=")[::2] for entry in entries)
+
+
+class Training:
+    """Starts `keel train`. Its processes are known by a variable that they all inherit, and none outlives the block."""
+
+    def __init__(self, program, run, *arguments, launcher=(), env=None):
+        self.run, self.mark = run, uuid.uuid4().hex
+        self.printed, self.errors = run.folder / "stdout", run.folder / "stderr"
+        with self.printed.open("w") as printed, self.errors.open("w") as errors:
+            self.process = subprocess.Popen(
+                [*map(str, launcher), program, "train", run.file, *map(str, arguments)],
+                env=os.environ | (env or {}) | {"KEEL_TEST_MARK": self.mark},
+                stdin=subprocess.DEVNULL,
+                stdout=printed,
+                stderr=errors,
+                # A shell's background jobs ignore SIGINT, and keel would respect that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        for process_id in self.processes():
+            subprocess.run(["kill", "-KILL", str(process_id)], capture_output=True)
+
+    def processes(self):
+        found = {int(path.name): variables_of(path.name) for path in Path("/proc").glob("[0-9]*")}
+        return {key: variables for key, variables in found.items() if variables.get("KEEL_TEST_MARK") == self.mark}
+
+    def rank(self, number):
+        (process_id,) = [
+            key
+            for key, variables in self.processes().items()
+            if variables.get("OMPI_COMM_WORLD_RANK", variables.get("RANK")) == str(number)
+        ]
+        return process_id
+
+    def updates(self):
+        metrics = self.run.output / "metrics.jsonl"
+        return metrics.read_text().count('"loss"') if metrics.exists() else 0
+
+    def wait_for(self, condition):
+        wait_until(lambda: condition() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.errors.read_text()
+
+    def wait_for_update(self, step=3):
+        self.wait_for(lambda: self.updates() >= step)
+
+    def end(self, status):
+        """Waits until the command has ended and no process is left. Returns the lines of standard error."""
+        assert self.process.wait(timeout=120) == status, self.errors.read_text()
+        self.ended_at = time.monotonic()
+        wait_until(lambda: not self.processes())
+        self.cleared_at = time.monotonic()
+        return self.errors.read_text().splitlines()
+
+    def verdict(self):
+        """The one message of a run that has lost a rank."""
+        (message,) = [line for line in self.end(5) if "is a straggler" not in line]
+        return message

@@ -1,0 +1,134 @@
+"""Ranks that are lost, stalled, slow or at odds, and runs that are told to stop.
+
+tests/heavy_peers/test_lost_ranks.py has more cases, and holds them to their deadlines.
+"""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from processes import ENDLESS, MPIRUN, Training
+from runs import contents, only_error
+
+HOST = socket.gethostname()
+IMPATIENT = ENDLESS | {"parallel.timeout": 1}
+
+
+def assert_names(message, rank, deed, host=HOST):
+    assert message.startswith(f"error: rank {rank} on {host} {deed}"), message
+    assert re.search(r"It was last seen in update \d+, .*holding \S+train.jsonl:\d", message), message
+    assert re.search(r"The others: ranks? [-\d, ]+ (waiting|at work) in update \d", message), message
+
+
+def cut_link(namespace, state="down"):
+    subprocess.run(["ip", "-n", namespace, "link", "set", "wire", state], check=True)
+
+
+def train_on_two_hosts(program, run, hosts, order=(1, 2)):
+    """The supervisor is on the first of the hosts, whatever their order in the hostfile."""
+    hostfile = run.folder / "hostfile"
+    hostfile.write_text("".join(f"10.99.0.{number} slots=2\n" for number in order))
+    return Training(program, run, "--hostfile", hostfile, **hosts[1])
+
+
+@pytest.mark.parametrize(
+    ("victim", "ending", "deed"),
+    [(0, signal.SIGKILL, "was lost"), (1, signal.SIGSTOP, "stalled")],
+    ids=["killed", "stopped"],
+)
+def test_a_rank_is_named(new_run, program, victim, ending, deed):
+    with Training(program, new_run(settings=IMPATIENT), "-n", 2) as training:
+        training.wait_for_update()
+        os.kill(training.rank(victim), ending)
+        assert_names(training.verdict(), victim, deed)
+
+
+def test_a_host_that_is_cut_off_is_named(new_run, program, two_hosts):
+    remote = two_hosts[0][1]
+    with train_on_two_hosts(program, new_run(settings=IMPATIENT), two_hosts) as training:
+        training.wait_for_update()
+        try:
+            cut_link(remote)
+            message = training.verdict()
+        finally:
+            cut_link(remote, "up")
+    assert_names(message, 2, "stalled", remote)
+    assert f"The same goes for rank 3 on {remote}" in message
+
+
+def test_a_rank_that_hangs_is_named_with_its_block_and_records(new_run, faulty_program):
+    run = new_run(settings=IMPATIENT | {"train.global_batch": 1, "parallel.pipeline": 2})
+    with Training(faulty_program, run, "-n", 2, env={"KEEL_FAULTS": "0 sleep 1000"}) as training:
+        message = training.verdict()
+    assert_names(message, 0, "stalled: its process lives, but has done no work")
+    assert f"update 3, the backward pass of layer 0 (micro-batch 1), holding {run.data}:3." in message
+    assert "rank 1 waiting in update 3" in message
+
+
+def test_a_rank_in_a_different_collective_is_named(new_run, faulty_program):
+    with Training(
+        faulty_program, new_run(settings=IMPATIENT), "-n", 3, env={"KEEL_FAULTS": "0 extra-call 0"}
+    ) as training:
+        message = training.verdict()
+    assert_names(message, 0, "entered a different collective")
+    assert re.search(r"waiting for all-reduce \d+ \(20 B\) of group world", message)
+
+
+def test_slow_work_is_no_hang_and_a_straggler_is_named(new_run, faulty_program):
+    run = new_run(settings={"parallel.timeout": 0.5, "train.steps": 20, "train.global_batch": 2, "optimizer.lr": 0.01})
+    faults = "0 search 1.7 0 compute 1.7 1 lag 0.06 1 slow-disk 1.7"
+    with Training(faulty_program, run, "-n", 2, env={"KEEL_FAULTS": faults}) as training:
+        (warning,) = training.end(0)
+    assert warning.startswith(f"warning: rank 1 on {HOST} is a straggler")
+
+
+def test_ranks_with_different_settings_or_versions_are_refused(new_run, program, faulty_program):
+    run = new_run()
+    first = [*MPIRUN, "-n", 1, program, "train", run.file]
+    refusal = run.train(launcher=[*first, "parallel.zero=3", ":", "-n", 1], status=2).stderr
+    assert refusal.count("error: ") == 1
+    assert "parallel.zero is 0 there, not 3" in refusal
+
+    with Training(faulty_program, run, "-n", 2, env={"KEEL_FAULTS": "1 old-version 0"}) as training:
+        (refusal,) = training.end(2)
+    assert refusal.startswith(f"error: rank 1 runs keel 0.0.1 on {HOST}, but rank 0 runs ")
+    assert not run.output.exists()
+
+
+@pytest.mark.parametrize(("ranks", "ending"), [(1, signal.SIGINT), (2, signal.SIGTERM)])
+def test_a_signal_saves_and_exits(new_run, program, ranks, ending):
+    run = new_run(settings=ENDLESS)
+    with Training(program, run, "-n", ranks) as training:
+        training.wait_for_update()
+        training.process.send_signal(ending)
+        assert training.end(0) == []
+    step = run.column("step")[-1]
+    assert f"Stopped after update {step} " in training.printed.read_text()
+    assert f"-{step:06}" in run.train(f"train.stop_after={step + 1}").stdout.partition("Resuming from")[2]
+
+
+def test_a_restart_ends_with_the_weights_of_an_undisturbed_run(new_run, faulty_program):
+    settings = {"train.steps": 8, "checkpoint.every": 1, "optimizer.lr": 0.01}
+    calm, run = new_run(settings=settings), new_run(settings=settings)
+    calm.train("-n", 2)
+    with Training(faulty_program, run, "-n", 2, "--max-restarts", 1, env={"KEEL_FAULTS": "1 die 0"}) as training:
+        (warning,) = training.end(0)
+    assert warning.startswith(f"warning: rank 1 on {HOST} was lost")
+    assert warning.endswith("restart 1 of 1.")
+    assert "Resuming from" in training.printed.read_text()
+    assert contents(run.output / "model") == contents(calm.output / "model")
+    assert run.column("loss") == calm.column("loss")
+
+
+def test_doctor(keel):
+    report = keel("doctor", "-n", 2).stdout
+    assert report.startswith(f"ranks 0-1 on {HOST}\n")
+    for subject in ["keel", "LibTorch", "MPI", "Processor", "Instruction sets", "GPUs"]:
+        assert re.search(rf"^  {subject}  +\S", report, re.MULTILINE), subject
+    assert "All-reduce over 2 ranks" in report
+    assert report.endswith("No problem found.\n")
+    assert "/no/such/mpirun" in only_error(keel("doctor", env={"KEEL_MPIRUN": "/no/such/mpirun"}, status=1))

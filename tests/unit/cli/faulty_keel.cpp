@@ -1,0 +1,107 @@
+// `keel train` with faults planted in its ranks, for tests/peers/test_watchdog.py. KEEL_FAULTS holds triples of a rank,
+// a fault and its seconds, as in "1 sleep 3 0 slow-disk 2".
+#include <ATen/ops/zeros.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <sstream>
+#include <thread>
+
+#include "base/files.h"
+#include "cli/launch/environment.h"
+#include "cli/run_commands.h"
+#include "train/inputs.h"
+
+namespace keel {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+std::optional<Seconds> planted(std::string_view fault) {
+  const int own_rank = placement_from_environment(environment_variable).value_or(Placement{}).rank;
+  std::istringstream words(environment_variable("KEEL_FAULTS").value_or(""));
+  int rank = 0;
+  std::string name;
+  for (double seconds = 0; words >> rank >> name >> seconds;) {
+    if (rank == own_rank && name == fault) return Seconds(seconds);
+  }
+  return std::nullopt;
+}
+
+void sleep_if_planted(std::string_view fault) { std::this_thread::sleep_for(planted(fault).value_or(Seconds(0))); }
+
+void compute_if_planted(std::string_view fault) {
+  const auto end = std::chrono::steady_clock::now() + planted(fault).value_or(Seconds(0));
+  while (std::chrono::steady_clock::now() < end) {
+  }
+}
+
+/// Most faults strike in update 3, in the first backward pass of the second block.
+class Saboteur final : public Liveness {
+ public:
+  explicit Saboteur(const RankContext& context) : liveness_(context.liveness), world_(context.world) {}
+
+  void entering(std::string_view phase) override { liveness_.entering(phase); }
+  void finished(const Action& action, const Outline& outline) override { liveness_.finished(action, outline); }
+
+  void holding(std::int64_t step, const std::function<std::vector<std::string>()>& records) override {
+    liveness_.holding(step, records);
+    is_due_ = step == 3;
+    // Once only, since the next attempt resumes.
+    if (++updates_ == 6 && step == 6 && planted("die")) std::raise(SIGKILL);
+    sleep_if_planted("lag");
+  }
+
+  void starting(const Action& action, const Outline& outline) override {
+    liveness_.starting(action, outline);
+    if (action.kind != Action::Kind::backward || action.subject != 1 || !std::exchange(is_due_, false)) return;
+    sleep_if_planted("sleep");
+    compute_if_planted("compute");
+    if (planted("extra-call")) world_.everyone().all_reduce({at::zeros({5})}).wait();
+    if (planted("error")) throw failure("a planted error.");
+  }
+
+  bool agree_to_stop() override { return !planted("skip-vote") && liveness_.agree_to_stop(); }
+
+ private:
+  Liveness& liveness_;
+  const World& world_;
+  int updates_ = 0;
+  bool is_due_ = false;
+};
+
+ExitStatus train_with_faults(const std::vector<std::string>& words) {
+  const auto command = std::get<RunCommand>(parse_command_line(words));
+  RankJob job = job_for(command);
+  if (planted("old-version")) job.version = "0.0.1";
+  job.work = [train = job.work](RunFile& run, const RankContext& context) {
+    // Like a layout search, and like tokenising.
+    context.world.together([] { compute_if_planted("search"); });
+    context.world.together([] { std::jthread([] { compute_if_planted("tokenise"); }).join(); });
+    Saboteur saboteur(context);
+    train(run, {run, context.placement, context.device, context.world, context.observer, saboteur});
+  };
+  return run_job(job, words);
+}
+
+}  // namespace
+}  // namespace keel
+
+/// Takes the place of the C library's.
+extern "C" int fsync(int descriptor) {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+  // The main thread syncs small files too, which would only make the test longer.
+  if (::syscall(SYS_gettid) != ::getpid()) keel::sleep_if_planted("slow-disk");
+  return static_cast<int>(::syscall(SYS_fsync, descriptor));
+}
+
+int main(int count, char** words) {
+  try {
+    return static_cast<int>(keel::train_with_faults({words + 1, words + count}));
+  } catch (const std::exception&) {
+    const keel::Error error = keel::current_error();
+    keel::Console(stderr).error(error.what());
+    return static_cast<int>(error.status());
+  }
+}
