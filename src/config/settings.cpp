@@ -17,7 +17,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   };
 
   // Paths are free because a resumed run compares what the files hold, not where they are.
-  add("model.path", field(model.path), free, "A Hugging Face folder or hub id. Required.");
+  add("model.path", field(model.path), free,
+      "A Hugging Face folder or hub id, or a checkpoint or output folder of another run. Required.");
   add("model.revision", field(model.revision), free, "The branch, tag or commit of a hub id.");
   add("model.init", choice(model.init, {"pretrained", "random"}), fixed, "`random` needs only `config.json`.");
   add("model.tokenizer", field(model.tokenizer), free, "A folder, file or hub id, if not the model's own.");
@@ -104,8 +105,6 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed"}), fixed,
       "Whose way of counting updates the schedule follows.");
 
-  add("parallel.auto", field(parallel.automatic), free,
-      "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
   constexpr Bounds scales{.most = 1e30, .excludes_least = true};
   add("loss_scaling.static", field(scaling.fixed, Bounds{.most = scales.most}), free,
       "In fp16, a loss scale that never changes; 0 makes it dynamic.");
@@ -127,6 +126,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("guards.rollbacks", field(guards.rollbacks, 0, 1000), free,
       "How many times a diverged run may return to its checkpoint and leave out the batches at fault.");
 
+  add("parallel.auto", field(parallel.automatic), free,
+      "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
   add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");

@@ -137,6 +137,7 @@ std::string render_chart(const ChartKind& kind, const std::vector<RunDigest>& ru
       }
     }
   }
+  if (steps.empty() && kind.is_optional) return "";
   std::string caption(kind.caption);
   std::string body = R"(<p class="empty">Nothing recorded</p>)";
   if (!steps.empty()) {

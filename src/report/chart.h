@@ -13,6 +13,7 @@ struct ChartKind {
   std::string_view caption;
   Trace RunDigest::* trace;
   Scale scale = Scale::fitting;
+  bool is_optional = false;  ///< It is left out if no run has a value for it.
 };
 
 /// A <figure> with an SVG chart, in which run i has the class `run<i>`. `names` are the runs', as HTML.

@@ -98,7 +98,7 @@ void add_losses(const History& history, RunDigest& run) {
 
 void add_updates(const std::vector<UpdateMetrics>& updates, RunDigest& run) {
   if (!updates.empty()) run.last_step = updates.back().step;
-  Curve grad_norms, rates, throughputs;
+  Curve grad_norms, scales, rates, throughputs;
   std::vector<Mark> marks;
   double timed_seconds = 0;
   double timed_tokens = 0;
@@ -113,6 +113,7 @@ void add_updates(const std::vector<UpdateMetrics>& updates, RunDigest& run) {
       ++run.non_finite_updates;
       add_mark(marks, Mark::Kind::non_finite, update.step, run.last_step);
     }
+    if (update.loss_scale > 0) add_if_finite(scales, update.step, update.loss_scale);
     add_if_finite(rates, update.step, update.lr);
     run.tokens += static_cast<double>(update.tokens);
     if (update.seconds > 0) run.seconds += update.seconds;
@@ -123,6 +124,7 @@ void add_updates(const std::vector<UpdateMetrics>& updates, RunDigest& run) {
   }
   if (timed_seconds > 0) run.tokens_per_second = timed_tokens / timed_seconds;
   run.grad_norm = noisy(grad_norms);
+  run.loss_scale = plain(scales);
   run.lr = plain(rates);
   run.throughput = noisy(throughputs);
   run.loss.marks = run.grad_norm.marks = marks;

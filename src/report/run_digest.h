@@ -48,7 +48,7 @@ struct RunDigest {
   std::optional<double> test_loss;
   std::optional<std::int64_t> resident_bytes;
 
-  Trace loss, late_loss, held_out_loss, grad_norm, lr, throughput, resident_memory, tensor_memory;
+  Trace loss, late_loss, held_out_loss, grad_norm, loss_scale, lr, throughput, resident_memory, tensor_memory;
 };
 
 /// Refuses a folder that is no run's.

@@ -50,7 +50,8 @@ std::int64_t TrainingLoop::run() {
     if (!rollbacks_.leaves_out(step)) observer_.updated(metrics, job_.last_step());
     is_last = step == job_.last_step() || liveness_.agree_to_stop();
     std::optional<Divergence> divergence = guard_.lasting_divergence(step);
-    if (!divergence && is_last) divergence = check_last_state();
+    const Health last_health = is_last && !divergence ? guard_.check_weights() : Health::sound;
+    if (is_last && !divergence) divergence = guard_.final_divergence(step, last_health, step == job_.data.total_steps);
     liveness_.entering("saving");
     writer_.poll();
     if (divergence) {
@@ -62,9 +63,9 @@ std::int64_t TrainingLoop::run() {
     if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
     if (job_.data.test && step == job_.data.total_steps) test_and_log();
     if (step % updates_between_memory_lines == 1 || is_last) log_memory();
-    if (!is_last) save_if_due_and_sound();
+    is_last ? save_last_state(last_health) : save_if_due_and_sound();
   }
-  save();
+  liveness_.entering("saving");
   writer_.finish();
   finish_log();
   return position_.step;
@@ -129,36 +130,21 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
        .weight_decay = weight_decay(optimizer, elapsed)});
 }
 
-std::optional<Divergence> TrainingLoop::check_last_state() {
-  const std::int64_t step = position_.step;
-  if (step == job_.data.total_steps && position_.applied_updates == 0) {
-    if (guard_.is_troubled()) return Divergence{"every update was skipped, as it was not finite", {1, step + 1}};
-    observer_.warn("every update was skipped, so the weights are those that the run started with.");
-  }
-  const Health health = guard_.check_weights();
-  if (health == Health::not_finite) return guard_.ruin(step);
-  if (health == Health::high_loss) {
-    observer_.warn(
-        fmt::format("after update {} the loss is worse than a blind guess's. Try a lower optimizer.lr.", step));
-  }
-  return std::nullopt;
-}
-
 void TrainingLoop::roll_back(const Divergence& divergence) {
   const RunConfig& config = job_.config;
   writer_.finish();
   liveness_.entering("loading");
   const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(config.output.dir, world_, observer_);
   if (!checkpoint) give_up(divergence);
-  output_.set_aside_after(checkpoint->label().position.step, world_, observer_);
   const RunPosition& earlier = checkpoint->label().position;
+  output_.set_aside_after(earlier.step, world_, observer_);
   const Range left_out = rollbacks_.add(divergence.suspects, earlier.step, config.guards.patience);
   guard_.report({.step = position_.step,
                  .kind = "rollback",
-                 .message = fmt::format("the run diverged: {}. It returns to {} and leaves out updates {} to {} "
-                                        "(rollback {} of {}).",
-                                        divergence.reason, checkpoint->folder().string(), left_out.begin,
-                                        left_out.end - 1, rollbacks_.count(), config.guards.rollbacks)});
+                 .event = fmt::format("the run diverged: {}.", divergence.reason),
+                 .finding = fmt::format("It returns to {} and leaves out updates {} to {} (rollback {} of {}).",
+                                        checkpoint->folder().string(), left_out.begin, left_out.end - 1,
+                                        rollbacks_.count(), config.guards.rollbacks)});
   load_state(context_, checkpoint, std::nullopt, engine_.state());
   position_ = earlier;
   guard_.return_to(position_);
@@ -177,14 +163,31 @@ void TrainingLoop::give_up(const Divergence& divergence) {
     if (!steps.empty()) newest = checkpoint_folder(output_.checkpoints(), steps.back());
   });
   newest = world_.gather_text(newest).front();
-  const std::string message = fmt::format(
-      "the run diverged: {}. {} Lower optimizer.lr or raise schedule.warmup, in a new output.dir; or {} "
-      "guards.rollbacks and run it again, to leave out the batches at fault. {} has what was found.",
-      divergence.reason,
-      newest.empty() ? "There is no checkpoint." : fmt::format("The last good checkpoint is {}.", newest),
-      rollbacks_.count() > 0 ? "raise" : "set", (fs::path(job_.config.output.dir) / incidents_name).string());
-  guard_.record({.step = position_.step, .kind = "diverged", .message = message});
-  throw SharedError(ExitStatus::diverged, message);
+  const Incident incident{
+      .step = position_.step,
+      .kind = "diverged",
+      .event = fmt::format("the run diverged: {}.", divergence.reason),
+      .finding = fmt::format(
+          "{}{}{} To leave out the batches at fault instead, {} guards.rollbacks and run it again. See {}.",
+          divergence.finding, divergence.finding.empty() ? "" : " ",
+          newest.empty() ? "There is no checkpoint." : fmt::format("The last good checkpoint is {}.", newest),
+          rollbacks_.count() > 0 ? "raise" : "set", (fs::path(job_.config.output.dir) / incidents_name).string())};
+  guard_.record(incident);
+  throw SharedError(ExitStatus::diverged, incident.message());
+}
+
+void TrainingLoop::save_last_state(Health health) {
+  const std::int64_t step = position_.step;
+  const bool ends_the_run = step == job_.data.total_steps;
+  if (ends_the_run && position_.applied_updates == 0)
+    observer_.warn("every update was skipped, so the weights are those that the run started with.");
+  if (health == Health::sound) return save();
+  // A stopped run may yet diverge, and its newest checkpoint must then be one to return to.
+  observer_.warn(fmt::format("after update {} the loss is worse than a blind guess's. {}", step,
+                             ends_the_run ? "Try a lower optimizer.lr."
+                                          : "That state is not saved, so the run will go on from its last good "
+                                            "checkpoint. guards.high_loss_patience=0 saves it all the same."));
+  if (ends_the_run) save();
 }
 
 void TrainingLoop::save_if_due_and_sound() {

@@ -39,11 +39,10 @@ class TrainingLoop {
  private:
   UpdateMetrics update();
   void train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics);
-  /// What stands in the way of saving the state that a command ends with.
-  std::optional<Divergence> check_last_state();
   void roll_back(const Divergence& divergence);
   [[noreturn]] void give_up(const Divergence& divergence);
   void save_if_due_and_sound();
+  void save_last_state(Health health);
   bool is_due(const Interval& interval) const;
   void evaluate_and_log();
   void test_and_log();

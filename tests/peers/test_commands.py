@@ -106,7 +106,8 @@ def test_a_batch_with_no_label_is_skipped(new_run, ranks):
     settings = {"train.global_batch": 1, "data.unusable": "keep", "optimizer.name": "adamw", "optimizer.lr": 0.01}
     run = new_run(records=[first, {"input_ids": [1, 2], "labels": [-100, -100]}, last], settings=settings)
     run.train("-n", ranks)
-    assert run.metrics()[1] == {"step": 2, "loss": 0, "grad_norm": 0, "lr": 0.01, "tokens": 2, "skipped": True}
+    wanted = {"step": 2, "loss": 0, "grad_norm": 0, "lr": 0.01, "tokens": 2, "skipped": True}
+    assert run.metrics()[1] == wanted | ({"least_rank_tokens": 0, "most_rank_tokens": 2} if ranks > 1 else {})
     without = new_run(records=[first, last], settings=settings | {"train.steps": 2})
     without.train("-n", ranks)
     assert run.weight_error(without.outcome()) == 0

@@ -34,7 +34,7 @@ def test_an_infinite_embedding_is_traced_to_its_record(new_run, infinite_row, la
     (incident,) = incidents(run)
     wanted = {"version": 1, "step": 2, "kind": "non_finite", "block": "embedding", "pass": "forward"}
     assert incident == wanted | {"records": [f"{run.data}:12"], "message": incident["message"]}
-    assert f"{run.data}:12 (token {len(run.records[11]['input_ids']) - 1}, id {RARE})" in incident["message"]
+    assert f"{run.data}:12 (token id {RARE})" in incident["message"]
     assert done.stderr.count(incident["message"]) == 1
     assert run.column("skipped") == [False, True, False]
 
@@ -47,12 +47,30 @@ def test_an_infinite_embedding_is_traced_to_its_record(new_run, infinite_row, la
 def test_an_overflow_inside_a_later_stage_names_each_record_and_leaves_the_scale(new_run, tmp_path):
     settings = {"train.precision": "fp16", "loss_scaling.hysteresis": 1, "loss_scaling.initial": 64}
     run = new_run(planted.save(tmp_path, planted.overflow_in_layer_2), records_with_rare_token([2, 6]), settings)
-    run.train("-n", 2, "parallel.pipeline=2", "train.micro_batch=7", "train.steps=2")
+    run.train("-n", 2, "parallel.pipeline=2", "train.micro_batch=7", "train.stop_after=2")
     incident = incidents(run)[0]
     assert (incident["step"], incident["block"], incident["pass"]) == (1, "layer 2", "forward")
     assert incident["records"] == [f"{run.data}:2", f"{run.data}:6"]
     assert "bf16" in incident["message"]
     assert run.column("loss_scale") == [64, 64]
+
+
+@pytest.mark.parametrize(
+    ("plant", "block", "arguments"),
+    [
+        (planted.infinite_embedding, "embedding", ""),
+        (planted.overflow_in_layer_2, "layer 2", "-n 2 parallel.context=2"),
+    ],
+)
+def test_a_fault_in_a_packed_sample_is_traced_to_its_own_record(new_run, tmp_path, plant, block, arguments):
+    # Each sample holds ten records, and the 17th is the 7th of the second.
+    records = [{"input_ids": [5, RARE if line == 17 else line, 6, 7]} for line in range(1, 71)]
+    settings = {"train.precision": "fp16", "data.pack": True, "train.stop_after": 1}
+    run = new_run(planted.save(tmp_path, plant), records, settings)
+    run.train(*arguments.split())
+    (incident,) = incidents(run)
+    assert (incident["block"], incident["records"]) == (block, [f"{run.data}:17"])
+    assert f"token id {RARE}" in incident["message"]
 
 
 # The 8th batch of two has the rare token.
@@ -112,6 +130,13 @@ def test_a_loss_that_stays_high_is_divergence(new_run):
     assert "blind guess" in only_error(run.train(status=4))
     assert run.column("skipped") == [False] * 6
     assert not list(run.output.glob("checkpoints/step-*"))
+
+
+def test_a_stop_does_not_replace_a_good_checkpoint_with_ruined_weights(new_run):
+    settings = {"optimizer.name": "adamw", "optimizer.lr": 10, "train.steps": 30, "schedule.warmup": 1}
+    run = new_run(settings=settings | {"checkpoint.every": 1, "checkpoint.keep": 1})
+    assert "not saved" in run.train("train.stop_after=4").stderr
+    assert [folder.name for folder in (run.output / "checkpoints").iterdir()] == ["step-000001"]
 
 
 def test_harder_data_is_not_divergence(new_run):

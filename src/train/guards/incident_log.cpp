@@ -29,7 +29,7 @@ void IncidentLog::add(const Incident& incident) {
   const Json fields{{"version", incident_version},
                     {"step", incident.step},
                     {"kind", incident.kind},
-                    {"message", incident.message},
+                    {"message", incident.message()},
                     {"block", or_null(incident.block)},
                     {"pass", or_null(incident.pass)},
                     {"records", incident.records}};

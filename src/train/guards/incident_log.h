@@ -14,10 +14,13 @@ constexpr const char* incidents_name = "incidents.jsonl";
 struct Incident {
   std::int64_t step = 0;
   std::string kind;
-  std::string message;
+  std::string event;    ///< What happened, as a sentence.
+  std::string finding;  ///< Where it started, and what to try.
   std::string block;
   std::string pass;
   std::vector<std::string> records;  ///< As "file:line".
+
+  std::string message() const { return event + " " + finding; }
 };
 
 /// The incidents of a run, a line each. The file appears with the first. Unlike metrics.jsonl it is never cut

@@ -49,41 +49,46 @@ Incident IncidentWriter::spike(std::int64_t step, double norm, double usual, con
                            : "Nothing limits the update: set optimizer.clip.";
   return {.step = step,
           .kind = "gradient_spike",
-          .message = fmt::format("update {} has a gradient spike: its norm is {:.3g}, and {:.3g} is usual. `{}` holds "
-                                 "{:.0f}% of its square, mostly in {}. {}",
-                                 step, norm, usual, block, 100 * largest.share, largest.tensor, remedy),
+          .event = fmt::format("update {} has a gradient spike: its norm is {:.3g}, and {:.3g} is usual.", step, norm,
+                               usual),
+          .finding = fmt::format("`{}` holds {:.0f}% of its square, mostly in {}. {}", block, 100 * largest.share,
+                                 largest.tensor, remedy),
           .block = block};
 }
 
-Incident IncidentWriter::placed(std::int64_t step, const char* kind, const std::string& before,
-                                const std::optional<Fault>& fault, const std::string& after) const {
-  Incident incident{.step = step, .kind = kind, .message = before};
+Incident IncidentWriter::placed(std::int64_t step, const char* kind, const std::string& event,
+                                const std::optional<Fault>& fault, const std::string& advice) const {
+  Incident incident{.step = step, .kind = kind, .event = event};
   if (fault) {
     incident.block = model_.blocks[fault->block].name;
     incident.pass = fault->pass == Direction::forward ? "forward" : "backward";
     for (const Fault::Token& token : fault->tokens | std::views::take(records_in_the_log))
-      incident.records.push_back(dataset_.origin(token.sample));
-    incident.message += fmt::format(" That starts in the {} pass of `{}`", incident.pass, incident.block);
-    if (!fault->tokens.empty()) incident.message += ", with " + name_records(*fault);
-    if (!fault->tensor.empty()) incident.message += ", in the gradient of " + fault->tensor;
-    incident.message += ".";
+      incident.records.push_back(origin_of(token, *fault));
+    incident.finding = fmt::format("That starts in the {} pass of `{}`", incident.pass, incident.block);
+    if (!fault->tokens.empty()) incident.finding += ", with " + name_records(*fault);
+    if (!fault->tensor.empty()) incident.finding += ", in the gradient of " + fault->tensor;
+    incident.finding += ". ";
   }
-  incident.message += " " + after;
+  incident.finding += advice;
   return incident;
+}
+
+std::string IncidentWriter::origin_of(const Fault::Token& token, const Fault& fault) const {
+  return fault.has_exact_tokens ? dataset_.origin_of_token(token.sample, token.position)
+                                : dataset_.origin(token.sample);
 }
 
 std::string IncidentWriter::name_records(const Fault& fault) const {
   const std::vector<Fault::Token>& tokens = fault.tokens;
   std::vector<std::string> names;
-  for (const auto& [sample, position] : tokens | std::views::take(records_in_a_message)) {
-    std::string& name = names.emplace_back(dataset_.origin(sample));
-    // Anywhere else, attention has spread it over the sample.
-    if (is_in_embedding(fault))
-      name += fmt::format(" (token {}, id {})", position + 1, dataset_.sample(sample).tokens.at(position));
+  for (const Fault::Token& token : tokens | std::views::take(records_in_a_message)) {
+    std::string& name = names.emplace_back(origin_of(token, fault));
+    if (fault.has_exact_tokens)
+      name += fmt::format(" (token id {})", dataset_.sample(token.sample).tokens.at(token.position));
   }
   const std::int64_t others = std::ssize(tokens) - std::ssize(names);
-  return fmt::format("the sample{} at {}{}", tokens.size() > 1 ? "s" : "", join(names, ", "),
-                     others > 0 ? fmt::format(" and {} more", with_commas(others)) : "");
+  return fmt::format("the {}{} at {}{}", fault.has_exact_tokens ? "record" : "sample", tokens.size() > 1 ? "s" : "",
+                     join(names, ", "), others > 0 ? fmt::format(" and {} more", with_commas(others)) : "");
 }
 
 std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_size) const {
@@ -92,7 +97,7 @@ std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_si
   const std::string range =
       config_.train.precision == Precision::fp16 ? " fp16 ends at 65,504; train.precision=bf16 goes further." : "";
   if (is_widespread) return "Suspect that block's weights, or too high a learning rate." + range;
-  if (is_in_embedding(fault)) return "Repair that token's embedding, or remove the records that use it." + range;
+  if (is_in_embedding(fault)) return "Repair that token's embedding, or remove the records that use it.";
   return "Look at that data, and remove it if it is faulty." + range;
 }
 

@@ -20,9 +20,10 @@ class IncidentWriter {
   Incident spike(std::int64_t step, double norm, double usual, const GradientShare& largest) const;
 
  private:
-  /// The incident's fields, with a message of `before`, the fault's place, and `after`.
-  Incident placed(std::int64_t step, const char* kind, const std::string& before, const std::optional<Fault>& fault,
-                  const std::string& after) const;
+  /// An incident whose finding is the fault's place, then `advice`.
+  Incident placed(std::int64_t step, const char* kind, const std::string& event, const std::optional<Fault>& fault,
+                  const std::string& advice) const;
+  std::string origin_of(const Fault::Token& token, const Fault& fault) const;
   std::string name_records(const Fault& fault) const;
   std::string advice_for(const Fault& fault, std::int64_t batch_size) const;
 

@@ -108,6 +108,7 @@ std::optional<Fault> trace_fault(Engine& engine, const World& world, const FedBa
       const GradientShare largest = largest_gradient(engine, world);
       fault = {largest.block, Direction::backward, {}, largest.tensor};
     }
+    fault->has_exact_tokens = fault->pass == Direction::forward && (fault->block == 0 || fault->block == last_block);
   }
   engine.state().zero_gradients();
   return fault;

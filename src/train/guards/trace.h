@@ -21,6 +21,8 @@ struct Fault {
   Direction pass = Direction::forward;
   std::vector<Token> tokens;  ///< By sample. Empty if no row was at fault, but a sum over rows.
   std::string tensor;         ///< The weight, if nothing but its gradient was at fault.
+  /// Whether those tokens cause it. Otherwise attention may have brought it from elsewhere in their samples.
+  bool has_exact_tokens = false;
 };
 
 /// Computes the batch's gradient again at `loss_scale`, looking at all that passes between blocks. Empty if the loss

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "train/guards/pinpoint.h"
 
 namespace keel {
 namespace {
@@ -107,13 +108,17 @@ bool UpdateGuard::is_high(double loss) const {
 
 void UpdateGuard::explain_skip(std::int64_t step, const FedBatch& batch, bool loss_is_finite) {
   const double scale = scaler_.scale();
-  const std::optional<Fault> fault = trace_fault(engine_, world_, batch, scaler_.harmless_scale());
+  std::optional<Fault> fault = trace_fault(engine_, world_, batch, scaler_.harmless_scale());
   const bool is_overflow = loss_is_finite && !fault && scale > scaler_.harmless_scale();
   if (is_overflow && scaler_.can_fall()) return lower_scale(step, batch);
   // The scale stays, as lowering it for a fault that it did not cause would only start a slide.
   ++memory_.non_finite_in_a_row;
-  report(is_overflow ? writer_.stuck_scale(step, scale, trace_fault(engine_, world_, batch, scale))
-                     : writer_.non_finite(step, loss_is_finite, fault, std::ssize(batches_.order.batch(step))));
+  const std::vector<std::int64_t> samples = batches_.order.batch(step);
+  if (fault) pinpoint(*fault, engine_, world_, batches_.feed, batches_.dataset, samples, step);
+  const Incident incident = is_overflow ? writer_.stuck_scale(step, scale, trace_fault(engine_, world_, batch, scale))
+                                        : writer_.non_finite(step, loss_is_finite, fault, std::ssize(samples));
+  last_skip_finding_ = incident.finding;
+  report(incident);
 }
 
 void UpdateGuard::lower_scale(std::int64_t step, const FedBatch& batch) {
@@ -122,8 +127,10 @@ void UpdateGuard::lower_scale(std::int64_t step, const FedBatch& batch) {
   const double after = scaler_.scale();
   observer_.note(fmt::format("step {}  skipped: fp16 overflowed at a loss scale of {}{}", step, before,
                              after < before ? fmt::format(", which falls to {}", after) : ""));
-  // Until a scale has worked, falling is only the search for one.
-  if (after * sliding_factor > memory_.best_scale && scaler_.can_fall()) return;
+  // Until a scale has worked, falling is only the search for one. Nor is it news that one on the floor cannot double.
+  const bool has_slid = after * sliding_factor <= memory_.best_scale;
+  const bool has_hit_floor = !scaler_.can_fall() && (memory_.best_scale == 0 || memory_.best_scale > 2 * after);
+  if (!has_slid && !has_hit_floor) return;
   const double from = memory_.best_scale > 0 ? std::max(memory_.best_scale, before) : config_.loss_scaling.initial;
   report(writer_.sliding_scale(step, from, after, trace_fault(engine_, world_, batch, before)));
   memory_.best_scale = after;
@@ -150,35 +157,45 @@ Health UpdateGuard::check_on(std::span<const std::int64_t> samples) {
 
 std::optional<Divergence> UpdateGuard::lasting_divergence(std::int64_t step) {
   if (memory_.non_finite_in_a_row >= config_.guards.patience) {
-    return Divergence{fmt::format("by update {}, the loss or gradient of {} in a row was not finite", step,
-                                  counted(memory_.non_finite_in_a_row, "update")),
-                      suspects(step, check_weights() == Health::sound)};
+    return diverged(fmt::format("by update {}, the loss or gradient of {} in a row was not finite", step,
+                                counted(memory_.non_finite_in_a_row, "update")),
+                    step, check_weights());
   }
   const std::int64_t patience = config_.guards.high_loss_patience;
   if (patience == 0 || memory_.high_losses_in_a_row < patience) return std::nullopt;
-  if (check_weights() == Health::sound) {
+  const Health health = check_weights();
+  if (health == Health::sound) {
     // The data has changed, not the model, so what is usual is learnt anew.
     memory_.high_losses_in_a_row = memory_.good_updates = 0;
     return std::nullopt;
   }
-  return Divergence{fmt::format("by update {}, the loss of {} in a row was worse than a blind guess's, where {:.3g} "
-                                "was usual",
-                                step, counted(memory_.high_losses_in_a_row, "update"), memory_.usual_loss),
-                    suspects(step, false)};
+  return diverged(fmt::format("by update {}, the loss of {} in a row was worse than a blind guess's, where {:.3g} "
+                              "was usual",
+                              step, counted(memory_.high_losses_in_a_row, "update"), memory_.usual_loss),
+                  step, health);
 }
 
-Divergence UpdateGuard::ruin(std::int64_t step) const {
-  return {fmt::format("after update {}, the loss or gradient is not finite even on samples where it was", step),
-          suspects(step, false)};
+std::optional<Divergence> UpdateGuard::final_divergence(std::int64_t step, Health health, bool ends_the_run) const {
+  if (health == Health::not_finite) {
+    return diverged(
+        fmt::format("after update {}, the loss or gradient is not finite even on samples where it was", step), step,
+        health);
+  }
+  if (ends_the_run && memory_.last_good_step == 0 && is_troubled())
+    return diverged("every update was skipped, as it was not finite", step, health);
+  return std::nullopt;
 }
 
-Range UpdateGuard::suspects(std::int64_t step, bool weights_are_sound) const {
+Divergence UpdateGuard::diverged(std::string reason, std::int64_t step, Health health) const {
   const std::int64_t good = memory_.last_good_step;
-  if (weights_are_sound) return {good + 1, step + 1};
+  const std::string finding = memory_.non_finite_in_a_row > 0 ? last_skip_finding_ : "";
+  if (health == Health::sound) return {std::move(reason), {good + 1, step + 1}, finding};
   // The last good update was judged by the weights before it, and a spike may take a few updates to show.
   const std::int64_t spike = memory_.last_spike_step;
   const bool follows_spike = spike > 0 && good - spike < config_.guards.patience;
-  return {follows_spike ? std::min(spike, good) : good, step + 1};
+  return {std::move(reason),
+          {follows_spike ? std::min(spike, good) : good, step + 1},
+          "Its updates have ruined the weights: lower optimizer.lr or raise schedule.warmup, in a new output.dir."};
 }
 
 void UpdateGuard::record(const Incident& incident) {
@@ -188,7 +205,7 @@ void UpdateGuard::record(const Incident& incident) {
 }
 
 void UpdateGuard::report(const Incident& incident) {
-  observer_.warn(incident.message);
+  observer_.warn(incident.message());
   record(incident);
 }
 

@@ -15,7 +15,8 @@ enum class Health { sound, high_loss, not_finite };
 /// Why a run cannot go on.
 struct Divergence {
   std::string reason;
-  Range suspects;  ///< The updates that may have caused it.
+  Range suspects;       ///< The updates that may have caused it.
+  std::string finding;  ///< Where it starts, if that is known, and what to try.
 };
 
 /// Decides which updates reach the weights, and explains those that do not. It judges by sums over all ranks, so all
@@ -45,8 +46,9 @@ class UpdateGuard {
   Health check_weights();
   /// Set once the trouble has lasted too long.
   std::optional<Divergence> lasting_divergence(std::int64_t step);
-  /// For weights that check_weights() found not finite.
-  Divergence ruin(std::int64_t step) const;
+  /// Set if a command that ends after update `step`, with weights of that `health`, has diverged. There is no later
+  /// update to be patient for.
+  std::optional<Divergence> final_divergence(std::int64_t step, Health health, bool ends_the_run) const;
 
   /// Writes it to incidents.jsonl.
   void record(const Incident& incident);
@@ -72,7 +74,7 @@ class UpdateGuard {
   void lower_scale(std::int64_t step, const FedBatch& batch);
   bool is_high(double loss) const;
   Health check_on(std::span<const std::int64_t> samples);
-  Range suspects(std::int64_t step, bool weights_are_sound) const;
+  Divergence diverged(std::string reason, std::int64_t step, Health health) const;
 
   const World& world_;
   Observer& observer_;
@@ -82,6 +84,7 @@ class UpdateGuard {
   IncidentWriter writer_;
   LossScaler scaler_;
   Memory memory_;
+  std::string last_skip_finding_;
   std::optional<IncidentLog> log_;  // on the first rank
 };
 

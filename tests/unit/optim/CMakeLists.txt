@@ -1,0 +1,1 @@
+keel_test(optim SOURCES loss_scaler_test.cpp)
