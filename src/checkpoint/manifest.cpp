@@ -46,6 +46,7 @@ class ManifestReader {
   ManifestReader(const fs::path& folder, const Json& json) : folder_(folder), json_(json) {}
 
   Manifest read() const {
+    require(count("version") == format_version, "version");
     Manifest manifest{.label = label()};
     for (const Json& slot : field("slots", Json::value_t::array)) manifest.slots.push_back(text(slot, "slots"));
     for (const auto& [name, sizes] : members("tensors")) manifest.shapes[name] = shape(sizes);
@@ -145,7 +146,6 @@ Manifest load_manifest(const fs::path& folder, bool verifies) {
     throw bad_input("the checkpoint {} has format version {}, but this keel reads only version {}. Use a newer keel.",
                     folder.string(), version.dump(), format_version);
   }
-  if (version != format_version) throw broken_seal(folder);
   if (verifies && !is_sealed(text)) throw broken_seal(folder);
   return ManifestReader(folder, json).read();
 }
