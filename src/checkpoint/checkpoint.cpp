@@ -34,8 +34,9 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read
   });
   for (const std::string& slot : manifest_.slots) {
     for (const auto& [name, shape] : shapes()) {
-      if (elements[{slot, name}] != volume(whole_box(shape)))
-        throw DamagedCheckpoint(folder, fmt::format("its shards do not add up to `{}`", printable(slot + "/" + name)));
+      if (elements[{slot, name}] == volume(whole_box(shape))) continue;
+      throw DamagedCheckpoint(folder,
+                              fmt::format("its shards do not add up to `{}/{}`", printable(slot), printable(name)));
     }
   }
 }
