@@ -29,6 +29,12 @@ double bytes_in(const Shape& shape, at::ScalarType dtype) {
   return bytes;
 }
 
+/// A size of 0 does not keep the product of the others from overflowing.
+bool is_countable(Shape shape) {
+  std::erase(shape, 0);
+  return bytes_in(shape, at::kByte) <= 0x1p60;
+}
+
 std::string read_header_text(const File& file) {
   const std::string name = file.path().string();
   std::uint64_t length = 0;
@@ -74,8 +80,8 @@ std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
     if (name == "__metadata__") continue;
     const auto shape = read_sizes(entry, "shape");
     const auto offsets = read_sizes(entry, "data_offsets");
-    const bool is_complete =
-        shape && offsets && offsets->size() == 2 && entry.contains("dtype") && entry["dtype"].is_string();
+    const bool is_complete = shape && is_countable(*shape) && offsets && offsets->size() == 2 &&
+                             entry.contains("dtype") && entry["dtype"].is_string();
     const auto dtype = is_complete ? dtype_from_safetensors(entry["dtype"]) : std::nullopt;
     if (!is_complete ||
         (dtype && bytes_in(*shape, *dtype) != static_cast<double>(offsets->back() - offsets->front()))) {

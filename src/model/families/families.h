@@ -5,6 +5,12 @@
 // A field that a config.json leaves out takes transformers' default, except for the model's sizes.
 namespace keel {
 
+// These refuse sizes that no model has, before they fill the memory or overflow a count.
+std::int64_t read_layer_count(const HfConfig& config, const char* field = "num_hidden_layers");
+/// `head_size` is at most 2^16, or the hidden size over the heads.
+void require_countable(const HfConfig& config, const Architecture& model, const char* hidden_field,
+                       std::int64_t head_size);
+
 Architecture read_gpt2(const HfConfig& config);
 Architecture read_llama(const HfConfig& config);
 Architecture read_mistral(const HfConfig& config);

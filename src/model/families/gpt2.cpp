@@ -59,14 +59,16 @@ Architecture read_gpt2(const HfConfig& config) {
   const std::int64_t hidden = size_of(config, "n_embd", "hidden_size");
   const std::int64_t heads = size_of(config, "n_head", "num_attention_heads");
   if (hidden % heads != 0) throw config.refuse("n_head", fmt::format("it must divide n_embd, {}.", hidden));
-  Architecture model{.vocabulary = config.size("vocab_size"),
-                     .layers = size_of(config, "n_layer", "num_hidden_layers"),
-                     .heads = heads,
-                     .kv_heads = heads,
-                     .feed_forward_width = config.size("n_inner", 4 * hidden),
-                     .max_positions = size_of(config, "n_positions", "max_position_embeddings", 1024),
-                     .positions_are_limited = true,
-                     .base_prefix = "transformer."};
+  Architecture model{
+      .vocabulary = config.size("vocab_size"),
+      .layers = read_layer_count(config, config.has("num_hidden_layers") ? "num_hidden_layers" : "n_layer"),
+      .heads = heads,
+      .kv_heads = heads,
+      .feed_forward_width = config.size("n_inner", 4 * hidden),
+      .max_positions = size_of(config, "n_positions", "max_position_embeddings", 1024),
+      .positions_are_limited = true,
+      .base_prefix = "transformer."};
+  require_countable(config, model, config.has("hidden_size") ? "hidden_size" : "n_embd", hidden / heads);
 
   const Initialiser normal{.deviation = config.positive("initializer_range", 0.02)};
   const double dropout = config.rate("embd_pdrop", 0.1);

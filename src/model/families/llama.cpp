@@ -24,7 +24,7 @@ std::int64_t read_window(const HfConfig& config) {
 }
 
 std::vector<std::int64_t> read_qwen_windows(const HfConfig& config) {
-  const std::int64_t layers = config.size("num_hidden_layers");
+  const std::int64_t layers = read_layer_count(config);
   const std::int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
   const std::vector<std::string> types = config.texts("layer_types");
   if (!types.empty() && std::ssize(types) != layers) {
@@ -63,13 +63,16 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
   if (head_size == 0 || head_size % 2 != 0) {
     throw config.refuse("head_dim", fmt::format("rotary embedding needs heads of an even size, not {}.", head_size));
   }
+  if (head_size > 1 << 16)
+    throw config.refuse("head_dim", fmt::format("keel supports heads of a size up to 65,536, not {}.", head_size));
   Architecture model{.vocabulary = config.size("vocab_size"),
-                     .layers = config.size("num_hidden_layers"),
+                     .layers = read_layer_count(config),
                      .heads = heads,
                      .kv_heads = kv_heads,
                      .feed_forward_width = config.size("intermediate_size"),
                      .max_positions = config.size("max_position_embeddings", variant.default_positions),
                      .base_prefix = "model."};
+  require_countable(config, model, "hidden_size", head_size);
   const auto rotary = std::make_shared<const Rotary>(config, head_size, model.max_positions);
   model.positions_are_limited = rotary->is_length_bound();
   const double deviation = config.positive("initializer_range", 0.02);
@@ -129,10 +132,9 @@ Architecture read_llama(const HfConfig& config) {
 
 Architecture read_mistral(const HfConfig& config) {
   config.refuse_if_set("layer_types", "Mistral has one kind of layer. Remove it.");
-  return read_variant(config,
-                      {.default_positions = 131072,
-                       .default_kv_heads = 8,
-                       .windows = std::vector<std::int64_t>(config.size("num_hidden_layers"), read_window(config))});
+  return read_variant(config, {.default_positions = 131072,
+                               .default_kv_heads = 8,
+                               .windows = std::vector<std::int64_t>(read_layer_count(config), read_window(config))});
 }
 
 Architecture read_qwen2(const HfConfig& config) {
