@@ -58,8 +58,13 @@ Inputs record_seeds(const fs::path& /*folder*/) {
   return {"0" + mixed,
           "4" + mixed,
           "8" + mixed,
-          "0[\n  {\n    \"text\": \"some words that fill more than one packed sample\"\n  },\n  {\"text\": "
-          "\"\\u4e2d\"}\n]\n",
+          R"(0[
+  {
+    "text": "some words that fill more than one packed sample"
+  },
+  {"text": "\u4e2d"}
+]
+)",
           "1prompt,text\r\n\"a, \"\"b\"\"\r\nc\",d\r\ne,\r\nf,g\r\n",
           "2input_ids\tlabels\n[1, 2]\t[-100, 5]\n[3, 4]\t[3, 4]\n",
           "3One line.\nAnother, in 中文, which goes on past the end of a sample.\n"};

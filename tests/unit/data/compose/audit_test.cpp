@@ -94,8 +94,7 @@ TEST_F(Auditing, ReadingGoesOnPastBrokenRecords) {
   const std::string good = "{\"text\": \"a\"}\n";
   for (const char* bad : {R"({"text": "a)", R"({"text": "a\)", R"({"text": "a")", R"({"text": "a" {"b": 1}})", "hello",
                           R"({"text": 1})", "{\"text\": \"\xE9\"}", R"({"input_ids": [300]})"}) {
-    const std::string line = bad + "\n"s;
-    EXPECT_EQ(broken_lines("a.jsonl", line + good + line + line + good + bad), "1 3 4 6 +2") << bad;
+    EXPECT_EQ(broken_lines("a.jsonl", fmt::format("{0}\n{1}{0}\n{0}\n{1}{0}", bad, good)), "1 3 4 6 +2") << bad;
   }
   EXPECT_EQ(
       broken_lines("a.json",
