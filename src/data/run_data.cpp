@@ -208,7 +208,8 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (trains) open_training(division.train, run, mixing, reporter, opened);
   const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
   opened.eval = open_held_out(division.eval, validation, mixing, reporter);
-  const HeldOutUse testing{run.cite(data.test.empty() ? "data.split" : "data.test"), "test", has_nominal_test_share(data)};
+  const HeldOutUse testing{run.cite(data.test.empty() ? "data.split" : "data.test"), "test",
+                           has_nominal_test_share(data)};
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);
   return opened;
 }
