@@ -77,7 +77,7 @@ void RankLiveness::finished(const Action& action, const Outline& outline) {
 }
 
 bool RankLiveness::agree_to_stop() {
-  watchdog_.activity().act("between updates");
+  watchdog_.activity().enter("between updates", watch::Pace::steady);
   if (world_.size() == 1) return stop_was_requested();
   ++stretch_.updates;
   Tensor votes = at::zeros({2});

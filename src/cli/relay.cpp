@@ -69,8 +69,10 @@ void Relay::send(std::string_view kind, std::string_view payload) {
 }
 
 bool RelayReader::read(std::string_view line) {
-  if (!line.starts_with(marker)) return false;
-  Words words(line.substr(marker.size()));
+  // A library may have left a line unfinished.
+  const std::size_t start = line.find(marker);
+  if (start == std::string_view::npos) return false;
+  Words words(line.substr(start + marker.size()));
   const std::string kind = words.word();
   if (kind == "note") {
     observer_.note(words.rest());

@@ -48,8 +48,8 @@ def test_two_hosts(new_run, program, two_hosts, timed_verdict, victim, ending, d
     with train_on_two_hosts(program, new_run(settings=SETTINGS), two_hosts) as training:
         training.wait_for_update()
         os.kill(training.rank(victim), ending)
-        assert timed_verdict(training, deadline).startswith(f"error: rank {victim} on ")
-        assert deed in training.errors.read_text()
+        assert_names(timed_verdict(training, deadline), victim, deed, two_hosts[0][1] if victim else HOST)
+    assert "***" not in training.printed.read_text()
 
 
 @pytest.mark.parametrize(("order", "victim"), [((1, 2), 2), ((2, 1), 0)])
@@ -119,7 +119,7 @@ def test_one_rank_s_own_error_is_not_taken_for_a_loss(new_run, faulty_program):
 def test_work_of_more_than_ten_timeouts_is_no_hang(new_run, faulty_program):
     run = new_run(settings={"parallel.timeout": 0.5})
     with Training(
-        faulty_program, run, "-n", 2, env={"KEEL_FAULTS": "0 search 6 0 tokenise 6 0 slow-disk 2"}
+        faulty_program, run, "-n", 2, env={"KEEL_FAULTS": "0 search 6 0 tokenise 6 0 slow-disk 0.9"}
     ) as training:
         assert training.end(0) == []
 

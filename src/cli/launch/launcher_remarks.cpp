@@ -9,9 +9,11 @@ namespace keel {
 bool LauncherRemarks::take(const std::string& line) {
   const bool is_rule = line.starts_with("----------------");
   if (is_rule) in_paragraph_ = !in_paragraph_;
+  const auto has = [&line](std::string_view text) { return line.find(text) != std::string::npos; };
+  const bool is_kept = !is_rule && (in_paragraph_ || has("] *** "));
   std::istringstream stream(line);
-  for (std::string word; in_paragraph_ && !is_rule && stream >> word;) words_.push_back(word);
-  return is_rule || in_paragraph_ || line.find(": Forwarding signal ") != std::string::npos;
+  for (std::string word; is_kept && stream >> word;) words_.push_back(word);
+  return is_rule || is_kept || has(": Forwarding signal ") || has(" seconds before aborting") || has("[warn] Epoll ");
 }
 
 std::string LauncherRemarks::text() const { return printable(join(words_, " "), 1000); }

@@ -13,8 +13,8 @@ struct Death {
   int signal = 0;
 };
 
-/// mpirun explains itself in paragraphs between lines of dashes. They are held back, since they would bury a rank's
-/// own message.
+/// mpirun explains itself in paragraphs between lines of dashes, and MPI in lines with stars. They are held back,
+/// since they would bury a rank's own message.
 class LauncherRemarks {
  public:
   /// False if the line is not mpirun's.

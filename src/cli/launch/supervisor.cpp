@@ -69,7 +69,9 @@ class Attempt {
     if (::poll(polled.data(), polled.size(), polled.empty() ? std::min(timeout, 2) : timeout) <= 0) return false;
     for (std::size_t i = 0; i < readers.size(); ++i) {
       if (polled[i].revents == 0) continue;
-      for (const std::string& line : readers[i]->read()) {
+      for (std::string& line : readers[i]->read()) {
+        // mpirun ends some of its messages with one.
+        std::erase(line, '\0');
         // What libraries print is of no use once the run is being ended.
         const bool is_ending = ended_at_ || first_failed_ != nullptr || relayed_.error();
         if (!relayed_.read(line) && !remarks_.take(line) && !is_ending && !line.empty()) observer_.note(line);

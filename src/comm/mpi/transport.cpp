@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
@@ -208,6 +209,8 @@ class MpiGroup final : public Group {
 class MpiTransport final : public Transport {
  public:
   explicit MpiTransport(watch::Activity* activity) {
+    // Open MPI aborts the job as soon as a TCP peer has gone, which would leave the watchdog no time to name it.
+    if (activity != nullptr) ::setenv("OMPI_MCA_opal_abort_delay", "2", /*overwrite=*/0);
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     if (provided < MPI_THREAD_SERIALIZED)

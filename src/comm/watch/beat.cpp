@@ -53,10 +53,10 @@ std::vector<std::string> unpack(std::string_view line) {
   for (std::size_t i = 0; i < line.size(); ++i) {
     if (line[i] == '\t') {
       fields.emplace_back();
-    } else if (line[i] == '\\' && ++i < line.size()) {
-      fields.back() += line[i] == 't' ? '\t' : line[i] == 'n' ? '\n' : line[i];
-    } else if (i < line.size()) {
+    } else if (line[i] != '\\') {
       fields.back() += line[i];
+    } else if (++i < line.size()) {
+      fields.back() += line[i] == 't' ? '\t' : line[i] == 'n' ? '\n' : line[i];
     }
   }
   fields.pop_back();

@@ -139,6 +139,11 @@ TEST(Supervisor, NamesARankThatWasKilled) {
   EXPECT_THAT(error_of(run, ExitStatus::rank_lost), AllOf(HasSubstr("rank 1 was lost"), HasSubstr("signal 9")));
 }
 
+TEST(Supervisor, HearsRanksThroughMpisNoise) {
+  EXPECT_THAT(run_scripts({R"(printf '\0[a:1] *** An error\n\0\nunfinished@keel note hello\n')"}),
+              ElementsAre("hello"));
+}
+
 TEST(Supervisor, NamesAProgramThatIsMissing) {
   Observer observer;
   EXPECT_THAT(error_of([&] { supervise({{"mpirun", {"/no/such/mpirun"}}}, observer); }, ExitStatus::failed),
