@@ -18,7 +18,8 @@ struct Call {
 
   Kind kind = Kind::all_reduce;
   std::string group;
-  // The members are evenly spaced. The first is counted from the caller, so that a call holds for like ranks.
+  // The members are evenly spaced. Outside the world group, the first is counted from the caller, so that a call
+  // holds for like ranks.
   int first = 0;
   int stride = 0;
   int members = 0;

@@ -52,6 +52,12 @@ class Run:
     def evaluate(self, *arguments):
         return json.loads(self.keel("eval", self.file, f"data.eval={self.data}", *arguments).stdout)
 
+    def plan(self, *arguments, **options):
+        return json.loads(self.keel("plan", self.file, "--json", *arguments, **options).stdout)
+
+    def measured_tensor_bytes(self):
+        return json.loads((self.output / "memory.jsonl").read_text().splitlines()[-1])["tensor_bytes"]
+
     def metrics(self):
         """Every line, without the one value that differs from run to run."""
         lines = map(json.loads, (self.output / "metrics.jsonl").read_text().splitlines())

@@ -122,6 +122,7 @@ def test_layout_matches_one_process(new_run, tiny_model, one_process, case, reco
     run = new_run(tiny_model(case["family"]), settings=TRAINING)
     done = run.train(*arguments_of(case, run), f"data.eval={run.data}")
     assert "no effect" not in done.stderr
+    assert run.measured_tensor_bytes() <= run.plan(*arguments_of(case, run))["tensor_bytes"]
     assert_matches(run, one_process(case), record_property)
     wanted_loss = reference.mean_loss(reference.load_model(run.output / "model"), run.records).item()
     assert run.column("eval_loss") == pytest.approx([wanted_loss], rel=1e-5)

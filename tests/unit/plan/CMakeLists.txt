@@ -1,0 +1,1 @@
+keel_test(plan SOURCES plan_test.cpp)
