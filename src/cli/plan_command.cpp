@@ -14,6 +14,12 @@
 namespace keel {
 namespace {
 
+Job job_for(const RunFile& run, const ModelSource& model, const Cluster& cluster) {
+  Job job = make_job(run, model.architecture(), cluster);
+  job.data_bytes = model.bytes_of_files_at_hand();
+  return job;
+}
+
 Error refusal_with_remedy(const RunFile& run, const Job& job, Rehearser& rehearser) {
   return refusal(make_plan(job, rehearser), find_remedy(run, job, rehearser));
 }
@@ -23,7 +29,7 @@ void refuse_whatever_the_data(const RunFile& run, const Cluster& cluster) {
   // The ranks say what there is to say of the model.
   Reporter silent;
   const ModelSource model(run, silent);
-  const Job job = make_job(run, model.architecture(), cluster);
+  const Job job = job_for(run, model, cluster);
   Job shortest = job;
   shortest.longest = 1;
   shortest.config.train.global_batch = 1;
@@ -65,6 +71,7 @@ std::int64_t admit(const RankContext& context, const Architecture& architecture,
   world.together([&] {
     Job job = make_job(context.run, architecture, running_cluster(context.run, context.placement, context.device));
     job.longest = longest_sample(training.data);
+    for (const auto& [name, contents] : training.model_files) job.data_bytes += std::ssize(contents);
     plan = make_plan(job, rehearser.emplace(job.cluster, job.config.kernels));
   });
   // One rank's search is enough.
@@ -92,7 +99,7 @@ void run_plan(const PlanCommand& command, Console& console) {
   const Cluster cluster = cluster_to_plan_for(run, command, console);
   settle_batch(run, cluster.ranks);
   const ModelSource model(run, console);
-  const Job job = make_job(run, model.architecture(), cluster);
+  const Job job = job_for(run, model, cluster);
   warn_of_idle_settings(run, job.layout.shards, console);
 
   Rehearser rehearser(cluster, run.config.kernels);
@@ -121,7 +128,7 @@ void choose_layout_together(RunFile& run, const RankContext& context) {
     if (!context.world.is_first() || !run.config.parallel.automatic) return;
     Reporter silent;
     const ModelSource model(run, silent);
-    const Job job = make_job(run, model.architecture(), running_cluster(run, context.placement, context.device));
+    const Job job = job_for(run, model, running_cluster(run, context.placement, context.device));
     Rehearser rehearser(job.cluster, run.config.kernels);
     // If nothing fits, the run's own settings are refused once the data is known.
     const std::optional<Proposal> chosen = choose_automatically(run, job, rehearser);

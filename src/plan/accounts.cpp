@@ -8,10 +8,10 @@ namespace {
 constexpr std::int64_t mebibyte = 1 << 20;
 
 // Measured on CPUs; docs/memory.md has the method.
-constexpr std::int64_t process_bytes = 200 * mebibyte;
-constexpr std::int64_t mpi_bytes = 16 * mebibyte;
+constexpr std::int64_t process_bytes = 160 * mebibyte;
+constexpr std::int64_t mpi_bytes = 10 * mebibyte;
 constexpr std::int64_t thread_bytes = mebibyte / 4;
-constexpr std::int64_t mapped_offload_bytes = 48 * mebibyte;
+constexpr std::int64_t mapped_stretch_bytes = 8 * mebibyte;  // of each tensor that is offloaded to a file
 // Allowances for accelerators, which have not been measured.
 constexpr std::int64_t context_bytes = 1024 * mebibyte;
 constexpr std::int64_t communicator_bytes = 300 * mebibyte;
@@ -22,7 +22,7 @@ std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
   std::int64_t bytes =
       (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
   if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
-  return bytes + std::min(rehearsal.file, mapped_offload_bytes);
+  return bytes + job.data_bytes + std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct Job {
   Layout layout;
   Cluster cluster;
   std::int64_t longest = 0;  ///< The tokens that a sample may have.
+  std::int64_t data_bytes = 0;  ///< Host memory outside tensors that depends on the run's files.
 
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;

@@ -74,6 +74,7 @@ class Search {
     try {
       Job job = make_job({.config = config}, *given_.architecture, given_.cluster);
       job.longest = given_.longest;
+      job.data_bytes = given_.data_bytes;
       return job;
     } catch (const Error&) {
       return std::nullopt;

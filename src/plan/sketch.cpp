@@ -182,10 +182,11 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
     const int links = std::min(2, job.layout.pipeline - 1);
-    Rehearsal whole{.state = {.total = scaled(shortened.state.total)},
+    Rehearsal whole{.state = Holdings{.total = scaled(shortened.state.total)},
                     .host_state = scaled(shortened.host_state),
                     .host_peak = scaled(shortened.host_state),
                     .file = scaled(shortened.file),
+.slots = shortened.slots,
                     .groups = shortened.groups + (job.layout.context > 1 ? 1 : 0) + 2 * links};
     whole.training_peak.total =
         whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));

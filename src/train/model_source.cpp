@@ -90,6 +90,14 @@ const Tokenizer& ModelSource::tokenizer() {
   return *tokenizer_;
 }
 
+std::int64_t ModelSource::bytes_of_files_at_hand() const {
+  const fs::path path = settings_.tokenizer.value_or(folder_);
+  std::uintmax_t bytes = 0;
+  if (!fs::exists(path)) return 0;
+  for (const fs::path& file : tokenizer_files(path)) bytes += fs::file_size(file);
+  return static_cast<std::int64_t>(bytes);
+}
+
 ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
   return collect_model_files({.config = config_.to_text(),
                               .folder = folder_,

@@ -30,6 +30,10 @@ class ModelSource {
   const Tokenizer& tokenizer();
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
   ModelFiles files(std::optional<TokenId> stop_token) const;
+  /// What those files take, as far as it is known without a download.
+  std::int64_t bytes_of_files_at_hand() const;
+  /// A large one takes tens of megabytes, which no plan counts.
+  void release_tokenizer() { tokenizer_.reset(); }
   /// Empty if the model has neither a folder nor a tokenizer.
   fs::path locate_tokenizer() const;
 

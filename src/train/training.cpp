@@ -26,6 +26,7 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
   TrainingJob& job = inputs.job;
   job = {.config = config, .data = open_data_for(context, DataUse::train, model)};
   job.model_files = model.files(job.data.train->stop_token());
+  model.release_tokenizer();
   job.config.data.seq_length = sequence_length(config, model.architecture());
   if (!config.train.steps) job.config.train.epochs = config.train.epochs.value_or(1);
   job.identity = fixed_settings(job.config);
