@@ -33,3 +33,4 @@ dependencies:
   - xxhash=0.8
   - zlib=1
   - libparquet
+  - ffmpeg=*=lgpl*

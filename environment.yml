@@ -28,6 +28,7 @@ dependencies:
   - xxhash=0.8
   - zlib=1
   - libparquet=25
+  - ffmpeg=9.*=lgpl*
   # Tests, benchmarks and linters
   - gtest=1.17
   - gmock=1.17
@@ -38,6 +39,7 @@ dependencies:
   - pytorch=2.13.*=cpu*
   - transformers=5.17
   - sentencepiece-python=0.2
+  - pillow=12
   - pytest=9
   - pytest-xdist=3
   - ruff=0.16

@@ -15,10 +15,22 @@ import contenders
 from contenders import Contender
 from measure import BenchmarkError, Track, measure_peak_gflops
 from report import Results
-from workloads import CHAT, DENSE, Workload
+from workloads import CHAT, DENSE, MOE, Workload
 
-COMPARISONS = ("dense", "chat", "sharded")
-SHAPE_OPTIONS = ("hidden", "mlp", "layers", "heads", "kv_heads", "vocabulary", "length", "samples", "micro_batch")
+COMPARISONS = ("dense", "chat", "moe", "sharded")
+SHAPE_OPTIONS = (
+    "hidden",
+    "mlp",
+    "layers",
+    "heads",
+    "kv_heads",
+    "vocabulary",
+    "length",
+    "samples",
+    "micro_batch",
+    "experts",
+    "top",
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     shape = {option: getattr(arguments, option) for option in SHAPE_OPTIONS if getattr(arguments, option)}
-    workload = replace(CHAT if name == "chat" else DENSE, **shape)
+    workload = replace({"chat": CHAT, "moe": MOE}.get(name, DENSE), **shape)
     alone = contenders.keel("keel, one process", arguments.keel, arguments.set)
     if name != "sharded":
         return Comparison(workload, alone, contenders.one_process_peers(workload), [])

@@ -46,6 +46,9 @@ def one_process_peers(workload: Workload) -> list[Contender]:
     peers = pytorch("PyTorch eager", []) + pytorch("PyTorch compiled", ["--compile"])
     if workload.conversational:
         peers += pytorch("PyTorch one sample at a time", ["--micro-batch=1"])
+    if workload.experts:
+        # By default transformers groups the experts' products.
+        peers += pytorch("PyTorch eager, an expert at a time", ["--experts=eager"])
     return peers
 
 

@@ -29,6 +29,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 64},
     "qwen2": LLAMA | {"model_type": "qwen2"},
     "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 64, "num_hidden_layers": 12, "tie_word_embeddings": True},
+    "mixtral": LLAMA | {"model_type": "mixtral", "num_hidden_layers": 3, "num_local_experts": 4},
     "gpt2": {"model_type": "gpt2", "n_embd": 512, "n_layer": 12, "n_head": 8, "vocab_size": VOCABULARY},
 }
 # The family, the precision, the ranks and the settings.
@@ -45,6 +46,7 @@ RUNS = [
     ("qwen2", "fp32", 2, "parallel.context=2 parallel.zero=2"),
     ("llama", "bf16", 4, "parallel.zero=2 memory.offload=optimizer"),
     ("qwen3", "bf16", 4, "parallel.tensor=2 parallel.pipeline=2 parallel.interleave=2 train.micro_batch=1"),
+    ("mixtral", "bf16", 4, "parallel.expert=2 parallel.zero=3"),
     ("llama", "fp32", 8, "parallel.tensor=2 parallel.pipeline=2 parallel.zero=3 memory.recompute=full"),
 ]
 

@@ -21,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("run", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--experts", help="transformers' experts_implementation")
     parser.add_argument("--micro-batch", type=int, help="instead of the run file's")
     parser.add_argument("--ranks", type=int, default=1, help="above 1, shard with FSDP2")
     parser.add_argument("--rank", type=int, default=0)
@@ -72,7 +73,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     config = AutoConfig.from_pretrained(run["model"]["path"])
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa", dtype=torch.float32).train()
+    choices = {"attn_implementation": "sdpa", "experts_implementation": arguments.experts, "dtype": torch.float32}
+    model = AutoModelForCausalLM.from_config(config, **choices).train()
     if arguments.ranks > 1:
         shard(model, arguments)
     optimizer = make_optimizer(model, run["optimizer"])

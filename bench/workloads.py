@@ -22,7 +22,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Workload:
-    """A Llama with tied embeddings, and the samples of one update."""
+    """A Llama with tied embeddings or, with experts, a Mixtral; and the samples of one update."""
 
     samples: int
     micro_batch: int
@@ -34,10 +34,13 @@ class Workload:
     heads: int = 9
     kv_heads: int = 3
     vocabulary: int = 49152
+    experts: int = 0
+    top: int = 1  # The experts that a token visits.
 
     def describe(self) -> str:
+        experts = f" x {self.experts} experts, top {self.top}" if self.experts else ""
         return (
-            f"hidden {self.hidden}, MLP {self.mlp}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
+            f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
             f"vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
             f"{self.length} tokens, {self.micro_batch} a micro-batch"
         )
@@ -58,7 +61,7 @@ class Workload:
         """What the matrix products need, forward and backward. Only labelled tokens need the output layer."""
         length = len(sample.input_ids)
         key_width = self.hidden // self.heads * self.kv_heads
-        layer_weights = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.mlp)
+        layer_weights = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.mlp * self.top + self.experts)
         in_layers = length * self.layers * (layer_weights + self.hidden * length)
         return 6 * (in_layers + sample.labelled * self.hidden * self.vocabulary)
 
@@ -77,6 +80,10 @@ class Workload:
             "tie_word_embeddings": True,
             "use_cache": False,
         }
+        if self.experts:
+            config |= {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "tie_word_embeddings": False}
+            # The peer computes no balance loss.
+            config |= {"num_local_experts": self.experts, "num_experts_per_tok": self.top, "router_aux_loss_coef": 0.0}
         run = {
             "model": {"path": str(folder), "init": "random"},
             "data": {
@@ -96,3 +103,16 @@ class Workload:
 
 DENSE = Workload(samples=2, micro_batch=2, length=1024)
 CHAT = Workload(samples=16, micro_batch=4, length=512, conversational=True)
+MOE = Workload(
+    samples=4,
+    micro_batch=4,
+    length=512,
+    hidden=512,
+    mlp=1024,
+    layers=4,
+    heads=8,
+    kv_heads=2,
+    vocabulary=8192,
+    experts=8,
+    top=2,
+)

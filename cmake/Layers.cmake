@@ -18,6 +18,21 @@ function(keel_layer name)
   target_link_libraries(keel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# keel_module(NAME SOURCES file... LIBRARIES library...) makes keel_NAME, which the program loads on first use, and sets
+# NAME_module to its path from the program's folder. That is the same in the build folder and once installed.
+function(keel_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  file(RELATIVE_PATH folder "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/keel")
+  cmake_path(SET built_folder NORMALIZE "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${folder}")
+  add_library(keel_${name} MODULE ${arg_SOURCES})
+  target_include_directories(keel_${name} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(keel_${name} PRIVATE ${arg_LIBRARIES})
+  set_target_properties(keel_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${built_folder}" CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS keel_${name} LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/keel")
+  set(${name}_module "${folder}/$<TARGET_FILE_NAME:keel_${name}>" PARENT_SCOPE)
+endfunction()
+
 # keel_test(NAME SOURCES file... [LIBRARIES library...]) makes NAME_tests, linked to keel_NAME.
 function(keel_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")

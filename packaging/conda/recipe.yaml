@@ -50,6 +50,7 @@ requirements:
     - zlib 1.*
     - libarrow 25.*
     - libparquet 25.*
+    - ffmpeg 9.* lgpl*
   run:
     - libtorch * cpu*
 

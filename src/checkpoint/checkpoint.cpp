@@ -34,7 +34,8 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read
   });
   for (const std::string& slot : manifest_.slots) {
     for (const auto& [name, shape] : shapes()) {
-      if (elements[{slot, name}] == volume(whole_box(shape))) continue;
+      const bool is_kept = slot == StatePiece::weights_slot || !manifest_.frozen.contains(name);
+      if (elements[{slot, name}] == (is_kept ? volume(whole_box(shape)) : 0)) continue;
       throw DamagedCheckpoint(folder,
                               fmt::format("its shards do not add up to `{}/{}`", printable(slot), printable(name)));
     }
@@ -88,7 +89,8 @@ void Checkpoint::fill(const std::vector<StatePiece>& pieces) const {
   std::map<SlotAndName, std::vector<const StatePiece*>> wanted;
   for (const StatePiece& piece : pieces) {
     const std::string& name = piece.spec->name;
-    if (!has_slot(piece.slot) || !shapes().contains(name) || shapes().at(name) != piece.spec->shape) {
+    const bool is_kept = piece.slot == StatePiece::weights_slot || !manifest_.frozen.contains(name);
+    if (!has_slot(piece.slot) || !is_kept || !shapes().contains(name) || shapes().at(name) != piece.spec->shape) {
       throw bad_input(
           "the checkpoint {} is of another model: it lacks `{}/{}` in this model's shape. Check model.path and "
           "output.dir.",

@@ -62,7 +62,8 @@ CheckpointWriter::CheckpointWriter(fs::path parent, std::int64_t keep, const Mod
       pieces_(engine.state().owned_pieces()),
       staging_(make_staging(pieces_)) {
   manifest_.slots = engine.state().slots();
-  manifest_.shapes = tensor_shapes(engine.model());
+  manifest_.shapes = engine.model().shapes;
+  manifest_.frozen = engine.model().frozen;
 }
 
 CheckpointWriter::~CheckpointWriter() {
@@ -142,7 +143,9 @@ FileDigest CheckpointWriter::write_own_files(std::promise<void> state_is_read) c
   for (const StatePiece& piece : pieces_) {
     piece.for_each_chunk([&](const Box& /*box*/, const Tensor& chunk) {
       if (is_given_up_) throw failure("the run has ended.");
-      writer.append(chunk.is_cpu() ? chunk : staging_.narrow(0, 0, chunk.numel()).view_as(chunk).copy_(chunk));
+      writer.append(chunk.is_cpu()
+                        ? chunk
+                        : staging_.view(chunk.scalar_type()).narrow(0, 0, chunk.numel()).view_as(chunk).copy_(chunk));
     });
   }
   state_is_read.set_value();

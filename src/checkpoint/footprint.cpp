@@ -21,9 +21,9 @@ FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const F
   for (const auto& [name, shape] : shapes) {
     const std::int64_t elements = volume(whole_box(shape));
     // A chunk may overshoot by a row, and half a chunk of fp64 by one more.
-    const std::int64_t row = elements / shape[0];
+    const std::int64_t row = elements / std::max<std::int64_t>(shape[0], 1);
     chunk = std::max(chunk, (std::min(elements, chunk_elements + row) + row) * element_bytes);
-    total += elements * element_bytes;
+    total += elements * element_bytes * (use.frozen.contains(name) ? 1 : use.slots);
   }
   const std::int64_t tensors = std::ssize(shapes);
   const std::int64_t per_rank = bytes_per_shard + std::min(tensors, tensors_indexed_at_once) * bytes_per_box;
@@ -33,7 +33,7 @@ FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const F
           .saving = use.on_accelerator ? chunk : 0,
           .exporting = 2 * chunk,
           .bookkeeping = indexes + std::max(file_block_bytes, use.starts_at_random ? chunk : 0),
-          .checkpoint_on_disk = use.slots * total};
+          .checkpoint_on_disk = total};
 }
 
 }  // namespace keel

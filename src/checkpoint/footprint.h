@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "model/box.h"
@@ -22,7 +23,8 @@ struct FileUse {
   std::int64_t slots = 1;  ///< The weights and each of the optimizer's tensors.
   std::int64_t ranks = 1;
   bool on_accelerator = false;
-  bool starts_at_random = false;
+  bool starts_at_random = false;  ///< Any weights do.
+  std::set<std::string> frozen;
 };
 
 FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const FileUse& use);

@@ -50,6 +50,7 @@ class ManifestReader {
     Manifest manifest{.label = label()};
     for (const Json& slot : field("slots", Json::value_t::array)) manifest.slots.push_back(text(slot, "slots"));
     for (const auto& [name, sizes] : members("tensors")) manifest.shapes[name] = shape(sizes);
+    for (const Json& name : field("frozen", Json::value_t::array)) manifest.frozen.insert(text(name, "frozen"));
     for (const Json& shard : field("shards", Json::value_t::array)) manifest.shards.push_back(digest(shard, "shards"));
     for (const auto& [name, file] : members("model_files")) {
       require(name.find_first_of(std::string_view("/\0", 2)) == std::string::npos, "model_files");
@@ -112,8 +113,8 @@ class ManifestReader {
     std::int64_t room = largest_count / sizeof(double);
     for (const Json& size : sizes) {
       shape.push_back(count(size, "tensors"));
-      require(shape.back() > 0 && shape.back() <= room, "tensors");
-      room /= shape.back();
+      require(shape.back() <= room, "tensors");
+      room /= std::max<std::int64_t>(shape.back(), 1);
     }
     return shape;
   }
@@ -169,6 +170,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
             {"precision", precision_names.at(static_cast<std::size_t>(precision))},
             {"identity", identity},
             {"slots", manifest.slots},
+            {"frozen", manifest.frozen},
             {"tensors", manifest.shapes}};
   for (const auto& [name, value] : position.guards) json["guards"][name] = real_to_json(value);
   for (const FileDigest& shard : manifest.shards) json["shards"].push_back(digest_to_json(shard));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct Manifest {
   CheckpointLabel label;
   std::vector<std::string> slots;
   std::map<std::string, Shape> shapes;
+  std::set<std::string> frozen;    ///< These have only the slot of weights.
   std::vector<FileDigest> shards;  ///< By the rank that wrote them.
   std::map<std::string, FileDigest> model_files;
 };

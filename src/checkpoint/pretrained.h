@@ -1,29 +1,37 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "base/reporter.h"
 #include "checkpoint/checkpoint.h"
-#include "model/architecture.h"
+#include "model/assembly.h"
 
 namespace keel {
 
-/// The weights in a Hugging Face folder or in another run's checkpoint, matched to a model's parameters.
+/// Where a run's first weights are.
+struct WeightSources {
+  std::variant<fs::path, Checkpoint> model;  ///< A Hugging Face folder, or another run's checkpoint.
+  std::map<MediumKind, fs::path> towers;     ///< The folders of those that the run adds.
+};
+
+/// Those weights, matched to a model's parameters.
 class PretrainedWeights {
  public:
   /// Reads only headers and a few rows. Refuses files that are missing, truncated or not this architecture's.
-  PretrainedWeights(const fs::path& folder, const Architecture& architecture, Reporter& reporter);
-  PretrainedWeights(const Checkpoint& checkpoint, const Architecture& architecture, Reporter& reporter);
+  PretrainedWeights(const WeightSources& sources, const Assembly& assembly, Reporter& reporter);
 
-  /// Fills the weights that this rank holds. It does not communicate.
-  void load_into(ModelState& state) const;
-  /// A digest of one row of each tensor. It does not depend on how the files are cut, and a checkpoint has none.
+  /// Fills the weights that this rank holds, new ones at random. It does not communicate.
+  void load_into(ModelState& state, std::uint64_t seed, int threads) const;
+  /// A digest of one row of each tensor in a folder. It does not depend on how the files are cut.
   const std::string& fingerprint() const { return fingerprint_; }
 
  private:
+  std::map<std::string, StoredBox> in_folders_;
   std::optional<Checkpoint> checkpoint_;
-  StoredTensors tensors_;  // if there is none
+  std::map<std::string, std::string> in_checkpoint_;  // and their names there
   std::string fingerprint_;
 };
 

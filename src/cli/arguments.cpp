@@ -159,6 +159,9 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
   app.add_option("MODEL", command.model, "A model folder or hub id, or a finished run's output folder or run file")
       ->required();
   app.add_option("--prompt", options.prompt, "The text to continue");
+  app.add_option("--image", options.images, "For an <image> in the prompt, or else before it; repeatable")
+      ->allow_extra_args(false);
+  app.add_option("--video", options.videos, "Likewise for a <video>")->allow_extra_args(false);
   app.add_option("--max-tokens", options.max_tokens, "The most tokens to add")
       ->capture_default_str()
       ->check(CLI::Range(1, 10'000'000).description(""));

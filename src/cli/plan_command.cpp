@@ -32,6 +32,7 @@ void refuse_whatever_the_data(const RunFile& run, const Cluster& cluster) {
   const Job job = job_for(run, model, cluster);
   Job shortest = job;
   shortest.longest = 1;
+  shortest.decoding_bytes = 0;
   shortest.config.train.global_batch = 1;
   Rehearser rehearser(cluster, run.config.kernels);
   if (!make_plan(shortest, rehearser).fits()) throw refusal_with_remedy(run, job, rehearser);
@@ -71,6 +72,7 @@ std::int64_t admit(const RankContext& context, const Architecture& architecture,
   world.together([&] {
     Job job = make_job(context.run, architecture, running_cluster(context.run, context.placement, context.device));
     job.longest = longest_sample(training.data);
+    job.decoding_bytes = decoding_bytes(training.data);
     for (const auto& [name, contents] : training.model_files) job.data_bytes += std::ssize(contents);
     plan = make_plan(job, rehearser.emplace(job.cluster, job.config.kernels));
   });

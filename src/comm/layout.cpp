@@ -34,7 +34,8 @@ Coordinates Layout::coordinates(int rank) const {
   return {.tensor = rank % tensor,
           .context = rank / tensor % context,
           .data = rank / (tensor * context) % data,
-          .pipeline = rank / (tensor * context * data)};
+          .pipeline = rank / (tensor * context * data),
+          .expert = rank / tensor % expert};
 }
 
 Layout make_layout(const RunFile& run, int ranks, int ranks_per_node) {
@@ -54,7 +55,14 @@ Layout make_layout(const RunFile& run, int ranks, int ranks_per_node) {
                 .pipeline = static_cast<int>(parallel.pipeline),
                 .interleave = parallel.pipeline > 1 ? static_cast<int>(parallel.interleave) : 1,
                 .sequence = parallel.sequence && parallel.tensor > 1,
-                .zero = static_cast<int>(parallel.zero)};
+                .zero = static_cast<int>(parallel.zero),
+                .expert = static_cast<int>(parallel.expert)};
+  if (layout.replicas() % layout.expert != 0) {
+    throw bad_input("{} is {}, but it must divide data {} x context {} = {}. It can be {}; or use -n {}.",
+                    run.cite("parallel.expert"), layout.expert, layout.data, layout.context, layout.replicas(),
+                    list_divisors(layout.replicas()),
+                    round_up(ranks, per_copy * (layout.expert / std::gcd(layout.expert, layout.context))));
+  }
   layout.shards = count_shards(run, layout, ranks_per_node);
   return layout;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "config/run_file.h"
@@ -15,6 +16,7 @@ struct Coordinates {
   int context = 0;
   int data = 0;
   int pipeline = 0;
+  int expert = 0;  ///< It follows from `context` and `data`.
 };
 
 /// The grid of ranks. The tensor axis varies fastest, since it talks most, then context, data and pipeline.
@@ -28,10 +30,14 @@ struct Layout {
   int zero = 0;
   /// How many of the replicas share one copy of the sharded state.
   int shards = 1;
+  /// Runs of this many replicas split each layer's experts.
+  int expert = 1;
 
   int ranks() const { return tensor * context * data * pipeline; }
   /// The ranks that hold the same weights and see different tokens.
   int replicas() const { return context * data; }
+  /// Like `shards`, among the replicas that hold the same experts.
+  int expert_shards() const { return shards / std::gcd(shards, expert); }
   int stages() const { return pipeline * interleave; }
   Coordinates coordinates(int rank) const;
 };

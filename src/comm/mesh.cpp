@@ -16,7 +16,7 @@ std::vector<int> line_through(int rank, int stride, int count) {
 }  // namespace
 
 Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans)
-    : layout_(layout), here_(layout.coordinates(world.rank())), everyone_(world.everyone()) {
+    : layout_(layout), here_(layout.coordinates(world.rank())), everyone_(&world.everyone()) {
   const auto line = [&](const char* name, int stride, int count) {
     return world.make_group(name, line_through(world.rank(), stride, count));
   };
@@ -24,9 +24,23 @@ Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& ten
   spans.insert(layout.tensor);
   for (const int span : spans) tensor_spans_[span] = line("tensor", 1, span);
   context_ = line("context", layout.tensor, layout.context);
-  shards_ = line("shards", layout.tensor, layout.shards);
-  copies_ = line("copies", layout.tensor * layout.shards, layout.replicas() / layout.shards);
+  of_rest_ = {line("shards", layout.tensor, layout.shards),
+              line("copies", layout.tensor * layout.shards, layout.replicas() / layout.shards)};
+  experts_ = line("experts", layout.tensor, layout.expert);
+  if (layout.expert > 1) {
+    const int span = layout.expert * layout.expert_shards();
+    of_experts_ = {line("expert shards", layout.tensor * layout.expert, layout.expert_shards()),
+                   line("expert copies", layout.tensor * span, layout.replicas() / span)};
+  }
   connect_pipeline(world);
+}
+
+Mesh::Mesh()
+    : context_(make_lone_group()),
+      experts_(make_lone_group()),
+      of_rest_{make_lone_group(), make_lone_group()},
+      pipeline_ends_(make_lone_group()) {
+  everyone_ = (tensor_spans_[1] = make_lone_group()).get();
 }
 
 void Mesh::connect_pipeline(const World& world) {

@@ -10,24 +10,31 @@
 
 namespace keel {
 
+/// The replicas that hold the same parameters.
+struct Holders {
+  std::unique_ptr<Group> shards;  ///< Those that together hold one copy of the sharded state.
+  std::unique_ptr<Group> copies;  ///< Those that hold the same shard.
+};
+
 /// This rank's groups, all derived from one layout.
 class Mesh {
  public:
   /// `tensor_spans` lists the sizes of the groups of neighbouring tensor ranks that the model needs.
   Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans);
+  /// For work that a rank does alone.
+  Mesh();
 
   const Layout& layout() const { return layout_; }
   const Coordinates& here() const { return here_; }
 
-  Group& everyone() const { return everyone_; }
+  Group& everyone() const { return *everyone_; }
   Group& tensor() const { return tensor_span(layout_.tensor); }
   /// This rank and its neighbours on the tensor axis, `size` in all.
   Group& tensor_span(int size) const { return *tensor_spans_.at(size); }
   Group& context() const { return *context_; }
-  /// The replicas that together hold one copy of the sharded state.
-  Group& shards() const { return *shards_; }
-  /// The replicas that hold the same shard.
-  Group& copies() const { return *copies_; }
+  /// The replicas that split each layer's experts.
+  Group& experts() const { return *experts_; }
+  const Holders& holders(bool of_experts) const { return of_experts && layout_.expert > 1 ? of_experts_ : of_rest_; }
   /// The first and last pipeline ranks, which both hold tied embeddings. Others are alone in it.
   Group& pipeline_ends() const { return *pipeline_ends_; }
   /// Pipeline traffic has a group for each pair and direction, in which the sender is rank 0, so that
@@ -40,11 +47,12 @@ class Mesh {
 
   Layout layout_;
   Coordinates here_;
-  Group& everyone_;
+  Group* everyone_ = nullptr;
   std::map<int, std::unique_ptr<Group>> tensor_spans_;
   std::unique_ptr<Group> context_;
-  std::unique_ptr<Group> shards_;
-  std::unique_ptr<Group> copies_;
+  std::unique_ptr<Group> experts_;
+  Holders of_rest_;
+  Holders of_experts_;
   std::unique_ptr<Group> pipeline_ends_;
   std::map<Direction, std::unique_ptr<Group>> outgoing_;
   std::map<Direction, std::unique_ptr<Group>> incoming_;

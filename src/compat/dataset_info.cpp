@@ -15,7 +15,7 @@ void read_names(Section& entry, const std::string& section, const std::string& r
     const std::optional<Value> name = names.take(role);
     columns.set(role, Node::string(name ? name->text() : ""));
   }
-  names.refuse("images videos audios", "training on media");
+  names.refuse("audios", "training on sound");
   names.refuse("chosen rejected kto_tag", "preference training");
   names.finish(tool);
 }
@@ -33,8 +33,10 @@ Node read_entry(Section& entry, const fs::path& file, bool as_text) {
   Node columns = Node::map();
   // These have no default name, so a field that happens to be called so is not read.
   for (const char* role : {"system", "history", "tools"}) columns.set(role, Node::string(""));
-  read_names(entry, "columns", is_alpaca ? "prompt query response system history tools" : "messages system tools",
-             columns);
+  read_names(
+      entry, "columns",
+      is_alpaca ? "prompt query response system history tools images videos" : "messages system tools images videos",
+      columns);
   read_names(entry, "tags", "role_tag content_tag user_tag assistant_tag system_tag observation_tag function_tag",
              columns);
   source.set("columns", columns);

@@ -4,8 +4,27 @@
 namespace keel {
 namespace {
 
+void read_frozen_parts(Section& file) {
+  if (const auto tower = file.take("freeze_vision_tower"); tower && !tower->flag())
+    file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("tower")}), *tower);
+  Node frozen = Node::list();
+  std::optional<Value> last;
+  for (const auto& [name, part] :
+       {std::pair{"freeze_multi_modal_projector", "projector"}, {"freeze_language_model", "language_model"}}) {
+    const std::optional<Value> value = file.take_if_true(name);
+    if (!value) continue;
+    frozen.items.push_back(Node::string(part));
+    last = value;
+  }
+  if (last) file.draft().set("model.freeze", frozen, *last);
+}
+
 void read_method(Section& file) {
   Draft& draft = file.draft();
+  read_frozen_parts(file);
+  // It adds a balance loss only if it is given a weight for one.
+  if (!file.copy("moe_aux_loss_coef", "model.config.router_aux_loss_coef"))
+    draft.set_default("model.balance_loss", "0", file.file());
   const std::optional<Value> type = file.take("finetuning_type");
   if (type && !is_among(type->word(), "full lora"))
     throw type->refuse("keel knows only full and lora. Choose one of those.");
@@ -19,7 +38,7 @@ void read_method(Section& file) {
   file.refuse("adapter_name_or_path", "loading of adapters");
   file.refuse("quantization_bit", "quantised training");
   file.refuse("use_galore use_apollo use_badam use_adam_mini use_muon", "such optimizer");
-  file.refuse("use_llama_pro mixture_of_depths shift_attn moe_aux_loss_coef use_dft_loss", "such method");
+  file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss", "such method");
   file.refuse("rope_scaling", "key for that; set rope_scaling under model.config");
   file.refuse("resize_vocab add_tokens add_special_tokens new_special_tokens split_special_tokens",
               "changes to the vocabulary");
@@ -39,9 +58,9 @@ void read_template(Section& file) {
   const std::optional<Value> name = file.take("template");
   if (!name) return;
   const std::map<std::string, std::string> templates{
-      {"default", "default"},      {"chatml", "chatml"}, {"qwen", "qwen"},
-      {"qwen3_nothink", "chatml"}, {"qwen3", "auto"},    {"smollm2", "auto"},
-      {"llama2", "llama2"},        {"llama3", "llama3"}, {"mistral", "mistral"}};
+      {"default", "default"}, {"chatml", "chatml"}, {"qwen", "qwen"},     {"qwen3_nothink", "chatml"},
+      {"qwen3", "auto"},      {"smollm2", "auto"},  {"llama2", "llama2"}, {"llama3", "llama3"},
+      {"mistral", "mistral"}, {"vicuna", "vicuna"}, {"llava", "vicuna"},  {"video_llava", "vicuna"}};
   if (templates.contains(name->word())) return draft.set("data.template", templates.at(name->word()), *name);
   draft.add_gap(
       "data.template",
@@ -127,8 +146,12 @@ void import_llama_factory(Section& file) {
   file.idle("hf_hub_token ms_hub_token om_hub_token", "keel loads models itself, following HF_HOME and HF_TOKEN");
   file.refuse_unless("enable_thinking", "true", "way to leave the empty reasoning block unlabelled");
   file.refuse("use_kt visual_inputs", "such method");
-  file.idle("image_* video_* audio_* media_dir tool_format pref_* galore_* apollo_* badam_*",
-            "they serve media, tools, or other stages and optimizers");
+  if (const auto folder = file.take("media_dir")) {
+    for (const char* key : {"data.image_dir", "data.video_dir"}) file.draft().set(key, folder->node, *folder);
+  }
+  file.idle("image_* video_*", "the model's own processor settles the size and the frames");
+  file.idle("audio_* tool_format pref_* galore_* apollo_* badam_*",
+            "they serve sound, tools, or other stages and optimizers");
   file.idle(
       "max_length max_new_tokens temperature top_p top_k do_sample num_beams eval_num_beams repetition_penalty "
       "length_penalty",

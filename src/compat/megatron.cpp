@@ -233,13 +233,9 @@ void read_output(Section& flags) {
 }  // namespace
 
 void import_megatron(Section& flags) {
-  for (const auto& [name, feature] :
-       {std::pair{"transformer_xl", "Transformer-XL"}, {"num_experts", "a mixture of experts"}}) {
-    const std::optional<Value> value = flags.take(name);
-    if (value && !value->is_off() && value->node.text != "1")
-      flags.draft().add_gap("", value->refuse(fmt::format("this version cannot train {}.", feature)).what());
-  }
-  flags.idle("mem_length xl_dataset moe_* topk expert_interval", "they serve Transformer-XL or experts");
+  if (const auto xl = flags.take("transformer_xl"); xl && !xl->is_off())
+    flags.draft().add_gap("", xl->refuse("this version cannot train Transformer-XL.").what());
+  flags.idle("mem_length xl_dataset", "they serve Transformer-XL");
   flags.refuse("is_instruction_dataset stage prompt_type",
                "reader for MindSpeed's instruction data; give the records as data.train");
   flags.refuse("train_tokens lr_decay_tokens lr_warmup_tokens", "schedule in tokens");

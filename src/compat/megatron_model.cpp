@@ -46,7 +46,16 @@ void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, 
     if (!run.config.model.config.contains(field))
       run.assign("model.config." + field, Node::scalar(text), "Megatron-LM's default");
   };
-  fill("model_type", is_llama ? "llama" : "gpt2");
+  const bool has_experts = run.config.model.config.contains("num_local_experts");
+  if (has_experts && (!is_llama || has_bias)) {
+    throw bad_input("{}: keel has experts only in Mixtral's layers. Give Llama's flags and disable_bias_linear.",
+                    run.cite("model.config.num_local_experts"));
+  }
+  fill("model_type", has_experts ? "mixtral" : is_llama ? "llama" : "gpt2");
+  if (const ConfigFields& given = run.config.model.config; has_experts && given.contains("num_attention_heads")) {
+    fill("num_key_value_heads", given.at("num_attention_heads"));
+    fill("rope_theta", "10000");
+  }
   if (!run.is_given("model.init")) run.assign("model.init", Node::scalar("random"), "Megatron-LM's default");
   const ConfigFields& fields = run.config.model.config;
   if (is_llama && fields.contains("hidden_size")) {
@@ -86,6 +95,26 @@ void read_style(Section& flags) {
   draft.after_overrides([all, clues, has_bias = !no_bias, vocabulary = flags.take("vocab_file")](RunFile& run) {
     describe_model_by_flags(run, clues.empty() ? all : clues, has_bias, vocabulary);
   });
+}
+
+void read_experts(Section& flags) {
+  Draft& draft = flags.draft();
+  const std::optional<Value> count = flags.take("num_experts");
+  if (!count || count->is_off() || count->node.text == "1")
+    return flags.idle("moe_* topk expert_interval", "there are no experts");
+  draft.set("model.config.num_local_experts", count->text(), *count);
+  flags.copy("moe_router_topk topk", "model.config.num_experts_per_tok");
+  const std::optional<Value> kind = flags.take("moe_router_load_balancing_type");
+  if (kind && !is_among(kind->word(), "aux_loss seq_aux_loss none"))
+    throw kind->refuse("keel has only a balance loss. Choose seq_aux_loss or none.");
+  if (kind && kind->word() == "none") flags.idle("moe_aux_loss_coeff", "moe_router_load_balancing_type is none");
+  const std::optional<Value> weight = flags.copy("moe_aux_loss_coeff moe_loss_coeff", "model.balance_loss", "0");
+  if (weight && !weight->is_off() && (!kind || kind->word() == "aux_loss"))
+    draft.remark(weight->origin() + ": keel takes the balance loss over each sample, as seq_aux_loss does.");
+  flags.idle("moe_grouped_gemm moe_token_dispatcher_type moe_permut* moe_router_dtype moe_per_layer_logging",
+             tuning_reason);
+  flags.refuse_unless("expert_interval", "1", "flag for that; give a config.json that has it as model.path");
+  flags.refuse("moe_*", "such option for experts");
 }
 
 void read_tokenizer(Section& flags) {
@@ -132,6 +161,7 @@ void import_megatron_model(Section& flags) {
   flags.copy("attention_dropout", "model.attention_dropout", "0.1");
   draft.set_default("model.scale_residual_init", "true", flags.file());
   read_style(flags);
+  read_experts(flags);
   read_tokenizer(flags);
   flags.idle("no_position_embedding add_position_embedding", "the kind of layers decides that");
   flags.refuse_unless("rotary_percent", "1", "partial rotation");

@@ -14,8 +14,9 @@ namespace {
 constexpr std::int64_t most_records = std::int64_t{1} << 60;
 
 std::vector<std::string> column_roles() {
-  return {"prompt",   "query",       "response", "system",        "history",    "messages",        "tools",
-          "role_tag", "content_tag", "user_tag", "assistant_tag", "system_tag", "observation_tag", "function_tag"};
+  return {"prompt",          "query",        "response",    "system",   "history",       "messages",
+          "tools",           "role_tag",     "content_tag", "user_tag", "assistant_tag", "system_tag",
+          "observation_tag", "function_tag", "images",      "videos"};
 }
 
 /// A section of texts, whose keys must be among `known`.
@@ -130,7 +131,7 @@ Field field(DataSplit& split_into) {
 }
 
 Field field(TemplateConfig& chat) {
-  const std::vector<std::string> names{"auto", "chatml", "qwen", "llama2", "llama3", "mistral", "default"};
+  const std::vector<std::string> names{"auto", "chatml", "qwen", "llama2", "llama3", "mistral", "vicuna", "default"};
   const Field parts = texts_field(chat.parts, {"prefix", "system", "user", "assistant", "separator", "stop"});
   const auto read = [&chat, names, parts](const Node& node) {
     chat = {.name = node.is_map() ? "custom" : lower_case(node.text)};

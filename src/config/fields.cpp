@@ -148,6 +148,39 @@ Field field(ConfigFields& value) {
   return {"a section", read, show, [&value] { value.clear(); }};
 }
 
+Field field(NamePatterns& value) {
+  const auto read = [&value](const Node& given) {
+    value.patterns.clear();
+    for (const Node& item : given.is_list() ? given.items : std::vector{given}) {
+      if (!item.is_scalar() || item.text.empty()) return false;
+      value.patterns.push_back(item.text);
+    }
+    return true;
+  };
+  const auto show = [&value]() -> std::string {
+    Node list = Node::list();
+    std::ranges::transform(value.patterns, std::back_inserter(list.items), Node::string);
+    return list.items.empty() ? "null" : to_json(list);
+  };
+  return {"a part of a name, or a list of them", read, show, [&value] { value = {}; }};
+}
+
+Field field(LayerChoice& value) {
+  const Field named = choice(value.kind, {"sparse", "first_half", "second_half", "all"});
+  const auto read = [&value, named](const Node& given) {
+    value = {.kind = LayerChoice::Kind::listed};
+    if (!given.is_list()) return named.read(given);
+    for (const Node& item : given.items) value.listed.push_back(parse_integer(item.text).value_or(-1));
+    return !value.listed.empty() && std::ranges::min(value.listed) >= 0;
+  };
+  const auto show = [&value, named] {
+    Node list = Node::list();
+    for (const std::int64_t layer : value.listed) list.items.push_back(Node::scalar(std::to_string(layer)));
+    return value.listed.empty() ? named.show() : to_json(list);
+  };
+  return {named.expects + ", or a list of layers counted from 0", read, show};
+}
+
 Field choice_field(const std::vector<std::string>& names, const std::function<std::size_t()>& get,
                    const std::function<void(std::size_t)>& set) {
   const auto read = [names, set](const std::string& text) {

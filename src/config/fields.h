@@ -44,6 +44,8 @@ Field field(ShardScope& value);
 Field field(Interval& value);
 Field field(FreeText& value);
 Field field(ConfigFields& value);
+Field field(NamePatterns& value);
+Field field(LayerChoice& value);
 Field field(DataSources& sources);
 Field field(DataSplit& split_into);
 Field field(TemplateConfig& chat);

@@ -51,6 +51,18 @@ struct FreeText {
 /// Fields of a config.json, each as JSON text.
 using ConfigFields = std::map<std::string, std::string>;
 
+/// Texts, of which a name must contain one. `*` stands for any characters.
+struct NamePatterns {
+  std::vector<std::string> patterns;
+};
+
+/// Some of a model's layers.
+struct LayerChoice {
+  enum class Kind { sparse, first_half, second_half, all, listed };
+  Kind kind = Kind::sparse;
+  std::vector<std::int64_t> listed;
+};
+
 struct DataSource {
   std::string path;                         ///< A file, a folder, a glob or a Megatron prefix.
   std::optional<double> weight;             ///< All the sources of a list have one, or none does.
@@ -81,6 +93,14 @@ struct ModelConfig {
   bool scale_residual_init = false;
   LayerStyle style = LayerStyle::any;
   ConfigFields config;
+  NamePatterns freeze;
+  NamePatterns trainable;
+  std::optional<std::int64_t> experts;
+  std::int64_t experts_per_token = 2;
+  LayerChoice expert_layers;
+  std::optional<double> balance_loss;
+  std::optional<std::string> vision_tower;
+  std::optional<std::string> video_tower;
 };
 
 struct DataConfig {
@@ -102,6 +122,9 @@ struct DataConfig {
   Truncation truncate = Truncation::end;
   Unusable unusable = Unusable::skip;
   std::optional<std::string> cache_dir;
+  std::optional<std::string> image_dir;
+  std::optional<std::string> video_dir;
+  std::int64_t max_pixels = 100'000'000;
 };
 
 struct TrainConfig {

@@ -31,6 +31,18 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Refuse a model whose layers are of another kind.");
   add("model.config", field(model.config), free,
       "Fields that replace those of `config.json`. With `model_type`, no `model.path` is needed.");
+  add("model.trainable", field(model.trainable), fixed,
+      "Train only the parameters whose names contain one of these. `*` stands for any characters.");
+  add("model.freeze", field(model.freeze), fixed, "Do not train those whose names contain one of these.");
+  add("model.experts", field(model.experts, 2, 4096), fixed,
+      "Turn feed-forward layers of a dense model into this many experts, each a copy.");
+  add("model.experts_per_token", field(model.experts_per_token, 1, 4096), fixed, "How many of those a token visits.");
+  add("model.expert_layers", field(model.expert_layers), fixed, "The layers to turn; `sparse` is 0, 2, 4 and so on.");
+  add("model.balance_loss", field(model.balance_loss, Bounds{}), fixed,
+      "The weight of each layer's balance loss. By default it follows `router_aux_loss_coef`.");
+  add("model.vision_tower", field(model.vision_tower), free,
+      "A CLIP folder or hub id. With a new projector, it makes the model a LLaVA.");
+  add("model.video_tower", field(model.video_tower), free, "Likewise for videos, as a CLIP or LanguageBind tower.");
 
   add("data.train", field(data.train), free, "A file, folder, glob or Megatron prefix, or a list of them. Required.");
   add("data.eval", field(data.eval), free, "Held-out data, evaluated during the run.");
@@ -58,6 +70,10 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.unusable", choice(data.unusable, {"skip", "refuse", "keep"}), free,
       "What becomes of a record with an empty answer or no labelled token.");
   add("data.cache_dir", field(data.cache_dir), free, "The token cache. By default `~/.cache/keel/tokens`.");
+  add("data.image_dir", field(data.image_dir), free,
+      "Where the paths of images start. By default the data file's folder, then the working folder.");
+  add("data.video_dir", field(data.video_dir), free, "Likewise for videos.");
+  add("data.max_pixels", field(data.max_pixels, 1, 250 * million), free, "A larger image or frame is not decoded.");
 
   add("train.steps", field(train.steps, 1, billion), free,
       "The number of updates. With no `epochs` either, one epoch.");
@@ -134,7 +150,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("parallel.interleave", field(parallel.interleave, 1, million), free, "Stages on each pipeline rank.");
   add("parallel.context", field(parallel.context, 1, million), free, "Ranks that split each sample.");
   add("parallel.expert", field(parallel.expert, 1, million), free,
-      "Ranks that split the experts. Only 1 is supported.");
+      "Of the data and context ranks, how many split each layer's experts.");
   add("parallel.zero", field(parallel.zero, 0, 3), free,
       "Shard optimizer state (1), gradients too (2), weights too (3).");
   add("parallel.shard_within", field(parallel.shard_within), free,

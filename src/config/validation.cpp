@@ -35,8 +35,9 @@ void validate(const RunFile& run, Needs needs) {
   }
   if (config.guards.spike > 0 && config.guards.spike <= 1)
     throw bad_input("{} would make every other update a spike. Set it above 1, or to 0.", run.cite("guards.spike"));
-  if (config.parallel.expert != 1) {
-    throw bad_input("{}: this version has no models with experts. Set it to 1.", run.cite("parallel.expert"));
+  if (config.model.experts && config.model.experts_per_token > *config.model.experts) {
+    throw bad_input("{} is above {}. Lower it to {} or less.", run.cite("model.experts_per_token"),
+                    run.cite("model.experts"), *config.model.experts);
   }
 }
 
@@ -75,6 +76,8 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
             scales ? "loss_scaling.static is set" : "train.precision is not fp16");
   }
   idle_if(config.model.init != Init::random, "model.scale_residual_init", "the weights are not random");
+  for (const char* key : {"model.experts_per_token", "model.expert_layers"})
+    idle_if(!config.model.experts, key, "model.experts is not set");
   const bool evaluates =
       !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);
   idle_if(!evaluates, "eval.every", "there is no validation data");

@@ -1,4 +1,5 @@
 option(KEEL_WITH_PARQUET "Read Parquet and Arrow files" ON)
+option(KEEL_WITH_FFMPEG "Read images and videos" ON)
 
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -12,7 +13,8 @@ keel_layer(data
           audit/spill.cpp batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
           chat/conversation_encoder.cpp dataset.cpp document.cpp file_format.cpp reading_report.cpp record.cpp
           row_readers.cpp sample_builder.cpp source_files.cpp source_reader.cpp text_stream.cpp token_cache.cpp
-          ${template_sources}
+          media/media_list.cpp media/pixels.cpp media/placeholders.cpp media/record_media.cpp media/resampling.cpp
+          module.cpp ${template_sources}
   PUBLIC keel_config
   PRIVATE keel_tokenizer simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
@@ -20,5 +22,9 @@ if(KEEL_WITH_PARQUET)
   add_subdirectory(arrow)
 endif()
 set_source_files_properties(row_readers.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_ARROW_MODULE="${arrow_module}")
+if(KEEL_WITH_FFMPEG)
+  add_subdirectory(media/ffmpeg)
+endif()
+set_source_files_properties(media/pixels.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_FFMPEG_MODULE="${ffmpeg_module}")
 
 add_subdirectory(compose)

@@ -125,9 +125,11 @@ class SourceOpener {
   }
 
   static fs::path audit_path(fs::path entry) { return entry.replace_extension(".audit"); }
+  static fs::path media_list_path(fs::path entry) { return entry.replace_extension(".media"); }
 
-  /// Null unless the cache has both the samples and their audit.
+  /// Null unless the cache has both the samples and their audit, and their media are as they were.
   std::unique_ptr<TokenCache> find(const fs::path& entry) {
+    if (!options_.media.empty() && !media_are_unchanged(media_list_path(entry), reading_.threads)) return nullptr;
     audit_.findings = Audit::open(audit_path(entry), files_);
     return audit_.findings ? TokenCache::open(entry, files_) : nullptr;
   }
@@ -154,11 +156,18 @@ class SourceOpener {
     TokenCacheWriter writer(entry, options_.vocabulary);
     AuditWriter findings(audit_path(entry), files_, audit_.is_exhaustive);
     SampleBuilder builder(options_, packs(guess), writer, findings);
+    std::optional<MediaListWriter> media;
+    if (!options_.media.empty()) media.emplace(media_list_path(entry));
+    std::int64_t decoding_bytes = 0;
     const std::optional<Place> left_out = read_in_order(files_, reading_, [&](const Block& block, std::size_t file) {
       return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
         kinds_.add(encoded.kinds);
         if (!guess_holds(guess)) return false;
-        for (const Document& document : encoded.documents) builder.add(document);
+        for (const Document& document : encoded.documents) {
+          builder.add(document);
+          for (const FileStamp& stamp : document.media_files) media->add(stamp);
+          decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
+        }
         if (done < starts.back()) reporter_.progress(task, done, starts.back());
         return true;
       };
@@ -170,13 +179,19 @@ class SourceOpener {
     const bool is_usable = writer.samples() > 0 && findings.refusals() == 0;
     audit_.findings = findings.finish(is_usable);
     if (!is_usable) throw findings.refusals() > 0 ? findings.refusal(source_.path) : lack_of_samples(builder);
-    ReadingSummary summary{.packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0};
+    ReadingSummary summary{
+        .packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0, .decoding_bytes = decoding_bytes};
     if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->stop_token.value_or(-1);
     writer.commit(summary);
+    if (media) media->commit();
     reporter_.progress(task, starts.back(), starts.back());
   }
 
   Error lack_of_samples(const SampleBuilder& builder) const {
+    if (const std::string& fault = builder.first_media_fault(); !fault.empty()) {
+      return broken_record(files_[builder.first_skipped().file], builder.first_skipped(),
+                           fault + ", and no other record is usable. Check data.image_dir and data.video_dir.");
+    }
     if (builder.skipped() == 0) return bad_input("{} is empty. Give a file of text or records.", source_.path);
     return broken_record(
         files_[builder.first_skipped().file], builder.first_skipped(),

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/reporter.h"
 #include "config/run_config.h"
+#include "data/media/medium.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel {
@@ -23,6 +24,7 @@ struct Sample {
   std::vector<TokenId> targets;
   /// Where attention and positions start afresh, ascending, 0 first. One entry unless documents are isolated.
   std::vector<std::int32_t> document_starts;
+  std::vector<Medium> media;
 };
 
 struct SampleSize {
@@ -46,6 +48,8 @@ class Dataset {
   virtual std::string origin_of_token(std::int64_t index, std::int64_t /*position*/) const { return origin(index); }
   /// A digest of the samples. It does not depend on where the files are or how they are spelt.
   virtual std::string fingerprint() const = 0;
+  /// About the most memory that decoding one of its images or videos takes; 0 if it has none.
+  virtual std::int64_t decoding_bytes() const { return 0; }
   /// The token that ends a conversation's answers, at which the trained model must stop.
   virtual std::optional<TokenId> stop_token() const { return std::nullopt; }
 };
@@ -62,6 +66,7 @@ struct DatasetOptions {
   std::function<const Tokenizer&()> tokenizer;
   /// The model's end token, for a tokenizer that names none.
   std::optional<TokenId> fallback_end_token;
+  MediaFormats media;
   fs::path cache_folder;
   int threads = 1;
 

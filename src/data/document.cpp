@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/audit/spill.h"
+#include "data/media/record_media.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -57,8 +58,10 @@ std::string valid_text(const Block& block, std::vector<Document>& faults) {
 }
 
 std::uint64_t digest_of(const Document& document) {
-  return subkey(hash64(bytes_of_rows(document.tokens.data(), document.tokens.size())),
-                hash64(bytes_of_rows(document.labels.data(), document.labels.size())));
+  std::uint64_t digest = subkey(hash64(bytes_of_rows(document.tokens.data(), document.tokens.size())),
+                                hash64(bytes_of_rows(document.labels.data(), document.labels.size())));
+  for (const Medium& medium : document.media) digest = subkey(digest, medium.digest);
+  return digest;
 }
 
 }  // namespace
@@ -77,6 +80,11 @@ DocumentEncoder::DocumentEncoder(const DataSource& source, std::span<const fs::p
   }
   end_token_ = named ? *named : *options.fallback_end_token;
   if (expected.needs_template) conversations_.emplace(options, *tokenizer_, end_token_);
+  if (options.media.empty()) return;
+  marking_.emplace(*tokenizer_);
+  if (!conversations_) return;
+  marking_conversations_.emplace(options, *marking_, end_token_);
+  marking_conversations_->cut_only_at_the_end();
 }
 
 std::string DocumentEncoder::fingerprint() const {
@@ -84,6 +92,7 @@ std::string DocumentEncoder::fingerprint() const {
   hasher.add_field(options_.vocabulary).add_field(static_cast<std::int64_t>(source_.format));
   hasher.add_field(std::ssize(source_.columns));
   for (const auto& [column, name] : source_.columns) hasher.add_field(column).add_field(name);
+  if (!options_.media.empty()) hasher.add_field(fingerprint_of(options_.media, files_));
   if (tokenizer_ == nullptr) return hasher.digest();
   hasher.add_field(tokenizer_->fingerprint()).add_field(end_token_).add_field(options_.train_on_prompt);
   hasher.add_field(conversations_ ? conversations_->fingerprint() : "");
@@ -98,6 +107,7 @@ EncodedBlock DocumentEncoder::encode(const Block& block) const {
   EncodedBlock encoded;
   if (!block.is_plain_text) {
     encode_records(block, encoded);
+    inspect_media(encoded.documents, files_, options_);
   } else if (const Span& piece = block.spans.front(); source_.format == RecordFormat::automatic) {
     encoded.kinds = kinds_of(RecordKind::text);
     if (tokenizer_ != nullptr) encode_piece(block, encoded);
@@ -112,14 +122,14 @@ EncodedBlock DocumentEncoder::encode(const Block& block) const {
 }
 
 void DocumentEncoder::encode_records(const Block& block, EncodedBlock& encoded) const {
-  RecordParser parser(source_, options_.vocabulary, block.ignores_case);
+  RecordParser parser(source_, options_.vocabulary, block.ignores_case, !options_.media.empty());
   for (const Span& span : block.spans) {
     const std::string_view json = std::string_view(block.text).substr(span.begin, span.end - span.begin);
     Record record;
     Document document;
     std::string fault = span.fault.empty() ? complaint_of([&] { record = parser.parse(json); }) : span.fault;
     if (fault.empty()) {
-      encoded.kinds.add(kinds_of(record.kind));
+      encoded.kinds.add(kinds_of(record.kind, !record.media.empty()));
       if (encoded.kinds.needs_tokenizer && tokenizer_ == nullptr) return;
       if (encoded.kinds.needs_template && !conversations_) return;
       fault = complaint_of([&] { document = encode_record(std::move(record)); });
@@ -132,18 +142,47 @@ void DocumentEncoder::encode_records(const Block& block, EncodedBlock& encoded) 
 }
 
 Document DocumentEncoder::encode_record(Record record) const {
+  if (!record.media.empty()) return encode_with_media(std::move(record));
   if (record.kind == RecordKind::token_ids)
     return {.tokens = std::move(record.ids), .labels = std::move(record.labels)};
-  if (record.kind == RecordKind::conversation) return encode_conversation(std::move(record.conversation));
+  if (record.kind == RecordKind::conversation)
+    return encode_conversation(std::move(record.conversation), *conversations_);
+  return encode_text(record, *tokenizer_);
+}
+
+Document DocumentEncoder::encode_with_media(Record record) const {
+  if (options_.media.empty()) {
+    throw bad_input(
+        "the record has {} {}, but the model takes only text. Set model.vision_tower, or remove the record.",
+        record.media[0].kind == MediumKind::image ? "an" : "a", name_of(record.media[0].kind));
+  }
+  Document document{.tokens = std::move(record.ids), .labels = std::move(record.labels)};
+  if (std::vector<Turn>& turns = record.conversation.turns; record.kind == RecordKind::conversation) {
+    std::string all;
+    for (const Turn& turn : turns) all += turn.prompt + turn.answer;
+    if (!turns.empty()) turns[0].prompt = with_placeholders(turns[0].prompt, all, record.media);
+    document = encode_conversation(std::move(record.conversation), *marking_conversations_);
+  } else if (record.kind != RecordKind::token_ids) {
+    const std::string prompt = with_placeholders(std::string(record.prompt), record.text, record.media);
+    record.prompt = prompt;
+    document = encode_text(record, *marking_);
+  }
+  document.media = std::move(record.media);
+  if (record.kind == RecordKind::token_ids) mark_placeholder_ids(document, options_.media);
+  document.media_fault = place_media(document.media, options_.media, document.tokens, document.labels);
+  return document;
+}
+
+Document DocumentEncoder::encode_text(const Record& record, const Tokenizer& tokenizer) const {
   Document document{.empty_answer = is_blank(record.text),
                     .has_odd_text = is_odd(record.prompt) || is_odd(record.text)};
   const bool label_all = record.kind == RecordKind::text || options_.train_on_prompt;
   open_text(document, label_all);
   if (record.prompt.empty()) {
-    for (const TokenId id : tokenizer_->encode(record.text)) append(document, id, true);
+    for (const TokenId id : tokenizer.encode(record.text)) append(document, id, true);
   } else {
     // Joined, as inference will see them: a token may span the end of the prompt.
-    const Encoding joined = tokenizer_->encode_with_offsets(std::string(record.prompt).append(record.text));
+    const Encoding joined = tokenizer.encode_with_offsets(std::string(record.prompt).append(record.text));
     for (std::size_t i = 0; i < joined.ids.size(); ++i) {
       append(document, joined.ids[i], label_all || joined.ends[i] > record.prompt.size());
     }
@@ -152,9 +191,9 @@ Document DocumentEncoder::encode_record(Record record) const {
   return document;
 }
 
-Document DocumentEncoder::encode_conversation(Conversation conversation) const {
+Document DocumentEncoder::encode_conversation(Conversation conversation, const ConversationEncoder& encoder) const {
   const bool odd = has_odd_text(conversation);
-  const EncodedConversation encoded = conversations_->encode(std::move(conversation));
+  const EncodedConversation encoded = encoder.encode(std::move(conversation));
   Document document{.cut = encoded.cut,
                     .empty_answer = encoded.empty_answer,
                     .has_odd_text = odd,
@@ -202,7 +241,7 @@ void DocumentEncoder::close_text(Document& document, bool label_suffix) const {
 }
 
 void DocumentEncoder::append(Document& document, TokenId id, bool labelled) const {
-  if (id < 0 || id >= options_.vocabulary) {
+  if ((id < 0 && !is_marker(id)) || id >= options_.vocabulary) {
     throw bad_input(
         "the tokenizer gives id {} (`{}`), outside the model's vocabulary of {} ids. Use the tokenizer that belongs to "
         "this model.",

@@ -8,6 +8,8 @@
 #include "data/block_reader.h"
 #include "data/chat/conversation_encoder.h"
 #include "data/dataset.h"
+#include "data/media/media_list.h"
+#include "data/media/placeholders.h"
 #include "data/place.h"
 #include "data/record.h"
 
@@ -29,6 +31,10 @@ struct Document {
   /// For plain text, the token at which each line after the piece's first starts.
   std::vector<std::size_t> line_starts;
   std::vector<std::int64_t> odd_lines;  ///< For plain text, in place of `has_odd_text`.
+  std::vector<Medium> media;
+  std::string media_fault;             ///< Why they make the record unusable.
+  std::vector<FileStamp> media_files;  ///< Those that were looked for.
+  std::int64_t decoding_bytes = 0;
 };
 
 /// Which kinds of record have been seen.
@@ -46,11 +52,11 @@ struct RecordKinds {
   }
 };
 
-constexpr RecordKinds kinds_of(RecordKind kind) {
+constexpr RecordKinds kinds_of(RecordKind kind, bool has_media = false) {
   return {.needs_tokenizer = kind != RecordKind::token_ids,
           .needs_template = kind == RecordKind::conversation,
           .has_prompts = kind == RecordKind::conversation || kind == RecordKind::prompt_and_text,
-          .only_text = kind == RecordKind::text};
+          .only_text = kind == RecordKind::text && !has_media};
 }
 
 struct EncodedBlock {
@@ -75,7 +81,9 @@ class DocumentEncoder {
  private:
   void encode_records(const Block& block, EncodedBlock& encoded) const;
   Document encode_record(Record record) const;
-  Document encode_conversation(Conversation conversation) const;
+  Document encode_with_media(Record record) const;
+  Document encode_text(const Record& record, const Tokenizer& tokenizer) const;
+  Document encode_conversation(Conversation conversation, const ConversationEncoder& encoder) const;
   void encode_piece(const Block& block, EncodedBlock& encoded) const;
   void open_text(Document& document, bool labelled) const;
   void close_text(Document& document, bool label_suffix) const;
@@ -88,6 +96,9 @@ class DocumentEncoder {
   const Tokenizer* tokenizer_ = nullptr;
   TokenId end_token_ = 0;
   std::optional<ConversationEncoder> conversations_;
+  // For records with media. In others, a placeholder is text.
+  std::optional<MarkingTokenizer> marking_;
+  std::optional<ConversationEncoder> marking_conversations_;
 };
 
 }  // namespace keel

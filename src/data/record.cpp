@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "config/scalars.h"
+#include "data/media/placeholders.h"
 
 namespace keel {
 namespace {
@@ -179,7 +180,7 @@ std::vector<std::int64_t> integers_of(const Field& field, dom::parser& cells, bo
   return numbers;
 }
 
-Record token_record(const Fields& fields, std::int64_t vocabulary, dom::parser& cells) {
+Record token_record(const Fields& fields, std::int64_t vocabulary, bool has_media, dom::parser& cells) {
   const Field ids_field = fields.find("input_ids");
   const Field labels_field = fields.optional("labels");
   const Field mask_field = fields.optional("attention_mask");
@@ -208,6 +209,11 @@ Record token_record(const Fields& fields, std::int64_t vocabulary, dom::parser& 
   for (std::size_t at = 0; at < ids.size(); ++at) {
     if (mask[at] == 0) continue;
     if (mask[at] != 1) throw bad_input("attention_mask[{}] is {}. Write 1 for a token, 0 for padding.", at, mask[at]);
+    if (has_media && is_marker(ids[at])) {
+      record.ids.push_back(static_cast<TokenId>(ids[at]));
+      record.labels.push_back(no_target);
+      continue;
+    }
     record.ids.push_back(checked(ids_field, at, ids[at], ""));
     record.labels.push_back(labels[at] == no_target ? no_target
                                                     : checked(labels_field, at, labels[at], ", and -100 for no label"));
@@ -215,17 +221,34 @@ Record token_record(const Fields& fields, std::int64_t vocabulary, dom::parser& 
   return record;
 }
 
-void refuse_tools_and_media(const Fields& fields) {
+void refuse_tools_and_sound(const Fields& fields) {
   if (const Field tools = fields.find(fields.name_of("tools", "tools", "functions")); holds_something(tools)) {
     throw bad_input(
         R"(the record has "{}", and keel does not train tool calls. Remove it, or to leave the field out set the source's )"
         R"(columns.tools to "".)",
         tools.name);
   }
-  for (const char* name : {"image", "images", "video", "videos", "audio", "audios"}) {
+  for (const char* name : {"audio", "audios"}) {
     if (holds_something(fields.find(name)))
-      throw bad_input(R"(the record has "{}", and keel trains on text only. Remove the field or the record.)", name);
+      throw bad_input(R"(the record has "{}", and keel does not train on sound. Remove the field or the record.)",
+                      name);
   }
+}
+
+std::vector<Medium> listed_media(const Fields& fields, dom::parser& cells) {
+  std::vector<Medium> media;
+  for (const MediumKind kind : {MediumKind::video, MediumKind::image}) {
+    const std::string plural = std::string(name_of(kind)) + "s";
+    const Field field = fields.find(fields.name_of(plural, name_of(kind), plural));
+    if (!holds_something(field)) continue;
+    if (std::string_view path; field.value->get(path) == simdjson::SUCCESS && !path.starts_with("[\"")) {
+      media.push_back({kind, std::string(path)});
+      continue;
+    }
+    for (const dom::element path : list_of(field, "paths", cells))
+      media.push_back({kind, std::string(string_of({field.name, path}))});
+  }
+  return media;
 }
 
 std::optional<std::string> system_column(const Fields& fields) {
@@ -278,7 +301,8 @@ struct Message {
   bool is_trained = true;
 };
 
-std::string content_of(const Field& content, const std::string& where) {
+/// An image or a video among its parts becomes a placeholder, and joins `media` if the part has its path.
+std::string content_of(const Field& content, const std::string& where, std::vector<Medium>& media) {
   if (!content.is_given() || content.value->is_string()) return std::string(string_or_empty(content));
   dom::array parts;
   if (content.value->get(parts) != simdjson::SUCCESS) {
@@ -290,8 +314,15 @@ std::string content_of(const Field& content, const std::string& where) {
     std::string_view type = "text";
     std::string_view text;
     if (part["type"].get(type) == simdjson::SUCCESS && type != "text") {
-      throw bad_input(R"({} has a part of type "{}", and keel trains on text only. Remove the part or the record.)",
-                      where, printable(type, 30));
+      if (type != "image" && type != "video") {
+        throw bad_input(R"({} has a part of type "{}", not text, image or video. Remove the part or the record.)",
+                        where, printable(type, 30));
+      }
+      const MediumKind kind = type == "image" ? MediumKind::image : MediumKind::video;
+      if (part[type].get(text) == simdjson::SUCCESS || part["path"].get(text) == simdjson::SUCCESS)
+        media.push_back({kind, std::string(text)});
+      whole += placeholder_of(kind) + "\n";
+      continue;
     }
     if (part.get(text) != simdjson::SUCCESS && part["text"].get(text) != simdjson::SUCCESS)
       throw bad_input(R"({} has the part {}. Write it as {{"type": "text", "text": "..."}}.)", where, shown(part));
@@ -319,7 +350,8 @@ Role role_of(const Fields& fields, const std::string& where) {
       where, printable(role, 30));
 }
 
-Message read_message(dom::element element, const std::string& where, const DataSource& source) {
+Message read_message(dom::element element, const std::string& where, const DataSource& source,
+                     std::vector<Medium>& media) {
   dom::object object;
   if (element.get(object) != simdjson::SUCCESS)
     throw bad_input(R"({} is {}. Write it as {{"role": "...", "content": "..."}}.)", where, shown(element));
@@ -336,10 +368,11 @@ Message read_message(dom::element element, const std::string& where, const DataS
       role == Role::assistant && weight.is_given() ? whole_number(*weight.value).value_or(-1) : 1;
   if (times != 0 && times != 1)
     throw bad_input("{} has the weight {}. Write 1 to train on it, or 0 not to.", where, shown(*weight.value));
-  return {role, content_of(content, where), std::string(string_or_empty(fields.find("reasoning_content"))), times == 1};
+  return {role, content_of(content, where, media), std::string(string_or_empty(fields.find("reasoning_content"))),
+          times == 1};
 }
 
-Conversation listed_conversation(const Fields& fields, dom::parser& cells) {
+Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media) {
   const Field list = fields.column("messages", "conversations", "messages");
   if (!list.value) throw fields.lacks(list.name, rename_it);
   Conversation conversation{system_column(fields)};
@@ -347,7 +380,7 @@ Conversation listed_conversation(const Fields& fields, dom::parser& cells) {
   std::size_t index = 0;
   for (const dom::element element : list_of(list, "messages", cells)) {
     const std::string where = fmt::format("{}[{}]", list.name, index++);
-    Message message = read_message(element, where, fields.source());
+    Message message = read_message(element, where, fields.source(), media);
     if (message.role == Role::system && index == 1) {
       // transformers prints an empty system message; to LLaMA-Factory it is none.
       const bool keeps_empty = list.name == "messages" && fields.source().format == RecordFormat::automatic;
@@ -378,7 +411,8 @@ bool has_messages(const Fields& fields) {
 std::string whole_text(const Fields& fields, dom::parser& cells) {
   const Field prompt = fields.column("prompt", "text", "instruction");
   if (has_messages(fields) && (fields.is_renamed("messages") || !prompt.value)) {
-    const std::vector<Turn> turns = listed_conversation(fields, cells).turns;
+    std::vector<Medium> unused;
+    const std::vector<Turn> turns = listed_conversation(fields, cells, unused).turns;
     return turns.empty() ? "" : turns.front().prompt;
   }
   if (!prompt.value && !prompt.name.empty()) throw fields.lacks(prompt.name, rename_it);
@@ -414,8 +448,12 @@ struct RecordParser::Buffers {
   std::string text;
 };
 
-RecordParser::RecordParser(const DataSource& source, std::int64_t vocabulary, bool ignores_case)
-    : buffers_(std::make_unique<Buffers>()), source_(source), vocabulary_(vocabulary), ignores_case_(ignores_case) {
+RecordParser::RecordParser(const DataSource& source, std::int64_t vocabulary, bool ignores_case, bool takes_media)
+    : buffers_(std::make_unique<Buffers>()),
+      source_(source),
+      vocabulary_(vocabulary),
+      ignores_case_(ignores_case),
+      takes_media_(takes_media) {
   // Metadata may hold hashes too large for 64 bits.
   buffers_->records.number_as_string(true);
 }
@@ -428,18 +466,26 @@ Record RecordParser::parse(std::string_view json) {
   const Fields fields(object, source_, ignores_case_);
   dom::parser& cells = buffers_->cells;
   const Shape shape = shape_of(fields);
-  if (shape == Shape::token_ids) return token_record(fields, vocabulary_, cells);
   if (shape == Shape::whole_text) return {.text = buffers_->text = whole_text(fields, cells)};
-  if (shape == Shape::text) {
+  // Beside a text or token ids, "image" is often only metadata.
+  const bool is_conversation = shape == Shape::alpaca || shape == Shape::listed;
+  std::vector<Medium> media = takes_media_ || is_conversation ? listed_media(fields, cells) : std::vector<Medium>();
+  Record record;
+  if (shape == Shape::token_ids) {
+    record = token_record(fields, vocabulary_, !media.empty(), cells);
+  } else if (shape == Shape::text) {
     const Field prompt = fields.optional("prompt");
-    return {.kind = prompt.value ? RecordKind::prompt_and_text : RecordKind::text,
-            .prompt = prompt.value ? string_of(prompt) : "",
-            .text = string_or_empty(fields.find("text"))};
+    record.kind = prompt.value ? RecordKind::prompt_and_text : RecordKind::text;
+    record.prompt = prompt.value ? string_of(prompt) : "";
+    record.text = string_or_empty(fields.find("text"));
+  } else {
+    refuse_tools_and_sound(fields);
+    record.kind = RecordKind::conversation;
+    record.conversation =
+        shape == Shape::alpaca ? alpaca_conversation(fields, cells) : listed_conversation(fields, cells, media);
   }
-  refuse_tools_and_media(fields);
-  return {
-      .kind = RecordKind::conversation,
-      .conversation = shape == Shape::alpaca ? alpaca_conversation(fields, cells) : listed_conversation(fields, cells)};
+  record.media = std::move(media);
+  return record;
 }
 
 }  // namespace keel

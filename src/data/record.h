@@ -19,13 +19,14 @@ struct Record {
   Conversation conversation;
   std::vector<TokenId> ids;     ///< Without the padding that an attention mask marks.
   std::vector<TokenId> labels;  ///< One for each id, unshifted.
+  std::vector<Medium> media;    ///< With their paths as written.
 };
 
 /// Parses and checks JSON records. Its errors say what is wrong and what to do; the caller adds where.
 class RecordParser {
  public:
   /// It reads the source's `format` and `columns`.
-  RecordParser(const DataSource& source, std::int64_t vocabulary, bool ignores_case);
+  RecordParser(const DataSource& source, std::int64_t vocabulary, bool ignores_case, bool takes_media);
   ~RecordParser();
 
   /// The record's texts last until the next call.
@@ -37,6 +38,7 @@ class RecordParser {
   const DataSource& source_;
   std::int64_t vocabulary_;
   bool ignores_case_;
+  bool takes_media_;
 };
 
 }  // namespace keel

@@ -1,13 +1,12 @@
 #include "data/row_readers.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/text.h"
 #include "data/arrow/arrow_rows.h"
 #include "data/json_text.h"
+#include "data/module.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -248,12 +247,11 @@ decltype(&keel_open_arrow_rows_v1) load_arrow_module(const fs::path& file, std::
         "-DKEEL_WITH_PARQUET=ON.",
         file.string(), kind);
   }
-  const fs::path module = (fs::read_symlink("/proc/self/exe").parent_path() / module_from_program).lexically_normal();
-  void* library = ::dlopen(module.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* entry = library == nullptr ? nullptr : ::dlsym(library, "keel_open_arrow_rows_v1");
+  std::string fault;
+  void* entry = find_in_module(module_from_program, "keel_open_arrow_rows_v1", fault);
   if (entry == nullptr) {
     throw failure("{} is {} file, whose reader does not load: {}. Install keel again, with libparquet.", file.string(),
-                  kind, ::dlerror());
+                  kind, fault);
   }
   return reinterpret_cast<decltype(&keel_open_arrow_rows_v1)>(entry);
 }

@@ -37,6 +37,10 @@ SampleBuilder::SampleBuilder(const DatasetOptions& options, bool pack, TokenCach
 
 void SampleBuilder::add(const Document& document) {
   if (!document.fault.empty()) return audit_.add_broken(document.place, document.fault);
+  if (!document.media_fault.empty()) return leave_out(document);
+  if (!document.media.empty() && packs_ && !options_.pack_whole)
+    return audit_.add_broken(document.place,
+                             "packing would cut the record's media. Set data.pack_whole, or data.pack=false.");
   if (document.first_piece) current_ = {.place = document.place, .cut = document.cut};
   current_.length += std::ssize(document.tokens) + document.cut.tokens;
   current_.digest = subkey(current_.digest, document.digest);
@@ -51,6 +55,15 @@ void SampleBuilder::add(const Document& document) {
   } else {
     add_unpacked(document);
   }
+}
+
+void SampleBuilder::leave_out(const Document& document) {
+  audit_.add(FindingKind::bad_media, document.place, document.media_fault);
+  if (options_.unusable == Unusable::refuse)
+    audit_.refuse(document.place, document.media_fault + ". Correct that, or set data.unusable to skip.");
+  if (skipped_++ > 0) return;
+  first_skipped_ = document.place;
+  first_media_fault_ = document.media_fault;
 }
 
 void SampleBuilder::add_packed(const Document& document) {
@@ -85,6 +98,10 @@ void SampleBuilder::add_unpacked(const Document& document) {
   }
   const std::size_t taken = fill(document, 0);
   mark_lines(document, 0, taken);
+  for (Medium medium : document.media) {
+    medium.tokens = overlap(medium.tokens, {0, static_cast<std::int64_t>(taken)});
+    if (!medium.tokens.empty()) open_.media.push_back(std::move(medium));
+  }
   const auto lost = std::span(document.labels).subspan(taken);
   current_.cut = {current_.cut.tokens + std::ssize(lost), current_.cut.has_labels || any_label(lost)};
   if (!document.last_piece) return;
@@ -118,6 +135,10 @@ void SampleBuilder::pack_held() {
       open_.document_starts.push_back(start);
     } else if (start > 0) {
       open_.targets.back() = longest.first_label;
+    }
+    for (Medium medium : longest.sample.media) {
+      medium.tokens = {start + medium.tokens.begin, start + medium.tokens.end};
+      open_.media.push_back(std::move(medium));
     }
     open_.tokens.insert(open_.tokens.end(), longest.sample.tokens.begin(), longest.sample.tokens.end());
     open_.targets.insert(open_.targets.end(), longest.sample.targets.begin(), longest.sample.targets.end());
@@ -179,6 +200,7 @@ void SampleBuilder::emit() {
 void SampleBuilder::clear() {
   open_.tokens.clear();
   open_.targets.clear();
+  open_.media.clear();
   open_.document_starts.assign(1, 0);
   open_marks_.clear();
   open_parts_.clear();

@@ -23,6 +23,8 @@ class SampleBuilder {
   /// The first record that was skipped, and how many were.
   Place first_skipped() const { return first_skipped_; }
   std::int64_t skipped() const { return skipped_; }
+  /// If that was for its media, what is wrong with them.
+  const std::string& first_media_fault() const { return first_media_fault_; }
 
  private:
   /// What is known so far of the record that is being added, which may come in pieces.
@@ -34,6 +36,8 @@ class SampleBuilder {
     bool is_blank = true;
   };
 
+  /// For its bad media, which not even `keep` can train on.
+  void leave_out(const Document& document);
   void add_packed(const Document& document);
   void add_unpacked(const Document& document);
   /// Sets the open sample aside, to be packed whole with others.
@@ -66,6 +70,7 @@ class SampleBuilder {
   std::size_t held_tokens_ = 0;
   std::vector<Finding> open_parts_;  ///< What the open packed sample holds, should it be the tail.
   Place first_skipped_;
+  std::string first_media_fault_;
   std::int64_t skipped_ = 0;
 };
 

@@ -16,6 +16,7 @@ struct TokenCache::IndexEntry {
   std::int64_t line = 0;
   std::int32_t file = 0;
   std::uint32_t mark_bytes = 0;
+  std::uint64_t media_bytes = 0;
   SampleSize size;
   std::int32_t documents = 0;
   /// From this position on, the targets are simply the next tokens. `stored_targets` if they follow no such rule.
@@ -122,7 +123,15 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const Mark> marks) {
   data_ += bytes_of_rows(sample.document_starts.data(), entry.documents);
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
+  const std::size_t media_start = data_.size();
+  for (const auto& [kind, path, tokens, digest] : sample.media) {
+    for (const std::int64_t number : {static_cast<std::int64_t>(kind), tokens.begin, tokens.end, std::ssize(path)})
+      write_difference(data_, number);
+    data_ += path;
+    fingerprint_.add_field(tokens.begin).add_field(static_cast<std::int64_t>(digest));
+  }
   const std::size_t marks_start = data_.size();
+  entry.media_bytes = marks_start - media_start;
   for (std::size_t i = 1; i < marks.size(); ++i) {
     write_difference(data_, marks[i].position - marks[i - 1].position);
     write_difference(data_, marks[i].place.file - marks[i - 1].place.file);
@@ -196,7 +205,8 @@ IndexEntry TokenCache::entry_at(std::int64_t index) const {
   std::memcpy(&entry, mapping_.bytes().data() + header_.index_offset + index * entry_bytes, sizeof entry);
   if (entry.size.tokens < 1 || entry.size.tokens > header_.longest || entry.documents < 1 || entry.offset < 0 ||
       entry.offset > header_.index_offset || entry.first_target < stored_targets ||
-      entry.first_target > entry.size.tokens || entry.file < 0 || entry.file >= std::ssize(sources_)) {
+      std::cmp_greater(entry.media_bytes, header_.index_offset) || entry.first_target > entry.size.tokens ||
+      entry.file < 0 || entry.file >= std::ssize(sources_)) {
     throw damaged();
   }
   return entry;
@@ -206,7 +216,7 @@ SampleSize TokenCache::sample_size(std::int64_t index) const { return entry_at(i
 
 std::string_view TokenCache::data_of(const IndexEntry& entry) const {
   const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (entry.first_target == stored_targets ? 2 : 1);
-  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes + entry.mark_bytes;
+  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes + entry.media_bytes + entry.mark_bytes;
   const std::string_view data = mapping_.bytes().substr(entry.offset, size);
   if (data.size() != size || hash64(data) != entry.checksum) throw damaged();
   return data;
@@ -228,7 +238,22 @@ Sample TokenCache::sample(std::int64_t index) const {
   sample.targets =
       has_targets ? take_ids(data, entry.size.tokens, header_.token_bytes) : next_tokens(sample, entry.first_target);
   if (entry.size.tokens - std::ranges::count(sample.targets, no_target) != entry.size.targets) throw damaged();
+  sample.media = take_media(data.substr(0, entry.media_bytes), entry.size.tokens);
   return sample;
+}
+
+std::vector<Medium> TokenCache::take_media(std::string_view data, std::int64_t tokens) const {
+  std::vector<Medium> media;
+  while (!data.empty()) {
+    std::array<std::int64_t, 4> numbers{};
+    for (std::int64_t& number : numbers) advance(number, data);
+    const auto [kind, begin, end, path_bytes] = numbers;
+    if (begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > std::ssize(data)) throw damaged();
+    media.push_back(
+        {kind == 0 ? MediumKind::image : MediumKind::video, std::string(data.substr(0, path_bytes)), {begin, end}});
+    data.remove_prefix(path_bytes);
+  }
+  return media;
 }
 
 std::string TokenCache::origin(std::int64_t index) const {

@@ -15,13 +15,14 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 4;
+constexpr std::int64_t token_cache_version = 5;
 
 /// How a source was read. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
   std::int64_t packed = 0;
   std::int64_t stop_token = -1;
   std::int64_t has_prompts = 0;
+  std::int64_t decoding_bytes = 0;
 };
 
 struct CacheHeader {
@@ -82,6 +83,7 @@ class TokenCache final : public Dataset {
   SampleSize sample_size(std::int64_t index) const override;
   Sample sample(std::int64_t index) const override;
   std::int64_t longest() const override { return header_.longest; }
+  std::int64_t decoding_bytes() const override { return header_.summary.decoding_bytes; }
   std::string origin(std::int64_t index) const override;
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override;
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
@@ -93,6 +95,7 @@ class TokenCache final : public Dataset {
   IndexEntry entry_at(std::int64_t index) const;
   /// Checked against its checksum. It ends with the marks.
   std::string_view data_of(const IndexEntry& entry) const;
+  std::vector<Medium> take_media(std::string_view data, std::int64_t tokens) const;
   Error damaged() const;
 
   fs::path entry_;

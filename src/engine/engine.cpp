@@ -1,13 +1,14 @@
 #include "engine/engine.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
 namespace keel {
 namespace {
+
+enum Total : std::int64_t { loss_total, squares_total, first_tally };
 
 std::vector<int> tensor_spans(const Model& model) {
   std::vector<int> spans;
@@ -28,8 +29,8 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
       settings_(program_settings(config, layout, mesh_.here().pipeline)),
       dtype_(dtype_of(config.train.precision)),
       optimizer_(std::move(optimizer)),
-      state_(outline_, {device, mesh_, dtype_, optimizer_.get(), config.memory.offload,
-                        config.memory.offload_dir.has_value(), settings_.residency}) {}
+      state_(outline_,
+             {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value()}) {}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);
@@ -47,7 +48,8 @@ double Engine::attention_weight() const {
 }
 
 Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
-  return {.kernels = device_.kernels(),
+  return {.device = device_,
+          .kernels = device_.kernels(),
           .mesh = mesh_,
           .batch = std::move(batch),
           .options = at::TensorOptions(device_.where()).dtype(dtype_),
@@ -55,30 +57,34 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
 }
 
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
-  Tensor loss_sum = at::zeros({}, at::TensorOptions(device_.where()).dtype(at::kDouble));
+  Tensor totals = at::zeros({first_tally + model_.tallies()}, at::TensorOptions(device_.where()).dtype(at::kDouble));
   const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
     pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
-    pass.loss_sum = loss_sum;
+    pass.sample_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.samples, 1));
+    pass.loss_sum = totals[loss_total];
+    if (purpose == Purpose::train) pass.tallies = totals.slice(0, first_tally);
     return pass;
   };
   execute(program(workload.micro_batches, purpose == Purpose::train), model_, outline_, state_, source, watchers_,
           workload.inspect);
-  return loss_sum;
+  return totals;
 }
 
 BatchTotals Engine::compute_gradients(const Workload& workload) {
-  const Tensor loss_sum = run(workload, Purpose::train);
+  const Tensor totals = run(workload, Purpose::train);
   state_.complete_gradients();
-  const Tensor totals = at::stack({loss_sum, state_.gradient_squares()});
+  totals[squares_total].copy_(state_.gradient_squares());
   mesh_.everyone().all_reduce({totals}).wait();
   const Tensor on_host = device_.to_host(totals);
-  return {.loss_sum = on_host[0].item<double>(),
-          .gradient_norm = std::sqrt(on_host[1].item<double>()) / workload.loss_scale};
+  const std::span<const double> sums(on_host.data_ptr<double>(), on_host.numel());
+  return {.loss_sum = sums[loss_total],
+          .gradient_norm = std::sqrt(sums[squares_total]) / workload.loss_scale,
+          .tallies = {sums.begin() + first_tally, sums.end()}};
 }
 
 double Engine::evaluate(const Workload& workload) {
-  const Tensor loss_sum = run(workload, Purpose::evaluate);
+  const Tensor loss_sum = run(workload, Purpose::evaluate)[loss_total];
   mesh_.everyone().all_reduce({loss_sum}).wait();
   return device_.to_host(loss_sum).item<double>();
 }

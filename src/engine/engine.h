@@ -18,6 +18,7 @@ struct Workload {
   int micro_batches = 1;
   std::function<MicroBatch(int)> micro_batch;
   std::int64_t targets = 0;  ///< In the whole global batch.
+  std::int64_t samples = 1;  ///< Likewise.
   double loss_scale = 1;     ///< The gradients that the engine holds afterwards are this many times the true ones.
   Inspector inspect;         ///< Optional.
 };
@@ -26,6 +27,7 @@ struct Workload {
 struct BatchTotals {
   double loss_sum = 0;
   double gradient_norm = 0;  ///< Of the true gradient, whatever the loss scale.
+  std::vector<double> tallies;
 
   bool are_finite() const { return std::isfinite(loss_sum) && std::isfinite(gradient_norm); }
 };
@@ -57,7 +59,7 @@ class Engine {
   Tensor next_logits(MicroBatch tokens, KeyValueCache& cache);
 
  private:
-  /// Returns this rank's term of the sum of the losses.
+  /// Returns this rank's terms of the sums: the loss, a place for the gradient's squares, and the model's tallies.
   Tensor run(const Workload& workload, Purpose purpose);
   Pass new_pass(MicroBatch batch, Purpose purpose) const;
 

@@ -47,7 +47,7 @@ class Executor {
       case Kind::forward:
         return forward(action);
       case Kind::recompute:
-        return record(action, std::exchange(flight_of(action).frames.at(action.subject).inputs, {}));
+        return recompute(action);
       case Kind::backward:
         return backward(action);
       case Kind::send:
@@ -116,6 +116,13 @@ class Executor {
       for (const auto& [name, tensor] : flight.frames[action.subject].outputs) outputs[name] = tensor.detach();
     }
     if (!is_last(action)) show(action, flight.waiting[{Direction::forward, action.subject}] = std::move(outputs));
+  }
+
+  void recompute(const Action& action) {
+    Flight& flight = flight_of(action);
+    const Tensor tallies = std::exchange(flight.pass.tallies, Tensor());
+    record(action, std::exchange(flight.frames.at(action.subject).inputs, {}));
+    flight.pass.tallies = tallies;
   }
 
   /// Runs the block under autograd, in a graph of its own whose roots hand their gradients to the frame.

@@ -5,6 +5,15 @@
 #include <set>
 
 namespace keel {
+namespace {
+
+Pending gather_weights(std::span<ShardedParameter> parameters, Group& shards) {
+  std::vector<WholeAndPart> tensors;
+  for (ShardedParameter& parameter : parameters) tensors.push_back(parameter.weights_to_gather());
+  return tensors.empty() ? Pending() : shards.all_gather(tensors);
+}
+
+}  // namespace
 
 ModelState::ModelState(const Outline& outline, const StatePolicy& policy) : policy_(policy) {
   const int ranks = policy.mesh.layout().pipeline;
@@ -19,16 +28,21 @@ ModelState::ModelState(const Outline& outline, const StatePolicy& policy) : poli
     if (!holders.contains(here)) continue;
     HeldUnit& held = units_[index];
     held.is_on_both_ends = holders.size() > 1;
+    held.holders = &policy.mesh.holders(unit.of_experts);
+    held.residency = residency_for(policy.mesh.layout(), policy.offload, unit.of_experts);
     held.parameters.reserve(unit.parameters.size());
-    for (Parameter* parameter : unit.parameters)
-      held.parameters.emplace_back(*parameter, policy_, here != *holders.begin());
+    for (const bool frozen : {false, true}) {
+      for (Parameter* parameter : unit.parameters) {
+        if (parameter->spec.is_frozen == frozen)
+          held.parameters.emplace_back(*parameter, policy_, here != *holders.begin());
+      }
+      if (!frozen) held.trained = held.parameters;
+    }
   }
 }
 
 Pending ModelState::gather(int unit) {
-  std::vector<WholeAndPart> tensors;
-  for (ShardedParameter& parameter : units_.at(unit).parameters) tensors.push_back(parameter.weights_to_gather());
-  return policy_.mesh.shards().all_gather(tensors);
+  return gather_weights(units_.at(unit).parameters, *units_.at(unit).holders->shards);
 }
 
 void ModelState::release(int unit) {
@@ -36,25 +50,21 @@ void ModelState::release(int unit) {
 }
 
 void ModelState::open_gradients(int unit) {
-  std::ranges::for_each(units_.at(unit).parameters, &ShardedParameter::open_gradient);
-}
-
-bool ModelState::reduces_over_copies() const {
-  return policy_.mesh.shards().size() == 1 && !policy_.residency.whole_gradients_are_transient;
+  std::ranges::for_each(units_.at(unit).trained, &ShardedParameter::open_gradient);
 }
 
 Pending ModelState::reduce(int unit) {
+  const HeldUnit& held = units_.at(unit);
   std::vector<WholeAndPart> tensors;
   std::vector<Tensor> wholes;
-  for (const ShardedParameter& parameter : units_.at(unit).parameters) {
+  for (const ShardedParameter& parameter : held.trained)
     wholes.push_back(tensors.emplace_back(parameter.gradient_to_reduce()).whole);
-  }
-  return reduces_over_copies() ? policy_.mesh.copies().all_reduce(wholes)
-                               : policy_.mesh.shards().reduce_scatter(tensors);
+  return held.reduces_over_copies() ? held.holders->copies->all_reduce(wholes)
+                                    : held.holders->shards->reduce_scatter(tensors);
 }
 
 void ModelState::close_gradients(int unit) {
-  std::ranges::for_each(units_.at(unit).parameters, &ShardedParameter::close_gradient);
+  std::ranges::for_each(units_.at(unit).trained, &ShardedParameter::close_gradient);
 }
 
 void ModelState::complete_gradients() {
@@ -63,14 +73,16 @@ void ModelState::complete_gradients() {
   const auto sum_over = [this](const std::function<Group*(const HeldUnit&, const ParameterSpec&)>& group_for) {
     std::vector<Pending> sums;
     for (const auto& [index, unit] : units_) {
-      for (const ShardedParameter& parameter : unit.parameters) {
+      for (const ShardedParameter& parameter : unit.trained) {
         Group* group = group_for(unit, parameter.spec());
         if (group != nullptr && group->size() > 1) sums.push_back(parameter.sum_gradient(*group));
       }
     }
     std::ranges::for_each(sums, &Pending::wait);
   };
-  sum_over([&](const HeldUnit&, const ParameterSpec&) { return reduces_over_copies() ? nullptr : &mesh.copies(); });
+  sum_over([](const HeldUnit& unit, const ParameterSpec&) {
+    return unit.reduces_over_copies() ? nullptr : unit.holders->copies.get();
+  });
   sum_over([&](const HeldUnit&, const ParameterSpec& spec) {
     return spec.copies_add_up ? &mesh.tensor_span(spec.tensor_copies) : nullptr;
   });
@@ -82,14 +94,14 @@ void ModelState::complete_gradients() {
 Tensor ModelState::gradient_squares() const {
   const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
   const Tensor on_host = policy_.device.allocate(1, at::kDouble, Location::host, Role::buffers).zero_()[0];
-  for_each_parameter([&](const ShardedParameter& parameter) { parameter.add_gradient_squares(on_device, on_host); });
+  for_each_trained([&](const ShardedParameter& parameter) { parameter.add_gradient_squares(on_device, on_host); });
   return on_device.add_(on_host);
 }
 
 std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) const {
   std::map<std::string, double> squares;
   if (!units_.contains(unit)) return squares;
-  for (const ShardedParameter& parameter : units_.at(unit).parameters) {
+  for (const ShardedParameter& parameter : units_.at(unit).trained) {
     const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
     const Tensor on_host = at::zeros({}, at::kDouble);
     parameter.add_gradient_squares(on_device, on_host);
@@ -99,22 +111,23 @@ std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) con
 }
 
 void ModelState::update(const UpdateSettings& settings) {
-  for_each_parameter([&](const ShardedParameter& parameter) { parameter.update(settings); });
-  share_updated_weights();
+  for_each_trained([&](const ShardedParameter& parameter) { parameter.update(settings); });
+  share_weights(/*trained_only=*/true);
 }
 
-void ModelState::zero_gradients() { for_each_parameter(&ShardedParameter::zero_gradient); }
+void ModelState::zero_gradients() { for_each_trained(&ShardedParameter::zero_gradient); }
 
 void ModelState::weights_were_written() {
-  for_each_parameter(&ShardedParameter::refresh_from_master);
-  share_updated_weights();
+  for_each_trained(&ShardedParameter::refresh_from_master);
+  share_weights(/*trained_only=*/false);
 }
 
-void ModelState::share_updated_weights() {
-  if (policy_.residency.whole_weights_are_transient) return;
+void ModelState::share_weights(bool trained_only) {
   std::vector<Pending> gathers;
-  gathers.reserve(units_.size());
-  for (const auto& [index, unit] : units_) gathers.push_back(gather(index));
+  for (auto& [index, unit] : units_) {
+    if (!unit.residency.whole_weights_are_transient)
+      gathers.push_back(gather_weights(trained_only ? unit.trained : unit.parameters, *unit.holders->shards));
+  }
   std::ranges::for_each(gathers, &Pending::wait);
 }
 
@@ -127,9 +140,10 @@ std::vector<std::string> ModelState::slots() const {
 
 std::vector<StatePiece> ModelState::pieces(bool owned_only) const {
   std::vector<StatePiece> all;
-  for_each_parameter([&](const ShardedParameter& parameter) {
-    std::ranges::move(parameter.pieces(owned_only), std::back_inserter(all));
-  });
+  for (const auto& [index, unit] : units_) {
+    for (const ShardedParameter& parameter : unit.parameters)
+      std::ranges::move(parameter.pieces(owned_only), std::back_inserter(all));
+  }
   return all;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "engine/outline.h"
@@ -32,7 +33,7 @@ class ModelState {
   void update(const UpdateSettings& settings);
   void zero_gradients();
 
-  /// The tensors that it keeps for each parameter: the weights, then the optimizer's.
+  /// The tensors that it keeps for each trained parameter: the weights, then the optimizer's.
   std::vector<std::string> slots() const;
   /// Everything that this rank holds. After writing to them, call weights_were_written() on all ranks.
   std::vector<StatePiece> held_pieces() const { return pieces(false); }
@@ -42,17 +43,24 @@ class ModelState {
 
  private:
   struct HeldUnit {
-    std::vector<ShardedParameter> parameters;
+    std::vector<ShardedParameter> parameters;  // The trained ones come first.
+    std::span<ShardedParameter> trained;
+    const Holders* holders = nullptr;
+    Residency residency;
     bool is_on_both_ends = false;  // of the pipeline
+
+    /// Whether reduce() also sums over the copies, overlapped with the backward pass.
+    bool reduces_over_copies() const {
+      return holders->shards->size() == 1 && !residency.whole_gradients_are_transient;
+    }
   };
 
   std::vector<StatePiece> pieces(bool owned_only) const;
-  /// Whether reduce() also sums over the copies, overlapped with the backward pass.
-  bool reduces_over_copies() const;
-  void share_updated_weights();
+  /// Gathers the weights that stay whole.
+  void share_weights(bool trained_only);
   template <typename Visit>
-  void for_each_parameter(const Visit& visit) const {
-    for (const auto& [index, unit] : units_) std::ranges::for_each(unit.parameters, visit);
+  void for_each_trained(const Visit& visit) const {
+    for (const auto& [index, unit] : units_) std::ranges::for_each(unit.trained, visit);
   }
 
   StatePolicy policy_;

@@ -21,20 +21,29 @@ Outline outline_model(const Model& model, int stages, std::int64_t sample_length
     for (const Parameter* parameter : block.parameters) users[parameter].push_back(static_cast<int>(costs.size()));
     const BlockTraits traits = block.block->traits();
     costs.push_back(traits.cost + traits.cost_per_key * static_cast<double>(sample_length) / 2);
-    outline.blocks.push_back(
-        {block.name, {}, traits.is_layer, traits.backward_reads_weights, traits.forward_writes_gradients});
+    const bool has_backward = (!outline.blocks.empty() && outline.blocks.back().has_backward) || block.is_trained();
+    outline.blocks.push_back({block.name,
+                              {},
+                              traits.is_layer,
+                              traits.backward_reads_weights,
+                              traits.forward_writes_gradients,
+                              has_backward});
   }
 
-  std::map<std::vector<int>, int> unit_by_users;
+  std::map<std::pair<std::vector<int>, bool>, int> unit_by_users;
   for (const auto& parameter : model.parameters) {
+    const ParameterSpec& spec = parameter->spec;
     const std::vector<int>& blocks = users.at(parameter.get());
-    const auto [entry, is_new] = unit_by_users.emplace(blocks, outline.units.size());
+    const auto [entry, is_new] = unit_by_users.try_emplace({blocks, spec.is_expert}, outline.units.size());
     if (is_new) {
+      const std::string name = blocks.size() == 1 ? model.blocks[blocks[0]].name : spec.name;
       outline.units.push_back(
-          {.name = blocks.size() == 1 ? model.blocks[blocks[0]].name : parameter->spec.name, .blocks = blocks});
+          {.name = spec.is_expert ? "the experts of " + name : name, .blocks = blocks, .of_experts = spec.is_expert});
       for (const int block : blocks) outline.blocks[block].units.push_back(entry->second);
     }
-    outline.units[entry->second].parameters.push_back(parameter.get());
+    Unit& unit = outline.units[entry->second];
+    unit.parameters.push_back(parameter.get());
+    unit.is_trained = unit.is_trained || !spec.is_frozen;
   }
   outline.stages = balanced_runs(costs, stages);
   return outline;

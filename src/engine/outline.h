@@ -15,6 +15,8 @@ struct Unit {
   std::string name;
   std::vector<Parameter*> parameters;
   std::vector<int> blocks;
+  bool of_experts = false;
+  bool is_trained = false;  ///< Any of them is.
 };
 
 struct BlockOutline {
@@ -23,9 +25,10 @@ struct BlockOutline {
   bool is_layer = false;
   bool backward_reads_weights = true;
   bool forward_writes_gradients = false;
+  bool has_backward = true;  ///< False if it and all before it are frozen.
 };
 
-/// All that a step program needs to know of a model. It is the same on every rank.
+/// All that a step program needs to know of a model. Every rank writes the same programs from its own.
 struct Outline {
   std::vector<BlockOutline> blocks;
   std::vector<Unit> units;

@@ -23,7 +23,7 @@ class PassWriter {
     for (const auto& [kind, pass] : events) {
       if (kind == PipelineEvent::Kind::run) run(pass);
       if (kind == PipelineEvent::Kind::send) send(pass);
-      if (kind == PipelineEvent::Kind::receive) program_.push_back(transfer(Kind::receive, pass));
+      if (kind == PipelineEvent::Kind::receive && travels(pass)) program_.push_back(transfer(Kind::receive, pass));
     }
     for (const auto& [direction, pass] : last_sent_) program_.push_back(transfer(Kind::await_send, pass));
     return std::move(program_);
@@ -36,24 +36,33 @@ class PassWriter {
     return {kind, static_cast<int>(producer), pass.micro_batch, pass.direction};
   }
 
+  /// Frozen stages at the front need no gradients.
+  bool travels(const StagePass& pass) const {
+    return pass.direction == Direction::forward || outline_.blocks[transfer(Kind::send, pass).subject].has_backward;
+  }
+
   /// One message in each direction is in flight at a time, which bounds their memory.
   void send(const StagePass& pass) {
-    if (last_sent_.contains(pass.direction)) program_.push_back(transfer(Kind::await_send, last_sent_[pass.direction]));
-    program_.push_back(transfer(Kind::send, pass));
-    last_sent_[pass.direction] = pass;
+    if (travels(pass)) {
+      if (last_sent_.contains(pass.direction))
+        program_.push_back(transfer(Kind::await_send, last_sent_[pass.direction]));
+      program_.push_back(transfer(Kind::send, pass));
+      last_sent_[pass.direction] = pass;
+    }
     retire_if_last(pass);
   }
 
   void run(const StagePass& pass) {
     const bool forward = pass.direction == Direction::forward;
     const StagePass source{pass.direction, pass.stage + (forward ? -1 : 1), pass.micro_batch};
-    if (source.stage >= 0 && source.stage < std::ssize(outline_.stages))
+    if (source.stage >= 0 && source.stage < std::ssize(outline_.stages) && travels(source))
       program_.push_back(transfer(Kind::await_receive, source));
 
     const Range blocks = outline_.stages[pass.stage];
     for (std::int64_t i = 0; i < blocks.size(); ++i) {
       const auto block = static_cast<int>(forward ? blocks.begin + i : blocks.end - 1 - i);
       const Saving saving = saving_for(block, blocks);
+      if (!forward && saving == Saving::nothing) continue;
       if (!forward && saving == Saving::inputs) {
         program_.push_back(
             {.kind = Kind::recompute, .subject = block, .micro_batch = pass.micro_batch, .saving = Saving::everything});
@@ -75,7 +84,7 @@ class PassWriter {
   }
 
   Saving saving_for(int block, Range stage) const {
-    if (!training_) return Saving::nothing;
+    if (!training_ || !outline_.blocks[block].has_backward) return Saving::nothing;
     if (!settings_.recompute_layers) return saving_if(outline_.blocks[block].is_layer);
     const auto first = outline_.blocks.begin();
     const auto layers_before = std::count_if(first + stage.begin, first + block, std::mem_fn(&BlockOutline::is_layer));
@@ -105,7 +114,7 @@ class StateWriter {
   }
 
   Program write() {
-    if (settings_.residency.whole_weights_are_transient) move_weights();
+    move_weights();
     move_gradients();
     Program program;
     auto step = steps_.begin();
@@ -135,20 +144,25 @@ class StateWriter {
     int last;
   };
 
+  Residency residency_of(int unit) const {
+    return residency_for(settings_.layout, settings_.offload, outline_.units[unit].of_experts);
+  }
+
   /// In order of their first steps. Uses at most `reach` steps apart share a lease. So do two blocks' uses in one
   /// micro-batch: tied weights would be needed again at the peak anyway.
-  std::vector<Lease> find_leases(const std::function<bool(const Action&)>& uses, int reach) const {
+  std::vector<Lease> find_leases(const std::function<bool(const Action&, int unit)>& uses,
+                                 const std::function<int(int unit)>& reach) const {
     std::vector<Lease> leases;
     std::map<int, std::size_t> latest;
     for (int index = 0; index < std::ssize(steps_); ++index) {
       const Action& action = steps_[index].action;
-      if (!uses(action)) continue;
       for (const int unit : outline_.blocks[action.subject].units) {
+        if (!uses(action, unit)) continue;
         if (latest.contains(unit)) {
           Lease& lease = leases[latest[unit]];
           const Action& before = steps_[lease.last].action;
           const bool is_tied_use = before.micro_batch == action.micro_batch && before.subject != action.subject;
-          if (index - lease.last <= reach || is_tied_use) {
+          if (index - lease.last <= reach(unit) || is_tied_use) {
             lease.last = index;
             continue;
           }
@@ -161,11 +175,12 @@ class StateWriter {
   }
 
   void move_weights() {
-    const auto reads = [this](const Action& action) {
-      return action.kind != Kind::backward || outline_.blocks[action.subject].backward_reads_weights;
+    const auto reads = [this](const Action& action, int unit) {
+      return residency_of(unit).whole_weights_are_transient &&
+             (action.kind != Kind::backward || outline_.blocks[action.subject].backward_reads_weights);
     };
     const int lead = settings_.overlap ? 1 : 0;
-    const std::vector<Lease> leases = find_leases(reads, 1 + lead);
+    const std::vector<Lease> leases = find_leases(reads, [lead](int /*unit*/) { return 1 + lead; });
     for (const Lease& lease : leases)
       steps_[std::max(0, lease.first - lead)].before.push_back({Kind::gather, lease.unit});
     for (const Lease& lease : leases) {
@@ -175,17 +190,19 @@ class StateWriter {
   }
 
   void move_gradients() {
-    const auto writes = [this](const Action& action) {
+    const auto writes = [this](const Action& action, int unit) {
+      if (!outline_.units[unit].is_trained) return false;
       const bool is_graded_forward = action.kind == Kind::forward && action.saving != Saving::nothing;
       return action.kind == Kind::backward ||
              (is_graded_forward && outline_.blocks[action.subject].forward_writes_gradients);
     };
-    const bool transient = settings_.residency.whole_gradients_are_transient;
     const int count = static_cast<int>(steps_.size());
-    std::vector<Lease> leases = find_leases(writes, transient ? 1 : count);
-    // By last step, so that a step ends the reduction before it and only then starts its own.
+    std::vector<Lease> leases =
+        find_leases(writes, [&](int unit) { return residency_of(unit).whole_gradients_are_transient ? 1 : count; });
+    // By last step, so that a step ends the reductions before it and only then starts its own.
     std::ranges::stable_sort(leases, {}, &Lease::last);
     for (const Lease& lease : leases) {
+      const bool transient = residency_of(lease.unit).whole_gradients_are_transient;
       if (transient) steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
       steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
       const bool can_last_to_end = !transient || lease.last + 1 == count;
@@ -211,8 +228,8 @@ Program program_of(const std::vector<PipelineEvent>& events, const Outline& outl
 
 }  // namespace
 
-Residency residency_for(const Layout& layout, Offload offload) {
-  const int zero = layout.shards > 1 ? layout.zero : 0;
+Residency residency_for(const Layout& layout, Offload offload, bool of_experts) {
+  const int zero = (of_experts ? layout.expert_shards() : layout.shards) > 1 ? layout.zero : 0;
   return {.whole_weights_are_transient = zero >= 3 || offload == Offload::all,
           .whole_gradients_are_transient = zero >= 2 || offload == Offload::all};
 }
@@ -220,7 +237,7 @@ Residency residency_for(const Layout& layout, Offload offload) {
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank) {
   return {.layout = layout,
           .pipeline_rank = pipeline_rank,
-          .residency = residency_for(layout, config.memory.offload),
+          .offload = config.memory.offload,
           .overlap = config.parallel.overlap,
           .recompute = config.memory.recompute,
           .recompute_layers = config.memory.recompute_layers};

@@ -14,12 +14,12 @@ struct Residency {
   bool whole_gradients_are_transient = false;
 };
 
-Residency residency_for(const Layout& layout, Offload offload);
+Residency residency_for(const Layout& layout, Offload offload, bool of_experts);
 
 struct ProgramSettings {
   Layout layout;
   int pipeline_rank = 0;
-  Residency residency;
+  Offload offload = Offload::none;
   bool overlap = true;
   Recompute recompute = Recompute::none;
   std::optional<std::int64_t> recompute_layers;

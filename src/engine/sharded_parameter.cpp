@@ -20,8 +20,12 @@ void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tenso
 }
 
 ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy)
-    : parameter_(parameter), policy_(policy), is_second_copy_(is_second_copy) {
-  const Group& shards = policy.mesh.shards();
+    : parameter_(parameter),
+      policy_(policy),
+      holders_(policy.mesh.holders(parameter.spec.is_expert)),
+      residency_(residency_for(policy.mesh.layout(), policy.offload, parameter.spec.is_expert)),
+      is_second_copy_(is_second_copy) {
+  const Group& shards = *holders_.shards;
   const std::int64_t rows = spec().box[0].size();
   rows_ = share_of({0, rows}, shards.rank(), shards.size());
   row_size_ = volume(spec().box) / rows;
@@ -29,7 +33,7 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
   const auto options = at::TensorOptions(policy.device.where());
 
   parameter.value = hollow_tensor(shape_of(spec().box), options.dtype(policy.dtype));
-  if (policy.residency.whole_weights_are_transient) {
+  if (residency_.whole_weights_are_transient) {
     working_ = zeros(part_size_, policy.dtype, policy.offload == Offload::all ? Location::staging : Location::device,
                      Role::weights);
   } else {
@@ -38,14 +42,14 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
     fill_hollow(parameter.value, whole_weights_);
   }
   master_ = working_;
-  if (policy.optimizer == nullptr) return;
+  if (policy.optimizer == nullptr || spec().is_frozen) return;
 
   const Location state_location = policy.offload == Offload::none ? Location::device : Location::host;
   if (policy.dtype != at::kFloat || policy.offload == Offload::optimizer)
     master_ = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
   optimizer_state_.resize(policy.optimizer->state_names().size());
   for (Tensor& state : optimizer_state_) state = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
-  if (policy.residency.whole_gradients_are_transient) {
+  if (residency_.whole_gradients_are_transient) {
     gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
     open_gradient();
@@ -64,11 +68,11 @@ Tensor ShardedParameter::staged(const Tensor& values, at::ScalarType dtype) cons
 }
 
 Tensor ShardedParameter::own_part(const Tensor& whole) const {
-  return whole.narrow(0, policy_.mesh.shards().rank() * part_size_, part_size_);
+  return whole.narrow(0, holders_.shards->rank() * part_size_, part_size_);
 }
 
 bool ShardedParameter::gradient_is_offloaded() const {
-  return policy_.offload != Offload::none && policy_.residency.whole_gradients_are_transient;
+  return policy_.offload != Offload::none && residency_.whole_gradients_are_transient;
 }
 
 void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) const {
@@ -86,9 +90,9 @@ void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) con
 }
 
 WholeAndPart ShardedParameter::weights_to_gather() {
-  if (policy_.residency.whole_weights_are_transient) {
-    whole_weights_ = policy_.device.allocate(part_size_ * policy_.mesh.shards().size(), policy_.dtype, Location::device,
-                                             Role::buffers);
+  if (residency_.whole_weights_are_transient) {
+    whole_weights_ =
+        policy_.device.allocate(part_size_ * holders_.shards->size(), policy_.dtype, Location::device, Role::buffers);
     fill_hollow(parameter_.value, whole_weights_);
     const Tensor part = own_part(whole_weights_);
     in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
@@ -102,15 +106,15 @@ void ShardedParameter::release_weights() {
 }
 
 void ShardedParameter::open_gradient() {
-  const Role role = policy_.residency.whole_gradients_are_transient ? Role::buffers : Role::gradients;
-  whole_gradient_ = zeros(part_size_ * policy_.mesh.shards().size(), at::kFloat, Location::device, role);
+  const Role role = residency_.whole_gradients_are_transient ? Role::buffers : Role::gradients;
+  whole_gradient_ = zeros(part_size_ * holders_.shards->size(), at::kFloat, Location::device, role);
   parameter_.gradient = whole_gradient_.narrow(0, 0, volume(spec().box)).view(shape_of(spec().box));
 }
 
 WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradient_, own_part(whole_gradient_)}; }
 
 void ShardedParameter::close_gradient() {
-  if (!policy_.residency.whole_gradients_are_transient) return;
+  if (!residency_.whole_gradients_are_transient) return;
   const Tensor part = own_part(whole_gradient_);
   in_stretches([&](Range range) {
     stretch(gradient_, range)
@@ -131,9 +135,8 @@ Pending ShardedParameter::sum_gradient(Group& group) const {
 }
 
 Range ShardedParameter::owned_rows() const {
-  const Mesh& mesh = policy_.mesh;
-  if (is_second_copy_ || mesh.here().tensor % spec().tensor_copies != 0) return {rows_.begin, rows_.begin};
-  return share_of(rows_, mesh.copies().rank(), mesh.copies().size());
+  if (is_second_copy_ || policy_.mesh.here().tensor % spec().tensor_copies != 0) return {rows_.begin, rows_.begin};
+  return share_of(rows_, holders_.copies->rank(), holders_.copies->size());
 }
 
 void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const {
@@ -156,7 +159,7 @@ void ShardedParameter::update(const UpdateSettings& settings) const {
     update_offloaded(settings, is_matrix);
   }
   // An update zeroes only this rank's part.
-  if (whole_gradient_.defined() && policy_.mesh.shards().size() > 1) whole_gradient_.zero_();
+  if (whole_gradient_.defined() && holders_.shards->size() > 1) whole_gradient_.zero_();
 }
 
 void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {

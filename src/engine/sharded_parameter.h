@@ -20,7 +20,6 @@ struct StatePolicy {
   const Optimizer* optimizer = nullptr;  ///< Without one there are no gradients and no master weights.
   Offload offload = Offload::none;
   bool offloads_to_file = false;  ///< A file takes the place of host memory.
-  Residency residency;
 };
 
 /// A box of one stored tensor: a parameter's weights, or one of the optimizer's tensors for it.
@@ -38,7 +37,8 @@ struct StatePiece {
 };
 
 /// The storage behind one Parameter. Its rows are dealt out to the shard group in equal parts, the last ones padded
-/// with zeros. The "whole" tensors have all parts. All tensors are flat, and those that can share memory do.
+/// with zeros. A frozen one has only weights, and none of the calls on gradients is for it. The "whole" tensors have
+/// all parts. All tensors are flat, and those that can share memory do.
 class ShardedParameter {
  public:
   /// `is_second_copy` marks the last pipeline rank's copy of a tied parameter.
@@ -81,6 +81,8 @@ class ShardedParameter {
 
   Parameter& parameter_;
   const StatePolicy& policy_;
+  const Holders& holders_;
+  Residency residency_;
   bool is_second_copy_;
   Range rows_;  // of the box, in this rank's part
   std::int64_t row_size_;

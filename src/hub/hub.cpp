@@ -59,6 +59,9 @@ std::optional<std::string> gather(const fs::path& snapshot, ModelParts parts,
   const bool has_config = provide(config_file);
   if (!has_config && (parts.weights || !parts.tokenizer)) return config_file;
   provide("generation_config.json");
+  for (const char* file : {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"}) {
+    if (parts.processors) provide(file);
+  }
   if (parts.tokenizer) {
     const bool has_vocabulary =
         provide("tokenizer.json") || provide("tokenizer.model") || (provide("vocab.json") && provide("merges.txt"));

@@ -11,6 +11,7 @@ namespace keel {
 struct ModelParts {
   bool tokenizer = false;
   bool weights = false;
+  bool processors = false;  ///< The settings for images and videos.
 };
 
 /// The local folder for `name`: `name` itself if it exists, or else the snapshot of that hub id in the

@@ -31,6 +31,12 @@ class Device {
   virtual void evict(const Tensor& tensor) const = 0;
   /// The one way to read a result. It waits for the device, and a rehearsal gets zeros.
   virtual Tensor to_host(const Tensor& tensor) const = 0;
+  /// The same for int64 counts that decide what work follows. A rehearsal gets `worst_case`.
+  virtual std::vector<std::int64_t> read_counts(const Tensor& counts,
+                                                const std::vector<std::int64_t>& /*worst_case*/) const {
+    const Tensor on_host = to_host(counts);
+    return {on_host.data_ptr<std::int64_t>(), on_host.data_ptr<std::int64_t>() + on_host.numel()};
+  }
 };
 
 inline at::ScalarType dtype_of(Precision precision) {

@@ -7,7 +7,10 @@ namespace keel {
 
 enum class NormKind { rms, layer };
 
-enum class Activation { silu, gelu, gelu_tanh, relu };
+enum class Activation { silu, gelu, gelu_tanh, relu, quick_gelu };
+
+/// quick_gelu(x) is x * sigmoid(this * x).
+constexpr float quick_gelu_steepness = 1.702F;
 
 /// A run of queries and the run of keys that it sees. Under a causal mask the last query lines up with
 /// the last key: query i sees keys up to i + keys - queries, so keys >= queries. Segments never share

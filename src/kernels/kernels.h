@@ -67,6 +67,13 @@ struct UpdateTensors {
   Tensor working;   ///< Optional 16-bit copy of `master`, refreshed by the update.
 };
 
+/// The operands of one matmul().
+struct Product {
+  Tensor a;
+  Tensor b;
+  Tensor out;
+};
+
 /// The operations that do nearly all of the work. They know nothing of autograd.
 ///
 /// The caller allocates every result, so all back ends hold the same memory; workspaces come from ATen's
@@ -80,6 +87,10 @@ class Kernels {
   /// out [m, n] = a [m, k] x b [k, n], plus `out` if `accumulate`. `a` and `b` may be transposed views;
   /// `out` may be fp32 when they are 16-bit.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
+  /// Products with different results, as of each expert's rows with its weights.
+  virtual void grouped_matmul(const std::vector<Product>& products, bool accumulate) const {
+    for (const auto& [a, b, out] : products) matmul(a, b, out, accumulate);
+  }
   /// out [rows, width] = a + b, where b is [rows, width] or [width]. `out` may be `a`.
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;
   /// sums [width] (fp32) += the rows of `x`.

@@ -19,9 +19,14 @@ struct Family {
 constexpr std::array families{
     Family{"gpt2", "GPT2LMHeadModel", "GPT2Model", read_gpt2},
     Family{"llama", "LlamaForCausalLM", "LlamaModel", read_llama},
+    Family{"llava", "LlavaForConditionalGeneration", "LlavaModel", read_llava},
     Family{"mistral", "MistralForCausalLM", "MistralModel", read_mistral},
+    Family{"mixtral", "MixtralForCausalLM", "MixtralModel", read_mixtral},
     Family{"qwen2", "Qwen2ForCausalLM", "Qwen2Model", read_qwen2},
+    Family{"qwen2_moe", "Qwen2MoeForCausalLM", "Qwen2MoeModel", read_qwen2_moe},
     Family{"qwen3", "Qwen3ForCausalLM", "Qwen3Model", read_qwen3},
+    Family{"qwen3_moe", "Qwen3MoeForCausalLM", "Qwen3MoeModel", read_qwen3_moe},
+    Family{"video_llava", "VideoLlavaForConditionalGeneration", "VideoLlavaModel", read_video_llava},
 };
 
 bool splits_over(const Architecture& model, std::int64_t ranks) {
@@ -83,6 +88,12 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
                     run.cite("parallel.tensor"), layout.tensor, counted(architecture.heads, "attention head"),
                     counted(architecture.kv_heads, "key/value head"), either(usable));
   }
+  if (layout.expert > 1 && architecture.experts == 0)
+    throw bad_input("{} is {}, but the model has no experts. Set it to 1.", run.cite("parallel.expert"), layout.expert);
+  if (architecture.experts % layout.expert != 0) {
+    throw bad_input("{} is {}, but it must divide the model's {}. It can be {}.", run.cite("parallel.expert"),
+                    layout.expert, counted(architecture.experts, "expert"), list_divisors(architecture.experts));
+  }
   if (layout.stages() > architecture.layers) {
     throw bad_input("{} {} x {} {} = {} stages, but the model has only {}. Make that product {} or less.",
                     run.cite("parallel.pipeline"), layout.pipeline, run.cite("parallel.interleave"), layout.interleave,
@@ -90,24 +101,23 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
   }
 }
 
-Model build_model(const Architecture& architecture, const Layout& layout, int tensor_rank,
-                  const ModelConfig& settings) {
-  ModelBuilder builder(layout, tensor_rank, settings);
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings) {
+  ModelBuilder builder(layout, rank, settings);
   architecture.add_blocks(builder);
   Model model = builder.finish();
   model.vocabulary = architecture.vocabulary;
   return model;
 }
 
-std::map<std::string, Shape> tensor_shapes(const Model& model) {
-  std::map<std::string, Shape> shapes;
-  for (const auto& parameter : model.parameters) shapes[parameter->spec.name] = parameter->spec.shape;
-  return shapes;
+std::int64_t count_trained(const Model& model) {
+  std::int64_t total = count_parameters(model);
+  for (const std::string& name : model.frozen) total -= volume(whole_box(model.shapes.at(name)));
+  return total;
 }
 
 std::int64_t count_parameters(const Model& model) {
   std::int64_t total = 0;
-  for (const auto& [name, shape] : tensor_shapes(model)) total += volume(whole_box(shape));
+  for (const auto& [name, shape] : model.shapes) total += volume(whole_box(shape));
   return total;
 }
 

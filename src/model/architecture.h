@@ -12,6 +12,14 @@ namespace keel {
 
 class ModelBuilder;
 
+/// What a model makes of images, or of videos.
+struct MediumShape {
+  std::int64_t side = 0;  ///< Of a frame, in pixels.
+  std::int64_t frames = 1;
+  std::int64_t tokens = 0;               ///< That stand for all of them.
+  std::optional<std::int64_t> token_id;  ///< Of its placeholder.
+};
+
 /// What a family makes of a config.json.
 struct Architecture {
   std::string family;
@@ -27,6 +35,8 @@ struct Architecture {
   /// For a tied tensor, the other name under which a checkpoint may hold it.
   std::map<std::string, std::string> tied_names;
   std::function<void(ModelBuilder&)> add_blocks;
+  std::int64_t experts = 0;  ///< In each layer that has any.
+  std::map<MediumKind, MediumShape> media;
 };
 
 Architecture read_architecture(const HfConfig& config);
@@ -34,13 +44,11 @@ Architecture read_architecture(const HfConfig& config);
 /// Refuses a layout that the model does not divide over, with the values that would work.
 void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);
 
-Model build_model(const Architecture& architecture, const Layout& layout, int tensor_rank,
-                  const ModelConfig& settings = {});
-
-/// The tensors of the whole model, as a Hugging Face checkpoint holds them.
-std::map<std::string, Shape> tensor_shapes(const Model& model);
+/// As the run's rank of that number sees it.
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {});
 
 /// The elements of the whole model, each counted once.
 std::int64_t count_parameters(const Model& model);
+std::int64_t count_trained(const Model& model);
 
 }  // namespace keel

@@ -40,9 +40,9 @@ QueryKeyValue by_head(std::int64_t head_size, const Tensors& tensors) {
 SelfAttention::SelfAttention(ModelBuilder& builder, const AttentionSpec& spec, std::int64_t hidden)
     : head_size_(spec.head_size),
       settings_{.scale = spec.scale,
+                .causal = spec.causal,
                 .window = spec.window,
-                .dropout = {builder.settings().attention_dropout.value_or(builder.dropout_rate(spec.dropout)),
-                            dropout_site(spec.query.name)},
+                .dropout = {builder.attention_dropout_rate(spec.dropout), dropout_site(spec.query.name)},
                 .first_head = builder.share(spec.heads).range.begin},
       rotary_(spec.rotary),
       inputs_(input_projections(builder, spec, hidden)),

@@ -24,9 +24,10 @@ struct AttentionSpec {
   /// RMS norms on each head, before the rotation.
   std::optional<NormSpec> query_norm;
   std::optional<NormSpec> key_norm;
+  bool causal = true;
 };
 
-/// Causal self-attention within each document. A tensor rank computes a share of the heads.
+/// Self-attention within each document. A tensor rank computes a share of the heads.
 class SelfAttention {
  public:
   SelfAttention(ModelBuilder& builder, const AttentionSpec& spec, std::int64_t hidden);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,13 +41,24 @@ struct ModelBlock {
   std::string name;
   std::unique_ptr<Block> block;
   std::vector<Parameter*> parameters;  ///< Those that it uses. Another block may use some too.
+
+  bool is_trained() const {
+    return std::ranges::any_of(parameters, [](const Parameter* parameter) { return !parameter->spec.is_frozen; });
+  }
 };
 
-/// A list of blocks, as one tensor rank sees it. It holds no weights until an engine fills its parameters.
+/// A list of blocks, as one rank sees it. It holds no weights until an engine fills its parameters.
 struct Model {
   std::vector<std::unique_ptr<Parameter>> parameters;
   std::vector<ModelBlock> blocks;
   std::int64_t vocabulary = 0;
+  // Of the whole model, with the experts that other ranks hold.
+  std::map<std::string, Shape> shapes;
+  std::set<std::string> frozen;
+  /// For each layer with experts, its place in a Pass's `tallies`.
+  std::vector<Range> routers;
+
+  std::int64_t tallies() const { return routers.empty() ? 0 : routers.back().end; }
 };
 
 }  // namespace keel

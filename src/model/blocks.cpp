@@ -2,13 +2,12 @@
 
 #include <cmath>
 
+#include "model/experts.h"
 #include "model/output_layer.h"
 #include "model/tensor_parallel.h"
 
 namespace keel {
 namespace {
-
-constexpr const char* hidden_name = "hidden";
 
 Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
   return builder.split(words, 0, builder.share(words.shape[0]));
@@ -16,13 +15,23 @@ Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
 
 BlockTraits traits_of(const DecoderLayerSpec& spec) {
   const AttentionSpec& attention = spec.attention;
-  const std::int64_t widths = 2 * (attention.heads + attention.kv_heads) * attention.head_size +
-                              (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width;
+  const std::int64_t widths =
+      2 * (attention.heads + attention.kv_heads) * attention.head_size +
+      (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width * (spec.router ? spec.router->top : 1);
   return {.outputs = {{hidden_name, spec.hidden}},
           .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
           .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
           .window = attention.window,
           .is_layer = true};
+}
+
+std::function<Tensor(const Pass&, const Features&)> make_feed_forward(ModelBuilder& builder,
+                                                                      const DecoderLayerSpec& spec) {
+  builder.within({.is_unused = true}, [&] {
+    for (const Stored& stored : spec.unused) builder.replicated(stored);
+  });
+  if (spec.router) return MixtureOfExperts(builder, *spec.router, spec.feed_forward, spec.hidden);
+  return FeedForward(builder, spec.feed_forward, spec.hidden);
 }
 
 }  // namespace
@@ -51,7 +60,7 @@ DecoderLayer::DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec)
       attention_norm_(declare_norm(builder, spec.attention_norm, spec.hidden)),
       attention_(builder, spec.attention, spec.hidden),
       feed_forward_norm_(declare_norm(builder, spec.feed_forward_norm, spec.hidden)),
-      feed_forward_(builder, spec.feed_forward, spec.hidden),
+      feed_forward_(make_feed_forward(builder, spec)),
       dropout_(builder.dropout_rate(spec.residual_dropout)),
       attention_site_(dropout_site(spec.attention.output.name)),
       feed_forward_site_(dropout_site(spec.feed_forward.output.name)) {}

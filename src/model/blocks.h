@@ -6,9 +6,13 @@
 #include "model/architecture.h"
 #include "model/attention.h"
 #include "model/layers.h"
+#include "model/router.h"
 
 // The three blocks of a decoder-only transformer.
 namespace keel {
+
+/// The one tensor that these blocks pass on.
+constexpr const char* hidden_name = "hidden";
 
 struct EmbeddingSpec {
   Stored words;                     ///< [vocabulary, hidden]
@@ -38,6 +42,8 @@ struct DecoderLayerSpec {
   NormSpec feed_forward_norm;
   FeedForwardSpec feed_forward;
   double residual_dropout = 0;
+  std::optional<RouterSpec> router;  ///< Makes `feed_forward` the form of each expert.
+  std::vector<Stored> unused;        ///< Tensors that the model's files must have, though they change no result.
 };
 
 /// x += attention(norm(x)), then x += feed_forward(norm(x)).
@@ -52,7 +58,7 @@ class DecoderLayer final : public Block {
   ops::NormWeights attention_norm_;
   SelfAttention attention_;
   ops::NormWeights feed_forward_norm_;
-  FeedForward feed_forward_;
+  std::function<Tensor(const Pass&, const Features&)> feed_forward_;
   double dropout_;
   std::uint32_t attention_site_;
   std::uint32_t feed_forward_site_;

@@ -1,9 +1,15 @@
 #include "model/builder.h"
 
+#include "model/freezing.h"
+
 namespace keel {
 
-ModelBuilder::ModelBuilder(const Layout& layout, int tensor_rank, ModelConfig settings)
-    : layout_(layout), tensor_rank_(tensor_rank), settings_(std::move(settings)) {}
+ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings)
+    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)) {}
+
+void ModelBuilder::move_last_block_to(std::int64_t place) {
+  std::rotate(model_.blocks.begin() + place, model_.blocks.end() - 1, model_.blocks.end());
+}
 
 Parameter* ModelBuilder::replicated(const Stored& stored) {
   return declare(stored, 0, std::nullopt, layout_.tensor, layout_.sequence);
@@ -17,24 +23,58 @@ Parameter* ModelBuilder::split(const Stored& stored, int dim, const Share& share
   return declare(stored, dim, share.range, share.copies, true);
 }
 
+void ModelBuilder::within(const Scope& scope, const std::function<void()>& declare) {
+  const Scope outer = std::exchange(
+      scope_, {scope_.prefix + scope.prefix, scope_.is_unsplit || scope.is_unsplit, scope_.is_unused || scope.is_unused,
+               scope.holds_expert ? scope.holds_expert : scope_.holds_expert});
+  declare();
+  scope_ = outer;
+}
+
+Range ModelBuilder::add_router(std::int64_t experts) {
+  const std::int64_t first = model_.tallies();
+  return model_.routers.emplace_back(Range{first, first + experts + 1});
+}
+
 Share ModelBuilder::share(std::int64_t count, std::int64_t width) const {
-  const std::int64_t first = count * tensor_rank_ / layout_.tensor;
+  if (scope_.is_unsplit) return {{0, count * width}};
+  const std::int64_t first = count * here_.tensor / layout_.tensor;
   if (count < layout_.tensor) return {{first * width, (first + 1) * width}, static_cast<int>(layout_.tensor / count)};
-  return {{first * width, count * (tensor_rank_ + 1) / layout_.tensor * width}};
+  return {{first * width, count * (here_.tensor + 1) / layout_.tensor * width}};
+}
+
+double ModelBuilder::dropout_rate(double configured) const {
+  return scope_.is_unsplit ? configured : settings_.dropout.value_or(configured);
+}
+
+double ModelBuilder::attention_dropout_rate(double configured) const {
+  return scope_.is_unsplit ? configured : settings_.attention_dropout.value_or(dropout_rate(configured));
 }
 
 Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Range> range, int copies,
                                  bool copies_add_up) {
+  const std::string name = scope_.prefix + stored.name;
+  const bool frozen = scope_.is_unused || is_frozen(name, settings_);
+  model_.shapes[name] = stored.shape;
+  if (frozen) model_.frozen.insert(name);
   Box box = whole_box(stored.shape);
+  if (volume(box) == 0 || !scope_.holds_expert.value_or(true)) return nullptr;
   if (stored.part) box.back() = *stored.part;
   if (range) box[dim] = {box[dim].begin + range->begin, box[dim].begin + range->end};
+  if (scope_.is_unsplit) copies = layout_.tensor;
 
-  const auto [first, last] = by_name_.equal_range(stored.name);
+  const auto [first, last] = by_name_.equal_range(name);
   auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second->spec.box == box; });
   if (found == last) {
-    ParameterSpec spec{stored.name, stored.shape, box, stored.initialiser, copies, copies > 1 && copies_add_up};
-    found = by_name_.emplace(stored.name,
-                             model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
+    ParameterSpec spec{.name = name,
+                       .shape = stored.shape,
+                       .box = box,
+                       .initialiser = stored.initialiser,
+                       .tensor_copies = copies,
+                       .copies_add_up = copies > 1 && (copies_add_up || scope_.is_unsplit),
+                       .is_expert = scope_.holds_expert.has_value(),
+                       .is_frozen = frozen};
+    found = by_name_.emplace(name, model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
   }
   model_.blocks.back().parameters.push_back(found->second);
   return found->second;

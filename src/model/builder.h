@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -24,10 +25,21 @@ struct Share {
   int copies = 1;
 };
 
-/// Collects a model's blocks and parameters for one tensor rank.
+/// What holds for all the parameters of a part of a model.
+struct Scope {
+  std::string prefix;  ///< Of their names.
+  /// Each tensor rank holds them whole and applies them to inputs of its own. The run's dropout rates do not apply.
+  bool is_unsplit = false;
+  /// They are only carried from the model's files to its export, and so are frozen.
+  bool is_unused = false;
+  /// Set if they are an expert's: whether this rank holds it. If not, declaring them gives null.
+  std::optional<bool> holds_expert;
+};
+
+/// Collects a model's blocks and parameters for one rank.
 class ModelBuilder {
  public:
-  ModelBuilder(const Layout& layout, int tensor_rank, ModelConfig settings);
+  ModelBuilder(const Layout& layout, int rank, ModelConfig settings);
 
   /// Constructs a B from this builder and `arguments`. It uses the parameters that its constructor declares or shares.
   template <typename B, typename... Arguments>
@@ -35,6 +47,9 @@ class ModelBuilder {
     model_.blocks.push_back({.name = std::move(name)});
     model_.blocks.back().block = std::make_unique<B>(*this, std::forward<Arguments>(arguments)...);
   }
+  void move_last_block_to(std::int64_t place);
+  /// Among those that it has declared so far.
+  bool block_has_trained_parameters() const { return model_.blocks.back().is_trained(); }
 
   /// A parameter that is applied between layers. Every tensor rank holds it whole.
   Parameter* replicated(const Stored& stored);
@@ -43,10 +58,18 @@ class ModelBuilder {
   /// A parameter of which this rank holds `share` of dimension `dim`. Declaring one name and box again shares it.
   Parameter* split(const Stored& stored, int dim, const Share& share);
 
+  /// Runs `declare` in a scope inside the present one.
+  void within(const Scope& scope, const std::function<void()>& declare);
+  /// The experts that this rank holds, of that many.
+  Range held_experts(std::int64_t count) const { return share_of({0, count}, here_.expert, layout_.expert); }
+  /// Gives a router of that many experts its place in a Pass's `tallies`.
+  Range add_router(std::int64_t experts);
+
   /// This rank's share of `count` units, each `width` wide. With fewer units than ranks, neighbours hold copies.
   Share share(std::int64_t count, std::int64_t width = 1) const;
   const ModelConfig& settings() const { return settings_; }
-  double dropout_rate(double configured) const { return settings_.dropout.value_or(configured); }
+  double dropout_rate(double configured) const;
+  double attention_dropout_rate(double configured) const;
 
   Model finish() { return std::move(model_); }
 
@@ -54,8 +77,9 @@ class ModelBuilder {
   Parameter* declare(const Stored& stored, int dim, std::optional<Range> range, int copies, bool copies_add_up);
 
   Layout layout_;
-  int tensor_rank_;
+  Coordinates here_;
   ModelConfig settings_;
+  Scope scope_;
   Model model_;
   std::multimap<std::string, Parameter*> by_name_;
 };

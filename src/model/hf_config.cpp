@@ -41,6 +41,24 @@ HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const Confi
   return config;
 }
 
+HfConfig HfConfig::rewritten(Json json) const {
+  HfConfig config = *this;
+  config.json_ = std::make_shared<const Json>(std::move(json));
+  return config;
+}
+
+HfConfig HfConfig::with_defaults(std::string_view json) const {
+  Json fields = Json::parse(json);
+  fields.update(*json_);
+  return rewritten(std::move(fields));
+}
+
+HfConfig HfConfig::with(std::string_view json) const {
+  Json fields = *json_;
+  fields.update(Json::parse(json));
+  return rewritten(std::move(fields));
+}
+
 std::string HfConfig::to_text() const { return json_->dump(); }
 
 const Json* HfConfig::find(const std::string& field, bool required) const {
@@ -102,6 +120,7 @@ Activation HfConfig::activation(const std::string& field, const std::string& fal
                                                 {"gelu_new", Activation::gelu_tanh},
                                                 {"gelu_fast", Activation::gelu_tanh},
                                                 {"gelu_pytorch_tanh", Activation::gelu_tanh},
+                                                {"quick_gelu", Activation::quick_gelu},
                                                 {"relu", Activation::relu}};
   const auto found = known.find(text(field, fallback));
   if (found != known.end()) return found->second;
@@ -130,6 +149,16 @@ std::vector<std::int64_t> HfConfig::ids(const std::string& field) const {
     all.push_back(item.get<std::int64_t>());
   }
   return all;
+}
+
+std::vector<double> HfConfig::numbers(const std::string& field, std::vector<double> fallback) const {
+  const Json* value = find(field);
+  for (std::size_t i = 0; value != nullptr && i < fallback.size(); ++i) {
+    const Json& item = value->is_array() && value->size() == fallback.size() ? (*value)[i] : *value;
+    if (!item.is_number()) throw refuse(field, fmt::format("it must be a number, or a list of {}.", fallback.size()));
+    fallback[i] = item.get<double>();
+  }
+  return fallback;
 }
 
 HfConfig HfConfig::object(const std::string& field) const {

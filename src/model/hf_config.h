@@ -22,6 +22,14 @@ class HfConfig {
   /// The file, if there is one, with `changes`. These go by Llama's names, which are turned into the family's own.
   static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes);
 
+  /// Another config that comes of this one, and has its name in messages.
+  HfConfig rewritten(Json json) const;
+  /// With those of the fields in `json` that it leaves out.
+  HfConfig with_defaults(std::string_view json) const;
+  /// With the fields in `json` in place of its own.
+  HfConfig with(std::string_view json) const;
+  const Json& json() const { return *json_; }
+
   /// The changed fields that nothing has read so far.
   std::vector<std::string> unread_changes() const { return {unread_changes_->begin(), unread_changes_->end()}; }
   std::string to_text() const;
@@ -43,6 +51,8 @@ class HfConfig {
   std::vector<std::string> texts(const std::string& field) const;
   /// A field that holds one id or a list of them.
   std::vector<std::int64_t> ids(const std::string& field) const;
+  /// A number for each of `fallback`'s, or one for all.
+  std::vector<double> numbers(const std::string& field, std::vector<double> fallback) const;
   HfConfig object(const std::string& field) const;
   std::vector<std::string> fields() const;
 

@@ -32,6 +32,46 @@ class RowWriter {
  public:
   RowWriter(std::int64_t rows, int ranks, int rank) : rows_(rows), rank_(rank), rows_written_(ranks) {}
 
+  void add_sample(const KeyedSample& keyed) {
+    const auto& [tokens, targets, starts, media] = keyed.sample;
+    row_of_token_.assign(tokens.size(), -1);
+    for (std::size_t i = 0; i < starts.size(); ++i)
+      add_document(keyed, {starts[i], i + 1 < starts.size() ? starts[i + 1] : std::ssize(tokens)});
+    for (std::size_t i = 0; i < media.size(); ++i)
+      add_medium(media[i], keyed.pixels.empty() ? nullptr : keyed.pixels[i]);
+    sample_of_row_.resize(tokens_.size(), samples_++);
+  }
+
+  MicroBatch finish(std::int64_t capacity, at::Device device) {
+    while (std::ssize(tokens_) < rows_) {
+      segments_.push_back({.first_query = std::ssize(tokens_), .queries = 1, .first_key = 0, .keys = 1});
+      tokens_.push_back(filler_token);
+    }
+    positions_.resize(rows_);
+    dropout_keys_.resize(rows_);
+    sample_of_row_.resize(capacity, samples_);
+    for (std::size_t rank = 0; rank < rows_written_.size(); ++rank) {
+      for (std::int64_t row = rows_written_[rank]; row < rows_; ++row) key_order_.push_back(rank * rows_ + row);
+    }
+    const auto upload = [&](Indices& values, std::int64_t most) {
+      return padded_indices(std::move(values), most, device);
+    };
+    const std::int64_t ranks = std::ssize(rows_written_);
+    return {.rows = rows_,
+            .capacity = capacity,
+            .tokens = upload(tokens_, capacity),
+            .positions = upload(positions_, capacity),
+            .dropout_keys = upload(dropout_keys_, capacity),
+            .labelled_rows = upload(labelled_rows_, capacity),
+            .targets = upload(targets_, capacity),
+            .segments = std::move(segments_),
+            .key_order = ranks > 1 ? upload(key_order_, ranks * capacity) : Tensor(),
+            .samples = samples_,
+            .sample_of_row = tensor_from(sample_of_row_, device),
+            .media = std::move(media_)};
+  }
+
+ private:
   void add_document(const KeyedSample& keyed, Range document) {
     const std::int64_t first_key = std::ssize(key_order_);
     const auto ranks = static_cast<int>(rows_written_.size());
@@ -52,40 +92,24 @@ class RowWriter {
     }
   }
 
-  MicroBatch finish(std::int64_t capacity, at::Device device) {
-    while (std::ssize(tokens_) < rows_) {
-      segments_.push_back({.first_query = std::ssize(tokens_), .queries = 1, .first_key = 0, .keys = 1});
-      tokens_.push_back(-1);
+  void add_medium(const Medium& medium, std::shared_ptr<const Pixels> pixels) {
+    PlacedMedium placed{medium.kind, std::move(pixels)};
+    for (std::int64_t feature = 0; feature < medium.tokens.size(); ++feature) {
+      const std::int64_t row = row_of_token_[medium.tokens.begin + feature];
+      if (row < 0) continue;
+      tokens_[row] = medium_token;
+      placed.features.push_back(feature);
+      placed.rows.push_back(row);
     }
-    positions_.resize(rows_);
-    dropout_keys_.resize(rows_);
-    for (std::size_t rank = 0; rank < rows_written_.size(); ++rank) {
-      for (std::int64_t row = rows_written_[rank]; row < rows_; ++row) key_order_.push_back(rank * rows_ + row);
-    }
-    // Padded to the capacity and cut back, so that these take the same memory in every micro-batch.
-    const auto upload = [&](Indices& values, std::int64_t most) {
-      const std::int64_t count = std::ssize(values);
-      values.resize(most);
-      return tensor_from(values, device).narrow(0, 0, count);
-    };
-    const std::int64_t ranks = std::ssize(rows_written_);
-    return {.rows = rows_,
-            .capacity = capacity,
-            .tokens = upload(tokens_, capacity),
-            .positions = upload(positions_, capacity),
-            .dropout_keys = upload(dropout_keys_, capacity),
-            .labelled_rows = upload(labelled_rows_, capacity),
-            .targets = upload(targets_, capacity),
-            .segments = std::move(segments_),
-            .key_order = ranks > 1 ? upload(key_order_, ranks * capacity) : Tensor()};
+    if (!placed.rows.empty()) media_.push_back(std::move(placed));
   }
 
- private:
   void add_token(const KeyedSample& keyed, std::int64_t index, std::int64_t position) {
     if (keyed.sample.targets[index] != no_target) {
       labelled_rows_.push_back(std::ssize(tokens_));
       targets_.push_back(keyed.sample.targets[index]);
     }
+    row_of_token_[index] = std::ssize(tokens_);
     tokens_.push_back(keyed.sample.tokens[index]);
     positions_.push_back(position);
     dropout_keys_.push_back(static_cast<std::int64_t>(subkey(keyed.dropout_key, index) >> 32));
@@ -101,9 +125,19 @@ class RowWriter {
   Indices targets_;
   Indices key_order_;
   std::vector<AttentionSegment> segments_;
+  std::int64_t samples_ = 0;
+  Indices sample_of_row_;
+  Indices row_of_token_;  // in the sample that is being added; -1 if another rank has it
+  std::vector<PlacedMedium> media_;
 };
 
 }  // namespace
+
+Tensor padded_indices(std::vector<std::int64_t> values, std::int64_t most, at::Device device) {
+  const std::int64_t count = std::ssize(values);
+  values.resize(most);
+  return tensor_from(values, device).narrow(0, 0, count);
+}
 
 std::int64_t rows_for_tokens(std::int64_t tokens, const Layout& layout) {
   // An empty micro-batch keeps a row, and so runs the same operations as any other.
@@ -115,24 +149,18 @@ MicroBatch make_micro_batch(const std::vector<KeyedSample>& samples, std::int64_
   std::int64_t tokens = 0;
   for (const KeyedSample& keyed : samples) tokens += std::ssize(keyed.sample.tokens);
   RowWriter writer(rows_for_tokens(tokens, layout), layout.context, context_rank);
-  for (const KeyedSample& keyed : samples) {
-    const auto& starts = keyed.sample.document_starts;
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-      writer.add_document(keyed, {starts[i], i + 1 < starts.size() ? starts[i + 1] : std::ssize(keyed.sample.tokens)});
-    }
-  }
+  for (const KeyedSample& keyed : samples) writer.add_sample(keyed);
   return writer.finish(rows_for_tokens(std::max(tokens, token_capacity), layout), device);
 }
 
-MicroBatch make_continuation(const std::vector<TokenId>& tokens, std::int64_t earlier, at::Device device) {
-  const std::int64_t rows = std::ssize(tokens);
-  Indices positions(rows);
-  std::iota(positions.begin(), positions.end(), earlier);
-  return {.rows = rows,
-          .capacity = rows,
-          .tokens = tensor_from(Indices(tokens.begin(), tokens.end()), device),
-          .positions = tensor_from(positions, device),
-          .segments = {{.first_query = 0, .queries = rows, .first_key = 0, .keys = earlier + rows}}};
+MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device) {
+  return {.rows = 1,
+          .capacity = 1,
+          .tokens = tensor_from(Indices{token}, device),
+          .positions = tensor_from(Indices{earlier}, device),
+          .segments = {{.first_query = 0, .queries = 1, .first_key = 0, .keys = earlier + 1}},
+          .samples = 1,
+          .sample_of_row = tensor_from(Indices{0}, device)};
 }
 
 }  // namespace keel

@@ -9,12 +9,24 @@
 
 namespace keel {
 
+/// In a MicroBatch's `tokens`. Both embed to zeros.
+constexpr std::int64_t filler_token = -1;
+constexpr std::int64_t medium_token = -2;
+
+/// An image or a video, some of whose features are among this rank's rows.
+struct PlacedMedium {
+  MediumKind kind = MediumKind::image;
+  std::shared_ptr<const Pixels> pixels;  ///< Null on a rank that runs no tower, and in a rehearsal.
+  std::vector<std::int64_t> features;    ///< Ascending.
+  std::vector<std::int64_t> rows;        ///< One for each of those.
+};
+
 /// This context rank's tokens of a micro-batch, a row each, on the device. Filler rows make the count divide over
 /// ranks; they embed to zeros, have no target, and no real token attends to them.
 struct MicroBatch {
   std::int64_t rows = 0;
   std::int64_t capacity = 0;  ///< The rows of a full micro-batch.
-  Tensor tokens;              ///< [rows] int64; -1 for filler
+  Tensor tokens;              ///< [rows] int64
   Tensor positions;           ///< [rows] int64, within the document
   Tensor dropout_keys;        ///< [rows] int64 below 2^32
   Tensor labelled_rows;       ///< [labelled] int64
@@ -23,12 +35,19 @@ struct MicroBatch {
   std::vector<AttentionSegment> segments;
   /// With context parallelism, [context * rows] int64: for each key, its place among all ranks' rows.
   Tensor key_order;
+  std::int64_t samples = 0;
+  Tensor sample_of_row;  ///< [capacity] int64; `samples` for filler, and past the last row
+  std::vector<PlacedMedium> media;
 };
 
 struct KeyedSample {
   Sample sample;
   std::uint64_t dropout_key = 0;
+  std::vector<std::shared_ptr<const Pixels>> pixels;  ///< For each of its media, or empty.
 };
+
+/// The values on the device, in the memory of `most`, so that they take the same in every micro-batch.
+Tensor padded_indices(std::vector<std::int64_t> values, std::int64_t most, at::Device device);
 
 /// The rows that each context rank has for that many tokens.
 std::int64_t rows_for_tokens(std::int64_t tokens, const Layout& layout);
@@ -37,7 +56,7 @@ std::int64_t rows_for_tokens(std::int64_t tokens, const Layout& layout);
 MicroBatch make_micro_batch(const std::vector<KeyedSample>& samples, std::int64_t token_capacity, const Layout& layout,
                             int context_rank, at::Device device);
 
-/// New tokens of one text whose first `earlier` tokens are in a key/value cache.
-MicroBatch make_continuation(const std::vector<TokenId>& tokens, std::int64_t earlier, at::Device device);
+/// One more token of a text whose first `earlier` tokens are in a key/value cache.
+MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device);
 
 }  // namespace keel

@@ -14,23 +14,27 @@ Tensor Pass::new_rows(std::int64_t rows, std::int64_t width, std::optional<at::S
   return full.resize_({rows, width});
 }
 
+const Pass& Pass::with_rows(std::int64_t rows) const {
+  return *parts.emplace_back(std::make_shared<const Pass>(
+      device, kernels, mesh, MicroBatch{.rows = rows, .capacity = batch.capacity}, options, purpose));
+}
+
 namespace ops {
 namespace {
 
 /// [in, out]
 Tensor matrix_of(const Projection& projection) {
-  return projection.transposed ? projection.weight->value : projection.weight->value.t();
+  return projection.transposed ? projection.weight->value : projection.weight->value.flatten(1).t();
 }
 
 /// Nothing else in the backward pass depends on this work.
 void add_weight_gradients(const Kernels& kernels, const Projection& projection, const Tensor& x,
                           const Tensor& gradient) {
-  if (projection.transposed) {
-    kernels.matmul(x.t(), gradient, projection.weight->gradient, true);
-  } else {
-    kernels.matmul(gradient.t(), x, projection.weight->gradient, true);
-  }
-  if (projection.bias != nullptr) kernels.add_column_sums(gradient, projection.bias->gradient);
+  if (const Tensor& sum = projection.weight->gradient; sum.defined())
+    projection.transposed ? kernels.matmul(x.t(), gradient, sum, true)
+                          : kernels.matmul(gradient.t(), x, sum.flatten(1), true);
+  if (projection.bias != nullptr && !projection.bias->spec.is_frozen)
+    kernels.add_column_sums(gradient, projection.bias->gradient);
 }
 
 Norm kernel_norm(const NormWeights& weights) {
@@ -42,6 +46,7 @@ Tensor in_runs_of(std::int64_t width, const Tensor& x) { return x.defined() ? x.
 }  // namespace
 
 Tensor tracked(Parameter& parameter) {
+  if (parameter.spec.is_frozen) return parameter.value;
   return Operation({}).finish({parameter.value}, [&parameter](const Tensors& gradients) {
     parameter.gradient.add_(gradients[0]);
     return Tensors{};
@@ -57,14 +62,21 @@ std::vector<Tensor> project(const Pass& pass, const Features& x, const std::vect
     pass.kernels.matmul(x.tensor, matrix, out, false);
     if (projection.bias != nullptr) pass.kernels.add(out, projection.bias->value, out);
   }
-  return operation.finish(outputs, [&pass, projections, saved = x.save()](const Tensors& gradients) {
-    const Tensor input = saved();
+  // Only a weight's gradient needs the input.
+  const bool saves =
+      std::ranges::any_of(projections, [](const Projection& one) { return !one.weight->spec.is_frozen; });
+  return operation.finish(outputs, [&pass, projections, saved = saves ? x.save() : nullptr,
+                                    passes_back = x.tensor.requires_grad()](const Tensors& gradients) {
+    const Tensor input = saved ? saved() : Tensor();
     Tensor input_gradient;
     for (std::size_t i = 0; i < projections.size(); ++i) {
       if (!gradients[i].defined()) continue;
-      const bool accumulate = input_gradient.defined();
-      if (!accumulate) input_gradient = pass.new_like(input);
-      pass.kernels.matmul(gradients[i], matrix_of(projections[i]).t(), input_gradient, accumulate);
+      if (passes_back) {
+        const Tensor matrix = matrix_of(projections[i]).t();
+        const bool accumulate = input_gradient.defined();
+        if (!accumulate) input_gradient = pass.new_rows(gradients[i].size(0), matrix.size(1));
+        pass.kernels.matmul(gradients[i], matrix, input_gradient, accumulate);
+      }
       add_weight_gradients(pass.kernels, projections[i], input, gradients[i]);
     }
     return Tensors{input_gradient};
@@ -83,7 +95,7 @@ Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias) {
   const Tensor sum = pass.new_like(x);
   pass.kernels.add(x, bias.value, sum);
   return operation.finish({sum}, [&pass, &bias](const Tensors& gradients) {
-    pass.kernels.add_column_sums(gradients[0], bias.gradient);
+    if (!bias.spec.is_frozen) pass.kernels.add_column_sums(gradients[0], bias.gradient);
     return gradients;
   })[0];
 }
@@ -149,6 +161,7 @@ Tensor look_up(const Pass& pass, Parameter& table, const Tensor& ids, std::optio
   const Tensor absent = ids.lt(held.begin).logical_or_(ids.ge(held.end)).unsqueeze(1);
   Tensor out = pass.new_rows(ids.size(0), table.value.size(1));
   at::index_select_out(out, table.value, 0, rows).masked_fill_(absent, 0);
+  if (table.spec.is_frozen) return out;
   return operation.finish({out}, [&pass, &table, ids, rows, absent, untrained_id](const Tensors& gradients) {
     const Tensor widened = pass.new_rows(ids.size(0), gradients[0].size(1), at::kFloat).copy_(gradients[0]);
     widened.masked_fill_(untrained_id ? absent.logical_or(ids.eq(*untrained_id).unsqueeze(1)) : absent, 0);

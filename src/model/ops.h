@@ -12,7 +12,7 @@ namespace keel::ops {
 Tensor tracked(Parameter& parameter);
 
 struct Projection {
-  Parameter* weight = nullptr;  ///< [out, in], or [in, out] if `transposed`
+  Parameter* weight = nullptr;  ///< [out, in...], or [in, out] if `transposed`
   Parameter* bias = nullptr;    ///< optional
   bool transposed = false;
 };

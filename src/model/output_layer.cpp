@@ -79,7 +79,7 @@ Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter&
     if (!training) continue;
 
     if (is_lifted) hidden.mul_(1 / lift);
-    pass.kernels.matmul(tensors.logits.t(), hidden, weight.gradient, true);
+    if (!weight.spec.is_frozen) pass.kernels.matmul(tensors.logits.t(), hidden, weight.gradient, true);
     pass.kernels.matmul(tensors.logits, weight.value, hidden, false);
     if (is_lifted) hidden.mul_(1 / lift);
     x_gradient.index_copy_(0, rows, hidden);

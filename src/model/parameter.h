@@ -24,6 +24,8 @@ struct ParameterSpec {
   Initialiser initialiser;
   int tensor_copies = 1;       ///< The neighbouring tensor ranks that hold this very box.
   bool copies_add_up = false;  ///< Each copy sees only part of the gradient.
+  bool is_expert = false;      ///< Only one rank of each expert group holds it.
+  bool is_frozen = false;      ///< It has no gradient and no optimizer state.
 };
 
 /// A stable handle. The engine fills `value` and sets `gradient` around the actions that use them, so layers
@@ -31,7 +33,7 @@ struct ParameterSpec {
 struct Parameter {
   ParameterSpec spec;
   Tensor value;     ///< Shaped like the box, in the training precision.
-  Tensor gradient;  ///< Shaped like the box, fp32. Operations add to it.
+  Tensor gradient;  ///< Shaped like the box, fp32. Operations add to it. Undefined if the parameter is frozen.
 };
 
 /// The initial values of `box`, fp32, on the CPU. Each depends only on the seed, the name and its place in the

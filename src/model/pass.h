@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "comm/mesh.h"
-#include "kernels/kernels.h"
+#include "kernels/device.h"
 #include "model/micro_batch.h"
 
 namespace keel {
@@ -25,6 +25,7 @@ struct KeyValueCache {
 /// One micro-batch's trip through the blocks. It lives until the backward pass ends, so operations may refer to
 /// it from their backward closures.
 struct Pass {
+  const Device& device;
   const Kernels& kernels;
   const Mesh& mesh;
   MicroBatch batch;
@@ -32,11 +33,19 @@ struct Pass {
   Purpose purpose = Purpose::train;
   /// Set by the engine for each block: save no cheap result for the backward pass, but compute it again.
   bool rebuild_cheap_results = false;
-  double loss_scale = 0;  ///< What one token's loss counts for in the update's, times any fp16 loss scale.
-  Tensor loss_sum;        ///< An fp64 scalar, to which the output layer adds its tokens' losses.
+  double loss_scale = 0;    ///< What one token's loss counts for in the update's, times any fp16 loss scale.
+  Tensor loss_sum;          ///< An fp64 scalar, to which the output layer adds its tokens' losses.
+  double sample_scale = 0;  ///< Like `loss_scale`, for a side loss of one sample.
+  /// fp64 figures that blocks add to, summed over the update's micro-batches and ranks. The engine leaves it undefined
+  /// outside training, and while it recomputes.
+  Tensor tallies;
   KeyValueCache* cache = nullptr;
   /// Tensors that several layers derive from the batch, by the object that derives them.
   mutable std::map<const void*, Tensor> derived;
+  mutable std::vector<std::shared_ptr<const Pass>> parts;
+
+  /// A pass over only that many rows, with this one's capacity and lifetime, for operations that treat each row alone.
+  const Pass& with_rows(std::int64_t rows) const;
 
   /// [rows, width], holding as much memory as it would in a full micro-batch. Every update thus makes the same
   /// allocations, however long its samples are. `rows` must be proportional to the batch's.

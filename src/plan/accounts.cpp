@@ -1,6 +1,7 @@
 #include "plan/accounts.h"
 
 #include "comm/transport.h"
+#include "train/media_feed.h"
 
 namespace keel {
 namespace {
@@ -12,17 +13,34 @@ constexpr std::int64_t process_bytes = 160 * mebibyte;
 constexpr std::int64_t mpi_bytes = 10 * mebibyte;
 constexpr std::int64_t thread_bytes = mebibyte / 4;
 constexpr std::int64_t mapped_stretch_bytes = 8 * mebibyte;  // of each tensor that is offloaded to a file
+constexpr std::int64_t decoder_library_bytes = 48 * mebibyte;
 // Allowances for accelerators, which have not been measured.
 constexpr std::int64_t context_bytes = 1024 * mebibyte;
 constexpr std::int64_t communicator_bytes = 300 * mebibyte;
 constexpr std::int64_t accelerator_process_bytes = 3072 * mebibyte;
+
+/// The decoders, and the pixels of two batches that are nothing but media.
+std::int64_t media_bytes(const Job& job) {
+  std::int64_t pixels = 0;
+  std::int64_t clip = 0;
+  if (job.architecture->media.empty() || job.decoding_bytes == 0) return 0;
+  for (const auto& [kind, shape] : job.architecture->media) {
+    const std::int64_t bytes = 3 * shape.frames * shape.side * shape.side;
+    const std::int64_t samples = divide_up(job.config.train.global_batch, job.layout.data);
+    pixels = std::max(pixels, 2 * samples * divide_up(job.longest, shape.tokens) * bytes);
+    clip = std::max<std::int64_t>(clip, 2 * sizeof(float) * bytes);
+  }
+  return decoder_library_bytes + pixels + clip +
+         std::min(job.cluster.threads, most_decoding_threads) * job.decoding_bytes;
+}
 
 std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
   const bool is_accelerator = job.cluster.hardware.is_accelerator;
   std::int64_t bytes =
       (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
   if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
-  return bytes + job.data_bytes + std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
+  return bytes + job.data_bytes + media_bytes(job) +
+         std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
 }
 
 }  // namespace
@@ -31,11 +49,14 @@ double margin_share(const Hardware& hardware) { return hardware.is_accelerator ?
 
 std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accelerator ? context_bytes : process_bytes; }
 
-FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, const Job& job) {
-  return file_footprint(shapes, {.slots = slots,
-                                 .ranks = job.cluster.ranks,
-                                 .on_accelerator = job.cluster.hardware.is_accelerator,
-                                 .starts_at_random = job.config.model.init == Init::random});
+FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job) {
+  const ModelConfig& settings = job.config.model;
+  const bool has_new_parts = settings.experts || settings.vision_tower || settings.video_tower;
+  return file_footprint(model.shapes, {.slots = slots,
+                                       .ranks = job.cluster.ranks,
+                                       .on_accelerator = job.cluster.hardware.is_accelerator,
+                                       .starts_at_random = settings.init == Init::random || has_new_parts,
+                                       .frozen = model.frozen});
 }
 
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job) {

@@ -30,7 +30,7 @@ struct RankMemory {
   std::int64_t peak() const { return tensors.total + overhead(); }
 };
 
-FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, std::int64_t slots, const Job& job);
+FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job);
 
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job);
 

@@ -21,12 +21,16 @@ int number_of(std::map<Key, int>& numbers, const Key& key) {
 std::vector<int> block_kinds(const Model& model) {
   std::map<std::string, int> numbers;
   std::vector<int> kinds;
+  bool has_backward = false;
   for (const ModelBlock& entry : model.blocks) {
+    has_backward = has_backward || entry.is_trained();
     const Block& block = *entry.block;
     const BlockTraits traits = block.traits();
-    std::string key = fmt::format("{} {} {} {}", typeid(block).name(), traits.cost, traits.cost_per_key, traits.window);
+    std::string key = fmt::format("{} {} {} {} {}", typeid(block).name(), traits.cost, traits.cost_per_key,
+                                  traits.window, has_backward);
     for (const Parameter* parameter : entry.parameters) {
       for (const Range& range : parameter->spec.box) key += "," + std::to_string(range.size());
+      if (parameter->spec.is_frozen) key += " frozen";
     }
     kinds.push_back(number_of(numbers, key));
   }
@@ -45,18 +49,18 @@ std::size_t place_in_book(const Action& action, const Kinds& kinds) {
 
 Kinds find_kinds(const Model& model, const Outline& outline) {
   Kinds kinds{.blocks = block_kinds(model)};
-  std::map<std::set<int>, int> numbers;
+  std::map<std::pair<std::set<int>, bool>, int> numbers;
   for (const Unit& unit : outline.units) {
     std::set<int> users;
     for (const int block : unit.blocks) users.insert(kinds.blocks[block]);
-    kinds.units.push_back(number_of(numbers, users));
+    kinds.units.push_back(number_of(numbers, {users, unit.of_experts}));
   }
   return kinds;
 }
 
 Model one_block_of_each_kind(Model model) {
   const std::vector<int> kinds = block_kinds(model);
-  Model shortened;
+  Model shortened{.routers = model.routers};
   std::set<const Parameter*> used;
   for (std::size_t block = 0; block < kinds.size(); ++block) {
     if (kinds[block] < std::ssize(shortened.blocks)) continue;

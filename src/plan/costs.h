@@ -9,8 +9,8 @@
 
 namespace keel {
 
-enum class Axis { tensor, context, data, pipeline };
-constexpr std::size_t axis_count = 4;
+enum class Axis { tensor, context, data, pipeline, expert };
+constexpr std::size_t axis_count = 5;
 
 /// One call on a Group.
 struct Call {

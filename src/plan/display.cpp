@@ -10,7 +10,7 @@ namespace {
 
 using Figures = std::vector<std::pair<std::string, std::int64_t>>;
 
-constexpr std::array axis_names{"tensor", "context", "data", "pipeline"};
+constexpr std::array axis_names{"tensor", "context", "data", "pipeline", "expert"};
 constexpr int bar_cells = 40;
 
 Figures parts_of(const RankMemory& memory) {
@@ -51,6 +51,7 @@ std::string describe_layout(const Job& job) {
   const MemoryConfig& memory = job.config.memory;
   std::string text = fmt::format("data {} x tensor {} x context {} x pipeline {}", layout.data, layout.tensor,
                                  layout.context, layout.pipeline);
+  if (layout.expert > 1) text += fmt::format(", experts over {}", layout.expert);
   if (layout.sequence) text += ", sequence";
   if (layout.interleave > 1) text += fmt::format(", interleave {}", layout.interleave);
   if (layout.shards > 1) text += fmt::format(", ZeRO-{} over {}", layout.zero, counted(layout.shards, "rank"));
@@ -201,6 +202,7 @@ std::string plan_as_json(const PlanReport& report) {
                                                 {"tensor", layout.tensor},
                                                 {"context", layout.context},
                                                 {"pipeline", layout.pipeline},
+                                                {"expert", layout.expert},
                                                 {"micro_batches", job.micro_batches()},
                                                 {"micro_batch_tokens", job.micro_batch_tokens()}}))
                   .set("rank_kinds", kinds)

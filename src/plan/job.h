@@ -25,12 +25,15 @@ struct Job {
   RunConfig config;
   Layout layout;
   Cluster cluster;
-  std::int64_t longest = 0;  ///< The tokens that a sample may have.
+  std::int64_t longest = 0;     ///< The tokens that a sample may have.
   std::int64_t data_bytes = 0;  ///< Host memory outside tensors that depends on the run's files.
+
+  /// For a model with towers, the most that decoding one file takes. Until the data is known, that of a full-HD video.
+  std::int64_t decoding_bytes = 100'000'000;
 
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;
-  Model model(int tensor_rank) const { return build_model(*architecture, layout, tensor_rank, config.model); }
+  Model model(int rank) const { return build_model(*architecture, layout, rank, config.model); }
   /// Shares that do not divide leave the last tensor rank the largest.
   int fullest_tensor_rank() const { return layout.tensor - 1; }
   int rank_at(const Coordinates& place) const {

@@ -55,7 +55,6 @@ bool Plan::machines_fit() const { return !job.cluster.machine_limit || host_byte
 
 Plan make_plan(const Job& job, Rehearser& rehearser) {
   const Anatomy anatomy(job);
-  const std::map<std::string, Shape> shapes = tensor_shapes(anatomy.model);
   Plan plan{.job = job, .parameters = count_parameters(anatomy.model)};
   std::list<Rehearsal> rehearsals;
   std::vector<RankCosts> costs(job.layout.pipeline);
@@ -65,7 +64,7 @@ Plan make_plan(const Job& job, Rehearser& rehearser) {
     const int rank = job.rank_at({.tensor = job.fullest_tensor_rank(), .pipeline = pipeline_ranks.front()});
     const Rehearsal& rehearsal = rehearsals.emplace_back(rehearser.rehearse(
         job, job.model(job.fullest_tensor_rank()), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
-    const FileFootprint files = file_footprint(shapes, rehearsal.slots, job);
+    const FileFootprint files = file_footprint(anatomy.model, rehearsal.slots, job);
     const RankMemory memory = account_for(rehearsal, files, job);
     plan.kinds.push_back({pipeline_ranks, rank, memory});
     plan.checkpoint_bytes = files.checkpoint_on_disk;
@@ -93,8 +92,8 @@ void check_schedule(const Job& job, Rehearser& rehearser) {
         return job.rank_at({tensor, replica % layout.context, replica / layout.context, pipeline_rank});
       };
       for (const std::vector<int>& pipeline_ranks : anatomy.alike) {
-        rehearsals.push_back(
-            rehearser.rehearse(job, job.model(tensor), rank_at(pipeline_ranks.front()), {1, /*evaluates=*/true}));
+        const int rank = rank_at(pipeline_ranks.front());
+        rehearsals.push_back(rehearser.rehearse(job, job.model(rank), rank, {1, /*evaluates=*/true}));
         for (const int pipeline_rank : pipeline_ranks) by_rank[rank_at(pipeline_rank)] = &rehearsals.back();
       }
     }

@@ -9,6 +9,7 @@ namespace {
 
 Axis axis_of(const std::string& group) {
   if (group == "tensor") return Axis::tensor;
+  if (group == "experts") return Axis::expert;
   if (group == "context") return Axis::context;
   return group == "forward" || group == "backward" || group == "ends" ? Axis::pipeline : Axis::data;
 }

@@ -44,6 +44,11 @@ class RehearsedDevice final : public Device {
 
   Tensor to_host(const Tensor& tensor) const override { return at::zeros(tensor.sizes(), tensor.scalar_type()); }
 
+  std::vector<std::int64_t> read_counts(const Tensor& /*counts*/,
+                                        const std::vector<std::int64_t>& worst_case) const override {
+    return worst_case;
+  }
+
  private:
   const Hardware& hardware_;
   Ledger& ledger_;
@@ -101,6 +106,17 @@ class Bookkeeper final : public ActionWatcher {
   std::int64_t live_before_ = 0;
 };
 
+/// Images fill the front half of a sample, and videos the rest. Memory is the same for any number.
+std::vector<Medium> media_filling(std::int64_t tokens, const Architecture& architecture) {
+  std::vector<Medium> media;
+  for (const auto& [kind, shape] : architecture.media) {
+    const Range half = share_of({0, tokens}, static_cast<int>(kind), 2);
+    for (std::int64_t first = half.begin; first < half.end; first += shape.tokens)
+      media.push_back({.kind = kind, .tokens = overlap(half, {first, first + shape.tokens})});
+  }
+  return media;
+}
+
 std::vector<KeyedSample> fullest_samples(const Job& job) {
   const std::int64_t tokens = job.micro_batch_tokens();
   if (tokens > most_rehearsed_tokens) {
@@ -112,7 +128,10 @@ std::vector<KeyedSample> fullest_samples(const Job& job) {
   std::vector<KeyedSample> samples;
   for (std::int64_t left = tokens; left > 0; left -= job.longest) {
     const std::vector<TokenId> ids(std::min(left, job.longest));
-    samples.push_back({{.tokens = ids, .targets = ids, .document_starts = {0}}});
+    samples.push_back({{.tokens = ids,
+                        .targets = ids,
+                        .document_starts = {0},
+                        .media = media_filling(std::ssize(ids), *job.architecture)}});
   }
   return samples;
 }

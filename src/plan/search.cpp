@@ -30,6 +30,7 @@ Values choices_of(const RunConfig& config) {
           parallel.context,
           parallel.pipeline,
           parallel.interleave,
+          parallel.expert,
           parallel.zero,
           static_cast<int>(parallel.shard_within.kind),
           config.train.micro_batch,
@@ -41,7 +42,7 @@ Values choices_of(const RunConfig& config) {
 class Search {
  public:
   Search(const Job& job, const std::function<bool(const std::string&)>& is_held, Rehearser& rehearser)
-      : given_(job), is_held_(is_held), rehearser_(rehearser), sketcher_(job, rehearser) {
+      : given_(job), is_held_(is_held), rehearser_(rehearser), sketcher_(rehearser) {
     list_grids();
     std::ranges::stable_sort(computations_, {}, &Timed::seconds);
   }
@@ -75,6 +76,7 @@ class Search {
       Job job = make_job({.config = config}, *given_.architecture, given_.cluster);
       job.longest = given_.longest;
       job.data_bytes = given_.data_bytes;
+      job.decoding_bytes = given_.decoding_bytes;
       return job;
     } catch (const Error&) {
       return std::nullopt;
@@ -102,10 +104,18 @@ class Search {
             grid.pipeline = pipeline;
             grid.interleave = interleave;
             if (!is_held_("parallel.sequence")) grid.sequence = tensor > 1;
-            if (std::optional<Job> job = job_with(config)) list_computations(*job);
+            list_expert_splits(config);
           }
         }
       }
+    }
+  }
+
+  void list_expert_splits(RunConfig config) {
+    const Values sizes = divisors_up_to(given_.architecture->experts, given_.cluster.ranks);
+    for (const std::int64_t size : options("parallel.expert", given_.config.parallel.expert, sizes)) {
+      config.parallel.expert = size;
+      if (std::optional<Job> job = job_with(config)) list_computations(*job);
     }
   }
 

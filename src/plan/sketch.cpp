@@ -8,14 +8,18 @@
 namespace keel {
 namespace {
 
-/// The elements that a rank keeps of the unit, padding included. All of its state is in proportion to them.
-double kept_elements(const Unit& unit, int shards) {
-  std::int64_t elements = 0;
+/// What a rank keeps of the unit, padding included, in proportion to its bytes.
+double kept_share(const Unit& unit, const Layout& layout) {
+  // A frozen weight has 2 or 4 of the usual 18 or 16 bytes.
+  constexpr double frozen_share = 1.0 / 6;
+  double elements = 0;
   for (const Parameter* parameter : unit.parameters) {
     const Box& box = parameter->spec.box;
-    elements += divide_up(box[0].size(), shards) * (volume(box) / box[0].size());
+    const std::int64_t rows = divide_up(box[0].size(), unit.of_experts ? layout.expert_shards() : layout.shards);
+    const std::int64_t kept = rows * (volume(box) / box[0].size());
+    elements += static_cast<double>(kept) * (parameter->spec.is_frozen ? frozen_share : 1);
   }
-  return static_cast<double>(elements);
+  return elements;
 }
 
 /// The most that a program holds beside the state. What an action keeps is freed by the one that undoes it.
@@ -51,6 +55,7 @@ double seconds_with_calls(const Cost& cost) {
 
 Saving saving_of(const Job& job, const BlockOutline& block) {
   const Recompute recompute = job.config.memory.recompute;
+  if (!block.has_backward) return Saving::nothing;
   if (!block.is_layer || recompute == Recompute::none) return Saving::everything;
   return recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
 }
@@ -78,16 +83,14 @@ bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
 
 }  // namespace
 
-Sketcher::Sketcher(const Job& job, Rehearser& rehearser)
-    : rehearser_(rehearser), shapes_(tensor_shapes(model_for(job))) {}
-
 const Model& Sketcher::model_for(const Job& job) {
-  if (!models_.contains(job.layout.tensor)) models_.emplace(job.layout.tensor, job.model(job.fullest_tensor_rank()));
-  return models_.at(job.layout.tensor);
+  const Key key{job.layout.tensor, job.layout.expert};
+  if (!models_.contains(key)) models_.emplace(key, job.model(job.fullest_tensor_rank()));
+  return models_.at(key);
 }
 
 const Sketcher::Anatomy& Sketcher::anatomy_of(const Job& job) {
-  const auto [entry, is_new] = anatomies_.try_emplace({job.layout.tensor, job.layout.stages()});
+  const auto [entry, is_new] = anatomies_.try_emplace({job.layout.tensor, job.layout.expert, job.layout.stages()});
   Anatomy& anatomy = entry->second;
   if (!is_new) return anatomy;
   const Model& model = model_for(job);
@@ -114,8 +117,8 @@ const Rehearsal& Sketcher::computations(const Job& job) {
   unsharded.config.memory.offload = Offload::none;
   unsharded.config.memory.recompute_layers.reset();
   return rehearse_shortened(unsharded, 1,
-                            {-1, layout.tensor, layout.sequence, layout.context, job.micro_batch_tokens(),
-                             static_cast<int>(job.config.memory.recompute)});
+                            {-1, layout.tensor, layout.expert, layout.sequence, layout.context,
+                             job.micro_batch_tokens(), static_cast<int>(job.config.memory.recompute)});
 }
 
 const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches) {
@@ -124,8 +127,8 @@ const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches) {
   one_token.layout.data = job.layout.replicas();
   one_token.layout.context = 1;
   return rehearse_shortened(one_token, micro_batches,
-                            {micro_batches, job.layout.tensor, job.layout.replicas(), job.layout.shards,
-                             job.layout.zero, static_cast<int>(job.config.memory.offload)});
+                            {micro_batches, job.layout.tensor, job.layout.expert, job.layout.replicas(),
+                             job.layout.shards, job.layout.zero, static_cast<int>(job.config.memory.offload)});
 }
 
 CostBook Sketcher::book_for(const Job& job) {
@@ -156,14 +159,14 @@ CostBook Sketcher::book_for(const Job& job) {
 
 const std::vector<double>& Sketcher::state_shares(const Job& job) {
   const Layout& layout = job.layout;
-  const auto [entry, is_new] =
-      state_shares_.try_emplace({layout.tensor, layout.pipeline, layout.interleave, layout.shards}, layout.pipeline);
+  const auto [entry, is_new] = state_shares_.try_emplace(
+      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards}, layout.pipeline);
   std::vector<double>& shares = entry->second;
   if (!is_new) return shares;
   const auto& [outline, kinds, traits] = anatomy_of(job);
   std::map<int, double> by_kind;
   for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
-    const double elements = by_kind[kinds.units[unit]] = kept_elements(outline.units[unit], layout.shards);
+    const double elements = by_kind[kinds.units[unit]] = kept_share(outline.units[unit], layout);
     std::set<int> holders;
     for (const int block : outline.units[unit].blocks) holders.insert(outline.stage_of(block) % layout.pipeline);
     for (const int holder : holders) shares[holder] += elements;
@@ -177,7 +180,7 @@ const std::vector<double>& Sketcher::state_shares(const Job& job) {
 std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<std::int64_t>& transients) {
   const Rehearsal& shortened = state_movements(job, 0);
   const std::vector<double>& shares = state_shares(job);
-  const FileFootprint files = file_footprint(shapes_, shortened.slots, job);
+  if (!files_) files_ = file_footprint(model_for(job), shortened.slots, job);
   std::vector<RankMemory> ranks;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
@@ -186,11 +189,11 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
                     .host_state = scaled(shortened.host_state),
                     .host_peak = scaled(shortened.host_state),
                     .file = scaled(shortened.file),
-.slots = shortened.slots,
+                    .slots = shortened.slots,
                     .groups = shortened.groups + (job.layout.context > 1 ? 1 : 0) + 2 * links};
     whole.training_peak.total =
         whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));
-    ranks.push_back(account_for(whole, files, job));
+    ranks.push_back(account_for(whole, *files_, job));
   }
   return ranks;
 }
@@ -236,7 +239,9 @@ double Sketcher::ideal_seconds(const Job& job) {
   std::vector<double> loads(job.layout.pipeline);
   for (int stage = 0; stage < job.layout.stages(); ++stage) {
     for (std::int64_t block = outline.stages[stage].begin; block < outline.stages[stage].end; ++block) {
-      const int passes = saving_of(job, outline.blocks[block]) == Saving::inputs ? 4 : 3;
+      const Saving saving = saving_of(job, outline.blocks[block]);
+      const bool has_frozen = !model_for(job).frozen.empty();
+      const int passes = saving == Saving::nothing ? 1 : (saving == Saving::inputs ? 4 : 3) - (has_frozen ? 1 : 0);
       loads[stage % job.layout.pipeline] += 2 * passes * traits[block].cost * rows / rate;
     }
   }

@@ -11,7 +11,7 @@ namespace keel {
 /// costs up along the real step programs. A plan has the last word.
 class Sketcher {
  public:
-  Sketcher(const Job& job, Rehearser& rehearser);
+  explicit Sketcher(Rehearser& rehearser) : rehearser_(rehearser) {}
 
   /// Whether the model's state alone fits.
   bool state_fits(const Job& job);
@@ -50,11 +50,11 @@ class Sketcher {
 
   Rehearser& rehearser_;
   double transient_factor_ = 1;
-  std::map<int, Model> models_;  // by the size of the tensor axis
+  std::map<Key, Model> models_;
   std::map<Key, Anatomy> anatomies_;
   std::map<Key, std::vector<double>> state_shares_;
   std::map<Key, Rehearsal> rehearsals_;
-  std::map<std::string, Shape> shapes_;
+  std::optional<FileFootprint> files_;  // They are the same for every layout.
 };
 
 }  // namespace keel

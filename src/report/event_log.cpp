@@ -185,6 +185,11 @@ void EventLog::add_update(const UpdateMetrics& metrics) {
       {loss_tag, metrics.loss}, {"train/grad_norm", metrics.grad_norm}, {"train/learning_rate", metrics.lr}};
   if (metrics.has_throughput()) scalars.push_back({"train/tokens_per_second", metrics.tokens_per_second()});
   if (metrics.loss_scale > 0) scalars.push_back({"train/loss_scale", metrics.loss_scale});
+  if (const std::optional<ExpertLoad>& load = metrics.experts) {
+    scalars.insert(scalars.end(), {{"experts/balance_loss", load->balance_loss},
+                                   {"experts/most_load", load->most},
+                                   {"experts/least_load", load->least}});
+  }
   add(metrics.step, scalars);
 }
 

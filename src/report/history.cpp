@@ -60,6 +60,11 @@ class Line {
   std::int64_t number_;
 };
 
+std::optional<ExpertLoad> expert_load_in(const Line& line) {
+  if (!line.has("balance_loss")) return std::nullopt;
+  return ExpertLoad{line.real("balance_loss"), line.real("most_expert_load"), line.real("least_expert_load")};
+}
+
 void add_line(const Line& line, History& history) {
   const std::int64_t step = line.count("step");
   if (line.has("loss")) {
@@ -70,7 +75,8 @@ void add_line(const Line& line, History& history) {
                                   .tokens = line.count("tokens"),
                                   .seconds = line.real("seconds"),
                                   .skipped = line.flag("skipped"),
-                                  .loss_scale = line.has("loss_scale") ? line.real("loss_scale") : 0});
+                                  .loss_scale = line.has("loss_scale") ? line.real("loss_scale") : 0,
+                                  .experts = expert_load_in(line)});
   } else if (line.has("eval_loss")) {
     line.add_to(history.evaluations, {step, line.real("eval_loss")});
   } else if (line.has("test_loss")) {

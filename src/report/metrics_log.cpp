@@ -59,11 +59,16 @@ void MetricsLog::add_update(const UpdateMetrics& metrics) {
                                                       metrics.least_rank_tokens, metrics.most_rank_tokens)
                                         : "";
   const std::string scale = metrics.loss_scale > 0 ? R"(, "loss_scale": )" + json_number(metrics.loss_scale) : "";
+  const std::optional<ExpertLoad>& load = metrics.experts;
+  const std::string experts =
+      load ? fmt::format(R"(, "balance_loss": {}, "most_expert_load": {}, "least_expert_load": {})",
+                         json_number(load->balance_loss), json_number(load->most), json_number(load->least))
+           : "";
   metrics_.write(fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}{}{}}})"
       "\n",
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), json_number(metrics.lr), metrics.tokens,
-      metrics.seconds, metrics.skipped, scale, balance));
+      metrics.seconds, metrics.skipped, scale, balance + experts));
   if (events_) events_->add_update(metrics);
 }
 

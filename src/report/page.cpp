@@ -14,12 +14,17 @@ namespace keel {
 namespace {
 
 using Scale = ChartKind::Scale;
-constexpr std::array<ChartKind, 9> chart_kinds{{
+constexpr std::array<ChartKind, 12> chart_kinds{{
     {"Training loss", "per labelled token", &RunDigest::loss},
     {"Training loss, close up", "means, over the second half of each run", &RunDigest::late_loss},
     {"Evaluation and test loss", "a diamond is a test", &RunDigest::held_out_loss},
     {"Gradient norm", "before clipping", &RunDigest::grad_norm},
     {"Loss scale", "in fp16", &RunDigest::loss_scale, Scale::fitting, /*is_optional=*/true},
+    {"Balance loss", "1 is an even load", &RunDigest::balance_loss, Scale::fitting, /*is_optional=*/true},
+    {"Load of the busiest expert", "in even shares", &RunDigest::most_expert_load, Scale::from_zero,
+     /*is_optional=*/true},
+    {"Load of the idlest expert", "in even shares", &RunDigest::least_expert_load, Scale::from_zero,
+     /*is_optional=*/true},
     {"Learning rate", "", &RunDigest::lr, Scale::from_zero},
     {"Throughput", "input tokens a second, over all ranks", &RunDigest::throughput, Scale::from_zero},
     {"Memory of the process", "the fullest rank's peak so far", &RunDigest::resident_memory, Scale::bytes},

@@ -130,6 +130,19 @@ void add_updates(const std::vector<UpdateMetrics>& updates, RunDigest& run) {
   run.loss.marks = run.grad_norm.marks = marks;
 }
 
+void add_expert_loads(const std::vector<UpdateMetrics>& updates, RunDigest& run) {
+  Curve balance, most, least;
+  for (const UpdateMetrics& update : updates) {
+    if (!update.experts) continue;
+    add_if_finite(balance, update.step, update.experts->balance_loss);
+    add_if_finite(most, update.step, update.experts->most);
+    add_if_finite(least, update.step, update.experts->least);
+  }
+  run.balance_loss = noisy(balance);
+  run.most_expert_load = noisy(most);
+  run.least_expert_load = noisy(least);
+}
+
 void add_memory(const std::vector<MemoryAt>& samples, RunDigest& run) {
   Curve resident, tensors;
   for (const auto& [step, use] : samples) {
@@ -150,6 +163,7 @@ RunDigest digest_run(const fs::path& folder) {
   const History history = read_history(folder);
   add_losses(history, run);
   add_updates(history.updates, run);
+  add_expert_loads(history.updates, run);
   add_memory(history.memory, run);
   if (!has_settings) run.remarks.push_back(fmt::format("No {} of keel's gives its settings.", settings_name));
   if (history.updates.empty()) run.remarks.emplace_back("It has recorded no update.");

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+
+#include "base/expert_load.h"
 
 namespace keel {
 
@@ -16,6 +19,7 @@ struct UpdateMetrics {
   std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
   std::int64_t most_rank_tokens = 0;
   double loss_scale = 0;  ///< That the update was computed with; 0 unless in fp16.
+  std::optional<ExpertLoad> experts;
 
   /// A skipped update does only part of the work, or none.
   bool has_throughput() const { return !skipped && seconds > 0; }

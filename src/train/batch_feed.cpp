@@ -15,35 +15,51 @@ std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_leng
                    micro_batch_tokens(config, seq_length, longest, data_ranks) / longest);
 }
 
-BatchFeed::BatchFeed(const Engine& engine, at::Device device, const TrainConfig& config, std::int64_t seq_length,
-                     std::int64_t longest)
+BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
+                     const MediaFormats& media)
     : mesh_(engine.mesh()),
-      device_(device),
-      global_batch_(config.global_batch),
-      dropout_key_(root_key(config.seed, RandomUse::dropout)),
-      layout_{.data_ranks = mesh_.layout().data,
-              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
-              .attention_weight = engine.attention_weight(),
-              .most_micro_batches = most_micro_batches(config, seq_length, longest, mesh_.layout().data)} {}
+      device_(context.device.where()),
+      global_batch_(context.run.config.train.global_batch),
+      dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
+      media_(std::make_unique<MediaFeed>(context, media, mesh_.here().pipeline == 0)) {
+  const TrainConfig& config = context.run.config.train;
+  layout_ = {.data_ranks = mesh_.layout().data,
+             .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
+             .attention_weight = engine.attention_weight(),
+             .most_micro_batches = most_micro_batches(config, seq_length, longest, mesh_.layout().data)};
+}
+
+void BatchFeed::prepare(const Dataset& dataset, std::span<const std::int64_t> samples) const {
+  if (dataset.decoding_bytes() > 0)
+    media_->prepare(dataset, plan_batch(dataset, samples, layout_).ranks[mesh_.here().data]);
+}
 
 FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> samples, std::int64_t step) const {
   BatchPlan plan = plan_batch(dataset, samples, layout_);
+  BatchPixels pixels = media_->take(dataset, plan, mesh_.here().data);
+  std::int64_t fed_samples = 0;
   std::vector<std::int64_t> rank_tokens;
   for (const auto& micro_batches : plan.ranks) {
     std::int64_t& tokens = rank_tokens.emplace_back();
     for (const MicroBatchPlan& micro_batch : micro_batches) {
+      fed_samples += std::ssize(micro_batch);
       for (const PlannedSample& planned : micro_batch) tokens += planned.size.tokens;
     }
   }
   const std::vector<MicroBatchPlan>& own = plan.ranks[mesh_.here().data];
   const auto count = static_cast<int>(own.size());
-  auto make = [this, &dataset, own, step_key = subkey(dropout_key_, step)](int index) {
+  auto make = [this, &dataset, own, pixels = std::move(pixels), step_key = subkey(dropout_key_, step)](int index) {
     std::vector<KeyedSample> keyed;
-    for (const PlannedSample& planned : own[index])
+    for (const PlannedSample& planned : own[index]) {
       keyed.push_back({dataset.sample(planned.index), subkey(step_key, planned.slot)});
+      if (pixels.contains(planned.slot)) keyed.back().pixels = pixels.at(planned.slot);
+    }
     return make_micro_batch(keyed, layout_.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_);
   };
-  return {.workload = {.micro_batches = count, .micro_batch = std::move(make), .targets = plan.targets},
+  return {.workload = {.micro_batches = count,
+                       .micro_batch = std::move(make),
+                       .targets = plan.targets,
+                       .samples = fed_samples},
           .own = own,
           .tokens = plan.tokens,
           .least_rank_tokens = std::ranges::min(rank_tokens),

@@ -4,6 +4,7 @@
 
 #include "data/batch_plan.h"
 #include "engine/engine.h"
+#include "train/media_feed.h"
 
 namespace keel {
 
@@ -26,9 +27,12 @@ std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_leng
 class BatchFeed {
  public:
   /// No sample that it will be given has more than `longest` tokens.
-  BatchFeed(const Engine& engine, at::Device device, const TrainConfig& config, std::int64_t seq_length,
-            std::int64_t longest);
+  BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
+            const MediaFormats& media);
 
+  /// Starts to decode the media of the samples that will be fed next.
+  void prepare(const Dataset& dataset, std::span<const std::int64_t> samples) const;
+  /// All ranks call it.
   /// `step` and each sample's place in `samples` choose the dropout masks. `dataset` must outlive the result.
   FedBatch feed(const Dataset& dataset, std::span<const std::int64_t> samples, std::int64_t step) const;
   std::int64_t global_batch() const { return global_batch_; }
@@ -39,6 +43,7 @@ class BatchFeed {
   std::int64_t global_batch_;
   std::uint64_t dropout_key_;
   BatchLayout layout_;
+  std::unique_ptr<MediaFeed> media_;
 };
 
 }  // namespace keel

@@ -48,13 +48,12 @@ void evaluate_run(const RankContext& context, bool untrained) {
   for (const std::string& remark : run.remarks) observer.warn(remark);
   observer.note("Evaluating " + (checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path));
 
-  Engine engine(build_model(model->architecture(), layout, layout.coordinates(world.rank()).tensor, config.model),
-                config, layout, world, device, nullptr, sequence_length(config, model->architecture()));
+  Engine engine(build_model(model->architecture(), layout, world.rank(), config.model), config, layout, world, device,
+                nullptr, sequence_length(config, model->architecture()));
   engine.watch(liveness);
   load_state(context, checkpoint, weights, engine.state());
-  const BatchFeed feed(engine, device.where(), config.train, sequence_length(config, model->architecture()),
-                       dataset->longest());
-  liveness.entering("evaluating");
+  const BatchFeed feed(context, engine, sequence_length(config, model->architecture()), dataset->longest(),
+                       model->media_formats());
   const Evaluation result = evaluate(engine, feed, *dataset, config.eval.batches);
   observer.result(fmt::format(R"({{"step": {}, "eval_loss": {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",

@@ -5,17 +5,20 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/media/pixels.h"
+#include "data/media/placeholders.h"
 #include "kernels/storage.h"
 
 namespace keel {
 namespace {
 
-std::vector<TokenId> encode_prompt(const std::string& prompt, ModelSource& model) {
+std::vector<TokenId> encode_prompt(const std::string& prompt, bool has_media, ModelSource& model) {
   if (valid_utf8_length(prompt) < prompt.size())
     throw bad_input("the prompt is not valid UTF-8. Check the terminal's encoding.");
   const SpecialTokens& special = model.tokenizer().special_tokens();
   std::vector<TokenId> tokens = special.prefix;
-  std::ranges::copy(model.tokenizer().encode(prompt), std::back_inserter(tokens));
+  std::ranges::copy(has_media ? MarkingTokenizer(model.tokenizer()).encode(prompt) : model.tokenizer().encode(prompt),
+                    std::back_inserter(tokens));
   // In packed training text, a document starts after an end token.
   if (tokens.empty() && special.end) tokens.push_back(*special.end);
   if (tokens.empty())
@@ -26,6 +29,27 @@ std::vector<TokenId> encode_prompt(const std::string& prompt, ModelSource& model
         model.architecture().vocabulary);
   }
   return tokens;
+}
+
+/// The prompt, with the pixels of its media.
+KeyedSample read_prompt(const GenerationOptions& options, ModelSource& model) {
+  KeyedSample prompt;
+  auto& [tokens, targets, document_starts, media] = prompt.sample;
+  for (const std::string& path : options.videos) media.push_back({MediumKind::video, path});
+  for (const std::string& path : options.images) media.push_back({MediumKind::image, path});
+  const MediaFormats formats = model.media_formats();
+  if (!media.empty() && formats.empty()) throw bad_input("the model takes only text. Leave out --image and --video.");
+  tokens = encode_prompt(with_placeholders(options.prompt, "", media), !media.empty(), model);
+  targets.assign(tokens.size(), no_target);
+  document_starts = {0};
+  if (const std::string fault = place_media(media, formats, tokens, targets); !fault.empty())
+    throw bad_input("the prompt does not suit --image and --video: {}. Give one placeholder for each file.", fault);
+  for (const Medium& medium : media) {
+    Decoded decoded = decode_medium(medium.path, medium.kind, formats.at(medium.kind));
+    if (!decoded.fault.empty()) throw bad_input("{}. Check --{}.", decoded.fault, name_of(medium.kind));
+    prompt.pixels.push_back(std::make_shared<const Pixels>(std::move(decoded.pixels)));
+  }
+  return prompt;
 }
 
 std::int64_t room_for_tokens(const Architecture& architecture, std::int64_t prompt, std::int64_t wanted,
@@ -85,26 +109,27 @@ class TextWriter {
 void generate(const RankContext& context, const GenerationOptions& options) {
   const auto& [run, placement, device, world, observer, liveness] = context;
   ModelSource model(run, observer);
-  std::vector<TokenId> fresh = encode_prompt(options.prompt, model);
-  const std::int64_t count = room_for_tokens(model.architecture(), std::ssize(fresh), options.max_tokens, observer);
+  const KeyedSample prompt = read_prompt(options, model);
+  const std::int64_t length = std::ssize(prompt.sample.tokens);
+  const std::int64_t count = room_for_tokens(model.architecture(), length, options.max_tokens, observer);
   std::vector<TokenId> stop_tokens = model.stop_tokens();
   if (const auto end = model.tokenizer().special_tokens().end) stop_tokens.push_back(*end);
 
   const std::optional weights = model.weights();
-  Engine engine(build_model(model.architecture(), {}, 0), run.config, {}, world, device, nullptr, std::ssize(fresh));
+  Engine engine(build_model(model.architecture(), {}, 0), run.config, {}, world, device, nullptr, length);
   load_state(context, std::nullopt, weights, engine.state());
 
-  KeyValueCache cache{.length = std::ssize(fresh) + count};
+  KeyValueCache cache{.length = length + count};
   if (options.echo) observer.result(options.prompt);
-  TextWriter writer(model.tokenizer(), fresh, observer);
-  for (std::int64_t earlier = 0, made = 0; made < count; ++made) {
-    const Tensor logits = engine.next_logits(make_continuation(fresh, earlier, device.where()), cache);
+  TextWriter writer(model.tokenizer(), prompt.sample.tokens, observer);
+  MicroBatch fresh = make_micro_batch({prompt}, length, {}, 0, device.where());
+  for (std::int64_t made = 0; made < count; ++made) {
+    const Tensor logits = engine.next_logits(std::move(fresh), cache);
     const TokenId token =
         choose_token(logits, options.temperature, subkey(root_key(options.seed, RandomUse::sampling), made));
     if (std::ranges::count(stop_tokens, token) > 0) break;
     writer.add(token);
-    earlier += std::ssize(fresh);
-    fresh = {token};
+    fresh = make_continuation(token, length + made, device.where());
   }
   writer.finish();
 }

@@ -91,6 +91,7 @@ DatasetOptions dataset_options(const RunConfig& config, ModelSource& model) {
   DatasetOptions options{.seq_length = sequence_length(config, architecture), .vocabulary = architecture.vocabulary};
   options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
   options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
+  options.media = model.media_formats();
   if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
   // One process builds the cache while the others wait.
   options.threads = static_cast<int>(config.threads.value_or(available_cores()));
@@ -126,13 +127,21 @@ std::int64_t longest_sample(const RunData& data) {
   return longest;
 }
 
+std::int64_t decoding_bytes(const RunData& data) {
+  std::int64_t bytes = 0;
+  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
+    if (part != nullptr) bytes = std::max(bytes, part->decoding_bytes());
+  }
+  return bytes;
+}
+
 void load_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint,
                 const std::optional<PretrainedWeights>& weights, ModelState& state) {
   context.world.together([&] {
     if (checkpoint) {
       checkpoint->load_into(state);
     } else if (weights) {
-      weights->load_into(state);
+      weights->load_into(state, context.run.config.train.seed, context.device.threads());
     } else {
       initialise_randomly(state, context.run.config.train.seed, context.device.threads());
     }

@@ -1,5 +1,9 @@
 #include "train/model_source.h"
 
+#include "model/freezing.h"
+#include "model/preprocessing.h"
+#include "train/processor_files.h"
+
 namespace keel {
 namespace {
 
@@ -33,39 +37,98 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Report
 
 ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     : settings_(run.config.model),
+      data_settings_(run.config.data),
       reporter_(reporter),
       saved_(SavedModel::find(settings_.path)),
       folder_(saved_ ? saved_->files() : locate_folder(settings_, reporter)),
-      config_(read_config(folder_, settings_, reporter)),
-      architecture_(read_architecture(config_)) {
-  if (settings_.style != LayerStyle::any && (settings_.style == LayerStyle::gpt2) != (architecture_.family == "gpt2")) {
+      assembly_(read_config(folder_, settings_, reporter), run, read_towers()) {
+  if (settings_.style != LayerStyle::any &&
+      (settings_.style == LayerStyle::gpt2) != (architecture().family == "gpt2")) {
     throw bad_input(
         "{} asks for the layers of {}, but {} is a {} model. Make them agree, or set model.style=any to follow "
         "config.json.",
         run.cite("model.style"), settings_.style == LayerStyle::gpt2 ? "GPT-2" : "Llama", settings_.path,
-        architecture_.family);
+        architecture().family);
   }
   stop_tokens();
-  for (const std::string& field : config_.unread_changes()) {
+  if (!settings_.trainable.patterns.empty() || !settings_.freeze.patterns.empty())
+    check_freezing(build_model(architecture(), {}, 0, settings_), run);
+  if (architecture().experts == 0 && settings_.balance_loss > 0)
+    reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
+  for (const auto& [key, folder] :
+       {std::pair{"data.image_dir", data_settings_.image_dir}, {"data.video_dir", data_settings_.video_dir}}) {
+    if (folder && architecture().media.empty())
+      reporter.warn(run.cite(key) + " has no effect: the model takes only text.");
+  }
+  for (const std::string& field : config().unread_changes()) {
     reporter.warn(fmt::format("{} has no effect on the training of a {} model.", run.cite("model.config." + field),
-                              architecture_.family));
+                              architecture().family));
   }
 }
 
 std::vector<TokenId> ModelSource::stop_tokens() const {
-  std::vector<std::int64_t> ids = config_.ids("eos_token_id");
+  std::vector<std::int64_t> ids = config().ids("eos_token_id");
+  if (config().has("text_config"))
+    std::ranges::copy(config().object("text_config").ids("eos_token_id"), std::back_inserter(ids));
   if (const fs::path file = folder_ / "generation_config.json"; !folder_.empty() && fs::exists(file)) {
     std::ranges::copy(HfConfig::read(file).ids("eos_token_id"), std::back_inserter(ids));
   }
-  std::erase_if(ids, [this](std::int64_t id) { return id < 0 || id >= architecture_.vocabulary; });
+  std::erase_if(ids, [this](std::int64_t id) { return id < 0 || id >= architecture().vocabulary; });
   return {ids.begin(), ids.end()};
 }
 
 PretrainedWeights ModelSource::weights() const {
   if (folder_.empty())
     throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
-  if (saved_) return {saved_->open(World({}, at::kCPU), reporter_), architecture_, reporter_};
-  return {fetch({.weights = true}), architecture_, reporter_};
+  if (saved_) return weights(saved_->open(World({}, at::kCPU), reporter_));
+  const WeightSources sources{fetch({.weights = true}), fetch_towers({.weights = true})};
+  return {sources, assembly_, reporter_};
+}
+
+PretrainedWeights ModelSource::weights(const Checkpoint& saved) const {
+  const WeightSources sources{saved, fetch_towers({.weights = true})};
+  return {sources, assembly_, reporter_};
+}
+
+std::map<MediumKind, fs::path> ModelSource::fetch_towers(ModelParts parts) const {
+  std::map<MediumKind, fs::path> folders;
+  for (const auto& [kind, name] :
+       {std::pair{MediumKind::image, settings_.vision_tower}, {MediumKind::video, settings_.video_tower}}) {
+    if (name) folders[kind] = locate_model(*name, "main", parts, reporter_);
+  }
+  return folders;
+}
+
+std::map<MediumKind, AddedTower> ModelSource::read_towers() {
+  std::map<MediumKind, AddedTower> towers;
+  for (const auto& [kind, folder] : fetch_towers({})) {
+    if (!fs::exists(folder / "config.json"))
+      throw bad_input("{} has no config.json. Give the folder of a CLIP model, or its hub id.", folder.string());
+    const fs::path words = locate_tokenizer();
+    const bool has_words = settings_.tokenizer || (!words.empty() && has_tokenizer(words));
+    const TokenId id = has_words ? choose_placeholder_id(tokenizer(), kind) : 0;
+    towers.emplace(kind, AddedTower{HfConfig::read(folder / "config.json"), id});
+  }
+  return towers;
+}
+
+std::map<MediumKind, fs::path> ModelSource::processor_folders() const {
+  std::map<MediumKind, fs::path> folders = fetch_towers({.processors = true});
+  if (!folders.contains(MediumKind::image)) folders[MediumKind::image] = fetch({.processors = true});
+  folders.emplace(MediumKind::video, folders[MediumKind::image]);
+  return folders;
+}
+
+MediaFormats ModelSource::media_formats() const {
+  MediaFormats formats;
+  if (architecture().media.empty()) return formats;
+  const std::map<MediumKind, fs::path> folders = processor_folders();
+  for (const auto& [kind, shape] : architecture().media) {
+    MediumFormat& format = formats[kind] = read_medium_format(find_processor(folders.at(kind), kind), shape);
+    format.folder = kind == MediumKind::image ? data_settings_.image_dir : data_settings_.video_dir;
+    format.most_pixels = data_settings_.max_pixels;
+  }
+  return formats;
 }
 
 fs::path ModelSource::fetch(ModelParts parts) const {
@@ -99,11 +162,14 @@ std::int64_t ModelSource::bytes_of_files_at_hand() const {
 }
 
 ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
-  return collect_model_files({.config = config_.to_text(),
-                              .folder = folder_,
-                              .tokenizer_path = locate_tokenizer(),
-                              .end_token = tokenizer_ ? tokenizer_->special_tokens().end : std::nullopt,
-                              .stop_token = stop_token});
+  ModelFiles files = collect_model_files({.config = config().to_text(),
+                                          .folder = folder_,
+                                          .tokenizer_path = locate_tokenizer(),
+                                          .end_token = tokenizer_ ? tokenizer_->special_tokens().end : std::nullopt,
+                                          .stop_token = stop_token});
+  if (!architecture().media.empty())
+    add_processor_files(files, config(), architecture(), processor_folders(), tokenizer_.get());
+  return files;
 }
 
 }  // namespace keel

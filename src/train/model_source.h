@@ -6,7 +6,7 @@
 #include "checkpoint/pretrained.h"
 #include "config/run_file.h"
 #include "hub/hub.h"
-#include "model/architecture.h"
+#include "model/assembly.h"
 #include "tokenizer/tokenizer.h"
 #include "train/saved_model.h"
 
@@ -18,8 +18,9 @@ class ModelSource {
  public:
   ModelSource(const RunFile& run, Reporter& reporter);
 
-  const HfConfig& config() const { return config_; }
-  const Architecture& architecture() const { return architecture_; }
+  /// With the towers and experts that the run adds.
+  const HfConfig& config() const { return assembly_.config(); }
+  const Architecture& architecture() const { return assembly_.architecture(); }
   /// The tokens at which the model's configs stop generation.
   std::vector<TokenId> stop_tokens() const;
 
@@ -27,7 +28,10 @@ class ModelSource {
   const std::optional<SavedModel>& saved() const { return saved_; }
   /// It does not communicate, so this process verifies all of a checkpoint by itself.
   PretrainedWeights weights() const;
+  /// The same with a checkpoint that has been verified.
+  PretrainedWeights weights(const Checkpoint& saved) const;
   const Tokenizer& tokenizer();
+  MediaFormats media_formats() const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
   ModelFiles files(std::optional<TokenId> stop_token) const;
   /// What those files take, as far as it is known without a download.
@@ -40,14 +44,19 @@ class ModelSource {
  private:
   /// The folder that holds those parts, after any download.
   fs::path fetch(ModelParts parts) const;
+  /// The same for each tower that the run adds.
+  std::map<MediumKind, fs::path> fetch_towers(ModelParts parts) const;
+  std::map<MediumKind, AddedTower> read_towers();
+  /// Where the preprocessing of each kind of medium is described.
+  std::map<MediumKind, fs::path> processor_folders() const;
 
   ModelConfig settings_;
+  DataConfig data_settings_;
   Reporter& reporter_;
   std::optional<SavedModel> saved_;
   fs::path folder_;  // empty if model.config is the whole description
-  HfConfig config_;
-  Architecture architecture_;
   std::unique_ptr<Tokenizer> tokenizer_;
+  Assembly assembly_;
 };
 
 }  // namespace keel

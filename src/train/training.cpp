@@ -58,7 +58,7 @@ void prepare_to_start(const RankContext& context, const OutputFolder& output, In
                               run.cite("model.init"), run.config.model.path));
   } else if (inputs.model->saved()) {
     const Checkpoint saved = inputs.model->saved()->open(world, observer);
-    world.together([&] { inputs.weights.emplace(saved, inputs.model->architecture(), observer); });
+    world.together([&] { inputs.weights = inputs.model->weights(saved); });
     identity[initial_step_key] = std::to_string(saved.label().position.step);
     observer.note(fmt::format("Taking the weights of {}, with a new optimizer and schedule", saved.folder().string()));
   }
@@ -95,15 +95,19 @@ std::string describe_ranks(const Layout& layout) {
     if (size > 1) axes.push_back(fmt::format("{} {}", name, size));
   }
   if (axes.empty()) return "1 rank";
-  return fmt::format("{} ranks ({}{})", layout.ranks(), join(axes, " x "),
+  return fmt::format("{} ranks ({}{}{})", layout.ranks(), join(axes, " x "),
+                     layout.expert > 1 ? fmt::format(", experts over {}", layout.expert) : "",
                      layout.shards > 1 ? fmt::format(", ZeRO-{}", layout.zero) : "");
 }
 
 void introduce(const RankContext& context, const Inputs& inputs, const Engine& engine) {
   const TrainingJob& job = inputs.job;
+  const Model& model = engine.model();
+  const std::string trained =
+      model.frozen.empty() ? "" : fmt::format(", {} of them trained", with_commas(count_trained(model)));
   context.observer.note(
-      fmt::format("Model: {}, {}, {}", job.config.model.path.empty() ? "model.config" : job.config.model.path,
-                  inputs.model->architecture().family, counted(count_parameters(engine.model()), "parameter")));
+      fmt::format("Model: {}, {}, {}{}", job.config.model.path.empty() ? "model.config" : job.config.model.path,
+                  inputs.model->architecture().family, counted(count_parameters(model), "parameter"), trained));
   context.observer.note(fmt::format("Data:  {} of up to {}; {} of {}", counted(job.data.train->size(), "sample"),
                                     counted(job.data.train->longest(), "token"),
                                     counted(job.data.total_steps, "update"),
@@ -119,9 +123,8 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
   const TrainingJob& job = inputs.job;
   liveness.entering("loading");
   device.reserve(inputs.planned_bytes);
-  Engine engine(
-      build_model(inputs.model->architecture(), layout, layout.coordinates(world.rank()).tensor, job.config.model),
-      job.config, layout, world, device, make_optimizer(job.config.optimizer), *job.config.data.seq_length);
+  Engine engine(build_model(inputs.model->architecture(), layout, world.rank(), job.config.model), job.config, layout,
+                world, device, make_optimizer(job.config.optimizer), *job.config.data.seq_length);
   engine.watch(liveness);
   const std::int64_t state_bytes = device.pool().usage().live;
   load_state(context, checkpoint, inputs.weights, engine.state());

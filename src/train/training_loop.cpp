@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "model/router.h"
 #include "train/evaluation.h"
 
 namespace keel {
@@ -29,8 +30,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       writer_(output.checkpoints(), job.config.checkpoint.keep, job.model_files, engine, context.world),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
-      feed_(engine, context.device.where(), job.config.train, job.config.data.seq_length.value(),
-            longest_sample(job.data)),
+      feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards) {
   world_.together([&] {
@@ -91,6 +91,7 @@ UpdateMetrics TrainingLoop::update() {
   const std::int64_t step = ++position_.step;
   liveness_.entering("reading the next batch");
   FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
+  if (step < job_.last_step()) feed_.prepare(*job_.data.train, order_.batch(step + 1));
   liveness_.entering("updating");
   liveness_.holding(step, [&] {
     std::vector<std::string> records;
@@ -117,6 +118,8 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
   const BatchTotals totals = engine_.compute_gradients(batch.workload);
   metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
   metrics.grad_norm = totals.gradient_norm;
+  if (!totals.tallies.empty())
+    metrics.experts = summarise_routing(engine_.model(), totals.tallies, batch.workload.samples);
   metrics.skipped = !guard_.accepts(metrics.step, batch, totals);
   if (metrics.skipped) return;
   liveness_.entering("saving");

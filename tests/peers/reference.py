@@ -1,6 +1,7 @@
 """Tiny models, data for them, and the training that transformers and PyTorch make of both."""
 
 import random
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -25,6 +26,9 @@ LLAMA3_ROTARY = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+# transformers takes its balance loss over a whole batch, and only if it is asked to.
+EXPERTS = {"num_experts_per_tok": 2, "router_aux_loss_coef": 0.0}
+QWEN_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 18, "mlp_only_layers": [1]}
 FAMILIES = {
     "llama": ("llama", LLAMA_SHAPE | {"num_key_value_heads": 4, "pad_token_id": 3}),
     "llama3": ("llama", LLAMA_SHAPE | {"tie_word_embeddings": True, "rope_parameters": LLAMA3_ROTARY}),
@@ -32,6 +36,8 @@ FAMILIES = {
     "qwen2": ("qwen2", LLAMA_SHAPE | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 2}),
     "qwen3": ("qwen3", LLAMA_SHAPE | {"head_dim": 12, "tie_word_embeddings": True}),
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 4, "n_head": 4, "n_positions": 64} | NO_DROPOUT),
+    "mixtral": ("mixtral", LLAMA_SHAPE | EXPERTS | {"num_local_experts": 4}),
+    "qwen3_moe": ("qwen3_moe", LLAMA_SHAPE | EXPERTS | QWEN_EXPERTS),
 }
 
 transformers.logging.disable_progress_bar()
@@ -44,6 +50,10 @@ def make_model(family, **fields):
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(model_type, **common | shape | fields)
     )
+    return unsettle(model)
+
+
+def unsettle(model):
     # Norms of one and biases of zero would hide their being left out.
     for parameter in model.parameters():
         if parameter.ndim == 1:
@@ -63,8 +73,14 @@ def make_records(count=21, seed=0):
 
 
 def load_model(folder):
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    has_towers = "vision_config" in (Path(folder) / "config.json").read_text()
+    kind = transformers.AutoModelForImageTextToText if has_towers else transformers.AutoModelForCausalLM
+    model, report = kind.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     assert not any(report.values()), report
     return model
@@ -78,7 +94,9 @@ def mean_loss(model, records):
     """Over the labelled tokens of all the records, each of which is computed alone."""
     counts = [sum(label != -100 for label in record["labels"][1:]) for record in records]
     losses = [
-        model(input_ids=torch.tensor([record["input_ids"]]), labels=torch.tensor([record["labels"]])).loss
+        model(
+            **{name: torch.as_tensor([value] if isinstance(value, list) else value) for name, value in record.items()}
+        ).loss
         for record in records
     ]
     return sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
@@ -90,8 +108,10 @@ class Outcome(NamedTuple):
     weights: dict
 
 
-def train(folder, batches, make_optimizer, clip, weight_decay=0.0, make_schedule=None):
+def train(folder, batches, make_optimizer, clip, weight_decay=0.0, make_schedule=None, prepare=None, side_loss=None):
     model = load_model(folder)
+    if prepare:
+        prepare(model)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": weight_decay},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
@@ -102,13 +122,23 @@ def train(folder, batches, make_optimizer, clip, weight_decay=0.0, make_schedule
     for batch in batches:
         optimizer.zero_grad()
         loss = mean_loss(model, batch)
-        loss.backward()
+        (loss + side_loss(model, batch) if side_loss else loss).backward()
         losses.append(loss.item())
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), clip or float("inf")).item())
         optimizer.step()
         if schedule:
             schedule.step()
     return Outcome(losses, norms, weights_of(model))
+
+
+def train_only(is_trained):
+    """A `prepare` for train()."""
+
+    def prepare(model):
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(is_trained(name))
+
+    return prepare
 
 
 def in_batches(records, size):

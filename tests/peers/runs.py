@@ -1,6 +1,10 @@
 """A run file with its data and its output folder."""
 
 import json
+from functools import partial
+
+import pytest
+import torch
 
 import reference
 
@@ -15,6 +19,20 @@ SETTINGS = {
     "optimizer.lr": 0.5,
     "optimizer.clip": 0.5,
 }
+
+
+CLIP = SETTINGS["optimizer.clip"]
+SGD = partial(torch.optim.SGD, lr=SETTINGS["optimizer.lr"])
+BATCHES = reference.in_batches(reference.make_records(), SETTINGS["train.global_batch"])
+
+
+def assert_matches(run, wanted, record_property):
+    got = run.outcome()
+    record_property("loss", max(abs(a - b) for a, b in zip(got.losses, wanted.losses, strict=True)))
+    record_property("weights", error := run.weight_error(wanted))
+    assert got.losses == pytest.approx(wanted.losses, abs=1e-5, rel=0)
+    assert got.norms == pytest.approx(wanted.norms, rel=1e-4)
+    assert error < 1e-3
 
 
 def write_records(path, records):

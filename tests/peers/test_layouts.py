@@ -18,6 +18,7 @@ FEATURES = {
     "parallel.pipeline": [1, 2, 3],
     "parallel.interleave": [1, 2],
     "parallel.context": [1, 2],
+    "parallel.expert": [1, 2],
     "parallel.zero": [0, 1, 2, 3],
     "parallel.shard_within": ["all", 2],
     "parallel.overlap": [True, False],
@@ -28,6 +29,7 @@ FEATURES = {
     "model.dropout": [0, 0.2],
     "train.micro_batch": [1, 3],
 }
+WITH_EXPERTS = ("mixtral", "qwen3_moe")
 PLAIN = {feature: values[0] for feature, values in FEATURES.items()}
 THREE_AXES = PLAIN | {
     "family": "llama3",
@@ -53,6 +55,7 @@ def is_meaningful(case):
         count_ranks(case) <= 8
         and (case["parallel.tensor"] > 1 or not case["parallel.sequence"])
         and (case["parallel.pipeline"] == 2 or case["parallel.interleave"] == 1)
+        and (case["parallel.expert"] == 1 or (replicas % 2 == 0 and case["family"] in WITH_EXPERTS))
         and (replicas > 1 or case["parallel.zero"] == 0)
         and (case["parallel.shard_within"] == "all" or (replicas in (4, 6) and case["parallel.zero"] > 0))
         and (case["memory.recompute"] != "none" or case["memory.recompute_layers"] is None)
@@ -82,6 +85,10 @@ def name_of(case):
     return ",".join(f"{key}={value}" for key, value in changed.items())
 
 
+def settings_of(case):
+    return TRAINING | ({"model.balance_loss": 0.05} if case["family"] in WITH_EXPERTS else {})
+
+
 def arguments_of(case, run):
     overrides = [f"{key}={value}" for key, value in case.items() if "." in key and value != PLAIN[key]]
     if case["on_disk"]:
@@ -96,7 +103,7 @@ def one_process(new_run, tiny_model):
     def get(case):
         key = case["family"], case["model.dropout"]
         if key not in outcomes:
-            run = new_run(tiny_model(case["family"]), settings=TRAINING | {"train.micro_batch": 7})
+            run = new_run(tiny_model(case["family"]), settings=settings_of(case) | {"train.micro_batch": 7})
             run.train(f"model.dropout={case['model.dropout']}")
             outcomes[key] = run.outcome()
             assert min(outcomes[key].norms) > 0.5, "clipping must be active"
@@ -119,7 +126,7 @@ def test_the_cases_hold_every_pair_of_features():
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_layout_matches_one_process(new_run, tiny_model, one_process, case, record_property):
-    run = new_run(tiny_model(case["family"]), settings=TRAINING)
+    run = new_run(tiny_model(case["family"]), settings=settings_of(case))
     done = run.train(*arguments_of(case, run), f"data.eval={run.data}")
     assert "no effect" not in done.stderr
     assert run.measured_tensor_bytes() <= run.plan(*arguments_of(case, run))["tensor_bytes"]
@@ -128,7 +135,7 @@ def test_layout_matches_one_process(new_run, tiny_model, one_process, case, reco
     assert run.column("eval_loss") == pytest.approx([wanted_loss], rel=1e-5)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt2"])
 def test_resuming_on_other_layouts(new_run, tiny_model, family, record_property):
     settings = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "optimizer.eps": 1e-4, "model.dropout": 0.1}
     settings |= {"data.shuffle": True, "schedule.kind": "cosine", "train.steps": 8}
@@ -140,6 +147,8 @@ def test_resuming_on_other_layouts(new_run, tiny_model, family, record_property)
         PLAIN,
         PLAIN | {"parallel.tensor": 4, "parallel.context": 2, "parallel.zero": 1},
     ]
+    if family in WITH_EXPERTS:
+        legs[1] |= {"parallel.expert": 3}
     for leg, case in enumerate(legs, 1):
         run.train(*arguments_of(case, run), f"train.stop_after={2 * leg}")
     assert run.column("tokens") == unbroken.column("tokens")
@@ -170,6 +179,30 @@ def test_ranks_with_no_sample_or_no_token(new_run, tiny_model, case, record_prop
     alone, spread = (new_run(tiny_model("llama3"), records, {"train.global_batch": 1}) for _ in range(2))
     alone.train()
     spread.train(*arguments_of(case, spread))
+    assert_matches(spread, alone.outcome(), record_property)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        PLAIN | {"data": 4, "parallel.expert": 2, "parallel.zero": 3, "memory.recompute": "full"},
+        PLAIN | {"data": 2, "parallel.context": 2, "parallel.expert": 4, "parallel.zero": 2},
+        THREE_AXES | {"parallel.expert": 2, "memory.offload": "all"},
+    ],
+    ids=name_of,
+)
+def test_a_router_that_sends_every_token_to_the_first_two_experts(new_run, tmp_path, case, record_property):
+    model = reference.make_model("mixtral")
+    model.model.embed_tokens.weight.data[:, 0] = 10
+    for layer in model.model.layers:
+        layer.mlp.gate.weight.data[2:, 0] = -1
+    model.save_pretrained(tmp_path)
+    alone, spread = (new_run(tmp_path, settings={"model.balance_loss": 0.05, "optimizer.lr": 0.1}) for _ in range(2))
+    alone.train()
+    spread.train(*arguments_of(case, spread))
+    assert spread.column("most_expert_load") == [2, 2, 2]
+    assert spread.column("least_expert_load") == [0, 0, 0]
+    assert spread.measured_tensor_bytes() <= spread.plan(*arguments_of(case, spread))["tensor_bytes"]
     assert_matches(spread, alone.outcome(), record_property)
 
 

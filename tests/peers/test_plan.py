@@ -26,6 +26,12 @@ CODEQWEN_7B = LLAMA_2_7B | {
     "vocab_size": 92416,
     "max_position_embeddings": 65536,
 }
+MIXTRAL_8X7B = LLAMA_2_7B | {
+    "model_type": "mixtral",
+    "intermediate_size": 14336,
+    "num_key_value_heads": 8,
+    "num_local_experts": 8,
+}
 LLAMA_405B = {
     "model_type": "llama",
     "hidden_size": 16384,
@@ -64,6 +70,7 @@ def large_run(new_run, tmp_path):
         ("gpt2", "train.precision=bf16 model.dropout=0.1 memory.recompute=full"),
         ("qwen3", "train.precision=fp16 parallel.zero=3 -n 2"),
         ("mistral", "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.zero=2 -n 4"),
+        ("mixtral", "parallel.expert=2 parallel.zero=3 -n 4"),
         ("llama3", "parallel.pipeline=2 parallel.interleave=2 memory.offload=optimizer -n 2"),
     ],
 )
@@ -99,6 +106,15 @@ def test_evaluation_takes_less_than_training(large_run):
     phases = planned["rank_kinds"][0]["phases"]
     assert planned["fits"]
     assert max(phases["evaluate"], phases["load"], phases["save"]) < phases["train"] == planned["peak_bytes"]
+
+
+@pytest.mark.parametrize("ranks", [16, 8])
+def test_mixtral_gets_a_layout(large_run, ranks):
+    run = large_run(MIXTRAL_8X7B, {"data.seq_length": 4096, "train.global_batch": 64})
+    planned = run.plan("-n", ranks, "--hardware", "a100-80gb", "parallel=auto")
+    assert planned["parameters"] == 46_702_792_704
+    assert planned["peak_bytes"] <= 80 * GIB
+    assert ("memory.offload" in planned["chosen"]) == (ranks == 8)
 
 
 def test_thousands_of_ranks(large_run):

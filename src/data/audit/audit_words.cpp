@@ -20,6 +20,7 @@ using enum FindingKind;
 
 constexpr std::array<Words, finding_kinds> all_words{{
     {broken, "broken", "", "refused {records} that cannot be read"},
+    {bad_media, "bad_media", "", "{fate} {records} whose image or video cannot be used (see data.unusable)"},
     {empty_answer, "empty_answer", "the answer is empty", "{fate} {records} with an empty answer (see data.unusable)"},
     {no_tokens, "no_tokens", "the record has no tokens", "{fate} {records} with no tokens"},
     {no_label, "no_label", "no token is labelled", "{fate} {records} with no labelled token (see data.unusable)"},
@@ -71,6 +72,7 @@ std::string first_places(const Audit& audit, FindingKind kind) {
     if (text.size() > most_bytes) return;
     text += place.file == file ? ", " + position_of(place, audit.files()[file])
                                : (named > 0 ? "; " : "") + describe_place(audit, place);
+    if (kind == bad_media && named < 10) text += " (" + audit.problem(finding) + ")";
     file = place.file;
     ++named;
   };
@@ -96,7 +98,7 @@ std::string_view name_of(Fate fate) {
 
 Fate fate_of(FindingKind kind, Unusable unusable) {
   if (kind == broken || (is_unusable(kind) && unusable == Unusable::refuse)) return Fate::refused;
-  if (kind == no_tokens || kind == empty_sequence || kind == beyond_limit) return Fate::skipped;
+  if (kind == bad_media || kind == no_tokens || kind == empty_sequence || kind == beyond_limit) return Fate::skipped;
   if (is_unusable(kind) && unusable == Unusable::skip) return Fate::skipped;
   return kind == answer_cut || kind == prompt_cut || kind == in_tail ? Fate::truncated : Fate::kept;
 }
@@ -110,7 +112,7 @@ std::string describe_place(const Audit& audit, const Place& place) {
 }
 
 std::string describe_finding(const Audit& audit, const Finding& finding, const AuditSettings& settings) {
-  if (finding.kind == broken) return audit.problem(finding);
+  if (finding.kind == broken || finding.kind == bad_media) return audit.problem(finding);
   return fmt::format(fmt::runtime(words_for(finding.kind).of_one), fmt::arg("length", with_commas(settings.seq_length)),
                      fmt::arg("tokens", counted(finding.tokens, "token")),
                      fmt::arg("original", describe_place(audit, finding.original)));

@@ -20,10 +20,14 @@ void AuditWriter::add(const Finding& finding) {
 
 void AuditWriter::add_broken(const Place& place, std::string_view problem) {
   refuse(place, problem);
+  add(FindingKind::broken, place, problem);
+}
+
+void AuditWriter::add(FindingKind kind, const Place& place, std::string_view problem) {
   if (!messages_) messages_.emplace(entry_);
   messages_->writer.write(problem);
   const std::int64_t begin = std::exchange(header_.message_bytes, header_.message_bytes + std::ssize(problem));
-  add({.kind = FindingKind::broken, .place = place, .problem = {begin, header_.message_bytes}});
+  add({.kind = kind, .place = place, .problem = {begin, header_.message_bytes}});
 }
 
 void AuditWriter::refuse(const Place& place, std::string_view problem) {

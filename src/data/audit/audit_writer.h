@@ -11,6 +11,7 @@ class AuditWriter {
   AuditWriter(const fs::path& entry, std::vector<fs::path> files, bool is_exhaustive);
 
   void add(const Finding& finding);
+  void add(FindingKind kind, const Place& place, std::string_view problem);
   void add_length(std::int64_t tokens) { header_.lengths.add(tokens); }
   /// For each record that is trained on.
   void add_digest(std::uint64_t hash, const Place& place) { digests_.add({hash, place}); }

@@ -12,7 +12,8 @@ namespace keel {
 /// What the audit can find of a record, gravest first. audit_words.cpp has the words for each.
 enum class FindingKind : std::int64_t {
   broken,
-  // These four are unusable, and `data.unusable` decides their fate.
+  // These five are unusable, and `data.unusable` decides their fate.
+  bad_media,
   empty_answer,
   no_tokens,
   no_label,
@@ -32,7 +33,7 @@ enum class FindingKind : std::int64_t {
 constexpr std::size_t finding_kinds = static_cast<std::size_t>(FindingKind::beyond_limit) + 1;
 
 constexpr bool is_unusable(FindingKind kind) {
-  return kind >= FindingKind::empty_answer && kind <= FindingKind::answer_lost;
+  return kind >= FindingKind::bad_media && kind <= FindingKind::answer_lost;
 }
 
 struct Finding {
@@ -40,7 +41,7 @@ struct Finding {
   Place place;
   std::int64_t tokens = 0;  ///< Those lost, to truncation or with the packed tail.
   Place original;           ///< Of a record that repeats another.
-  Range problem;            ///< Where the audit keeps a broken record's message.
+  Range problem;            ///< Where the audit keeps the message of a broken record, or of bad media.
   std::uint64_t checksum = 0;
 
   auto key() const { return std::tuple(kind, place.file, place.line, place.record, problem.begin); }

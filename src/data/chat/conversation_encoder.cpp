@@ -52,7 +52,7 @@ ChatTemplate model_template(const fs::path& tokenizer_path, const ChatTokens& to
   }
   throw bad_input(
       "the data holds conversations, but {} has no chat template. Set data.template to chatml, qwen, llama2, llama3, "
-      "mistral or default, or write its parts there.",
+      "mistral, vicuna or default, or write its parts there.",
       tokenizer_path.string());
 }
 
@@ -104,7 +104,7 @@ void fit_turn(TurnTokens& turn, std::int64_t& budget) {
 }  // namespace
 
 ConversationEncoder::ConversationEncoder(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token)
-    : options_(options) {
+    : options_(options), truncation_(options.truncate) {
   const fs::path path = options.tokenizer_path ? options.tokenizer_path() : fs::path();
   tokens_ = spell_tokens(path, tokenizer, end_token);
   template_ = options.chat_template.name == "auto" ? model_template(path, tokens_)
@@ -147,7 +147,7 @@ EncodedConversation ConversationEncoder::encode(Conversation conversation) const
 
   EncodedConversation encoded{.lost_system = template_.system_use == ChatTemplate::SystemUse::dropped &&
                                              !conversation.system.value_or("").empty()};
-  const bool cuts_turns = options_.truncate == Truncation::turns && std::ssize(encoding.ids) > options_.seq_length;
+  const bool cuts_turns = truncation_ == Truncation::turns && std::ssize(encoding.ids) > options_.seq_length;
   std::int64_t budget = options_.seq_length;
   for (std::size_t i = 0; cuts_turns && i < turns.size(); ++i) {
     fit_turn(turns[options_.last_answer_only ? turns.size() - 1 - i : i], budget);

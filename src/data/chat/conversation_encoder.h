@@ -27,6 +27,8 @@ class ConversationEncoder {
   /// Finds the template. `end_token` ends a text.
   ConversationEncoder(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token);
 
+  /// For conversations whose tokens are not yet all there.
+  void cut_only_at_the_end() { truncation_ = Truncation::end; }
   EncodedConversation encode(Conversation conversation) const;
   const ChatTemplate& chat_template() const { return template_; }
   /// A digest of all that it adds to the tokenizer in shaping the tokens.
@@ -36,6 +38,7 @@ class ConversationEncoder {
   Encoding encode_in_pieces(const RenderedConversation& rendered) const;
 
   const DatasetOptions& options_;
+  Truncation truncation_;
   ChatTokens tokens_;
   ChatTemplate template_;
 };

@@ -39,6 +39,12 @@ Parts parts_of(const TemplateConfig& config) {
             {"user", "[INST] {system}{content}[/INST]"},
             {"assistant", " {content}{eos}"}};
   }
+  if (name == "vicuna") {
+    return {{"prefix", "{bos}"},
+            {"system", "{content} "},
+            {"user", "USER: {content} ASSISTANT:"},
+            {"assistant", " {content}{eos}"}};
+  }
   if (name == "default") {
     return {{"system", "System: {content}{eos}\n"},
             {"user", "Human: {content}{eos}\n"},
@@ -51,6 +57,12 @@ Parts parts_of(const TemplateConfig& config) {
 void add_habits(ChatTemplate& chat, const std::string& name) {
   constexpr Trim both{true, true};
   if (name == "qwen") chat.default_system = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.";
+  if (name == "vicuna") {
+    chat.default_system =
+        "A chat between a curious user and an artificial intelligence assistant. The assistant gives helpful, "
+        "detailed, "
+        "and polite answers to the user's questions.";
+  }
   if (name == "llama2" || name == "llama3") chat.prompt_trim = chat.answer_trim = both;
   if (name == "llama2") chat.trim_after_system = {.end = true};
   if (name == "llama3") chat.system_trim = chat.trim_after_system = both;

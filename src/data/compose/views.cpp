@@ -32,6 +32,12 @@ class View final : public Dataset {
     return tokens;
   }
 
+  std::int64_t decoding_bytes() const override {
+    std::int64_t bytes = 0;
+    for (const SharedDataset& part : parts_) bytes = std::max(bytes, part->decoding_bytes());
+    return bytes;
+  }
+
   std::string fingerprint() const override {
     if (rule_.empty()) return parts_.front()->fingerprint();
     Hasher hasher;

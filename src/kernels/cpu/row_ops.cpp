@@ -160,6 +160,10 @@ HWY_INLINE Gate gate_of(Activation activation, Floats x) {
   if (activation == Activation::silu) return sigmoid_gate(x);
   if (activation == Activation::gelu_tanh) return tanh_gate(x);
   if (activation == Activation::gelu) return normal_gate(x);
+  if (activation == Activation::quick_gelu) {
+    const Gate gate = sigmoid_gate(hn::Mul(x, splat(quick_gelu_steepness)));
+    return {gate.value, hn::Mul(gate.slope, splat(quick_gelu_steepness))};
+  }
   return {hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1)), splat(0)};
 }
 

@@ -23,11 +23,13 @@ const char* gelu_form(Activation activation) { return activation == Activation::
 Tensor activated(Activation activation, const Tensor& x) {
   if (activation == Activation::silu) return at::silu(x);
   if (activation == Activation::relu) return x.relu();
+  if (activation == Activation::quick_gelu) return x.mul(quick_gelu_steepness).sigmoid_().mul_(x);
   return at::gelu(x, gelu_form(activation));
 }
 
 Tensor through_activation(Activation activation, const Tensor& x, const Tensor& gradient) {
   if (activation == Activation::silu) return at::silu_backward(gradient, x);
+  if (activation == Activation::quick_gelu) return at::silu_backward(gradient, x.mul(quick_gelu_steepness));
   // The slope is 0 or 1, or NaN where x is.
   if (activation == Activation::relu) return x.clamp(0, 1).ceil_().mul_(gradient);
   return at::gelu_backward(gradient, x, gelu_form(activation));

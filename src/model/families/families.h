@@ -13,8 +13,16 @@ void require_countable(const HfConfig& config, const Architecture& model, const 
 
 Architecture read_gpt2(const HfConfig& config);
 Architecture read_llama(const HfConfig& config);
+Architecture read_llava(const HfConfig& config);
 Architecture read_mistral(const HfConfig& config);
+Architecture read_mixtral(const HfConfig& config);
 Architecture read_qwen2(const HfConfig& config);
+Architecture read_qwen2_moe(const HfConfig& config);
 Architecture read_qwen3(const HfConfig& config);
+Architecture read_qwen3_moe(const HfConfig& config);
+Architecture read_video_llava(const HfConfig& config);
+
+/// A LLaVA's language model, with the sizes that transformers leaves out of a nested config when they are its defaults.
+HfConfig text_config_of(const HfConfig& config);
 
 }  // namespace keel

@@ -8,6 +8,18 @@
 namespace keel {
 namespace {
 
+/// The experts of a family that has them.
+struct Mixture {
+  std::int64_t experts = 0;
+  std::int64_t top = 0;
+  std::int64_t width = 0;
+  bool normalises = true;
+  std::vector<bool> layers;  ///< Whether each has experts.
+  std::string module = "mlp";
+  std::array<std::string, 3> projections{"gate_proj", "up_proj", "down_proj"};
+  bool has_empty_shared_expert = false;
+};
+
 struct Variant {
   std::int64_t default_positions = 0;
   std::optional<std::int64_t> default_kv_heads;   ///< Else one for each head.
@@ -17,6 +29,7 @@ struct Variant {
   bool feed_forward_bias = false;
   bool head_norms = false;
   std::vector<std::int64_t> windows;  ///< For each layer, or empty; 0 is no window.
+  std::optional<Mixture> mixture;
 };
 
 std::int64_t read_window(const HfConfig& config) {
@@ -49,6 +62,47 @@ std::optional<std::int64_t> read_padding_id(const HfConfig& config, std::int64_t
   if (id >= vocabulary)
     throw config.refuse("pad_token_id", fmt::format("the vocabulary has {} words. Remove it.", vocabulary));
   return id < 0 ? id + vocabulary : id;
+}
+
+/// transformers takes either name for the number of experts.
+Mixture read_mixture(const HfConfig& config, std::int64_t width, std::int64_t default_top) {
+  Mixture mixture{.experts = config.size(config.has("num_experts") ? "num_experts" : "num_local_experts"),
+                  .top = config.size("num_experts_per_tok", default_top),
+                  .width = width,
+                  .layers = std::vector<bool>(config.size("num_hidden_layers"), true)};
+  if (mixture.top > mixture.experts)
+    throw config.refuse("num_experts_per_tok", fmt::format("a layer has only {} experts.", mixture.experts));
+  if (mixture.experts * std::ssize(mixture.layers) > 1 << 18)
+    throw config.refuse(config.has("num_experts") ? "num_experts" : "num_local_experts", "no model has so many.");
+  return mixture;
+}
+
+Mixture read_qwen_mixture(const HfConfig& config, std::int64_t default_top) {
+  Mixture mixture = read_mixture(config, config.size("moe_intermediate_size"), default_top);
+  mixture.normalises = config.flag("norm_topk_prob", false);
+  const std::vector<std::int64_t> dense = config.ids("mlp_only_layers");
+  for (std::int64_t i = 0; i < std::ssize(mixture.layers); ++i)
+    mixture.layers[i] = (i + 1) % config.size("decoder_sparse_step", 1) == 0 && std::ranges::count(dense, i) == 0;
+  return mixture;
+}
+
+void add_experts(DecoderLayerSpec& layer, const std::string& prefix, const Mixture& mixture, const HfConfig& config) {
+  const std::string module = prefix + mixture.module;
+  FeedForwardSpec& expert = layer.feed_forward;
+  // transformers averages the layers' balance losses, and counts each of a token's choices in full.
+  const double balance = config.rate("router_aux_loss_coef", 0.001) * static_cast<double>(mixture.top) /
+                         static_cast<double>(std::ranges::count(mixture.layers, true));
+  layer.router = {
+      {module + ".gate", false, expert.output.deviation}, mixture.experts, mixture.top, mixture.normalises, balance};
+  expert.width = mixture.width;
+  expert.activated.name = module + ".experts.{}." + mixture.projections[0];
+  expert.multiplier->name = module + ".experts.{}." + mixture.projections[1];
+  expert.output.name = module + ".experts.{}." + mixture.projections[2];
+  if (!mixture.has_empty_shared_expert) return;
+  layer.unused = {{module + ".shared_expert.gate_proj.weight", {0, layer.hidden}},
+                  {module + ".shared_expert.up_proj.weight", {0, layer.hidden}},
+                  {module + ".shared_expert.down_proj.weight", {layer.hidden, 0}},
+                  {module + ".shared_expert_gate.weight", {1, layer.hidden}}};
 }
 
 Architecture read_variant(const HfConfig& config, const Variant& variant) {
@@ -111,6 +165,11 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
                                        .activated = linear("mlp.gate_proj", variant.feed_forward_bias),
                                        .multiplier = linear("mlp.up_proj", variant.feed_forward_bias),
                                        .output = linear("mlp.down_proj", variant.feed_forward_bias)}});
+    if (variant.mixture && variant.mixture->layers[i]) add_experts(layers.back(), prefix, *variant.mixture, config);
+  }
+  for (const DecoderLayerSpec& layer : layers) {
+    model.feed_forward_width = std::min(model.feed_forward_width, layer.feed_forward.width);
+    if (layer.router) model.experts = layer.router->experts;
   }
   const EmbeddingSpec embedding{.words = {"model.embed_tokens.weight",
                                           {model.vocabulary, hidden},
@@ -153,6 +212,45 @@ Architecture read_qwen3(const HfConfig& config) {
                                .output_bias = attention_bias,
                                .head_norms = true,
                                .windows = read_qwen_windows(config)});
+}
+
+Architecture read_mixtral(const HfConfig& config) {
+  if (config.rate("router_jitter_noise", 0) != 0)
+    throw config.refuse("router_jitter_noise", "keel adds no noise. Set model.config.router_jitter_noise=0.");
+  Mixture mixture = read_mixture(config, config.size("intermediate_size"), 2);
+  mixture.module = "block_sparse_moe";
+  mixture.projections = {"w1", "w3", "w2"};
+  const std::int64_t window = config.has("sliding_window") ? read_window(config) : 0;
+  return read_variant(config.with_defaults(R"({"rope_theta": 1e6, "rms_norm_eps": 1e-5})"),
+                      {.default_positions = 131072,
+                       .default_kv_heads = 8,
+                       .windows = std::vector<std::int64_t>(mixture.layers.size(), window),
+                       .mixture = mixture});
+}
+
+Architecture read_qwen2_moe(const HfConfig& config) {
+  if (config.integer("shared_expert_intermediate_size", 0, 5632) != 0)
+    throw config.refuse("shared_expert_intermediate_size", "keel has no shared experts. Choose a model without.");
+  if (!config.has("layer_types")) config.refuse_if_set("use_sliding_window", "`layer_types` must say where. Add it.");
+  Mixture mixture = read_qwen_mixture(config, 4);
+  mixture.has_empty_shared_expert = true;
+  return read_variant(config, {.default_positions = 32768,
+                               .default_kv_heads = 16,
+                               .input_bias = config.flag("qkv_bias", true),
+                               .windows = read_qwen_windows(config),
+                               .mixture = mixture});
+}
+
+Architecture read_qwen3_moe(const HfConfig& config) {
+  const bool attention_bias = config.flag("attention_bias", false);
+  const std::int64_t window = config.flag("use_sliding_window", false) ? read_window(config) : 0;
+  return read_variant(config, {.default_positions = 32768,
+                               .default_kv_heads = 4,
+                               .input_bias = attention_bias,
+                               .output_bias = attention_bias,
+                               .head_norms = true,
+                               .windows = std::vector<std::int64_t>(config.size("num_hidden_layers"), window),
+                               .mixture = read_qwen_mixture(config, 8)});
 }
 
 }  // namespace keel

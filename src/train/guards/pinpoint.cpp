@@ -22,6 +22,8 @@ class Beginnings final : public Dataset {
     sample.tokens.resize(length);
     sample.targets.resize(length);
     std::erase_if(sample.document_starts, [length](std::int32_t start) { return start >= length; });
+    for (Medium& medium : sample.media) medium.tokens = overlap(medium.tokens, {0, length});
+    std::erase_if(sample.media, [](const Medium& medium) { return medium.tokens.empty(); });
     return sample;
   }
 
@@ -33,6 +35,7 @@ class Beginnings final : public Dataset {
 
   std::int64_t size() const override { return whole_.size(); }
   std::int64_t longest() const override { return whole_.longest(); }
+  std::int64_t decoding_bytes() const override { return whole_.decoding_bytes(); }
   std::string origin(std::int64_t index) const override { return whole_.origin(index); }
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
     return whole_.origin_of_token(index, position);

@@ -71,7 +71,7 @@ void inspect_rows(const Tensor& x, const Pass& pass, const MicroBatchPlan& sampl
   for (const AttentionSegment& segment : pass.batch.segments) {
     const Range rows = overlap(held, {segment.first_query, segment.first_query + segment.queries});
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-      if (!is_bad[row - held.begin] || id_of[row] < 0) continue;
+      if (!is_bad[row - held.begin] || id_of[row] == filler_token) continue;
       // Keys are in the samples' own order, and a segment's last query is its last key.
       const std::int64_t offset = segment.first_key + segment.keys - (segment.first_query + segment.queries - row);
       sightings.add(turn, token_at(samples, offset));

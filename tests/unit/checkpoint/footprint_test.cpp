@@ -63,7 +63,7 @@ void expect_tight(std::int64_t taken, std::int64_t bound, double least_share) {
 class Footprint : public ::testing::Test {
  protected:
   Model make_model() const { return build_model(read_architecture(HfConfig::read(config)), {}, 0); }
-  FileFootprint bound(FileUse use) const { return file_footprint(tensor_shapes(engine.model()), use); }
+  FileFootprint bound(FileUse use) const { return file_footprint(engine.model().shapes, use); }
   fs::path saved() const { return checkpoint_folder(folder.path(), 0); }
 
   void save() {
@@ -78,7 +78,7 @@ class Footprint : public ::testing::Test {
 
   /// Weights alone, as that many ranks would write them.
   void save_in_shards(std::int64_t ranks) const {
-    Manifest manifest{.slots = {StatePiece::weights_slot}, .shapes = tensor_shapes(engine.model())};
+    Manifest manifest{.slots = {StatePiece::weights_slot}, .shapes = engine.model().shapes};
     write_model_files(files, saved() / model_files_name);
     manifest.model_files["config.json"] = {};
     manifest.shards.resize(ranks);

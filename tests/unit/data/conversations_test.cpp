@@ -150,7 +150,7 @@ TEST_F(Conversations, WhatCannotBeTrainedOnIsRefusedByName) {
       {after_user(R"("r")"), R"(messages[1] is "r")"},
       {R"({"messages": "[{'role': 'user'}]"})", "Write it as JSON"},
       {R"({"messages": [], "tools": [{}]})", R"(has "tools")"},
-      {R"({"conversations": [], "image": "cat.png"})", R"(has "image")"},
+      {R"({"conversations": [], "image": "cat.png"})", "has an image, but the model takes only text"},
       {R"({"instruction": "q", "response": "r"})", R"(no "output" field)"},
       {R"({"instruction": "q", "Input": "i", "output": "r"})", "lower case"},
       {R"({"instruction": "q", "output": "r", "history": [["a"]]})", "history[0] is"},

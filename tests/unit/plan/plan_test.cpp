@@ -35,7 +35,7 @@ class Troupe {
 
   const Job& job() const { return job_; }
   Rehearsal rehearse(int rank, int micro_batches) {
-    return rehearser_.rehearse(job_, job_.model(job_.layout.coordinates(rank).tensor), rank, {micro_batches});
+    return rehearser_.rehearse(job_, job_.model(rank), rank, {micro_batches});
   }
   Program& program(int rank) { return scripts_[rank].program; }
   Program::iterator first(int rank, Kind kind) { return std::ranges::find(program(rank), kind, &Action::kind); }

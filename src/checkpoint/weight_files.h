@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checkpoint/safetensors.h"
+#include "checkpoint/stored_tensors.h"
+
+namespace keel {
+
+/// The tensors in a Hugging Face folder, by their plain names. Experts that are stored as one tensor count one by one.
+class WeightFiles {
+ public:
+  /// Reads only headers. Refuses files that are missing or truncated.
+  explicit WeightFiles(fs::path folder);
+
+  /// The tensor with one of those names, which must have that shape. If there are several, they must be equal.
+  StoredBox claim(const std::vector<std::string>& names, const Shape& shape);
+  std::vector<std::string> unclaimed() const;
+
+ private:
+  struct Found {
+    std::shared_ptr<const fs::path> file;
+    SafetensorsEntry entry;
+    bool is_claimed = false;
+  };
+
+  void add(const Found& found);
+  static StoredBox checked_box(const Found& found, const Shape& shape);
+
+  fs::path folder_;
+  std::map<std::string, Found> found_;
+};
+
+/// The bytes of a matrix's middle row, or of a whole vector, in fp32.
+std::string sample_of(const StoredBox& stored);
+
+/// "[4, 3]"
+std::string describe(const Shape& shape);
+
+}  // namespace keel

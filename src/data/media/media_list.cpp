@@ -1,0 +1,65 @@
+#include "data/media/media_list.h"
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <fstream>
+#include <iomanip>
+#include <sstream>
+#include <vector>
+
+#include "base/parallel.h"
+#include "data/audit/audit.h"
+
+namespace keel {
+namespace {
+
+constexpr std::size_t stamps_at_once = 4096;
+/// In the place of a size.
+constexpr std::int64_t end_mark = -2;
+
+}  // namespace
+
+FileStamp FileStamp::of(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return {path};
+  return {path, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+MediaListWriter::MediaListWriter(const fs::path& list) : list_(list), file_(File::create(partial_name(list, "list"))) {}
+
+MediaListWriter::~MediaListWriter() {
+  std::error_code ignored;
+  fs::remove(file_.path(), ignored);
+}
+
+void MediaListWriter::add(const FileStamp& stamp) {
+  std::ostringstream line;
+  line << stamp.size << ' ' << stamp.modified << ' ' << std::quoted(stamp.path) << '\n';
+  unwritten_ += line.str();
+  if (unwritten_.size() > 1 << 20) file_.write(std::exchange(unwritten_, {}));
+}
+
+void MediaListWriter::commit() {
+  add({.size = end_mark});
+  file_.write(unwritten_);
+  commit_rename(file_.path(), list_);
+}
+
+bool media_are_unchanged(const fs::path& list, int threads) {
+  std::ifstream lines(list);
+  std::vector<FileStamp> stamps;
+  std::atomic<bool> are_same = true;
+  for (FileStamp stamp; are_same && lines >> stamp.size >> stamp.modified >> std::quoted(stamp.path);) {
+    if (stamp.size != end_mark) stamps.push_back(stamp);
+    if (stamp.size != end_mark && stamps.size() < stamps_at_once) continue;
+    parallel_for_each(std::ssize(stamps), threads, [&](std::int64_t i, int /*worker*/) {
+      if (FileStamp::of(stamps[i].path) != stamps[i]) are_same = false;
+    });
+    stamps.clear();
+    if (stamp.size == end_mark) return are_same;
+  }
+  return false;
+}
+
+}  // namespace keel

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+
+#include "base/files.h"
+
+// A token cache entry depends on the media that its records name. A list beside it tells whether they have changed.
+namespace keel {
+
+struct FileStamp {
+  static FileStamp of(const fs::path& path);
+  bool operator==(const FileStamp&) const = default;
+
+  std::string path;
+  std::int64_t size = -1;  ///< If it is missing.
+  std::int64_t modified = 0;
+};
+
+class MediaListWriter {
+ public:
+  explicit MediaListWriter(const fs::path& list);
+  MediaListWriter(const MediaListWriter&) = delete;
+  MediaListWriter& operator=(const MediaListWriter&) = delete;
+  ~MediaListWriter();
+
+  void add(const FileStamp& stamp);
+  void commit();
+
+ private:
+  fs::path list_;
+  File file_;
+  std::string unwritten_;
+};
+
+/// False also if there is no whole list.
+bool media_are_unchanged(const fs::path& list, int threads);
+
+}  // namespace keel

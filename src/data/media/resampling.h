@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "data/media/decoder.h"
+#include "data/media/medium.h"
+
+namespace keel {
+
+/// Pads, resizes and crops the picture into `out`, [side, side, 3], with Pillow's arithmetic. ATen has the same filter,
+/// but its tensors would come from the training step's pool, at times that no plan can know.
+void fit_picture(const PictureView& picture, const MediumFormat& format, std::span<std::uint8_t> out);
+
+}  // namespace keel

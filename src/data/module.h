@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace keel {
+
+/// A function of a module whose path starts at the program's folder. Null if it does not load, and `fault` says why.
+void* find_in_module(std::string_view path, const char* function, std::string& fault);
+
+}  // namespace keel

@@ -1,0 +1,84 @@
+#include "model/experts.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include "base/error.h"
+#include "kernels/autograd.h"
+#include "model/tensor_parallel.h"
+
+namespace keel {
+namespace {
+
+Expert declare_expert(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t number, std::int64_t hidden) {
+  const auto declare = [&](const LinearSpec& linear, const Shape& shape, int dim) {
+    const std::string name = fmt::format(fmt::runtime(linear.name + ".weight"), number);
+    return builder.split({name, shape, {.deviation = linear.deviation}}, dim, builder.share(spec.width));
+  };
+  return {declare(spec.activated, {spec.width, hidden}, 0), declare(spec.multiplier.value(), {spec.width, hidden}, 0),
+          declare(spec.output, {hidden, spec.width}, 1)};
+}
+
+/// The rows of all of the group, each rank's padded to the capacity.
+Tensor gather_tokens(const Pass& pass, const Tensor& own) {
+  Group& group = pass.mesh.experts();
+  if (group.size() == 1) return own;
+  const std::int64_t capacity = pass.batch.capacity;
+  Tensor all = at::empty({group.size() * capacity, own.size(1)}, own.options());
+  const Tensor part = all.narrow(0, group.rank() * capacity, capacity);
+  part.narrow(0, 0, own.size(0)).copy_(own);
+  group.all_gather({{all, part}}).wait();
+  return all;
+}
+
+/// The reverse: this rank's first `rows` of the group's sum.
+Tensor sum_own_tokens(const Pass& pass, const Tensor& all, std::int64_t rows) {
+  Group& group = pass.mesh.experts();
+  if (group.size() == 1) return all;
+  Tensor own = at::empty({pass.batch.capacity, all.size(1)}, all.options());
+  group.reduce_scatter({{all, own}}).wait();
+  return own.resize_({rows, all.size(1)});
+}
+
+Tensor zeros_like_gathered(const Pass& pass, const Tensor& all) {
+  return pass.mesh.experts().size() == 1 ? pass.new_like(all).zero_() : at::zeros(all.sizes(), all.options());
+}
+
+}  // namespace
+
+MixtureOfExperts::MixtureOfExperts(ModelBuilder& builder, const RouterSpec& router, const FeedForwardSpec& expert,
+                                   std::int64_t hidden)
+    : router_(builder, router, hidden), held_{builder.held_experts(router.experts), router.experts, expert.activation} {
+  for (std::int64_t number = 0; number < router.experts; ++number) {
+    const bool is_held = number >= held_.numbers.begin && number < held_.numbers.end;
+    builder.within({.holds_expert = is_held}, [&] {
+      const Expert declared = declare_expert(builder, expert, number, hidden);
+      if (is_held) held_.experts.push_back(declared);
+    });
+  }
+}
+
+Tensor MixtureOfExperts::operator()(const Pass& pass, const Features& features) const {
+  const Features x = ops::enter_split(pass, features);
+  const bool saves = at::GradMode::is_enabled();
+  Operation operation({x.tensor});
+  const Routing routing = router_.route(pass, x.tensor);
+  const Tensor choices = gather_tokens(pass, routing.choices);
+  const ExpertWork work(pass, held_, choices, gather_tokens(pass, routing.weights), saves);
+  const Tensor all = gather_tokens(pass, x.tensor);
+  const Tensor sums = zeros_like_gathered(pass, all);
+  work.run(all, sums);
+
+  const auto backward = [this, &pass, routing, work, saved = x.save()](const Tensors& gradients) {
+    const Tensor own = saved();
+    const Tensor inputs = gather_tokens(pass, own);
+    const Tensor input_gradients = zeros_like_gathered(pass, inputs);
+    const Tensor weight_gradients = work.pass_back(inputs, gather_tokens(pass, gradients[0]), input_gradients);
+    const Tensor own_gradient = sum_own_tokens(pass, input_gradients, own.size(0));
+    router_.pass_back(pass, routing, sum_own_tokens(pass, weight_gradients, pass.batch.capacity), own, own_gradient);
+    return Tensors{own_gradient};
+  };
+  return ops::leave_split(pass, operation.finish({sum_own_tokens(pass, sums, pass.batch.rows)}, backward)[0]);
+}
+
+}  // namespace keel

@@ -1,0 +1,63 @@
+#include "model/freezing.h"
+
+#include "base/text.h"
+#include "model/tensor_names.h"
+
+namespace keel {
+namespace {
+
+bool contains_in_order(const std::string& name, const std::string& pattern) {
+  std::size_t at = 0;
+  for (const std::string& part : split(pattern, '*')) {
+    at = name.find(part, at);
+    if (at == std::string::npos) return false;
+    at += part.size();
+  }
+  return true;
+}
+
+/// Users know a name from the model's files, or from transformers' named_parameters().
+bool matches(const std::string& name, const std::string& pattern) {
+  return contains_in_order(name, pattern) || contains_in_order(plain_name(name), pattern);
+}
+
+}  // namespace
+
+bool is_frozen(const std::string& name, const ModelConfig& settings) {
+  const bool is_in_tower = name.find("_tower.") != std::string::npos;
+  const auto trains = [&](const std::string& pattern) {
+    return matches(name, pattern) && (!is_in_tower || pattern.find("tower") != std::string::npos);
+  };
+  const std::vector<std::string>& trainable = settings.trainable.patterns;
+  if (trainable.empty() ? is_in_tower : std::ranges::none_of(trainable, trains)) return true;
+  return std::ranges::any_of(settings.freeze.patterns, [&](const auto& pattern) { return matches(name, pattern); });
+}
+
+void check_freezing(const Model& model, const RunFile& run) {
+  const ModelConfig& settings = run.config.model;
+  for (const auto& [key, names] :
+       {std::pair{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
+    for (const std::string& pattern : names.patterns) {
+      if (std::ranges::any_of(model.shapes, [&](const auto& entry) { return matches(entry.first, pattern); })) continue;
+      throw bad_input("{} has `{}`, but no parameter's name contains that. They are named like `{}` and `{}`.",
+                      run.cite(key), printable(pattern), model.parameters.front()->spec.name,
+                      model.parameters[model.parameters.size() / 2]->spec.name);
+    }
+  }
+  // Or the ranks that hold them would run different programs.
+  std::map<std::string, std::string> first_of_its_place;
+  for (const auto& [name, shape] : model.shapes) {
+    const std::optional<ExpertName> expert = split_expert_name(plain_name(name));
+    if (!expert) continue;
+    const std::string& first =
+        first_of_its_place.try_emplace(expert->feed_forward + expert->projection, name).first->second;
+    if (model.frozen.contains(first) == model.frozen.contains(name)) continue;
+    throw bad_input("{} and {} freeze only one of `{}` and `{}`. Treat all of a layer's experts alike.",
+                    run.cite("model.trainable"), run.cite("model.freeze"), first, name);
+  }
+  if (model.frozen.size() == model.shapes.size())
+    throw bad_input("{} and {} leave no parameter to train. Widen the first, or narrow the second.",
+                    run.cite("model.trainable"), run.cite("model.freeze"));
+}
+
+}  // namespace keel

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "config/run_file.h"
+#include "model/block.h"
+
+namespace keel {
+
+/// As `model.trainable` and `model.freeze` say. A tower is trained only by an entry that has "tower" in it.
+bool is_frozen(const std::string& name, const ModelConfig& settings);
+
+/// Refuses an entry that matches no parameter, and settings that leave nothing to train or tell experts apart.
+void check_freezing(const Model& model, const RunFile& run);
+
+}  // namespace keel

@@ -1,0 +1,87 @@
+#include "model/router.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/index_select.h>
+#include <ATen/ops/zeros.h>
+
+#include <limits>
+#include <numeric>
+
+namespace keel {
+namespace {
+
+Tensor row_sums(const Tensor& x) { return x.sum(1, /*keepdim=*/true); }
+
+}  // namespace
+
+Router::Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidden)
+    : spec_(spec),
+      weight_(builder.per_head(
+          {spec.linear.name + ".weight", {spec.experts, hidden}, {.deviation = spec.linear.deviation}})),
+      tallies_(builder.add_router(spec.experts)) {
+  spec_.balance_loss = builder.settings().balance_loss.value_or(spec.balance_loss);
+}
+
+Routing Router::route(const Pass& pass, const Tensor& x) const {
+  const MicroBatch& batch = pass.batch;
+  const Tensor logits = at::zeros({batch.capacity, spec_.experts}, pass.options.dtype(at::kFloat));
+  pass.kernels.matmul(x, weight_->value.t(), logits.narrow(0, 0, batch.rows), false);
+  Routing routing{.probabilities = logits.softmax(1)};
+  std::tie(routing.weights, routing.choices) = routing.probabilities.topk(spec_.top, 1);
+  if (spec_.normalises) routing.weights.div_(row_sums(routing.weights));
+  routing.choices.masked_fill_(batch.sample_of_row.eq(batch.samples).unsqueeze(1), spec_.experts);
+  if (pass.purpose == Purpose::train) routing.balance_slope = find_balance_slope(pass, routing);
+  return routing;
+}
+
+Tensor Router::find_balance_slope(const Pass& pass, const Routing& routing) const {
+  const MicroBatch& batch = pass.batch;
+  const at::TensorOptions reals = pass.options.dtype(at::kFloat);
+  // The last row and column take what has no token. There is memory for a sample in every row.
+  const std::int64_t columns = spec_.experts + 1;
+  const Tensor table = at::zeros({batch.capacity * pass.mesh.context().size() + 1, columns}, reals);
+  const Tensor cells = routing.choices.add(batch.sample_of_row.unsqueeze(1), columns).view(-1);
+  table.view(-1).scatter_add_(0, cells, at::empty({cells.size(0)}, reals).fill_(1));
+  const Tensor used = table.narrow(0, 0, batch.samples + 1);
+  const Tensor counts = used.narrow(1, 0, spec_.experts);  // [samples + 1, experts]
+
+  const bool tallies = pass.tallies.defined() && pass.mesh.here().tensor == 0;
+  if (tallies) pass.tallies.narrow(0, tallies_.begin, spec_.experts).add_(counts.sum(0));
+  pass.mesh.context().all_reduce({used}).wait();
+  Tensor slope = at::index_select(table, 0, batch.sample_of_row).narrow(1, 0, spec_.experts);
+  // With n tokens, f = count / (top * n) and p = sum / n.
+  slope.div_(row_sums(slope).clamp_min_(1).pow_(2).div_(spec_.experts * spec_.top));
+  if (tallies) pass.tallies[tallies_.end - 1].add_(slope.mul(routing.probabilities).sum());
+  return slope;
+}
+
+void Router::pass_back(const Pass& pass, const Routing& routing, const Tensor& weight_gradients, const Tensor& x,
+                       const Tensor& x_gradient) const {
+  const Tensor& probabilities = routing.probabilities;
+  const Tensor choices = routing.choices.clamp_max(spec_.experts - 1);
+  Tensor chosen = weight_gradients;
+  if (spec_.normalises)
+    chosen = chosen.sub(row_sums(chosen.mul(routing.weights))).div_(row_sums(probabilities.gather(1, choices)));
+  const Tensor gradient =
+      routing.balance_slope.mul(spec_.balance_loss * pass.sample_scale / pass.mesh.layout().tensor).contiguous();
+  gradient.scatter_add_(1, choices, chosen);
+  gradient.sub_(row_sums(gradient.mul(probabilities))).mul_(probabilities);
+
+  const Tensor logit_gradient = gradient.to(x.scalar_type()).narrow(0, 0, x.size(0));
+  pass.kernels.matmul(logit_gradient, weight_->value, x_gradient, true);
+  if (!weight_->spec.is_frozen) pass.kernels.matmul(logit_gradient.t(), x, weight_->gradient, true);
+}
+
+ExpertLoad summarise_routing(const Model& model, std::span<const double> tallies, std::int64_t samples) {
+  ExpertLoad load{.least = std::numeric_limits<double>::infinity()};
+  for (const Range& router : model.routers) {
+    const std::span<const double> counts = tallies.subspan(router.begin, router.size() - 1);
+    const double even = std::reduce(counts.begin(), counts.end()) / static_cast<double>(counts.size());
+    load.most = std::max(load.most, std::ranges::max(counts) / even);
+    load.least = std::min(load.least, std::ranges::min(counts) / even);
+    load.balance_loss += tallies[router.end - 1] / static_cast<double>(samples * std::ssize(model.routers));
+  }
+  return load;
+}
+
+}  // namespace keel

@@ -1,0 +1,98 @@
+#include "train/media_feed.h"
+
+#include <mutex>
+#include <sstream>
+
+#include "base/parallel.h"
+#include "base/text.h"
+#include "data/media/pixels.h"
+
+namespace keel {
+namespace {
+
+std::vector<PlannedSample> flattened(const std::vector<MicroBatchPlan>& micro_batches) {
+  std::vector<PlannedSample> samples;
+  for (const MicroBatchPlan& micro_batch : micro_batches)
+    samples.insert(samples.end(), micro_batch.begin(), micro_batch.end());
+  return samples;
+}
+
+void leave_out(BatchPlan& plan, const std::set<std::int64_t>& slots) {
+  for (std::vector<MicroBatchPlan>& rank : plan.ranks) {
+    for (MicroBatchPlan& micro_batch : rank) {
+      std::erase_if(micro_batch, [&](const PlannedSample& sample) {
+        if (!slots.contains(sample.slot)) return false;
+        plan.tokens -= sample.size.tokens;
+        plan.targets -= sample.size.targets;
+        return true;
+      });
+    }
+  }
+}
+
+}  // namespace
+
+MediaFeed::MediaFeed(const RankContext& context, MediaFormats formats, bool runs_towers)
+    : context_(context), formats_(std::move(formats)), runs_towers_(runs_towers) {}
+
+MediaFeed::Loaded MediaFeed::load(const Dataset& dataset, const std::vector<PlannedSample>& samples) const {
+  Loaded loaded;
+  std::mutex writing;
+  const int threads = std::min(context_.device.threads(), most_decoding_threads);
+  parallel_for_each(runs_towers_ ? std::ssize(samples) : 0, threads, [&](std::int64_t i, int /*worker*/) {
+    for (const Medium& medium : dataset.sample(samples[i].index).media) {
+      Decoded decoded = decode_medium(medium.path, medium.kind, formats_.at(medium.kind));
+      const std::lock_guard lock(writing);
+      loaded.pixels[samples[i].slot].push_back(std::make_shared<const Pixels>(std::move(decoded.pixels)));
+      if (decoded.fault.empty()) continue;
+      loaded.faults +=
+          fmt::format("{} {}: {}\n", samples[i].slot,
+                      printable(dataset.origin_of_token(samples[i].index, medium.tokens.begin), 1000), decoded.fault);
+    }
+  });
+  return loaded;
+}
+
+void MediaFeed::prepare(const Dataset& dataset, const std::vector<MicroBatchPlan>& own) {
+  prepared_ = {};
+  prepared_dataset_ = &dataset;
+  prepared_samples_ = flattened(own);
+  prepared_ = std::async(std::launch::async, [this, &dataset] { return load(dataset, prepared_samples_); });
+}
+
+BatchPixels MediaFeed::take(const Dataset& dataset, BatchPlan& plan, int data_rank) {
+  if (dataset.decoding_bytes() == 0) return {};
+  const std::vector<PlannedSample> samples = flattened(plan.ranks[data_rank]);
+  const auto key = [](const PlannedSample& sample) { return std::pair(sample.index, sample.slot); };
+  const bool is_prepared = prepared_.valid() && prepared_dataset_ == &dataset &&
+                           std::ranges::equal(samples, prepared_samples_, {}, key, key);
+  Loaded loaded;
+  context_.world.together([&] {
+    // One batch at a time, so that no more threads decode than a plan counts.
+    if (prepared_.valid()) prepared_.wait();
+    loaded = is_prepared ? prepared_.get() : load(dataset, samples);
+  });
+  leave_out(plan, agree_on_faults(loaded.faults));
+  return std::move(loaded.pixels);
+}
+
+std::set<std::int64_t> MediaFeed::agree_on_faults(const std::string& own) const {
+  std::map<std::int64_t, std::string> faults;
+  for (const std::string& text : context_.world.gather_text(own)) {
+    std::istringstream lines(text);
+    std::int64_t slot = 0;
+    for (std::string fault; std::getline(lines >> slot >> std::ws, fault);) faults.emplace(slot, fault);
+  }
+  std::set<std::int64_t> slots;
+  for (const auto& [slot, fault] : faults) {
+    if (context_.run.config.data.unusable == Unusable::refuse) {
+      throw SharedError(ExitStatus::bad_input,
+                        fault + ", though it was whole when the run began. Restore it, or set data.unusable to skip.");
+    }
+    context_.observer.warn(fault + ", though it was whole when the run began. Its sample is left out of this batch.");
+    slots.insert(slot);
+  }
+  return slots;
+}
+
+}  // namespace keel
