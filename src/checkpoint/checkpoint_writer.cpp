@@ -71,8 +71,9 @@ CheckpointWriter::~CheckpointWriter() {
   if (outcome_.valid()) outcome_.wait();
 }
 
-void CheckpointWriter::start(const CheckpointLabel& label) {
+void CheckpointWriter::start(const CheckpointLabel& label, bool prunes) {
   finish();
+  prunes_ = prunes;
   manifest_.label = label;
   collect(outcome_of([&] {
     if (world_.is_first()) {
@@ -161,7 +162,7 @@ void CheckpointWriter::commit(std::vector<FileDigest> shards) const {
     manifest.model_files[name] = {std::ssize(contents), Hasher().add_bytes(contents).digest()};
   write_manifest(unfinished_folder(parent_, step()), manifest);
   commit_checkpoint(parent_, step());
-  prune_checkpoints(parent_, keep_);
+  if (prunes_) prune_checkpoints(parent_, keep_);
 }
 
 }  // namespace keel

@@ -19,8 +19,8 @@ class CheckpointWriter {
   /// Gives up a save that is under way.
   ~CheckpointWriter();
 
-  /// Finishes the last save, and begins to save the engine's state as it is now.
-  void start(const CheckpointLabel& label);
+  /// Finishes the last save, and begins to save the engine's state as it is now. If it `prunes`, old ones then go.
+  void start(const CheckpointLabel& label, bool prunes = true);
   /// Returns once the weights and the optimizer's state may change again. It does not communicate.
   void release_state();
   /// Commits a save that has ended. Call it after every update.
@@ -43,6 +43,7 @@ class CheckpointWriter {
 
   fs::path parent_;
   std::int64_t keep_;
+  bool prunes_ = true;
   const ModelFiles& model_files_;
   const World& world_;
   std::vector<StatePiece> pieces_;

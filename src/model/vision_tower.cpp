@@ -85,6 +85,11 @@ TowerSpec read_tower(const HfConfig& config, std::int64_t feature_layer) {
                   .timed_frames = config.flag("add_time_attn", false) ? config.size("num_frames", 1) : 0};
   if (tower.hidden % tower.heads != 0)
     throw config.refuse("num_attention_heads", fmt::format("it must divide hidden_size, {}.", tower.hidden));
+  for (const auto& [field, size] : {std::pair{"hidden_size", tower.hidden},
+                                    {"intermediate_size", tower.width},
+                                    {"num_frames", tower.timed_frames}}) {
+    if (size > 1 << 20) throw config.refuse(field, "no tower is so large.");
+  }
   if (tower.side > 4096 || tower.side < tower.patch)
     throw config.refuse("image_size", fmt::format("it must be from patch_size, {}, to 4,096.", tower.patch));
   tower.used_layers = feature_layer < 0 ? tower.layers + 1 + feature_layer : feature_layer;

@@ -14,6 +14,7 @@ namespace keel {
 namespace {
 
 constexpr std::int64_t updates_between_memory_lines = 10;
+constexpr const char* first_doubtful_key = "first checkpoint with a high loss";
 
 }  // namespace
 
@@ -33,6 +34,8 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards) {
+  if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
+    first_doubtful_ = std::llround(first->second);
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
@@ -55,6 +58,8 @@ std::int64_t TrainingLoop::run() {
     liveness_.entering("saving");
     writer_.poll();
     if (divergence) {
+      if (const auto first = std::exchange(first_doubtful_, std::nullopt))
+        output_.set_aside_after(*first - 1, world_, observer_);
       if (rollbacks_.count() >= job_.config.guards.rollbacks) give_up(*divergence);
       roll_back(*divergence);
       is_last = false;
@@ -185,12 +190,10 @@ void TrainingLoop::save_last_state(Health health) {
   if (ends_the_run && position_.applied_updates == 0)
     observer_.warn("every update was skipped, so the weights are those that the run started with.");
   if (health == Health::sound) return save();
-  // A stopped run may yet diverge, and its newest checkpoint must then be one to return to.
   observer_.warn(fmt::format("after update {} the loss is worse than a blind guess's. {}", step,
-                             ends_the_run ? "Try a lower optimizer.lr."
-                                          : "That state is not saved, so the run will go on from its last good "
-                                            "checkpoint. guards.high_loss_patience=0 saves it all the same."));
-  if (ends_the_run) save();
+                             ends_the_run ? "Try a lower optimizer.lr." : "The earlier checkpoints all stay."));
+  // A stopped run may yet diverge, and then needs a good checkpoint to return to.
+  save(/*is_doubtful=*/!ends_the_run);
 }
 
 void TrainingLoop::save_if_due_and_sound() {
@@ -224,14 +227,16 @@ void TrainingLoop::log_memory() {
   if (log_) log_->add_memory(position_.step, memory);
 }
 
-void TrainingLoop::save() {
+void TrainingLoop::save(bool is_doubtful) {
   liveness_.entering("saving");
   if (log_) log_->sync();
   save_is_overdue_ = false;
   position_.guards.clear();
   guard_.store(position_);
   rollbacks_.store(position_.guards);
-  writer_.start({position_, job_.identity, job_.config.train.precision});
+  if (is_doubtful) position_.guards[first_doubtful_key] = static_cast<double>(first_doubtful_.value_or(position_.step));
+  if (!is_doubtful) first_doubtful_.reset();
+  writer_.start({position_, job_.identity, job_.config.train.precision}, /*prunes=*/!is_doubtful);
 }
 
 }  // namespace keel

@@ -48,7 +48,8 @@ class TrainingLoop {
   void test_and_log();
   void log_memory();
   void finish_log();
-  void save();
+  /// A doubtful checkpoint pushes no other out, and is set aside if the run diverges before it saves again.
+  void save(bool is_doubtful = false);
 
   const RankContext& context_;
   const World& world_;
@@ -65,6 +66,7 @@ class TrainingLoop {
   UpdateGuard guard_;
   Rollbacks rollbacks_;
   bool save_is_overdue_ = false;
+  std::optional<std::int64_t> first_doubtful_;
   std::optional<MetricsLog> log_;  // on the first rank
 };
 

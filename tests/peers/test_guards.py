@@ -135,8 +135,11 @@ def test_a_loss_that_stays_high_is_divergence(new_run):
 def test_a_stop_does_not_replace_a_good_checkpoint_with_ruined_weights(new_run):
     settings = {"optimizer.name": "adamw", "optimizer.lr": 10, "train.steps": 30, "schedule.warmup": 1}
     run = new_run(settings=settings | {"checkpoint.every": 1, "checkpoint.keep": 1})
-    assert "not saved" in run.train("train.stop_after=4").stderr
-    assert [folder.name for folder in (run.output / "checkpoints").iterdir()] == ["step-000001"]
+    assert "blind guess" in run.train("train.stop_after=4").stderr
+    assert sorted(folder.name for folder in (run.output / "checkpoints").iterdir()) == ["step-000001", "step-000004"]
+    assert "good checkpoint is " + str(run.output / "checkpoints/step-000001") in only_error(
+        run.train("guards.high_loss_patience=8", status=4)
+    )
 
 
 def test_harder_data_is_not_divergence(new_run):

@@ -69,7 +69,7 @@ Mixture read_mixture(const HfConfig& config, std::int64_t width, std::int64_t de
   Mixture mixture{.experts = config.size(config.has("num_experts") ? "num_experts" : "num_local_experts"),
                   .top = config.size("num_experts_per_tok", default_top),
                   .width = width,
-                  .layers = std::vector<bool>(config.size("num_hidden_layers"), true)};
+                  .layers = std::vector<bool>(read_layer_count(config), true)};
   if (mixture.top > mixture.experts)
     throw config.refuse("num_experts_per_tok", fmt::format("a layer has only {} experts.", mixture.experts));
   if (mixture.experts * std::ssize(mixture.layers) > 1 << 18)
@@ -167,6 +167,11 @@ Architecture read_variant(const HfConfig& config, const Variant& variant) {
                                        .output = linear("mlp.down_proj", variant.feed_forward_bias)}});
     if (variant.mixture && variant.mixture->layers[i]) add_experts(layers.back(), prefix, *variant.mixture, config);
   }
+  if (variant.mixture) {
+    Architecture widest = model;
+    widest.feed_forward_width = variant.mixture->width * variant.mixture->experts;
+    require_countable(config, widest, "hidden_size", head_size);
+  }
   for (const DecoderLayerSpec& layer : layers) {
     model.feed_forward_width = std::min(model.feed_forward_width, layer.feed_forward.width);
     if (layer.router) model.experts = layer.router->experts;
@@ -249,7 +254,7 @@ Architecture read_qwen3_moe(const HfConfig& config) {
                                .input_bias = attention_bias,
                                .output_bias = attention_bias,
                                .head_norms = true,
-                               .windows = std::vector<std::int64_t>(config.size("num_hidden_layers"), window),
+                               .windows = std::vector<std::int64_t>(read_layer_count(config), window),
                                .mixture = read_qwen_mixture(config, 8)});
 }
 
