@@ -37,8 +37,10 @@ Outline outline_model(const Model& model, int stages, std::int64_t sample_length
     const auto [entry, is_new] = unit_by_users.try_emplace({blocks, spec.is_expert}, outline.units.size());
     if (is_new) {
       const std::string name = blocks.size() == 1 ? model.blocks[blocks[0]].name : spec.name;
-      outline.units.push_back(
-          {.name = spec.is_expert ? "the experts of " + name : name, .blocks = blocks, .of_experts = spec.is_expert});
+      outline.units.push_back({.name = spec.is_expert ? "the experts of " + name : name,
+                               .blocks = blocks,
+                               .of_experts = spec.is_expert,
+                               .is_trained = false});
       for (const int block : blocks) outline.blocks[block].units.push_back(entry->second);
     }
     Unit& unit = outline.units[entry->second];

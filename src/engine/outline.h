@@ -16,7 +16,7 @@ struct Unit {
   std::vector<Parameter*> parameters;
   std::vector<int> blocks;
   bool of_experts = false;
-  bool is_trained = false;  ///< Any of them is.
+  bool is_trained = true;  ///< Any of them is.
 };
 
 struct BlockOutline {

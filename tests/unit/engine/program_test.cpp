@@ -136,8 +136,8 @@ TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
   for_each_pipeline([](const Layout& layout, int micro_batches) {
     const Outline outline = make_outline(12, layout.stages());
     for (int rank = 0; rank < layout.pipeline; ++rank) {
-      const ProgramSettings settings{
-          layout, rank, {true, true}, micro_batches != 3, rank % 2 == 0 ? Recompute::full : Recompute::none};
+      const ProgramSettings settings{layout, rank, Offload::all, micro_batches != 3,
+                                     rank % 2 == 0 ? Recompute::full : Recompute::none};
       expect_state_is_there_when_used(write_program(outline, settings, micro_batches, true), outline);
     }
   });
@@ -146,7 +146,7 @@ TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
 TEST(Program, GathersAndReductionsOverlapTheNeighbouringBlock) {
   const Outline outline = make_outline(5, 1);
   std::string text;
-  for (const Action& action : write_program(outline, {.residency = {true, true}}, 1, true))
+  for (const Action& action : write_program(outline, {.offload = Offload::all}, 1, true))
     text += describe(action, outline) + "; ";
   EXPECT_THAT(text, ::testing::HasSubstr(
                         "gather layer 3; await gather layer 2; forward layer 2, micro-batch 0; release layer 2;"));
