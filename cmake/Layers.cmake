@@ -41,6 +41,7 @@ function(keel_test name)
   # Optimising test bodies costs more time than it saves.
   target_compile_options(${name}_tests PRIVATE -O0)
   target_link_libraries(${name}_tests PRIVATE keel_${name} ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
-  set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests"
+                                                 UNITY_BUILD ${KEEL_UNITY_BUILD})
   add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
 endfunction()

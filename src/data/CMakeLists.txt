@@ -8,7 +8,7 @@ find_package(ZLIB REQUIRED)
 set(template_sources chat/model_template.cpp chat/template_parts.cpp jinja/interpreter.cpp jinja/syntax.cpp jinja/value.cpp)
 set_source_files_properties(${template_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
-keel_layer(data
+keel_layer(data UNITY
   SOURCES audit/audit.cpp audit/audit_words.cpp audit/audit_writer.cpp audit/listing.cpp audit/overlaps.cpp
           audit/spill.cpp batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
           chat/conversation_encoder.cpp dataset.cpp document.cpp file_format.cpp reading_report.cpp record.cpp

@@ -1,7 +1,7 @@
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
-keel_layer(report
+keel_layer(report UNITY
   SOURCES axis.cpp canvas.cpp chart.cpp curve.cpp event_log.cpp history.cpp lettering.cpp loss_plot.cpp
           metrics_log.cpp page.cpp run_digest.cpp
   PUBLIC keel_config

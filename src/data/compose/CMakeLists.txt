@@ -1,4 +1,4 @@
-keel_layer(run_data
+keel_layer(run_data UNITY
   SOURCES ../run_data.cpp blend.cpp cached_index.cpp coverage.cpp numpy_random.cpp shares.cpp sources.cpp views.cpp
           ../megatron/corpus.cpp ../megatron/preprocess.cpp ../megatron/sample_order.cpp ../megatron/samples.cpp
           ../megatron/token_files.cpp ../megatron/token_writer.cpp
