@@ -56,7 +56,7 @@ void accept_run_words(CLI::App& app, RunRequest& request) {
 void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRequest& request) {
   const RunRequest sorted = sort_words(words);
   request.files.insert(request.files.end(), sorted.files.begin(), sorted.files.end());
-  request.overrides.insert(request.overrides.begin(), sorted.overrides.begin(), sorted.overrides.end());
+  request.overrides.insert(request.overrides.end(), sorted.overrides.begin(), sorted.overrides.end());
   request.flags = sorted.flags;
   request.pairs = sorted.pairs;
   if (request.files.empty() && request.flags.empty() && sorted.overrides.empty() && sorted.pairs.empty())

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint_folders.h"
 #include "cli/launch/environment.h"
 #include "compat/batch_arithmetic.h"
+#include "config/scalars.h"
 #include "config/validation.h"
 #include "plan/clusters.h"
 #include "plan/display.h"
@@ -13,6 +14,18 @@
 
 namespace keel {
 namespace {
+
+/// For work whose findings the run will report when it does that work itself.
+class ProgressOnly final : public Reporter {
+ public:
+  explicit ProgressOnly(Reporter& shown) : shown_(shown) {}
+  void progress(std::string_view task, std::int64_t done, std::int64_t total) override {
+    shown_.progress(task, done, total);
+  }
+
+ private:
+  Reporter& shown_;
+};
 
 Job job_for(const RunFile& run, const ModelSource& model, const Cluster& cluster) {
   Job job = make_job(run, model.architecture(), cluster);
@@ -50,7 +63,8 @@ Cluster cluster_to_plan_for(const RunFile& run, const PlanCommand& command, Cons
     ranks_per_machine =
         std::ssize(std::ranges::max(hosts, {}, [](const Host& host) { return host.slots.size(); }).slots);
   }
-  return planned_cluster(run, ranks, ranks_per_machine, command.hardware, console);
+  return planned_cluster(run, ranks, ranks_per_machine,
+                         command.hardware ? std::optional(lower_case(*command.hardware)) : std::nullopt, console);
 }
 
 /// The checkpoints that the run has yet to write, or one more.
@@ -115,6 +129,10 @@ void run_plan(const PlanCommand& command, Console& console) {
     report.remedy = find_remedy(run, job, rehearser);
   }
   console.result(command.as_json ? plan_as_json(report) : plan_as_table(report));
+  if (const Allowance here = free_host_memory(); !cluster.machine_limit && report.plan.host_bytes > here.bytes) {
+    console.warn(fmt::format("this plan holds the ranks to memory.limit alone. A machine needs {}, but {} is {}.",
+                             format_bytes(report.plan.host_bytes), here.source, format_bytes(here.bytes)));
+  }
   if (!report.plan.fits()) throw refusal(report.plan, report.remedy);
 }
 
@@ -124,13 +142,18 @@ void refuse_before_launch(const RunFile& run, const Launch& launch) {
   refuse_whatever_the_data(run, starting_cluster(run, launch.ranks));
 }
 
-void choose_layout_together(RunFile& run, const RankContext& context) {
+void choose_layout_together(RunFile& run, DataUse use, const RankContext& context) {
   std::string choice;
   context.world.together([&] {
     if (!context.world.is_first() || !run.config.parallel.automatic) return;
-    Reporter silent;
-    const ModelSource model(run, silent);
-    const Job job = job_for(run, model, running_cluster(run, context.placement, context.device));
+    ProgressOnly quiet(context.observer);
+    ModelSource model(run, quiet);
+    Job job = job_for(run, model, running_cluster(run, context.placement, context.device));
+    if (use == DataUse::train) {
+      const RunData data = open_run_data(run, use, dataset_options(run.config, model), quiet);
+      job.longest = longest_sample(data);
+      job.decoding_bytes = decoding_bytes(data);
+    }
     Rehearser rehearser(job.cluster, run.config.kernels);
     // If nothing fits, the run's own settings are refused once the data is known.
     const std::optional<Proposal> chosen = choose_automatically(run, job, rehearser);

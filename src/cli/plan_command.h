@@ -14,7 +14,7 @@ void run_plan(const PlanCommand& command, Console& console);
 void refuse_before_launch(const RunFile& run, const Launch& launch);
 
 /// Settles `parallel: auto` in `run`, which is the context's. All ranks call it.
-void choose_layout_together(RunFile& run, const RankContext& context);
+void choose_layout_together(RunFile& run, DataUse use, const RankContext& context);
 
 /// Trains, if the run fits. All ranks call it.
 void train_within_plan(const RankContext& context);

@@ -63,7 +63,7 @@ RankJob job_for(const RunCommand& command) {
   };
   job.settle = [](RunFile& run, int ranks) { settle_batch(run, ranks); };
   job.work = [&](RunFile& run, const RankContext& context) {
-    choose_layout_together(run, context);
+    choose_layout_together(run, command.trains ? DataUse::train : DataUse::evaluate, context);
     command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
   };
   job.admit = [&](RunFile& run, const Launch& launch) {

@@ -104,7 +104,7 @@ std::unique_ptr<Transport> connect_transport(const Placement& placement, at::Dev
   if (placement.ranks == 1) return nullptr;
   if (device.is_cuda()) return connect_nccl(placement, device);
 #ifdef KEEL_WITH_MPI
-  return connect_mpi(activity);
+  return connect_mpi(placement, activity);
 #else
   throw bad_input(
       "this keel was built without MPI, which CPU ranks need, and GPU ranks with no MASTER_ADDR. Build it with "

@@ -12,6 +12,6 @@ std::unique_ptr<Transport> connect_watched(const Placement& placement, at::Devic
 /// `activity`, if there is one, hears when data has moved.
 std::unique_ptr<Transport> connect_transport(const Placement& placement, at::Device device, watch::Activity* activity);
 
-std::unique_ptr<Transport> connect_mpi(watch::Activity* activity);
+std::unique_ptr<Transport> connect_mpi(const Placement& placement, watch::Activity* activity);
 
 }  // namespace keel

@@ -1,4 +1,4 @@
-keel_layer(compat UNITY
+keel_layer(compat
   SOURCES accelerate.cpp batch_arithmetic.cpp collie.cpp dataset_info.cpp deepspeed.cpp draft.cpp flags.cpp hjson.cpp
           import.cpp llama_factory.cpp loss_scaling.cpp megatron.cpp megatron_model.cpp openmind.cpp section.cpp
           trainer.cpp

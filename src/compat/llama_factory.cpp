@@ -5,6 +5,11 @@ namespace keel {
 namespace {
 
 void read_frozen_parts(Section& file) {
+  // Nothing but such keys tells that the model has a projector.
+  const bool has_towers =
+      file.has("freeze_vision_tower freeze_language_model media_dir image_max_pixels video_max_pixels");
+  if (has_towers && !file.has("freeze_multi_modal_projector"))
+    file.draft().set_default("model.freeze", "projector", file.file());
   if (const auto tower = file.take("freeze_vision_tower"); tower && !tower->flag())
     file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("tower")}), *tower);
   Node frozen = Node::list();
@@ -16,6 +21,7 @@ void read_frozen_parts(Section& file) {
     frozen.items.push_back(Node::string(part));
     last = value;
   }
+  if (last && !file.has("freeze_multi_modal_projector")) frozen.items.push_back(Node::string("projector"));
   if (last) file.draft().set("model.freeze", frozen, *last);
 }
 
@@ -61,6 +67,8 @@ void read_template(Section& file) {
       {"default", "default"}, {"chatml", "chatml"}, {"qwen", "qwen"},     {"qwen3_nothink", "chatml"},
       {"qwen3", "auto"},      {"smollm2", "auto"},  {"llama2", "llama2"}, {"llama3", "llama3"},
       {"mistral", "mistral"}, {"vicuna", "vicuna"}, {"llava", "vicuna"},  {"video_llava", "vicuna"}};
+  if (name->word().ends_with("llava") && !file.has("freeze_multi_modal_projector"))
+    draft.set_default("model.freeze", "projector", file.file());
   if (templates.contains(name->word())) return draft.set("data.template", templates.at(name->word()), *name);
   draft.add_gap(
       "data.template",

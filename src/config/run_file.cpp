@@ -151,7 +151,8 @@ void apply_overrides(RunFile& run, const std::vector<std::string>& overrides) {
     }
   }
   if (!run.config.parallel.automatic || !run.is_overridden("parallel.auto")) return;
-  for (const std::string axis : {"tensor", "sequence", "pipeline", "interleave", "context", "zero", "shard_within"}) {
+  for (const std::string axis :
+       {"tensor", "sequence", "pipeline", "interleave", "context", "expert", "zero", "shard_within"}) {
     if (!run.is_overridden("parallel." + axis)) run.forget("parallel." + axis);
   }
 }

@@ -145,9 +145,14 @@ Document DocumentEncoder::encode_record(Record record) const {
   if (!record.media.empty()) return encode_with_media(std::move(record));
   if (record.kind == RecordKind::token_ids)
     return {.tokens = std::move(record.ids), .labels = std::move(record.labels)};
-  if (record.kind == RecordKind::conversation)
-    return encode_conversation(std::move(record.conversation), *conversations_);
-  return encode_text(record, *tokenizer_);
+  const auto asks_for_media = [](const Turn& turn) { return has_placeholder(turn.prompt); };
+  const bool lacks_media =
+      marking_ && (has_placeholder(record.prompt) || std::ranges::any_of(record.conversation.turns, asks_for_media));
+  Document document = record.kind == RecordKind::conversation
+                          ? encode_conversation(std::move(record.conversation), *conversations_)
+                          : encode_text(record, *tokenizer_);
+  document.lacks_media = lacks_media;
+  return document;
 }
 
 Document DocumentEncoder::encode_with_media(Record record) const {

@@ -26,6 +26,7 @@ struct Document {
   bool empty_answer = false;
   bool has_odd_text = false;
   bool lost_system = false;  ///< Whether the template left out its system message.
+  bool lacks_media = false;  ///< A prompt has a placeholder, but the record names no file.
   bool first_piece = true;
   bool last_piece = true;
   /// For plain text, the token at which each line after the piece's first starts.

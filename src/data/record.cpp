@@ -301,7 +301,7 @@ struct Message {
   bool is_trained = true;
 };
 
-/// An image or a video among its parts becomes a placeholder, and joins `media` if the part has its path.
+/// An image or a video among its parts becomes a placeholder, and joins `media`, with no path if the part has none.
 std::string content_of(const Field& content, const std::string& where, std::vector<Medium>& media) {
   if (!content.is_given() || content.value->is_string()) return std::string(string_or_empty(content));
   dom::array parts;
@@ -319,8 +319,10 @@ std::string content_of(const Field& content, const std::string& where, std::vect
                         where, printable(type, 30));
       }
       const MediumKind kind = type == "image" ? MediumKind::image : MediumKind::video;
-      if (part[type].get(text) == simdjson::SUCCESS || part["path"].get(text) == simdjson::SUCCESS)
-        media.push_back({kind, std::string(text)});
+      Medium& medium = media.emplace_back(Medium{kind});
+      for (const std::string_view key : {type, std::string_view("path"), std::string_view("url")}) {
+        if (part[key].get(text) == simdjson::SUCCESS) medium.path = text;
+      }
       whole += placeholder_of(kind) + "\n";
       continue;
     }
@@ -478,12 +480,16 @@ Record RecordParser::parse(std::string_view json) {
     record.kind = prompt.value ? RecordKind::prompt_and_text : RecordKind::text;
     record.prompt = prompt.value ? string_of(prompt) : "";
     record.text = string_or_empty(fields.find("text"));
+    if (has_placeholder(record.prompt) || has_placeholder(record.text)) media = listed_media(fields, cells);
   } else {
     refuse_tools_and_sound(fields);
     record.kind = RecordKind::conversation;
     record.conversation =
         shape == Shape::alpaca ? alpaca_conversation(fields, cells) : listed_conversation(fields, cells, media);
   }
+  // Parts with no path stand for the files that the record lists.
+  if (std::erase_if(media, [](const Medium& medium) { return medium.path.empty(); }) > 0 && media.empty())
+    throw bad_input(R"(a message has an image or a video, but the record names no file. Give the part a "path".)");
   record.media = std::move(media);
   return record;
 }

@@ -47,6 +47,7 @@ void SampleBuilder::add(const Document& document) {
   current_.is_blank = current_.is_blank && document.empty_answer;
   if (document.last_piece) audit_.add_length(current_.length);
   if (document.lost_system) audit_.add({FindingKind::lost_system, document.place});
+  if (document.lacks_media) audit_.add({FindingKind::lone_placeholder, document.place});
   if (document.has_odd_text) audit_.add({FindingKind::odd_text, document.place});
   for (const std::int64_t line : document.odd_lines)
     audit_.add({FindingKind::odd_text, {.line = line, .file = document.place.file}});

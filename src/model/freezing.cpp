@@ -37,7 +37,7 @@ void check_freezing(const Model& model, const RunFile& run) {
   const ModelConfig& settings = run.config.model;
   for (const auto& [key, names] :
        {std::pair{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
-    for (const std::string& pattern : names.patterns) {
+    for (const std::string& pattern : run.is_tools_default(key) ? std::vector<std::string>() : names.patterns) {
       if (std::ranges::any_of(model.shapes, [&](const auto& entry) { return matches(entry.first, pattern); })) continue;
       throw bad_input("{} has `{}`, but no parameter's name contains that. They are named like `{}` and `{}`.",
                       run.cite(key), printable(pattern), model.parameters.front()->spec.name,

@@ -11,6 +11,7 @@ namespace {
 
 // Far above any real model's, and low enough that a product of two sizes cannot overflow.
 constexpr std::int64_t largest_size = 1 << 30;
+constexpr std::array llava_fields{"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"};
 
 }  // namespace
 
@@ -31,12 +32,17 @@ HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const Confi
   HfConfig config(json, file ? file->string() + " with model.config" : "model.config", "");
   for (const auto& [name, text] : changes) {
     const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
-    json->erase(name);
-    (*json)[field] = Json::parse(text);
+    // In a LLaVA, a field that is not its own is its language model's.
+    const bool is_nested =
+        json->value("text_config", Json()).is_object() && !json->contains(field) &&
+        std::ranges::none_of(llava_fields, [&](const char* start) { return field.starts_with(start); });
+    Json& fields = is_nested ? (*json)["text_config"] : *json;
+    fields.erase(name);
+    fields[field] = Json::parse(text);
     config.unread_changes_->insert(field);
     // transformers 5 keeps it one level down, where it would win.
-    if (field == "rope_theta" && json->value("rope_parameters", Json()).is_object())
-      (*json)["rope_parameters"][field] = Json::parse(text);
+    if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
+      fields["rope_parameters"][field] = Json::parse(text);
   }
   return config;
 }
@@ -164,7 +170,9 @@ std::vector<double> HfConfig::numbers(const std::string& field, std::vector<doub
 HfConfig HfConfig::object(const std::string& field) const {
   const Json* value = find(field, true);
   if (!value->is_object()) throw refuse(field, "it must be an object.");
-  return {{json_, value}, file_, prefix_ + field + "."};
+  HfConfig inner({json_, value}, file_, prefix_ + field + ".");
+  if (field == "text_config") inner.unread_changes_ = unread_changes_;
+  return inner;
 }
 
 std::vector<std::string> HfConfig::fields() const {

@@ -14,7 +14,11 @@ Proposal propose(const RunFile& run, const Job& job, Plan plan) {
   RunConfig before = job.config;
   RunConfig after = plan.job.config;
   const bool needs_more_ranks = plan.job.cluster.ranks != job.cluster.ranks;
-  if (needs_more_ranks) after.launch.ranks = plan.job.cluster.ranks;
+  if (const Cluster& cluster = plan.job.cluster; needs_more_ranks) {
+    after.launch.ranks = cluster.ranks;
+    if (cluster.ranks > cluster.ranks_per_machine && cluster.ranks_per_machine != cluster.hardware.devices_per_machine)
+      after.launch.machines = cluster.ranks / cluster.ranks_per_machine;
+  }
   // Or the accumulation that the run gives would make another global batch.
   const bool pins_batch = run.batch_follows_ranks && (plan.job.layout.data != job.layout.data ||
                                                       after.train.micro_batch != before.train.micro_batch);
@@ -36,11 +40,12 @@ std::optional<Plan> search_more_ranks(Job job, Rehearser& rehearser) {
   if (cluster.rank_limit && cluster.rank_limit->bytes <= runtime) return std::nullopt;
   if (cluster.machine_limit && cluster.machine_limit->bytes <= runtime * cluster.ranks_per_machine) return std::nullopt;
   // A lone machine is filled with accelerators before a second is added.
-  const int most_per_machine = std::max(cluster.ranks_per_machine, cluster.hardware.devices_per_machine);
+  const bool is_one_machine = cluster.ranks == cluster.ranks_per_machine;
+  const int most_per_machine =
+      std::max(cluster.ranks_per_machine, is_one_machine ? cluster.hardware.devices_per_machine : 0);
   while (cluster.ranks * 2 <= most_ranks_proposed) {
-    if (cluster.ranks == cluster.ranks_per_machine && cluster.ranks * 2 <= most_per_machine)
-      cluster.ranks_per_machine *= 2;
-    cluster.ranks *= 2;
+    cluster.ranks_per_machine = std::min(cluster.ranks * 2, most_per_machine);
+    cluster.ranks = static_cast<int>(round_up(std::int64_t{2} * cluster.ranks, cluster.ranks_per_machine));
     if (std::optional<Plan> plan = search_plans(job, [](const std::string&) { return false; }, rehearser)) return plan;
   }
   return std::nullopt;

@@ -120,7 +120,7 @@ std::vector<Medium> media_filling(std::int64_t tokens, const Architecture& archi
 std::vector<KeyedSample> fullest_samples(const Job& job) {
   const std::int64_t tokens = job.micro_batch_tokens();
   if (tokens > most_rehearsed_tokens) {
-    throw Error(ExitStatus::does_not_fit,
+    throw Error(ExitStatus::bad_input,
                 fmt::format("a micro-batch would hold {} tokens, and keel takes at most {}. Lower train.micro_batch or "
                             "data.seq_length.",
                             with_commas(tokens), with_commas(most_rehearsed_tokens)));

@@ -6,3 +6,5 @@ keel_layer(report UNITY
           metrics_log.cpp page.cpp run_digest.cpp
   PUBLIC keel_config
   PRIVATE simdjson::simdjson ZLIB::ZLIB)
+# Its margins have the names of the plot's.
+set_source_files_properties(chart.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

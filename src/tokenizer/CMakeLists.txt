@@ -3,7 +3,7 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(simdjson REQUIRED)
 
-keel_layer(tokenizer UNITY
+keel_layer(tokenizer
   SOURCES added_tokens.cpp bpe_model.cpp bpe_reader.cpp bpe_tokenizer.cpp decoder.cpp json_node.cpp merge_table.cpp
           normal_forms.cpp normalizer.cpp pattern.cpp post_processor.cpp pre_tokenizer.cpp regex_dialect.cpp
           tokenizer.cpp tokenizer_config.cpp unicode.cpp vocabulary.cpp

@@ -1,5 +1,6 @@
 #include "train/model_source.h"
 
+#include "data/media/placeholders.h"
 #include "model/freezing.h"
 #include "model/preprocessing.h"
 #include "train/processor_files.h"
@@ -53,6 +54,10 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
   stop_tokens();
   if (!settings_.trainable.patterns.empty() || !settings_.freeze.patterns.empty())
     check_freezing(build_model(architecture(), {}, 0, settings_), run);
+  if (settings_.experts && settings_.experts_per_token == 1)
+    reporter.warn(run.cite("model.experts_per_token") + " is 1, so only the balance loss trains the routers.");
+  if (settings_.vision_tower && assembly_.given().family == "gpt2")
+    reporter.warn("transformers has no LLaVA on GPT-2, so only keel will load the trained model.");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
   for (const auto& [key, folder] :
@@ -107,6 +112,12 @@ std::map<MediumKind, AddedTower> ModelSource::read_towers() {
     const fs::path words = locate_tokenizer();
     const bool has_words = settings_.tokenizer || (!words.empty() && has_tokenizer(words));
     const TokenId id = has_words ? choose_placeholder_id(tokenizer(), kind) : 0;
+    if (has_words && id == 0 && !tokenizer().decode({&id, 1}, /*skip_special=*/true).empty()) {
+      reporter_.warn(
+          fmt::format("the tokenizer has no {} and no spare special token, so the trained model names token 0 as "
+                      "that placeholder. To use its processor in transformers, add one to the tokenizer first.",
+                      placeholder_of(kind)));
+    }
     towers.emplace(kind, AddedTower{HfConfig::read(folder / "config.json"), id});
   }
   return towers;
@@ -155,9 +166,9 @@ const Tokenizer& ModelSource::tokenizer() {
 
 std::int64_t ModelSource::bytes_of_files_at_hand() const {
   const fs::path path = settings_.tokenizer.value_or(folder_);
-  std::uintmax_t bytes = 0;
-  if (!fs::exists(path)) return 0;
-  for (const fs::path& file : tokenizer_files(path)) bytes += fs::file_size(file);
+  std::uintmax_t bytes = 256 << 10;  // for the configs
+  for (const fs::path& file : fs::exists(path) ? tokenizer_files(path) : std::vector<fs::path>())
+    bytes += fs::file_size(file);
   return static_cast<std::int64_t>(bytes);
 }
 

@@ -11,6 +11,8 @@ import reference
 from runs import Run
 
 ROOT = Path(__file__).resolve().parents[2]
+# MPI's UCX library would take half a second of every start of keel to hook the allocator.
+os.environ.setdefault("UCX_MEM_EVENTS", "no")
 
 
 @pytest.fixture(scope="session")

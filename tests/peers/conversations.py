@@ -44,9 +44,9 @@ def read_token_cache(folder):
     (entry,) = folder.glob("*.tokens")
     data = entry.read_bytes()
     version, width, index, count = struct.unpack_from("4q", data, 8)
-    assert (version, width) == (2, 2)
+    assert (version, width) == (5, 2)
     samples = []
-    for offset, _, _, size, _, documents, first_target, _ in struct.iter_unpack("3q4iQ", data[index:]):
+    for offset, *_, size, _, documents, first_target, _ in struct.iter_unpack("4q4iQ", data[index:]):
         ids = numpy.frombuffer(data, numpy.uint16, size * (2 if first_target < 0 else 1), offset + 4 * documents)
         predicts = ids[size:] != 0xFFFF if first_target < 0 else numpy.arange(size) >= first_target
         samples.append(Sample(ids[:size].tolist(), [False, *predicts[:-1].tolist()]))

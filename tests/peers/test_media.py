@@ -253,3 +253,18 @@ def test_all_ranks_leave_out_a_file_that_spoils_after_the_audit(new_run, tmp_pat
     done = run.train("-n", 4, "parallel.pipeline=2", "parallel.zero=3")
     assert f"train.jsonl:2: the image {tmp_path}/1-0.png" in done.stderr
     assert run.column("loss") == pytest.approx(clean.column("loss"), rel=1e-5)
+
+
+def test_pictures_are_never_dropped_in_silence(new_run, parts):
+    text, towers, _ = parts
+    asked = {"prompt": "<image>?", "text": "A boat."}
+    assert "takes only text" in only_error(new_run(text, [asked | {"image": "a.png"}]).train(status=2))
+    run = new_run(text, [asked | {"picture": "a.png"}], towers)
+    assert "train.jsonl:1: kept: it has <image> or <video>, but names no file" in run.keel("check", run.file).stdout
+    for part, words in [({}, "names no file"), ({"url": "a.png"}, "a.png is missing")]:
+        messages = [
+            {"role": "user", "content": [{"type": "image"} | part]},
+            {"role": "assistant", "content": "A boat."},
+        ]
+        run = new_run(text, [{"messages": messages}], towers | {"data.template": "vicuna"})
+        assert words in only_error(run.train(status=2))

@@ -132,7 +132,7 @@ def test_too_few_ranks_are_told_how_many_would_do(large_run):
     run = large_run(LLAMA_2_7B, {"data.seq_length": 512, "train.global_batch": 16, "memory.limit": "20GiB"})
     suggestion = run.plan("-n", 2, "--hardware", "cpu", status=3)["suggestion"]
     assert suggestion["launch.ranks"] == 8  # 18 bytes a parameter make 113 GiB
-    assert run.plan("--hardware", "cpu", *overrides(suggestion))["fits"]
+    assert run.plan("-n", 2, "--hardware", "cpu", *overrides(suggestion))["fits"]
 
 
 def test_a_run_just_over_its_limit_starts_with_the_suggested_change(new_run, tiny_model):
@@ -148,6 +148,12 @@ def test_auto_says_what_it_chose_and_gives_the_same_result(new_run):
     alone.train()
     assert "parallel: auto" in chosen.train("parallel=auto", "-n", 2).stdout
     assert chosen.weight_error(alone.outcome()) < 1e-3
+
+
+def test_auto_plans_for_the_samples_that_there_are(new_run, tiny_model):
+    run = new_run(tiny_model(**WIDER), FULL)
+    limit = f"memory.limit={run.plan()['peak_bytes']}"
+    run.train(limit, "parallel=auto", "data.seq_length=100000", "train.global_batch=1")
 
 
 def test_auto_keeps_the_settings_that_are_given(large_run):

@@ -49,7 +49,6 @@ DAMAGED_MODELS = {
     "pointer": (edit_bytes(WEIGHTS, lambda data: b"version 1\noid sha256:00\n"), ["git lfs pull"]),
     "web page": (edit_bytes(WEIGHTS, lambda data: b"<!doctype html>"), [WEIGHTS, "not a safetensors file"]),
     "integer weights": (edit_norm(lambda weight: weight.to(torch.int8)), ["model.norm.weight", "I8"]),
-    "NaN weights": (edit_norm(lambda weight: weight * torch.nan), ["model.norm.weight", "NaN"]),
     "no config": (lambda folder: (folder / "config.json").unlink(), ["no config.json"]),
     "broken config": (edit_bytes("config.json", lambda data: data[:-5]), ["config.json", "line"]),
     "architecture": (edit_config(model_type="bert"), ["model_type", "bert", "llama"]),

@@ -59,7 +59,9 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<
   if (!variables.contains("HOME")) mpirun.variables["HOME"] = fs::current_path();
   if (is_local) {
     // Shared memory alone: no rank listens on a socket, and none spends seconds probing for networks.
-    for (const auto& [name, value] : {std::pair{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "self,sm"}}) {
+    // UCX is then unused, and would take half a second of each rank's start to hook the allocator.
+    for (const auto& [name, value] :
+         {std::pair{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "self,sm"}, {"UCX_MEM_EVENTS", "no"}}) {
       if (!variables.contains(name)) mpirun.variables[name] = value;
     }
   }

@@ -11,10 +11,13 @@ using namespace std::chrono_literals;
 constexpr auto background_pause = 1ms;
 // A peer that is this late is saving, tokenising or far behind, and may need the core.
 constexpr auto eager_waiting = 100ms;
+// With more ranks than cores, the peer always does. Yielding would leave this rank behind every busy process.
+constexpr auto crowded_waiting = 30us;
 
 }  // namespace
 
-Progress::Progress(watch::Activity* activity) : activity_(activity), background_([this] { run_in_background(); }) {}
+Progress::Progress(watch::Activity* activity, bool is_crowded)
+    : activity_(activity), is_crowded_(is_crowded), background_([this] { run_in_background(); }) {}
 
 Progress::~Progress() {
   {
@@ -47,8 +50,8 @@ void Progress::wait(const Lane& lane, std::int64_t ticket) {
     const auto now = std::chrono::steady_clock::now();
     if (lane.finished != before) {
       last_news = now;
-    } else if (now - last_news < eager_waiting) {
-      std::this_thread::yield();
+    } else if (now - last_news < (is_crowded_ ? crowded_waiting : eager_waiting)) {
+      if (!is_crowded_) std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(100us);
     }

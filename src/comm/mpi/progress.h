@@ -35,8 +35,8 @@ struct Lane {
 /// does, so that communication overlaps computation. One mutex keeps them apart.
 class Progress {
  public:
-  /// `activity`, if there is one, hears of each round that ends.
-  explicit Progress(watch::Activity* activity);
+  /// `activity`, if there is one, hears of each round that ends. `is_crowded` says that ranks share cores.
+  Progress(watch::Activity* activity, bool is_crowded);
   ~Progress();
 
   /// Adds a lane for the communicator that `create` makes.
@@ -51,6 +51,7 @@ class Progress {
   void run_in_background();
 
   watch::Activity* activity_;
+  bool is_crowded_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::list<Lane> lanes_;

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "base/parallel.h"
 #include "comm/connect.h"
 #include "comm/mpi/progress.h"
 #include "comm/signature.h"
@@ -208,7 +209,7 @@ class MpiGroup final : public Group {
 
 class MpiTransport final : public Transport {
  public:
-  explicit MpiTransport(watch::Activity* activity) {
+  MpiTransport(watch::Activity* activity, bool is_crowded) {
     // Open MPI aborts the job as soon as a TCP peer has gone, which would leave the watchdog no time to name it.
     if (activity != nullptr) ::setenv("OMPI_MCA_opal_abort_delay", "2", /*overwrite=*/0);
     int provided = 0;
@@ -217,7 +218,7 @@ class MpiTransport final : public Transport {
       throw failure("this MPI library has no thread support. Build keel with one that has.");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
-    progress_ = std::make_unique<mpi::Progress>(activity);
+    progress_ = std::make_unique<mpi::Progress>(activity, is_crowded);
   }
 
   int rank() const override { return rank_; }
@@ -252,6 +253,9 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_mpi(watch::Activity* activity) { return std::make_unique<MpiTransport>(activity); }
+std::unique_ptr<Transport> connect_mpi(const Placement& placement, watch::Activity* activity) {
+  return std::make_unique<MpiTransport>(activity,
+                                        !placement.has_own_cores && placement.local_ranks > available_cores());
+}
 
 }  // namespace keel

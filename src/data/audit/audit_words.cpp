@@ -32,6 +32,8 @@ constexpr std::array<Words, finding_kinds> all_words{{
      "truncated {records} to {length} tokens, with no label lost (see data.seq_length)"},
     {lost_system, "lost_system", "the chat template leaves out its system message",
      "the chat template leaves out the system message of {records} (name one in data.template to keep it)"},
+    {lone_placeholder, "lone_placeholder", "it has <image> or <video>, but names no file",
+     "kept {records} with <image> or <video> as text, since no field `image` or `video` names a file"},
     {odd_text, "odd_text", "the text holds U+FFFD or NUL, as a failed conversion leaves them",
      "kept {records} with U+FFFD or NUL in the text, as a failed conversion leaves them"},
     {unlabelled_sample, "unlabelled_sample", "a packed sample that starts here has no labelled token",

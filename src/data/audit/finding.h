@@ -21,6 +21,7 @@ enum class FindingKind : std::int64_t {
   answer_cut,   ///< Truncation took some of them.
   prompt_cut,   ///< Truncation took only unlabelled tokens.
   lost_system,
+  lone_placeholder,
   odd_text,
   unlabelled_sample,  ///< A packed one, which starts in this record.
   in_training,        ///< A held-out record that the training data has too.

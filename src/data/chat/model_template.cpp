@@ -220,8 +220,7 @@ ChatTemplate template_from_jinja(std::string_view source, std::string_view origi
   } catch (const Error& error) {
     throw bad_input(
         "{}: keel does not recognise this chat template: {}. Set data.template to chatml, qwen, llama2, llama3, "
-        "mistral "
-        "or default, or write its parts there.",
+        "mistral, vicuna or default, or write its parts there.",
         origin, error.what());
   }
 }

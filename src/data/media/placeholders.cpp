@@ -18,6 +18,11 @@ constexpr std::array all_kinds{MediumKind::video, MediumKind::image};
 
 std::string placeholder_of(MediumKind kind) { return std::string("<") + name_of(kind) + ">"; }
 
+bool has_placeholder(std::string_view text) {
+  return std::ranges::any_of(
+      all_kinds, [text](MediumKind kind) { return text.find(placeholder_of(kind)) != std::string_view::npos; });
+}
+
 std::optional<TokenId> special_id(const Tokenizer& tokenizer, const std::string& text) {
   const std::vector<TokenId> ids = tokenizer.encode(text);
   return ids.size() == 1 && tokenizer.decode(ids, /*skip_special=*/false) == text ? std::optional(ids[0])

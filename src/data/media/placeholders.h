@@ -14,6 +14,8 @@ constexpr bool is_marker(std::int64_t id) {
 /// "<image>" or "<video>".
 std::string placeholder_of(MediumKind kind);
 
+bool has_placeholder(std::string_view text);
+
 /// The id of a text that the tokenizer takes as one special token.
 std::optional<TokenId> special_id(const Tokenizer& tokenizer, const std::string& text);
 

@@ -15,7 +15,7 @@ MediaBlockSpec read_media_block(const HfConfig& config, const char* field, const
   MediaBlockSpec spec{.tower_prefix = tower + ".vision_model.", .projector_prefix = "multi_modal_projector."};
   spec.tower = read_tower(config.object(field), config.integer("vision_feature_layer", -4096, -2));
   spec.keeps_class_token = strategy == "full";
-  spec.video_frames = config.size("num_frames", 8);
+  spec.video_frames = config.size("num_frames", spec.tower.timed_frames > 0 ? spec.tower.timed_frames : 8);
   if (spec.video_frames > 1024 || (spec.tower.timed_frames > 0 && spec.video_frames > spec.tower.timed_frames)) {
     throw config.refuse("num_frames", fmt::format("the tower takes at most {} frames.",
                                                   spec.tower.timed_frames > 0 ? spec.tower.timed_frames : 1024));

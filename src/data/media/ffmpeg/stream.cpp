@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace keel::ffmpeg {
@@ -42,7 +43,7 @@ Stream::Stream(const DecodeRequest& request) : request_(request) {
   // With no name, the format is told from the contents.
   if (avformat_open_input(&container, "", nullptr, nullptr) < 0) {
     throw Fault(request.is_video ? "is cut short, or is no video of a kind that keel reads"
-                                 : "is not a JPEG, PNG, WebP, BMP or GIF image");
+                                 : "is not a JPEG, PNG, still WebP, BMP or GIF image");
   }
   container_.reset(container);
 }
@@ -51,10 +52,14 @@ const AVPacket* Stream::next_packet() {
   for (;;) {
     av_packet_unref(packet_.get());
     const int status = av_read_frame(container_.get(), packet_.get());
-    if (status == AVERROR_EOF) return nullptr;
+    if (status == AVERROR_EOF && !ends_early()) return nullptr;
     if (status < 0) throw Fault("is damaged or cut short");
     // Some containers name their streams only as they come to them.
     const AVStream* stream = container_->streams[packet_->stream_index];
+    if (packet_->pts != AV_NOPTS_VALUE) {
+      const double end = static_cast<double>(packet_->pts) + static_cast<double>(packet_->duration);
+      seconds_read_ = std::max(seconds_read_, end * av_q2d(stream->time_base));
+    }
     if (stream_ == nullptr && stream->codecpar->codec_type == AVMEDIA_TYPE_VIDEO &&
         (stream->disposition & AV_DISPOSITION_ATTACHED_PIC) == 0) {
       stream_ = stream;
@@ -62,6 +67,12 @@ const AVPacket* Stream::next_packet() {
     }
     if (stream == stream_) return packet_.get();
   }
+}
+
+bool Stream::ends_early() const {
+  // FFmpeg reads a Matroska file that is cut short without complaint, but its header has the duration.
+  const bool has_duration = std::string_view(container_->iformat->name).starts_with("matroska");
+  return has_duration && seconds_read_ + 0.05 < 0.9 * static_cast<double>(container_->duration) / AV_TIME_BASE;
 }
 
 void Stream::require_sane_size(std::int64_t width, std::int64_t height) const {

@@ -41,12 +41,14 @@ class Stream {
 
  private:
   void open_decoder();
+  bool ends_early() const;
   void require_sane_size(std::int64_t width, std::int64_t height) const;
 
   const DecodeRequest& request_;
   std::unique_ptr<AVIOContext, Release<avio_closep>> file_;
   std::unique_ptr<AVFormatContext, Release<avformat_close_input>> container_;
   const AVStream* stream_ = nullptr;
+  double seconds_read_ = 0;
   std::unique_ptr<AVCodecContext, Release<avcodec_free_context>> decoder_;
   std::unique_ptr<AVPacket, Release<av_packet_free>> packet_{av_packet_alloc()};
   Frame frame_{av_frame_alloc()};
