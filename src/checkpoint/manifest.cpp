@@ -171,6 +171,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
             {"identity", identity},
             {"slots", manifest.slots},
             {"frozen", manifest.frozen},
+            {"shards", Json::array()},
             {"tensors", manifest.shapes}};
   for (const auto& [name, value] : position.guards) json["guards"][name] = real_to_json(value);
   for (const FileDigest& shard : manifest.shards) json["shards"].push_back(digest_to_json(shard));

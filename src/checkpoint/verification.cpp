@@ -112,10 +112,9 @@ std::optional<Checkpoint> open_newest_checkpoint(const fs::path& output_folder, 
   }
   if (damage.empty()) return std::nullopt;
   for (const std::string& sentence : damage | std::views::drop(1)) reporter.warn(sentence);
-  throw SharedError(
-      ExitStatus::bad_input,
-      fmt::format("{} There is no whole one before it. Restore it, or move {} away to train from the start.",
-                  damage.front(), parent.string()));
+  throw SharedError(ExitStatus::bad_input, fmt::format("{} There is no whole one before it. Restore it, or move {} and "
+                                                       "any model/ beside it away to train from the start.",
+                                                       damage.front(), parent.string()));
 }
 
 }  // namespace keel

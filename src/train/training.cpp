@@ -155,6 +155,12 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
                      : "";
   });
   if (has_trained || context.world.gather_text(is_current).front().empty()) {
+    context.world.together([&] {
+      if (has_trained || !context.world.is_first()) return;
+      // train.steps may have been lowered to this checkpoint's.
+      output.record_settings(job.config);
+      MetricsLog(job.config.output, job.data.total_steps).finish();
+    });
     // No earlier checkpoint may stand in for the last.
     export_model(open_checkpoint(checkpoint_folder(output.checkpoints(), job.data.total_steps), context.world),
                  output.model(), {.precision = job.config.train.precision}, context.world, context.observer);

@@ -65,6 +65,8 @@ std::int64_t TrainingLoop::run() {
       is_last = false;
       continue;
     }
+    if (step == job_.data.total_steps && position_.applied_updates == 0 && rollbacks_.count() > 0)
+      give_up({.reason = "no update is left once those that were not finite are left out"});
     if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
     if (job_.data.test && step == job_.data.total_steps) test_and_log();
     if (step % updates_between_memory_lines == 1 || is_last) log_memory();
@@ -190,10 +192,9 @@ void TrainingLoop::save_last_state(Health health) {
   if (ends_the_run && position_.applied_updates == 0)
     observer_.warn("every update was skipped, so the weights are those that the run started with.");
   if (health == Health::sound) return save();
-  observer_.warn(fmt::format("after update {} the loss is worse than a blind guess's. {}", step,
+  observer_.warn(fmt::format("after update {} the loss is no better than a blind guess's. {}", step,
                              ends_the_run ? "Try a lower optimizer.lr." : "The earlier checkpoints all stay."));
-  // A stopped run may yet diverge, and then needs a good checkpoint to return to.
-  save(/*is_doubtful=*/!ends_the_run);
+  save(/*is_doubtful=*/true);
 }
 
 void TrainingLoop::save_if_due_and_sound() {

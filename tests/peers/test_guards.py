@@ -142,6 +142,18 @@ def test_a_stop_does_not_replace_a_good_checkpoint_with_ruined_weights(new_run):
     )
 
 
+def test_a_run_that_ends_in_ruins_keeps_its_good_checkpoint(new_run):
+    settings = {"optimizer.name": "adamw", "optimizer.lr": 10, "train.steps": 8, "schedule.warmup": 1}
+    run = new_run(settings=settings | {"checkpoint.every": 1, "checkpoint.keep": 1})
+    assert "step-000001" in only_error(run.train(status=4))
+    assert not (run.output / "model").exists()
+
+
+def test_a_rollback_that_leaves_no_update_is_no_success(new_run):
+    settings = {"train.precision": "fp16", "loss_scaling.static": 1e9, "guards.rollbacks": 1, "guards.patience": 3}
+    assert "no update is left" in only_error(new_run(settings=settings).train(status=4))
+
+
 def test_harder_data_is_not_divergence(new_run):
     records = [{"input_ids": [5, 6] * 8}] * 40 + [{"input_ids": [5, word]} for word in range(10, 16)]
     settings = {"train.global_batch": 1, "train.steps": 46, "guards.high_loss_patience": 3, "guards.spike": 0}

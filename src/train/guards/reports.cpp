@@ -96,8 +96,11 @@ std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_si
   const bool is_widespread = samples == 0 || (samples > 1 && 2 * samples > batch_size);
   const std::string range =
       config_.train.precision == Precision::fp16 ? " fp16 ends at 65,504; train.precision=bf16 goes further." : "";
+  const auto id_of = [&](const Fault::Token& token) { return dataset_.sample(token.sample).tokens.at(token.position); };
+  const auto is_like_first = [&](const Fault::Token& token) { return id_of(token) == id_of(fault.tokens.front()); };
+  if (samples > 0 && is_in_embedding(fault) && (!is_widespread || std::ranges::all_of(fault.tokens, is_like_first)))
+    return "Repair that token's embedding, or remove the records that use it.";
   if (is_widespread) return "Suspect that block's weights, or too high a learning rate." + range;
-  if (is_in_embedding(fault)) return "Repair that token's embedding, or remove the records that use it.";
   return "Look at that data, and remove it if it is faulty." + range;
 }
 

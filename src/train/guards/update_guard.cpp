@@ -15,6 +15,9 @@ constexpr std::int64_t updates_between_spike_reports = 50;
 /// A healthy dynamic scale moves up and down by a few doublings.
 constexpr double sliding_factor = 16;
 constexpr double high_loss_factor = 2;
+/// A model that has collapsed guesses blindly, or a little better.
+constexpr double nearly_blind = 0.95;
+constexpr std::int64_t high_losses_that_ruin_an_end = 3;
 
 /// Visits the numbers that RunPosition::guards keeps, with their names there.
 template <typename Memory, typename Visit>
@@ -41,7 +44,7 @@ UpdateGuard::UpdateGuard(const RankContext& context, const RunConfig& config, En
       scaler_(config.loss_scaling, config.train.precision, position.guards),
       memory_(recall(position)) {
   world_.together([&] {
-    if (world_.is_first()) log_.emplace(config.output.dir, position.step == 0);
+    if (world_.is_first()) log_.emplace(config.output.dir, position.step == 0 && position.guards.empty());
   });
 }
 
@@ -103,7 +106,7 @@ void UpdateGuard::watch_trends(std::int64_t step, double loss, double norm) {
 bool UpdateGuard::is_high(double loss) const {
   const double blind_guess = std::log(static_cast<double>(engine_.model().vocabulary));
   return config_.guards.high_loss_patience > 0 && memory_.good_updates > 0 &&
-         loss > std::max(blind_guess, high_loss_factor * memory_.usual_loss);
+         loss > std::max(nearly_blind * blind_guess, high_loss_factor * memory_.usual_loss);
 }
 
 void UpdateGuard::explain_skip(std::int64_t step, const FedBatch& batch, bool loss_is_finite) {
@@ -169,7 +172,7 @@ std::optional<Divergence> UpdateGuard::lasting_divergence(std::int64_t step) {
     memory_.high_losses_in_a_row = memory_.good_updates = 0;
     return std::nullopt;
   }
-  return diverged(fmt::format("by update {}, the loss of {} in a row was worse than a blind guess's, where {:.3g} "
+  return diverged(fmt::format("by update {}, the loss of {} in a row was no better than a blind guess's, where {:.3g} "
                               "was usual",
                               step, counted(memory_.high_losses_in_a_row, "update"), memory_.usual_loss),
                   step, health);
@@ -180,6 +183,11 @@ std::optional<Divergence> UpdateGuard::final_divergence(std::int64_t step, Healt
     return diverged(
         fmt::format("after update {}, the loss or gradient is not finite even on samples where it was", step), step,
         health);
+  }
+  if (ends_the_run && health == Health::high_loss && memory_.high_losses_in_a_row >= high_losses_that_ruin_an_end) {
+    return diverged(fmt::format("the loss of its last {} was no better than a blind guess's, where {:.3g} was usual",
+                                counted(memory_.high_losses_in_a_row, "update"), memory_.usual_loss),
+                    step, health);
   }
   if (ends_the_run && memory_.last_good_step == 0 && is_troubled())
     return diverged("every update was skipped, as it was not finite", step, health);
