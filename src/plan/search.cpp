@@ -66,7 +66,7 @@ class Search {
   };
 
   template <typename Value>
-  std::vector<Value> options(const std::string& key, Value given, std::vector<Value> all) const {
+  std::vector<Value> options(const std::string& key, Value given, const std::vector<Value>& all) const {
     return is_held_(key) ? std::vector{given} : all;
   }
 

@@ -34,11 +34,12 @@ Architecture with_media(const HfConfig& config, const std::vector<MediaBlockSpec
     model.tied_names[prefix + name] = prefix + other;
   for (const MediaBlockSpec& block : blocks) {
     for (const MediumKind kind : block.kinds) {
-      const std::string field = std::string(name_of(kind)) + "_token_";
       const std::int64_t frames = kind == MediumKind::video ? block.video_frames : 1;
       MediumShape& shape = model.media[kind] = {block.tower.side, frames, frames * block.tokens_per_frame()};
-      if (const std::string name = field + (config.has(field + "id") ? "id" : "index"); config.has(name))
-        shape.token_id = config.integer(name, 0);
+      for (const char* ending : {"index", "id"}) {
+        const std::string field = fmt::format("{}_token_{}", name_of(kind), ending);
+        if (config.has(field)) shape.token_id = config.integer(field, 0);
+      }
     }
   }
   model.add_blocks = [prefix, blocks, add_language_model = model.add_blocks](ModelBuilder& builder) {

@@ -63,7 +63,7 @@ void expect_tight(std::int64_t taken, std::int64_t bound, double least_share) {
 class Footprint : public ::testing::Test {
  protected:
   Model make_model() const { return build_model(read_architecture(HfConfig::read(config)), {}, 0); }
-  FileFootprint bound(FileUse use) const { return file_footprint(engine.model().shapes, use); }
+  FileFootprint bound(const FileUse& use) const { return file_footprint(engine.model().shapes, use); }
   fs::path saved() const { return checkpoint_folder(folder.path(), 0); }
 
   void save() {

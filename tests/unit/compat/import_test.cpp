@@ -344,5 +344,25 @@ TEST_F(Import, FilesAsPeopleSaveThem) {
   }
 }
 
+TEST_F(Import, MegatronsExpertsMakeAMixtral) {
+  const std::string flags =
+      "--num-layers 2 --hidden-size 64 --num-attention-heads 4 --vocab-size 100 --num-experts 4 --moe-router-topk 1 "
+      "--moe-aux-loss-coeff 0.01 --expert-model-parallel-size 2";
+  EXPECT_THAT(refusal({}, flags), HasSubstr("only in Mixtral's layers"));
+  import({}, flags + " --swiglu --normalization RMSNorm --position-embedding-type rope --disable-bias-linear");
+  expect("model.balance_loss=0.01 parallel.expert=2");
+  EXPECT_EQ(run.config.model.config.at("model_type"), R"("mixtral")");
+  EXPECT_EQ(run.config.model.config.at("num_experts_per_tok"), "1");
+  EXPECT_THAT(remarks(), HasSubstr("over each sample"));
+}
+
+TEST_F(Import, LlamaFactoryFreezesAProjectorUnlessToldNotTo) {
+  const std::string file = "stage: sft\nfinetuning_type: full\ntemplate: llava\nmedia_dir: pictures\n";
+  import({file});
+  expect("model.freeze=[projector] data.template=vicuna data.image_dir=pictures model.balance_loss=0");
+  import({file + "freeze_multi_modal_projector: false\nfreeze_vision_tower: false\n"});
+  expect("model.freeze= model.trainable=[*,tower]");
+}
+
 }  // namespace
 }  // namespace keel::testing
