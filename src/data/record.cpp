@@ -1,30 +1,10 @@
 #include "data/record.h"
 
-#include <simdjson.h>
-
-#include <algorithm>
-#include <cmath>
-#include <optional>
-
-#include "base/error.h"
-#include "base/text.h"
-#include "config/scalars.h"
 #include "data/media/placeholders.h"
+#include "data/record_conversations.h"
 
-namespace keel {
+namespace keel::records {
 namespace {
-
-namespace dom = simdjson::dom;
-
-struct Field {
-  std::string_view name;
-  std::optional<dom::element> value;
-
-  /// A table has every column in every row, so null means that the field is absent.
-  bool is_given() const { return value && !value->is_null(); }
-};
-
-std::string shown(dom::element value) { return printable(simdjson::minify(value), 40); }
 
 Error syntax_error(simdjson::error_code code, std::string_view json) {
   std::string_view cause = "a comma, colon, quote or bracket is missing or extra";
@@ -52,116 +32,6 @@ Error syntax_error(simdjson::error_code code, std::string_view json) {
   }
   return bad_input("the record is not valid JSON: {}. Correct or remove it. It starts `{}`.", cause,
                    printable(json, 60));
-}
-
-/// The fields of a record or a message, under the names that the source's `columns` give them.
-class Fields {
- public:
-  Fields(dom::object object, const DataSource& source, bool ignores_case = false)
-      : object_(object), source_(source), ignores_case_(ignores_case) {}
-
-  Field find(std::string_view name) const {
-    Field field{name};
-    if (name.empty()) return field;
-    for (const auto [key, value] : object_) {
-      if (ignores_case_ ? !differ_in_case_at_most(key, name) : key != name) continue;
-      if (field.value) throw bad_input("the record has \"{}\" twice. Keep one.", printable(key));
-      field.value = value;
-    }
-    return field;
-  }
-
-  /// Passing over "Prompt" as metadata would silently change what is trained.
-  Field optional(std::string_view name) const {
-    const Field field = find(name);
-    if (field.value || name.empty()) return field;
-    for (const auto [key, value] : object_) {
-      if (!differ_in_case_at_most(key, name)) continue;
-      throw bad_input(R"(the record has "{}" but no "{}". Write the name {}.)", key, name,
-                      lower_case(std::string(name)) == name ? "in lower case" : "as `columns` does");
-    }
-    return field;
-  }
-
-  bool is_renamed(const std::string& column) const { return source_.columns.contains(column); }
-
-  /// The column's name in this source, or else the first of its usual names that the record has.
-  std::string_view name_of(const std::string& column, std::string_view usual, std::string_view other = "") const {
-    if (is_renamed(column)) return source_.columns.at(column);
-    return !find(usual).is_given() && find(other).is_given() ? other : usual;
-  }
-
-  Field column(const std::string& column, std::string_view usual, std::string_view other = "") const {
-    return optional(name_of(column, usual, other));
-  }
-
-  /// Whether a message's role is the tag's name in this source, or else one of its usual names.
-  bool is_tag(std::string_view role, const std::string& tag, std::string_view usual,
-              std::string_view other = "") const {
-    return !role.empty() && (is_renamed(tag) ? role == source_.columns.at(tag) : role == usual || role == other);
-  }
-
-  Error lacks(std::string_view wanted, std::string_view remedy, std::string_view owner = "the record") const {
-    std::vector<std::string> keys;
-    for (const auto [key, value] : object_) {
-      if (keys.size() < 8) keys.push_back('"' + printable(key, 30) + '"');
-    }
-    return bad_input(R"({} has no "{}" field; it has {}. {}.{})", owner, printable(wanted, 200),
-                     keys.empty() ? "no fields" : join(keys, ", "), remedy,
-                     ignores_case_ ? " A table's first row must be its header." : "");
-  }
-
-  const DataSource& source() const { return source_; }
-
- private:
-  static bool differ_in_case_at_most(std::string_view a, std::string_view b) {
-    const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
-    return std::ranges::equal(a, b, {}, lower, lower);
-  }
-
-  dom::object object_;
-  const DataSource& source_;
-  bool ignores_case_;
-};
-
-constexpr std::string_view rename_it = "Add it, or give its name in the source's `columns`";
-
-std::string_view string_of(const Field& field) {
-  std::string_view text;
-  if (field.value->get(text) != simdjson::SUCCESS) {
-    throw bad_input("\"{}\" is {}, not a string. Correct or remove the record.", field.name, shown(*field.value));
-  }
-  return text;
-}
-
-std::string_view string_or_empty(const Field& field) { return field.is_given() ? string_of(field) : ""; }
-
-/// A CSV cell holds a list as JSON text. The list lasts until `cells` parses another.
-dom::array list_of(const Field& field, std::string_view of_what, dom::parser& cells) {
-  dom::array array;
-  std::string_view cell;
-  if (field.value->get(array) == simdjson::SUCCESS) return array;
-  if (field.value->get(cell) == simdjson::SUCCESS &&
-      cells.parse(cell.data(), cell.size()).get(array) == simdjson::SUCCESS)
-    return array;
-  throw bad_input(
-      "\"{}\" is {}, not a list of {}. {}.", field.name, shown(*field.value), of_what,
-      cell.starts_with('[') ? "Write it as JSON, with double quotes and commas" : "Correct or remove the record");
-}
-
-bool holds_something(const Field& field) {
-  if (!field.is_given()) return false;
-  const std::string json = simdjson::minify(*field.value);
-  return json != "[]" && json != "{}" && json != R"("")" && json != R"("[]")" && json != "false";
-}
-
-/// Table libraries write 7 as 7.0.
-std::optional<std::int64_t> whole_number(dom::element element) {
-  if (element.is_int64()) return element.get_int64().value_unsafe();
-  double real = 0;
-  if (element.get(real) != simdjson::SUCCESS || std::trunc(real) != real || std::abs(real) > 0x1p53)
-    return std::nullopt;
-  return static_cast<std::int64_t>(real);
 }
 
 std::vector<std::int64_t> integers_of(const Field& field, dom::parser& cells, bool allow_booleans = false) {
@@ -251,160 +121,6 @@ std::vector<Medium> listed_media(const Fields& fields, dom::parser& cells) {
   return media;
 }
 
-std::optional<std::string> system_column(const Fields& fields) {
-  const std::string_view system = string_or_empty(fields.column("system", "system"));
-  return system.empty() ? std::nullopt : std::optional<std::string>(system);
-}
-
-std::string joined_lines(std::string_view prompt, std::string_view query) {
-  return std::string(prompt).append(prompt.empty() || query.empty() ? "" : "\n").append(query);
-}
-
-std::vector<Turn> history_of(const Field& history, dom::parser& cells) {
-  std::vector<Turn> turns;
-  if (!holds_something(history)) return turns;
-  for (const dom::element item : list_of(history, "[prompt, answer] pairs", cells)) {
-    dom::array pair;
-    std::string_view prompt;
-    std::string_view answer;
-    if (item.get(pair) != simdjson::SUCCESS || pair.size() != 2 || pair.at(0).get(prompt) != simdjson::SUCCESS ||
-        pair.at(1).get(answer) != simdjson::SUCCESS) {
-      throw bad_input("{}[{}] is {}, not a [prompt, answer] pair of strings. Correct or remove the record.",
-                      history.name, turns.size(), shown(item));
-    }
-    turns.push_back({std::string(prompt), std::string(answer)});
-  }
-  return turns;
-}
-
-Conversation alpaca_conversation(const Fields& fields, dom::parser& cells) {
-  const Field prompt = fields.column("prompt", "instruction");
-  const Field query = fields.column("query", "input");
-  const Field response = fields.column("response", "output");
-  if (!prompt.value && !prompt.name.empty()) throw fields.lacks(prompt.name, rename_it);
-  if (!response.value) {
-    throw fields.lacks(response.name.empty() ? "output" : response.name,
-                       fmt::format("{}, or for text without answers set its `format` to text", rename_it));
-  }
-  Conversation conversation{system_column(fields), history_of(fields.column("history", "history"), cells)};
-  conversation.turns.push_back(
-      {joined_lines(string_or_empty(prompt), string_or_empty(query)), std::string(string_or_empty(response))});
-  return conversation;
-}
-
-enum class Role { system, user, assistant };
-
-struct Message {
-  Role role;
-  std::string content;
-  std::string reasoning;
-  bool is_trained = true;
-};
-
-/// An image or a video among its parts becomes a placeholder, and joins `media`, with no path if the part has none.
-std::string content_of(const Field& content, const std::string& where, std::vector<Medium>& media) {
-  if (!content.is_given() || content.value->is_string()) return std::string(string_or_empty(content));
-  dom::array parts;
-  if (content.value->get(parts) != simdjson::SUCCESS) {
-    throw bad_input(R"("{}" in {} is {}, not a string or a list of text parts. Correct or remove the record.)",
-                    content.name, where, shown(*content.value));
-  }
-  std::string whole;
-  for (const dom::element part : parts) {
-    std::string_view type = "text";
-    std::string_view text;
-    if (part["type"].get(type) == simdjson::SUCCESS && type != "text") {
-      if (type != "image" && type != "video") {
-        throw bad_input(R"({} has a part of type "{}", not text, image or video. Remove the part or the record.)",
-                        where, printable(type, 30));
-      }
-      const MediumKind kind = type == "image" ? MediumKind::image : MediumKind::video;
-      Medium& medium = media.emplace_back(Medium{kind});
-      for (const std::string_view key : {type, std::string_view("path"), std::string_view("url")}) {
-        if (part[key].get(text) == simdjson::SUCCESS) medium.path = text;
-      }
-      whole += placeholder_of(kind) + "\n";
-      continue;
-    }
-    if (part.get(text) != simdjson::SUCCESS && part["text"].get(text) != simdjson::SUCCESS)
-      throw bad_input(R"({} has the part {}. Write it as {{"type": "text", "text": "..."}}.)", where, shown(part));
-    whole += text;
-  }
-  return whole;
-}
-
-Role role_of(const Fields& fields, const std::string& where) {
-  const Field field = fields.column("role_tag", "from", "role");
-  if (!field.is_given())
-    throw fields.lacks(fields.is_renamed("role_tag") ? field.name : R"(from" or "role)", rename_it, where);
-  const std::string_view role = string_of(field);
-  if (fields.is_tag(role, "user_tag", "human", "user")) return Role::user;
-  if (fields.is_tag(role, "assistant_tag", "gpt", "assistant")) return Role::assistant;
-  if (fields.is_tag(role, "system_tag", "system")) return Role::system;
-  if (fields.is_tag(role, "observation_tag", "observation", "tool") ||
-      fields.is_tag(role, "function_tag", "function_call", "function")) {
-    throw bad_input(R"({} has the role "{}", and keel does not train tool calls. Remove the record.)", where,
-                    printable(role, 30));
-  }
-  throw bad_input(
-      R"({} has the unknown role "{}". Correct it, or name it as user_tag, assistant_tag or system_tag in the source's )"
-      "`columns`.",
-      where, printable(role, 30));
-}
-
-Message read_message(dom::element element, const std::string& where, const DataSource& source,
-                     std::vector<Medium>& media) {
-  dom::object object;
-  if (element.get(object) != simdjson::SUCCESS)
-    throw bad_input(R"({} is {}. Write it as {{"role": "...", "content": "..."}}.)", where, shown(element));
-  const Fields fields(object, source);
-  const Role role = role_of(fields, where);
-  for (const char* name : {"tool_calls", "function_call"}) {
-    if (holds_something(fields.find(name)))
-      throw bad_input(R"({} has "{}", and keel does not train tool calls. Remove the record.)", where, name);
-  }
-  const Field content = fields.column("content_tag", fields.find("role").is_given() ? "content" : "value", "content");
-  if (!content.value) throw fields.lacks(content.name, rename_it, where);
-  const Field weight = fields.find("weight");
-  const std::int64_t times =
-      role == Role::assistant && weight.is_given() ? whole_number(*weight.value).value_or(-1) : 1;
-  if (times != 0 && times != 1)
-    throw bad_input("{} has the weight {}. Write 1 to train on it, or 0 not to.", where, shown(*weight.value));
-  return {role, content_of(content, where, media), std::string(string_or_empty(fields.find("reasoning_content"))),
-          times == 1};
-}
-
-Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media) {
-  const Field list = fields.column("messages", "conversations", "messages");
-  if (!list.value) throw fields.lacks(list.name, rename_it);
-  Conversation conversation{system_column(fields)};
-  Role next = Role::user;
-  std::size_t index = 0;
-  for (const dom::element element : list_of(list, "messages", cells)) {
-    const std::string where = fmt::format("{}[{}]", list.name, index++);
-    Message message = read_message(element, where, fields.source(), media);
-    if (message.role == Role::system && index == 1) {
-      // transformers prints an empty system message; to LLaMA-Factory it is none.
-      const bool keeps_empty = list.name == "messages" && fields.source().format == RecordFormat::automatic;
-      if (keeps_empty || !message.content.empty()) conversation.system = std::move(message.content);
-    } else if (message.role != next) {
-      throw bad_input(
-          "{} is out of order: {} message must come here. After one optional system message, the user and the "
-          "assistant "
-          "take turns. Correct or remove the record.",
-          where, next == Role::user ? "a user's" : "an assistant's");
-    } else if (next == Role::user) {
-      conversation.turns.push_back({std::move(message.content)});
-      next = Role::assistant;
-    } else {
-      Turn& turn = conversation.turns.back();
-      turn = {std::move(turn.prompt), std::move(message.content), std::move(message.reasoning), message.is_trained};
-      next = Role::user;
-    }
-  }
-  return conversation;
-}
-
 bool has_messages(const Fields& fields) {
   return fields.find(fields.name_of("messages", "conversations", "messages")).is_given();
 }
@@ -443,10 +159,13 @@ Shape shape_of(const Fields& fields) {
 }
 
 }  // namespace
+}  // namespace keel::records
+
+namespace keel {
 
 struct RecordParser::Buffers {
-  dom::parser records;
-  dom::parser cells;
+  simdjson::dom::parser records;
+  simdjson::dom::parser cells;
   std::string text;
 };
 
@@ -463,6 +182,7 @@ RecordParser::RecordParser(const DataSource& source, std::int64_t vocabulary, bo
 RecordParser::~RecordParser() = default;
 
 Record RecordParser::parse(std::string_view json) {
+  using namespace records;
   dom::object object;
   if (const auto code = buffers_->records.parse(json.data(), json.size()).get(object)) throw syntax_error(code, json);
   const Fields fields(object, source_, ignores_case_);

@@ -1,7 +1,6 @@
 """Tiny models, data for them, and the training that transformers and PyTorch make of both."""
 
 import random
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -73,7 +72,7 @@ def make_records(count=21, seed=0):
 
 
 def load_model(folder):
-    has_towers = "vision_config" in (Path(folder) / "config.json").read_text()
+    has_towers = hasattr(transformers.AutoConfig.from_pretrained(folder), "vision_config")
     kind = transformers.AutoModelForImageTextToText if has_towers else transformers.AutoModelForCausalLM
     model, report = kind.from_pretrained(
         folder,
