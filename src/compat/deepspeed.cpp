@@ -42,7 +42,7 @@ void read_loss_scaling(Section& block) {
   if (const auto count = block.take("hysteresis"))
     block.draft().set("loss_scaling.hysteresis", std::to_string(std::max<std::int64_t>(1, count->integer())), *count);
   block.copy("consecutive_hysteresis", "loss_scaling.consecutive_hysteresis");
-  if (const auto least = block.take("min_loss_scale"); least && least->real() == 0) {
+  if (const auto least = block.take("min_loss_scale"); least && least->real() <= 0) {
     block.draft().report_idle(*least, "a scale needs a floor above 0, and loss_scaling.minimum is that");
   } else if (least) {
     block.draft().set("loss_scaling.minimum", least->node, *least);

@@ -8,7 +8,7 @@ import time
 import uuid
 from pathlib import Path
 
-MPIRUN = [Path(sys.executable).parent / "mpirun", "--allow-run-as-root", "--oversubscribe"]
+MPIRUN = [Path(sys.base_prefix) / "bin/mpirun", "--allow-run-as-root", "--oversubscribe"]
 MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
 ENDLESS = {"train.steps": 10**8, "checkpoint.every": 0, "optimizer.lr": 0.01}
 
