@@ -2,6 +2,6 @@
 model:     {path: examples/quickstart/model, init: random}
 data:      {train: examples/quickstart/boats.txt, seq_length: 256}
 train:     {steps: 400, global_batch: 4, micro_batch: 4}
-optimizer: {lr: 4e-3}
-schedule:  {kind: cosine, warmup: 20}
+optimizer: {lr: 3e-3}
+schedule:  {kind: cosine, warmup: 40}
 output:    {dir: runs/quickstart}

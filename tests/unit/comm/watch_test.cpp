@@ -91,6 +91,8 @@ TEST(Vitals, OnAnAcceleratorSpinningProvesNothing) {
 
 TEST(Activity, CountsTheReadsAndWritesOfOtherThreadsOnly) {
   const Activity activity;
+  // UBSan writes to a pipe when it first meets a type.
+  static_cast<void>(activity.snapshot());
   const auto before = activity.snapshot().reads_and_writes;
   EXPECT_EQ(activity.snapshot().reads_and_writes, before);
   const keel::testing::ScratchFolder folder;
