@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
@@ -212,6 +213,8 @@ class MpiTransport final : public Transport {
   MpiTransport(watch::Activity* activity, bool is_crowded) {
     // Open MPI aborts the job as soon as a TCP peer has gone, which would leave the watchdog no time to name it.
     if (activity != nullptr) ::setenv("OMPI_MCA_opal_abort_delay", "2", /*overwrite=*/0);
+    // Open MPI would overwrite munmap's code, which crashes the watchdog's thread if it is in there just then.
+    ::setenv("OMPI_MCA_memory", "^patcher", /*replace=*/0);
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     if (provided < MPI_THREAD_SERIALIZED)
