@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
