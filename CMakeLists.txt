@@ -20,6 +20,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+include(PublicHeaders)
 
 if(KEEL_BUILD_TESTS)
   enable_testing()
@@ -27,7 +28,7 @@ if(KEEL_BUILD_TESTS)
 endif()
 
 # Lowest first: a layer links only to those before it.
-foreach(layer base config hub comm kernels tokenizer data model optim engine checkpoint report train plan compat cli)
+foreach(layer base config hub comm kernels tokenizer data model optim plugin engine checkpoint report train plan compat cli)
   add_subdirectory(src/${layer})
   if(KEEL_BUILD_TESTS AND EXISTS "${PROJECT_SOURCE_DIR}/tests/unit/${layer}/CMakeLists.txt")
     add_subdirectory(tests/unit/${layer})

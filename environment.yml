@@ -38,6 +38,7 @@ dependencies:
   - python=3.12
   - pytorch=2.13.*=cpu*
   - transformers=5.17
+  - peft=0.18
   - sentencepiece-python=0.2
   - pillow=12
   - pytest=9

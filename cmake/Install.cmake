@@ -1,5 +1,5 @@
 # What `cmake --install` puts under the prefix. Settings.cmake gives the folders and the library search path.
-install(TARGETS keel)
+install(TARGETS keel keel_library)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/examples" DESTINATION "${CMAKE_INSTALL_DATADIR}/keel")
 
 # The program prints its own completion script, so the two cannot disagree.

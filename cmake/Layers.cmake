@@ -4,6 +4,7 @@
 function(keel_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(keel_${name} STATIC ${arg_SOURCES})
+  set_property(GLOBAL APPEND PROPERTY KEEL_LAYERS keel_${name})
   if(arg_COLD)
     target_compile_options(keel_${name} PRIVATE -O1)
   endif()
@@ -31,6 +32,15 @@ function(keel_module name)
     LIBRARY_OUTPUT_DIRECTORY "${built_folder}" CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS keel_${name} LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/keel")
   set(${name}_module "${folder}/$<TARGET_FILE_NAME:keel_${name}>" PARENT_SCOPE)
+endfunction()
+
+# keel_plugin(NAME SOURCES file... [LIBRARIES library...]) makes the plug-in lib/keel/libkeel_NAME.so.
+function(keel_plugin name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_library(keel_${name} MODULE ${arg_SOURCES})
+  target_link_libraries(keel_${name} PRIVATE keel::keel ${arg_LIBRARIES})
+  set_target_properties(keel_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/keel" UNITY_BUILD ${KEEL_UNITY_BUILD})
 endfunction()
 
 # keel_test(NAME SOURCES file... [LIBRARIES library...]) makes NAME_tests, linked to keel_NAME.

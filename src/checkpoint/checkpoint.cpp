@@ -27,22 +27,30 @@ Box box_of(const SafetensorsEntry& entry, const Shape& shape) {
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
-  if (!has_slot(StatePiece::weights_slot)) throw DamagedCheckpoint(folder, "its manifest lists no weights");
+  if (std::ranges::count(manifest_.slots, StatePiece::weights_slot) == 0)
+    throw DamagedCheckpoint(folder, "its manifest lists no weights");
   std::map<SlotAndName, std::int64_t> elements;
   for_each_box([&](const std::string& slot, const std::string& name, const StoredBox& stored) {
     elements[{slot, name}] += volume(stored.box);
   });
-  for (const std::string& slot : manifest_.slots) {
-    for (const auto& [name, shape] : shapes()) {
-      const bool is_kept = slot == StatePiece::weights_slot || !manifest_.frozen.contains(name);
-      if (elements[{slot, name}] == (is_kept ? volume(whole_box(shape)) : 0)) continue;
+  const auto require_whole = [&](const std::string& slot, const std::map<std::string, Shape>& tensors) {
+    for (const auto& [name, shape] : tensors) {
+      if (shape_in(slot, name) == nullptr || elements[{slot, name}] == volume(whole_box(shape))) continue;
       throw DamagedCheckpoint(folder,
                               fmt::format("its shards do not add up to `{}/{}`", printable(slot), printable(name)));
     }
-  }
+  };
+  for (const std::string& slot : manifest_.slots) require_whole(slot, shapes());
+  require_whole(StatePiece::extra_slot, manifest_.extras);
 }
 
-bool Checkpoint::has_slot(const std::string& slot) const { return std::ranges::count(manifest_.slots, slot) > 0; }
+const Shape* Checkpoint::shape_in(const std::string& slot, const std::string& name) const {
+  const bool is_extra = slot == StatePiece::extra_slot;
+  const bool is_kept = std::ranges::count(manifest_.slots, slot) > 0 &&
+                       (slot == StatePiece::weights_slot || !manifest_.frozen.contains(name));
+  const std::map<std::string, Shape>& tensors = is_extra ? manifest_.extras : shapes();
+  return (is_extra || is_kept) && tensors.contains(name) ? &tensors.at(name) : nullptr;
+}
 
 void Checkpoint::for_each_box(const BoxVisitor& visit) const {
   for (std::int64_t rank = 0; rank < std::ssize(manifest_.shards); ++rank) visit_shard(shard_name(rank), visit);
@@ -59,14 +67,15 @@ void Checkpoint::visit_shard(const std::string& shard, const BoxVisitor& visit) 
   for (const SafetensorsEntry& entry : entries) {
     const std::string tensor = entry.name.substr(0, entry.name.rfind('@'));
     const std::string slot = tensor.substr(0, tensor.find('/'));
-    const auto shape = shapes().find(tensor.substr(tensor.find('/') + 1));
+    const std::string name = tensor.substr(tensor.find('/') + 1);
+    const Shape* shape = shape_in(slot, name);
     const auto dtype = dtype_from_safetensors(entry.dtype);
-    const Box box = shape == shapes().end() ? Box() : box_of(entry, shape->second);
-    if (!dtype || !has_slot(slot) || box.empty()) {
+    const Box box = shape == nullptr ? Box() : box_of(entry, *shape);
+    if (!dtype || box.empty()) {
       throw DamagedCheckpoint(folder_,
                               fmt::format("`{}` in {} does not match the manifest", printable(entry.name), shard));
     }
-    visit(slot, shape->first, {file, entry.offset, *dtype, box});
+    visit(slot, name, {file, entry.offset, *dtype, box});
   }
 }
 
@@ -89,8 +98,7 @@ void Checkpoint::fill(const std::vector<StatePiece>& pieces) const {
   std::map<SlotAndName, std::vector<const StatePiece*>> wanted;
   for (const StatePiece& piece : pieces) {
     const std::string& name = piece.spec->name;
-    const bool is_kept = piece.slot == StatePiece::weights_slot || !manifest_.frozen.contains(name);
-    if (!has_slot(piece.slot) || !is_kept || !shapes().contains(name) || shapes().at(name) != piece.spec->shape) {
+    if (const Shape* shape = shape_in(piece.slot, name); shape == nullptr || *shape != piece.spec->shape) {
       throw bad_input(
           "the checkpoint {} is of another model: it lacks `{}/{}` in this model's shape. Check model.path and "
           "output.dir.",

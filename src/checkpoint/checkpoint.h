@@ -39,7 +39,8 @@ class Checkpoint {
 
   void for_each_box(const BoxVisitor& visit) const;
   void visit_shard(const std::string& shard, const BoxVisitor& visit) const;
-  bool has_slot(const std::string& slot) const;
+  /// Null unless the manifest says that the slot holds that tensor.
+  const Shape* shape_in(const std::string& slot, const std::string& name) const;
 
   fs::path folder_;
   Manifest manifest_;

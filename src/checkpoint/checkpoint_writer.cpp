@@ -64,6 +64,7 @@ CheckpointWriter::CheckpointWriter(fs::path parent, std::int64_t keep, const Mod
   manifest_.slots = engine.state().slots();
   manifest_.shapes = engine.model().shapes;
   manifest_.frozen = engine.model().frozen;
+  manifest_.extras = engine.state().extra_shapes();
 }
 
 CheckpointWriter::~CheckpointWriter() {

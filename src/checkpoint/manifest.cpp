@@ -56,6 +56,9 @@ class ManifestReader {
       require(name.find_first_of(std::string_view("/\0", 2)) == std::string::npos, "model_files");
       manifest.model_files[name] = digest(file, "model_files");
     }
+    if (json_.contains("extras")) {
+      for (const auto& [name, sizes] : members("extras")) manifest.extras[name] = shape(sizes);
+    }
     require(manifest.model_files.contains("config.json"), "model_files");
     return manifest;
   }
@@ -174,6 +177,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
             {"shards", Json::array()},
             {"tensors", manifest.shapes}};
   for (const auto& [name, value] : position.guards) json["guards"][name] = real_to_json(value);
+  if (!manifest.extras.empty()) json["extras"] = manifest.extras;
   for (const FileDigest& shard : manifest.shards) json["shards"].push_back(digest_to_json(shard));
   for (const auto& [name, file] : manifest.model_files) json["model_files"][name] = digest_to_json(file);
   const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

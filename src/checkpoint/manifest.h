@@ -45,6 +45,7 @@ struct Manifest {
   std::set<std::string> frozen;    ///< These have only the slot of weights.
   std::vector<FileDigest> shards;  ///< By the rank that wrote them.
   std::map<std::string, FileDigest> model_files;
+  std::map<std::string, Shape> extras;  ///< State that is not shaped like a parameter.
 };
 
 /// A checkpoint is not as it was written, so an earlier one may stand in for it.

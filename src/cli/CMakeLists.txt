@@ -20,5 +20,18 @@ endif()
 # Optimising the parser of the command line would double the time that it takes to compile.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# Every layer, whole, so that programs and plug-ins find all of it in one place.
+get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
+list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
+add_library(keel_library SHARED ${objects})
+add_library(keel::keel ALIAS keel_library)
+set_target_properties(keel_library PROPERTIES
+  OUTPUT_NAME keel SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINKER_LANGUAGE CXX)
+target_link_options(keel_library PRIVATE LINKER:-Bsymbolic-functions)
+target_include_directories(keel_library INTERFACE "${PROJECT_SOURCE_DIR}/src")
+target_compile_definitions(keel_library INTERFACE KEEL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(keel_library PRIVATE keel_cli PUBLIC keel_public_headers LibTorch::LibTorch fmt::fmt
+                                                           nlohmann_json::nlohmann_json)
+
 add_executable(keel main.cpp)
-target_link_libraries(keel PRIVATE keel_cli)
+target_link_libraries(keel PRIVATE keel::keel)

@@ -6,6 +6,7 @@
 #include "compat/batch_arithmetic.h"
 #include "config/validation.h"
 #include "data/audit/listing.h"
+#include "plugin/plugins.h"
 #include "train/inputs.h"
 
 namespace keel {
@@ -45,6 +46,7 @@ ExitStatus run_check(const CheckCommand& command) {
   Console console(stderr);
   RunFile run = import_run(command.request, ImportPurpose::run);
   validate(run);
+  load_plugins(run);
   ModelSource model(run, console);
   check_settings(run, model.architecture(), console);
   const RunAudit audit = audit_data(run, model, console);

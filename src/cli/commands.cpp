@@ -15,6 +15,7 @@
 #include "compat/section.h"
 #include "config/fields.h"
 #include "hub/hub.h"
+#include "plugin/plugins.h"
 #include "report/page.h"
 #include "train/generation.h"
 #include "train/output_folder.h"
@@ -54,6 +55,7 @@ void run_generate(const GenerateCommand& command, Console& console) {
         source.string());
   }
   run.config.model.path = is_output_folder ? source / "model" : source;
+  load_plugins(run);
   const Placement placement;
   const LocalDevice device(run, placement);
   const World world(placement, device.where());

@@ -10,6 +10,7 @@
 #include "config/validation.h"
 #include "plan/clusters.h"
 #include "plan/display.h"
+#include "plugin/plugins.h"
 #include "train/training.h"
 
 namespace keel {
@@ -112,6 +113,7 @@ std::int64_t admit(const RankContext& context, const Architecture& architecture,
 void run_plan(const PlanCommand& command, Console& console) {
   RunFile run = import_run(command.request, ImportPurpose::show);
   validate(run, Needs::model);
+  load_plugins(run);
   const Cluster cluster = cluster_to_plan_for(run, command, console);
   settle_batch(run, cluster.ranks);
   const ModelSource model(run, console);

@@ -15,6 +15,7 @@
 #include "config/settings.h"
 #include "config/validation.h"
 #include "kernels/local_device.h"
+#include "plugin/plugins.h"
 #include "train/evaluation.h"
 
 namespace keel {
@@ -58,6 +59,7 @@ RankJob job_for(const RunCommand& command) {
   job.read_run = [&] {
     RunFile run = import_run(command.request, ImportPurpose::run);
     validate(run);
+    load_plugins(run);
     if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
     return run;
   };
@@ -76,7 +78,12 @@ RankJob job_for(const RunCommand& command) {
 
 RankJob job_for(const DoctorCommand& command) {
   return {.status = stderr,
-          .read_run = [&] { return import_run(command.request, ImportPurpose::show); },
+          .read_run =
+              [&] {
+                RunFile run = import_run(command.request, ImportPurpose::show);
+                load_plugins(run);
+                return run;
+              },
           .work = [](RunFile& /*run*/, const RankContext& context) { examine_ranks(context); }};
 }
 

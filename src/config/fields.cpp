@@ -165,6 +165,27 @@ Field field(NamePatterns& value) {
   return {"a part of a name, or a list of them", read, show, [&value] { value = {}; }};
 }
 
+Field field(NameList& value) {
+  const auto read = [&value](const Node& given) {
+    value.names.clear();
+    return std::ranges::all_of(given.is_list() ? given.items : std::vector{given},
+                               [&](const Node& item) { return field(value.names.emplace_back()).read(item); });
+  };
+  const auto show = [&value] {
+    NamePatterns same{value.names};
+    return field(same).show();
+  };
+  return {"a name or a list of them", read, show, [&value] { value = {}; }};
+}
+
+Field registered(std::string& name, const std::string& built_in) {
+  const auto read = [&name](const std::string& text) {
+    name = lower_case(text);
+    return !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos;
+  };
+  return scalar_field(built_in + ", or a plug-in's", read, [&name] { return name; });
+}
+
 Field field(LayerChoice& value) {
   const Field named = choice(value.kind, {"sparse", "first_half", "second_half", "all"});
   const auto read = [&value, named](const Node& given) {

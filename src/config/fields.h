@@ -45,10 +45,14 @@ Field field(Interval& value);
 Field field(FreeText& value);
 Field field(ConfigFields& value);
 Field field(NamePatterns& value);
+Field field(NameList& value);
 Field field(LayerChoice& value);
 Field field(DataSources& sources);
 Field field(DataSplit& split_into);
 Field field(TemplateConfig& chat);
+
+/// The name of an entry of the registry, which is checked once the plug-ins are loaded.
+Field registered(std::string& name, const std::string& built_in);
 
 Field choice_field(const std::vector<std::string>& names, const std::function<std::size_t()>& get,
                    const std::function<void(std::size_t)>& set);

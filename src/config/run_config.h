@@ -13,7 +13,7 @@ namespace keel {
 enum class Init { pretrained, random };
 enum class Unusable { skip, refuse, keep };
 enum class Precision { fp32, bf16, fp16 };
-enum class OptimizerName { adamw, sgd };
+enum class StatePrecision { fp32, bf16 };
 enum class ScheduleKind { constant, linear, cosine, inverse_sqrt, cosine_with_restarts, polynomial };
 enum class ScheduleStyle { transformers, megatron, deepspeed };
 enum class WarmupShape { linear, log };
@@ -23,7 +23,7 @@ enum class RecordFormat { automatic, text, alpaca, sharegpt };
 enum class Truncation { end, turns };
 enum class Recompute { none, selective, full };
 enum class Offload { none, optimizer, all };
-enum class KernelChoice { automatic, portable, cpu };
+enum class KernelChoice { automatic, portable, cpu, cuda };
 
 struct ByteCount {
   std::int64_t bytes = 0;
@@ -54,6 +54,11 @@ using ConfigFields = std::map<std::string, std::string>;
 /// Texts, of which a name must contain one. `*` stands for any characters.
 struct NamePatterns {
   std::vector<std::string> patterns;
+};
+
+/// Names or paths, in order.
+struct NameList {
+  std::vector<std::string> names;
 };
 
 /// Some of a model's layers.
@@ -101,6 +106,7 @@ struct ModelConfig {
   std::optional<double> balance_loss;
   std::optional<std::string> vision_tower;
   std::optional<std::string> video_tower;
+  std::optional<std::string> adapter;
 };
 
 struct DataConfig {
@@ -125,6 +131,8 @@ struct DataConfig {
   std::optional<std::string> image_dir;
   std::optional<std::string> video_dir;
   std::int64_t max_pixels = 100'000'000;
+  std::string provider = "files";
+  NameList transforms;
 };
 
 struct TrainConfig {
@@ -136,10 +144,11 @@ struct TrainConfig {
   Precision precision = Precision::fp32;
   std::int64_t seed = 1234;
   std::optional<std::int64_t> stop_after;
+  std::string loss = "cross_entropy";
 };
 
 struct OptimizerConfig {
-  OptimizerName name = OptimizerName::adamw;
+  std::string name = "adamw";
   double lr = 1e-4;
   std::array<double, 2> betas{0.9, 0.95};
   double eps = 1e-8;
@@ -149,6 +158,7 @@ struct OptimizerConfig {
   DecayRamp decay_ramp = DecayRamp::constant;
   double decay_start = 0;
   double clip = 1;
+  StatePrecision state = StatePrecision::fp32;
 };
 
 struct ScheduleConfig {
@@ -193,6 +203,7 @@ struct ParallelConfig {
   std::int64_t zero = 0;
   ShardScope shard_within;
   bool overlap = true;
+  bool zero_bubble = false;
   double timeout = 60;
 };
 
@@ -207,6 +218,7 @@ struct MemoryConfig {
 struct EvalConfig {
   Interval every;
   std::optional<std::int64_t> batches;
+  NameList metrics;
 };
 
 struct CheckpointConfig {
@@ -218,11 +230,15 @@ struct OutputConfig {
   std::string dir = "runs/default";
   bool tensorboard = false;
   bool plot = false;
+  bool profile = false;
 };
 
 struct LoraConfig {
   std::optional<std::int64_t> rank;
   std::optional<double> alpha;
+  double dropout = 0;
+  NameList targets;
+  bool rank_stabilised = false;
 };
 
 struct LaunchConfig {
@@ -258,6 +274,8 @@ struct RunConfig {
   std::string device = "auto";
   KernelChoice kernels = KernelChoice::automatic;
   std::optional<std::int64_t> threads;
+  NameList plugins;
+  ConfigFields plugin_options;
 };
 
 }  // namespace keel

@@ -7,8 +7,13 @@
 namespace keel {
 namespace {
 
-/// The one setting whose members can be given one by one.
-constexpr std::string_view open_section = "model.config";
+/// The setting that `key` is, or is a member of, if its members can be given one by one; else "".
+std::string open_section_of(const std::string& key) {
+  for (std::string section : {"model.config", "plugin_options"}) {
+    if (key == section || key.starts_with(section + ".")) return section;
+  }
+  return "";
+}
 
 /// Walks sections down to their settings.
 class Flattener {
@@ -21,9 +26,8 @@ class Flattener {
   void add(const std::string& key, const Node& value, int line) {
     const std::string origin = file_.empty() ? command_line_origin : fmt::format("{}:{}", file_, line);
     if (key == "parallel" && value.text == "auto") return add("parallel.auto", Node::scalar("true"), value.line);
-    const bool opens = key == open_section && value.is_map();
-    const bool is_setting =
-        std::ranges::count(settings_, key, &Setting::key) > 0 || key.starts_with(std::string(open_section) + ".");
+    const bool opens = key == open_section_of(key) && value.is_map();
+    const bool is_setting = std::ranges::count(settings_, key, &Setting::key) > 0 || !open_section_of(key).empty();
     if (is_setting && !opens) {
       const auto earlier = std::ranges::find(assignments_, key, &Assignment::key);
       if (earlier != assignments_.end())
@@ -76,8 +80,8 @@ std::string RunFile::cite(const std::string& key) const {
 }
 
 void RunFile::assign(const std::string& key, const Node& value, const std::string& origin) {
-  if (key.starts_with(std::string(open_section) + ".")) {
-    assign(std::string(open_section), Node::map().set(key.substr(open_section.size() + 1), value), origin);
+  if (const std::string section = open_section_of(key); !section.empty() && section != key) {
+    assign(section, Node::map().set(key.substr(section.size() + 1), value), origin);
     origins[key] = origin;
     return;
   }

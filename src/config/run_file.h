@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
+#include "base/registry.h"
 #include "config/node.h"
 #include "config/run_config.h"
 
@@ -24,6 +26,8 @@ struct RunFile {
   std::vector<std::string> remarks;
   /// The batch was worked out from `train.accumulation`, so another layout would change it.
   bool batch_follows_ranks = false;
+  /// What its settings can name. Null until load_plugins().
+  std::shared_ptr<const Registry> registry;
 
   /// The key with its origin, for a message: "train.steps (run.yaml:3)".
   std::string cite(const std::string& key) const;

@@ -10,7 +10,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr auto fixed = OnResume::fixed;
   constexpr auto free = OnResume::free;
   auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
-         launch, device, kernels, threads] = config;
+         launch, device, kernels, threads, plugins, plugin_options] = config;
   std::vector<Setting> all;
   const auto add = [&all](const char* key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});
@@ -91,7 +91,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "For random weights, the order of samples, and dropout.");
   add("train.stop_after", field(train.stop_after, 1, billion), free, "Save and exit after this update.");
 
-  add("optimizer.name", choice(optimizer.name, {"adamw", "sgd"}), fixed, "With the arithmetic of `torch.optim`.");
+  add("optimizer.name", registered(optimizer.name, "adamw, sgd"), fixed, "With the arithmetic of `torch.optim`.");
   add("optimizer.lr", field(optimizer.lr, Bounds{}), fixed, "The peak learning rate.");
   add("optimizer.betas", field(optimizer.betas, below_one), fixed, "AdamW's decay rates.");
   add("optimizer.eps", field(optimizer.eps, positive), fixed, "AdamW's epsilon.");
@@ -197,6 +197,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("device", field(device), free, "`auto`, `cpu` or `cuda`.");
   add("kernels", choice(kernels, {"auto", "portable", "cpu"}), free, "The kernel back end.");
   add("threads", field(threads, 1, 4096), free, "For each rank. By default the machine's cores are shared out.");
+  add("plugins", field(plugins), free, "Shared libraries that add to what the settings can name.");
+  add("plugin_options", field(plugin_options), fixed, "Settings that the plug-ins read.");
   return all;
 }
 

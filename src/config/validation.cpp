@@ -53,7 +53,7 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
     }
   };
   for (const std::string& remark : run.remarks) reporter.warn(remark);
-  const bool sgd = config.optimizer.name == OptimizerName::sgd;
+  const bool sgd = config.optimizer.name == "sgd";
   const ParallelConfig& parallel = config.parallel;
   idle_if(sgd, "optimizer.betas", "the optimizer is sgd");
   idle_if(sgd, "optimizer.eps", "the optimizer is sgd");

@@ -144,7 +144,26 @@ std::vector<StatePiece> ModelState::pieces(bool owned_only) const {
     for (const ShardedParameter& parameter : unit.parameters)
       std::ranges::move(parameter.pieces(owned_only), std::back_inserter(all));
   }
+  for (const auto& [piece, is_owned] : extra_pieces_) {
+    if (is_owned || !owned_only) all.push_back(piece);
+  }
   return all;
+}
+
+void ModelState::declare_extra(const std::string& name, const Shape& shape) {
+  extras_[name] = {.name = name, .shape = shape};
+}
+
+void ModelState::hold_extra(const std::string& name, const Box& box, const Tensor& tensor, bool is_owned) {
+  if (volume(box) == 0) return;
+  extra_pieces_.emplace_back(
+      StatePiece{StatePiece::extra_slot, &extras_.at(name), box, tensor.view(shape_of(box)), &policy_.device}, is_owned);
+}
+
+std::map<std::string, Shape> ModelState::extra_shapes() const {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, spec] : extras_) shapes[name] = spec.shape;
+  return shapes;
 }
 
 }  // namespace keel

@@ -41,6 +41,12 @@ class ModelState {
   /// What this rank saves.
   std::vector<StatePiece> owned_pieces() const { return pieces(true); }
 
+  /// Adds a tensor that is no parameter's slot to what checkpoints hold. All ranks declare the same ones.
+  void declare_extra(const std::string& name, const Shape& shape);
+  /// This rank holds `box` of it, contiguous, in `tensor`. Each element is owned by exactly one rank, which saves it.
+  void hold_extra(const std::string& name, const Box& box, const Tensor& tensor, bool is_owned);
+  std::map<std::string, Shape> extra_shapes() const;
+
  private:
   struct HeldUnit {
     std::vector<ShardedParameter> parameters;  // The trained ones come first.
@@ -65,6 +71,8 @@ class ModelState {
 
   StatePolicy policy_;
   std::map<int, HeldUnit> units_;
+  std::map<std::string, ParameterSpec> extras_;
+  std::vector<std::pair<StatePiece, bool>> extra_pieces_;  // and whether each is owned
 };
 
 }  // namespace keel

@@ -25,6 +25,8 @@ struct StatePolicy {
 /// A box of one stored tensor: a parameter's weights, or one of the optimizer's tensors for it.
 struct StatePiece {
   static constexpr const char* weights_slot = "weight";
+  /// For state that is not shaped like a parameter. `spec` then holds only its own name and shape.
+  static constexpr const char* extra_slot = "extra";
 
   std::string slot;
   const ParameterSpec* spec = nullptr;

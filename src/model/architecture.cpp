@@ -9,26 +9,6 @@
 namespace keel {
 namespace {
 
-struct Family {
-  const char* model_type;
-  const char* language_model_class;
-  const char* bare_class;
-  Architecture (*read)(const HfConfig&);
-};
-
-constexpr std::array families{
-    Family{"gpt2", "GPT2LMHeadModel", "GPT2Model", read_gpt2},
-    Family{"llama", "LlamaForCausalLM", "LlamaModel", read_llama},
-    Family{"llava", "LlavaForConditionalGeneration", "LlavaModel", read_llava},
-    Family{"mistral", "MistralForCausalLM", "MistralModel", read_mistral},
-    Family{"mixtral", "MixtralForCausalLM", "MixtralModel", read_mixtral},
-    Family{"qwen2", "Qwen2ForCausalLM", "Qwen2Model", read_qwen2},
-    Family{"qwen2_moe", "Qwen2MoeForCausalLM", "Qwen2MoeModel", read_qwen2_moe},
-    Family{"qwen3", "Qwen3ForCausalLM", "Qwen3Model", read_qwen3},
-    Family{"qwen3_moe", "Qwen3MoeForCausalLM", "Qwen3MoeModel", read_qwen3_moe},
-    Family{"video_llava", "VideoLlavaForConditionalGeneration", "VideoLlavaModel", read_video_llava},
-};
-
 bool splits_over(const Architecture& model, std::int64_t ranks) {
   return model.heads % ranks == 0 && (model.kv_heads % ranks == 0 || ranks % model.kv_heads == 0) &&
          ranks <= std::min(model.vocabulary, model.feed_forward_width);
@@ -50,30 +30,27 @@ void require_countable(const HfConfig& config, const Architecture& model, const 
     throw config.refuse(hidden_field, "with the other sizes, that makes over 2^56 parameters. Correct them.");
 }
 
-Architecture read_architecture(const HfConfig& config) {
+Architecture read_architecture(const HfConfig& config, const Registry& registry) {
   const std::string type = config.text("model_type");
-  const auto* family = std::ranges::find(families, type, &Family::model_type);
-  if (family == families.end()) {
-    std::vector<std::string> types;
-    types.reserve(families.size());
-    for (const Family& known : families) types.emplace_back(known.model_type);
+  const auto* family = registry.find<ModelFamily>(type);
+  if (family == nullptr) {
     const std::string classes = printable(join(config.texts("architectures"), ", "));
-    throw config.refuse("model_type", fmt::format("keel supports only {}. Correct it, or choose another model{}.",
-                                                  either(types), classes.empty() ? "" : " than this " + classes));
+    throw config.refuse(
+        "model_type", fmt::format("keel supports only {}. Correct it, add a plug-in for it, or choose another model{}.",
+                                  either(registry.names<ModelFamily>()), classes.empty() ? "" : " than this " + classes));
   }
   for (const std::string& name : config.texts("architectures")) {
-    // Early conversions of Llama wrote "LLaMAForCausalLM".
-    if (name != family->language_model_class && name != family->bare_class && name != "LLaMAForCausalLM") {
-      throw config.refuse("architectures", fmt::format("keel trains only language models. Choose a {} checkpoint.",
-                                                       family->language_model_class));
-    }
+    if (family->classes.empty() || std::ranges::count(family->classes, name) > 0) continue;
+    throw config.refuse("architectures", fmt::format("keel trains only language models. Choose a {} checkpoint.",
+                                                     family->classes.front()));
   }
   config.refuse_if_set("quantization_config",
                        "keel cannot train quantised weights. Use the model's unquantised release.");
   config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
   config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
   if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
-  Architecture architecture = family->read(config);
+  Architecture architecture =
+      call_foreign(registry.describe_foreign<ModelFamily>(type), [&] { return family->read(config); });
   architecture.family = type;
   return architecture;
 }

@@ -39,7 +39,15 @@ struct Architecture {
   std::map<MediumKind, MediumShape> media;
 };
 
-Architecture read_architecture(const HfConfig& config);
+/// In the registry, under a value for config.json's `model_type`.
+struct ModelFamily {
+  static constexpr const char* kind = "model family";
+  std::function<Architecture(const HfConfig&)> read;
+  /// Those that config.json's `architectures` may list, the language model's first. If empty, any.
+  std::vector<std::string> classes;
+};
+
+Architecture read_architecture(const HfConfig& config, const Registry& registry);
 
 /// Refuses a layout that the model does not divide over, with the values that would work.
 void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);

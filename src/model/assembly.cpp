@@ -43,7 +43,7 @@ void add_video_tower(Json& llava, const AddedTower& tower) {
 }  // namespace
 
 Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<MediumKind, AddedTower>& towers)
-    : config_(given), given_(read_architecture(given)), adds_experts_(run.config.model.experts) {
+    : config_(given), given_(read_architecture(given, *run.registry)), adds_experts_(run.config.model.experts) {
   Json json = given.json();
   if (towers.contains(MediumKind::image)) {
     if (!given_.media.empty())
@@ -67,7 +67,7 @@ Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<Med
     (is_nested ? json["text_config"] : json) = with_experts(is_nested ? text_config_of(whole) : whole, run);
   }
   config_ = given.rewritten(std::move(json));
-  architecture_ = adds_experts_ || !towers.empty() ? read_architecture(config_) : given_;
+  architecture_ = adds_experts_ || !towers.empty() ? read_architecture(config_, *run.registry) : given_;
 }
 
 WeightOrigin Assembly::origin_of(const std::string& name) const {

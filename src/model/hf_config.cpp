@@ -47,6 +47,16 @@ HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const Confi
   return config;
 }
 
+HfConfig HfConfig::of_section(const std::string& name, const ConfigFields& fields) {
+  const auto json = std::make_shared<Json>(Json::object());
+  HfConfig config(json, name, "");
+  for (const auto& [field, text] : fields) {
+    (*json)[field] = Json::parse(text);
+    config.unread_changes_->insert(field);
+  }
+  return config;
+}
+
 HfConfig HfConfig::rewritten(Json json) const {
   HfConfig config = *this;
   config.json_ = std::make_shared<const Json>(std::move(json));
@@ -95,6 +105,12 @@ double HfConfig::positive(const std::string& field, std::optional<double> fallba
   if (value == nullptr) return *fallback;
   if (!value->is_number() || value->get<double>() <= 0) throw refuse(field, "it must be a number above 0.");
   return value->get<double>();
+}
+
+double HfConfig::number(const std::string& field, std::optional<double> fallback) const {
+  const Json* value = find(field, !fallback);
+  if (value != nullptr && !value->is_number()) throw refuse(field, "it must be a number.");
+  return value == nullptr ? *fallback : value->get<double>();
 }
 
 double HfConfig::rate(const std::string& field, double fallback) const {

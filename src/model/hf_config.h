@@ -22,6 +22,9 @@ class HfConfig {
   /// The file, if there is one, with `changes`. These go by Llama's names, which are turned into the family's own.
   static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes);
 
+  /// A section of the run file, which has that name in messages.
+  static HfConfig of_section(const std::string& name, const ConfigFields& fields);
+
   /// Another config that comes of this one, and has its name in messages.
   HfConfig rewritten(Json json) const;
   /// With those of the fields in `json` that it leaves out.
@@ -42,6 +45,7 @@ class HfConfig {
     return integer(field, 1, fallback);
   }
   double positive(const std::string& field, std::optional<double> fallback = {}) const;
+  double number(const std::string& field, std::optional<double> fallback = {}) const;
   /// In [0, 1).
   double rate(const std::string& field, double fallback) const;
   bool flag(const std::string& field, bool fallback) const;

@@ -44,7 +44,7 @@ std::pair<std::vector<std::string>, std::int64_t> read_attention_kinds(const HfC
 }  // namespace
 
 Json with_experts(const HfConfig& dense, const RunFile& run) {
-  const Architecture model = read_architecture(dense);
+  const Architecture model = read_architecture(dense, *run.registry);
   const std::string setting = run.cite("model.experts");
   if (model.experts > 0) throw bad_input("{}: the model has experts already. Remove the setting.", setting);
   if (model.family == "gpt2" ||

@@ -47,9 +47,14 @@ class Sgd final : public Optimizer {
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config) {
-  if (config.name == OptimizerName::sgd) return std::make_unique<Sgd>(config);
-  return std::make_unique<AdamW>(config);
+void add_built_in_optimizers(Registry& registry) {
+  registry.add("adamw", OptimizerKind{[](const OptimizerConfig& config) { return std::make_unique<AdamW>(config); }});
+  registry.add("sgd", OptimizerKind{[](const OptimizerConfig& config) { return std::make_unique<Sgd>(config); }});
+}
+
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry) {
+  const auto& entry = registry.at<OptimizerKind>(config.name, "optimizer.name");
+  return call_foreign(registry.describe_foreign<OptimizerKind>(config.name), [&] { return entry.make(config); });
 }
 
 }  // namespace keel

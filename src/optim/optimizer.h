@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/registry.h"
 #include "config/run_config.h"
 #include "kernels/kernels.h"
 
@@ -26,6 +28,14 @@ class Optimizer {
                       const UpdateTensors& tensors, const std::vector<Tensor>& state) const = 0;
 };
 
-std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config);
+/// In the registry, under a value for `optimizer.name`.
+struct OptimizerKind {
+  static constexpr const char* kind = "optimizer";
+  std::function<std::unique_ptr<Optimizer>(const OptimizerConfig&)> make;
+};
+
+void add_built_in_optimizers(Registry& registry);
+
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry);
 
 }  // namespace keel

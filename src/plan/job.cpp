@@ -18,6 +18,7 @@ Job make_job(const RunFile& run, const Architecture& architecture, const Cluster
           sequence_length(run.config, architecture)};
   check_layout(architecture, run, job.layout);
   job.config.data.seq_length = job.longest;
+  job.registry = run.registry;
   return job;
 }
 

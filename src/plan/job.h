@@ -31,6 +31,8 @@ struct Job {
   /// For a model with towers, the most that decoding one file takes. Until the data is known, that of a full-HD video.
   std::int64_t decoding_bytes = 100'000'000;
 
+  std::shared_ptr<const Registry> registry;
+
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;
   Model model(int rank) const { return build_model(*architecture, layout, rank, config.model); }

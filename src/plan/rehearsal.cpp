@@ -166,7 +166,7 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
   auto transport = std::make_unique<Recorder>(rank, ranks, job.cluster, cost);
   const Recorder& recorder = *transport;
   const World world({.rank = rank, .ranks = ranks}, at::kMeta, std::move(transport));
-  Engine engine(std::move(model), job.config, job.layout, world, device, make_optimizer(job.config.optimizer),
+  Engine engine(std::move(model), job.config, job.layout, world, device, make_optimizer(job.config.optimizer, *job.registry),
                 *job.config.data.seq_length);
   Rehearsal result{.state = ledger.totals().live,
                    .host_state = ledger.totals().host,

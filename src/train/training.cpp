@@ -124,7 +124,7 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
   liveness.entering("loading");
   device.reserve(inputs.planned_bytes);
   Engine engine(build_model(inputs.model->architecture(), layout, world.rank(), job.config.model), job.config, layout,
-                world, device, make_optimizer(job.config.optimizer), *job.config.data.seq_length);
+                world, device, make_optimizer(job.config.optimizer, *run.registry), *job.config.data.seq_length);
   engine.watch(liveness);
   const std::int64_t state_bytes = device.pool().usage().live;
   load_state(context, checkpoint, inputs.weights, engine.state());

@@ -4,6 +4,7 @@
 #include "data/place.h"
 #include "model/architecture.h"
 #include "target.h"
+#include "support/runs.h"
 
 namespace keel::fuzz {
 namespace {
@@ -31,7 +32,7 @@ Inputs model_seeds(const fs::path& /*folder*/) {
 
 void run_model_config(std::string_view input, const fs::path& folder) {
   const HfConfig config = HfConfig::read(write_input(folder / "config.json", input));
-  const Architecture architecture = read_architecture(config);
+  const Architecture architecture = built_in_architecture(config);
   config.ids("eos_token_id");
   require(!config.fingerprint().empty() && architecture.heads % architecture.kv_heads == 0);
   if (architecture.layers <= 16) require(count_parameters(build_model(architecture, {}, 0)) > 0);

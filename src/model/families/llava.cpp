@@ -27,9 +27,9 @@ MediaBlockSpec read_media_block(const HfConfig& config, const char* field, const
   return spec;
 }
 
-Architecture with_media(const HfConfig& config, const std::vector<MediaBlockSpec>& blocks) {
+Architecture with_media(const HfConfig& config, const Registry& registry, const std::vector<MediaBlockSpec>& blocks) {
   const std::string prefix = "language_model.";
-  Architecture model = read_architecture(text_config_of(config));
+  Architecture model = read_architecture(text_config_of(config), registry);
   for (const auto& [name, other] : std::exchange(model.tied_names, {}))
     model.tied_names[prefix + name] = prefix + other;
   for (const MediaBlockSpec& block : blocks) {
@@ -83,7 +83,7 @@ HfConfig text_config_of(const HfConfig& config) {
   return decides ? sized.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied)) : sized;
 }
 
-Architecture read_llava(const HfConfig& config) {
+Architecture read_llava(const HfConfig& config, const Registry& registry) {
   std::vector blocks{read_media_block(config, "vision_config", "vision_tower")};
   blocks[0].kinds = {MediumKind::image};
   if (config.has("video_config")) {
@@ -92,13 +92,13 @@ Architecture read_llava(const HfConfig& config) {
   } else {
     blocks[0].kinds.insert(MediumKind::video);
   }
-  return with_media(config, blocks);
+  return with_media(config, registry, blocks);
 }
 
-Architecture read_video_llava(const HfConfig& config) {
+Architecture read_video_llava(const HfConfig& config, const Registry& registry) {
   MediaBlockSpec images = read_media_block(config, "vision_config", "image_tower");
   images.kinds = {MediumKind::image};
-  return with_media(config, {images, for_videos(read_media_block(config, "vision_config", "video_tower"))});
+  return with_media(config, registry, {images, for_videos(read_media_block(config, "vision_config", "video_tower"))});
 }
 
 }  // namespace keel

@@ -36,6 +36,7 @@ void operator delete(void* block) noexcept {
   std::free(block);
 }
 void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }
+#include "support/runs.h"
 
 namespace keel::testing {
 namespace {
@@ -62,7 +63,7 @@ void expect_tight(std::int64_t taken, std::int64_t bound, double least_share) {
 /// Many small tensors, and an embedding of more than a chunk.
 class Footprint : public ::testing::Test {
  protected:
-  Model make_model() const { return build_model(read_architecture(HfConfig::read(config)), {}, 0); }
+  Model make_model() const { return build_model(built_in_architecture(HfConfig::read(config)), {}, 0); }
   FileFootprint bound(const FileUse& use) const { return file_footprint(engine.model().shapes, use); }
   fs::path saved() const { return checkpoint_folder(folder.path(), 0); }
 
@@ -100,10 +101,10 @@ class Footprint : public ::testing::Test {
   fs::path config = folder.write("config.json", R"({"model_type": "llama", "vocab_size": 40000, "hidden_size": 32,
       "intermediate_size": 32, "num_hidden_layers": 40, "num_attention_heads": 2, "tie_word_embeddings": true})");
   ModelFiles files{{"config.json", read_file(config)}, {"tokenizer.json", std::string(8 << 20, ' ')}};
-  RunFile run = run_from_overrides({"threads=1"});
+  RunFile run = loaded_run({"threads=1"});
   LocalDevice device{run, {}};
   World world{{}, at::kCPU};
-  Engine engine{make_model(), run.config, {}, world, device, make_optimizer(run.config.optimizer), 16};
+  Engine engine{make_model(), run.config, {}, world, device, make_optimizer(run.config.optimizer, *run.registry), 16};
   RecordingReporter reporter;
 };
 

@@ -5,6 +5,7 @@
 #include "kernels/local_device.h"
 #include "model/architecture.h"
 #include "support/fixtures.h"
+#include "support/runs.h"
 
 namespace keel::testing {
 namespace {
@@ -14,10 +15,10 @@ constexpr std::int64_t capacity = 256;
 class Rig {
  public:
   explicit Rig(const std::vector<std::string>& overrides)
-      : run_(run_from_overrides(overrides)),
+      : run_(loaded_run(overrides)),
         device_(run_, {}),
         world_({}, at::kCPU),
-        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer), capacity) {
+        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer, *run_.registry), capacity) {
     for (const StatePiece& piece : engine_.state().held_pieces()) {
       if (piece.slot == StatePiece::weights_slot) piece.tensor.copy_(initial_values(*piece.spec, piece.box, 0, 1));
     }
@@ -42,7 +43,7 @@ class Rig {
     const ScratchFolder folder;
     const fs::path config = folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300, "hidden_size": 64,
         "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 4})");
-    return build_model(read_architecture(HfConfig::read(config)), {}, 0);
+    return build_model(built_in_architecture(HfConfig::read(config)), {}, 0);
   }
 
   RunFile run_;

@@ -2,6 +2,7 @@
 
 #include "plan/schedule_check.h"
 #include "support/fixtures.h"
+#include "support/runs.h"
 
 namespace keel::testing {
 namespace {
@@ -12,7 +13,7 @@ using Kind = Action::Kind;
 
 Architecture small_llama() {
   const ScratchFolder folder;
-  return read_architecture(HfConfig::read(folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300,
+  return built_in_architecture(HfConfig::read(folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300,
       "hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 4,
       "max_position_embeddings": 128, "tie_word_embeddings": true})")));
 }
@@ -21,7 +22,7 @@ Architecture small_llama() {
 class Troupe {
  public:
   Troupe(int ranks, const std::vector<std::string>& overrides)
-      : job_(make_job(run_from_overrides(overrides), architecture_, {cpu_hardware(1), ranks, ranks})),
+      : job_(make_job(loaded_run(overrides), architecture_, {cpu_hardware(1), ranks, ranks})),
         rehearser_(job_.cluster, job_.config.kernels),
         model_(job_.model(0)),
         outline_(outline_model(model_, job_.layout.stages(), job_.longest)) {

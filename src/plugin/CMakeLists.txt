@@ -1,0 +1,4 @@
+keel_layer(plugin UNITY COLD
+  SOURCES plugins.cpp stamp.cpp
+  PUBLIC keel_model keel_optim keel_run_data
+  PRIVATE keel_public_headers ${CMAKE_DL_LIBS})
