@@ -36,6 +36,7 @@ foreach(layer base config hub comm kernels tokenizer data model optim plugin eng
 endforeach()
 if(KEEL_BUILD_TESTS)
   add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/plugins)
   add_subdirectory(bench)
 endif()
 include(Install OPTIONAL)

@@ -19,7 +19,7 @@ constexpr std::uint64_t subkey(std::uint64_t key, std::uint64_t index) {
   return scramble64(scramble64(key) + (index + 1) * 0x9e3779b97f4a7c15ULL);
 }
 
-enum class RandomUse : std::uint64_t { initialisation, shuffle, dropout, sampling };
+enum class RandomUse : std::uint64_t { initialisation, shuffle, dropout, sampling, transform };
 
 constexpr std::uint64_t root_key(std::uint64_t seed, RandomUse use) {
   return subkey(seed, static_cast<std::uint64_t>(use));

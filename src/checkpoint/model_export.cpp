@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/json.h"
+#include "checkpoint/adapters.h"
 #include "checkpoint/file_blocks.h"
 #include "checkpoint/non_finite_weights.h"
 #include "checkpoint/safetensors.h"
@@ -26,12 +27,26 @@ struct WeightFile {
   std::int64_t bytes = 0;
 };
 
-std::vector<WeightFile> plan_files(const Checkpoint& checkpoint, const ExportOptions& options) {
+/// The tensors that an export writes.
+struct Contents {
+  const Checkpoint& checkpoint;
+  Adapters adapters;
+  bool adapters_only;
+
+  const TensorSources& sources() const { return adapters_only ? adapters.peft_tensors() : adapters.merged_tensors(); }
+  /// The file without which the folder does not load.
+  const char* config_name() const { return adapters_only ? peft_config_name : "config.json"; }
+};
+
+std::vector<WeightFile> plan_files(const Contents& contents, const ExportOptions& options) {
   const at::ScalarType dtype = dtype_of(options.precision);
   std::vector<WeightFile> files(1);
-  for (const auto& [name, shape] : checkpoint.shapes()) {
+  if (contents.adapters_only) files[0].name = "adapter_model.safetensors";
+  for (const auto& [name, source] : contents.sources()) {
+    const Shape& shape = contents.checkpoint.shapes().at(source);
     const std::int64_t bytes = volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
-    if (files.back().bytes > 0 && files.back().bytes + bytes > options.file_bytes) files.emplace_back();
+    if (!contents.adapters_only && files.back().bytes > 0 && files.back().bytes + bytes > options.file_bytes)
+      files.emplace_back();
     files.back().entries.push_back({name, safetensors_name(dtype), shape});
     files.back().bytes += bytes;
   }
@@ -51,13 +66,15 @@ void refuse_if_ruined(const Checkpoint& checkpoint, const NonFiniteWeights& foun
                           checkpoint.folder().string(), found.describe()));
 }
 
-void write_tensor(const Checkpoint& checkpoint, const StoredTensors& weights, const SafetensorsEntry& entry,
+void write_tensor(const Contents& contents, const StoredTensors& weights, const SafetensorsEntry& entry,
                   SafetensorsWriter& writer, NonFiniteWeights& in_master) {
+  const Checkpoint& checkpoint = contents.checkpoint;
   const Box whole = whole_box(entry.shape);
   for (const Range& rows : row_chunks(whole)) {
     const Box box = rows_of(whole, rows);
     const Tensor master = at::empty(shape_of(box), at::kFloat);
-    weights.read(entry.name, box, master);
+    weights.read(contents.sources().at(entry.name), box, master);
+    contents.adapters.merge(entry.name, box, master, weights);
     const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
     const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
     if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
@@ -70,26 +87,31 @@ void write_tensor(const Checkpoint& checkpoint, const StoredTensors& weights, co
   }
 }
 
-void write_weights(const Checkpoint& checkpoint, const WeightFile& file, const fs::path& folder,
+void write_weights(const Contents& contents, const WeightFile& file, const fs::path& folder,
                    NonFiniteWeights& in_master) {
   SafetensorsWriter writer(folder / file.name, file.entries);
   for (std::span<const SafetensorsEntry> left = file.entries; !left.empty();) {
     const auto entries = left.first(std::min(std::ssize(left), tensors_indexed_at_once));
     left = left.subspan(entries.size());
     std::set<std::string> names;
-    for (const SafetensorsEntry& entry : entries) names.insert(entry.name);
-    const StoredTensors weights = checkpoint.weights(names);
-    for (const SafetensorsEntry& entry : entries) write_tensor(checkpoint, weights, entry, writer, in_master);
+    for (const SafetensorsEntry& entry : entries) {
+      names.insert(contents.sources().at(entry.name));
+      std::ranges::copy(contents.adapters.factors_of(entry.name), std::inserter(names, names.end()));
+    }
+    const StoredTensors weights = contents.checkpoint.weights(names);
+    for (const SafetensorsEntry& entry : entries) write_tensor(contents, weights, entry, writer, in_master);
   }
   writer.finish();
 }
 
 /// A tokenizer may be large, so only the config is held in memory.
-void copy_model_files(const Checkpoint& checkpoint, const std::string& dtype, const fs::path& folder) {
+void copy_model_files(const Contents& contents, const std::string& dtype, const fs::path& folder) {
   make_folder(folder);
-  for (const fs::path& source : checkpoint.model_files()) {
-    File copy = File::create(folder / source.filename());
-    if (source.filename() == "config.json") {
+  for (const fs::path& source : contents.checkpoint.model_files()) {
+    const fs::path name = source.filename();
+    if (name == adapter_record_name || name == (contents.adapters_only ? "config.json" : peft_config_name)) continue;
+    File copy = File::create(folder / name);
+    if (name == "config.json") {
       copy.write(config_with_dtype(read_file(source), dtype));
     } else {
       read_in_blocks(File::open(source), [&](std::string_view bytes) { copy.write(bytes); });
@@ -122,23 +144,23 @@ void write_record(const fs::path& fresh, const fs::path& folder, const Json& rec
 }
 
 /// Moves the new export's files up into `folder`, which may be a mount point or hold files of others.
-void move_into_place(const fs::path& fresh, const fs::path& folder, const Json& record) {
+void move_into_place(const fs::path& fresh, const fs::path& folder, const char* config, const Json& record) {
   const std::vector<std::string> names = names_in(fresh);
   Json earlier = fs::exists(folder / record_name) ? read_json_object(folder / record_name).value("files", Json::array())
                                                   : Json::array();
   // Until the end the record names no step, so after a crash the folder is keel's and is written again.
   for (const std::string& name : names) earlier.push_back(name);
   write_record(fresh, folder, {{"version", record_version}, {"step", 0}, {"files", earlier}});
-  // With no config.json the folder does not load, as a mix of two exports must not.
-  fs::remove(folder / "config.json");
+  // With no config the folder does not load, as a mix of two exports must not.
+  fs::remove(folder / config);
   for (const Json& name : earlier) {
     if (name.is_string() && !fs::path(name.get<std::string>()).has_parent_path())
       fs::remove(folder / name.get<std::string>());
   }
   for (const std::string& name : names) {
-    if (name != "config.json") fs::rename(fresh / name, folder / name);
+    if (name != config) fs::rename(fresh / name, folder / name);
   }
-  commit_rename(fresh / "config.json", folder / "config.json");
+  commit_rename(fresh / config, folder / config);
   write_record(fresh, folder, record);
   fs::remove(fresh);
 }
@@ -147,7 +169,8 @@ void move_into_place(const fs::path& fresh, const fs::path& folder, const Json& 
 
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world, Reporter& reporter) {
-  const std::vector<WeightFile> files = plan_files(checkpoint, options);
+  const Contents contents{checkpoint, Adapters(checkpoint), options.adapters_only};
+  const std::vector<WeightFile> files = plan_files(contents, options);
   const char* dtype_name = dtype_names.at(static_cast<std::size_t>(options.precision));
   const fs::path fresh = folder / unfinished_export;
   NonFiniteWeights non_finite;
@@ -155,12 +178,12 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
     world.together([&] {
       if (!world.is_first()) return;
       fs::remove_all(fresh);
-      copy_model_files(checkpoint, dtype_name, fresh);
+      copy_model_files(contents, dtype_name, fresh);
       if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
     });
     world.together([&] {
       for (std::size_t i = world.rank(); i < files.size(); i += world.size())
-        write_weights(checkpoint, files[i], fresh, non_finite);
+        write_weights(contents, files[i], fresh, non_finite);
     });
     non_finite.gather(world);
     world.together([&] { refuse_if_ruined(checkpoint, non_finite); });
@@ -171,7 +194,7 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
   }
   world.together([&] {
     if (!world.is_first()) return;
-    move_into_place(fresh, folder,
+    move_into_place(fresh, folder, contents.config_name(),
                     {{"version", record_version},
                      {"step", checkpoint.label().position.step},
                      {"dtype", dtype_name},

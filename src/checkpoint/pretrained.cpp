@@ -25,17 +25,18 @@ void warn_of_unused(const std::vector<std::string>& unused, const fs::path& fold
 }
 
 /// The checkpoint's names for the parameters that come from it.
-std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint, const Model& model,
-                                                    const Assembly& assembly, Reporter& reporter) {
+std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint, TensorSources unused,
+                                                    const Model& model, const Assembly& assembly, Reporter& reporter) {
   std::map<std::string, std::string> by_plain_name;
-  for (const auto& [name, shape] : checkpoint.shapes()) by_plain_name[plain_name(name)] = name;
-  std::map<std::string, Shape> unused = checkpoint.shapes();
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, source] : unused)
+    shapes[by_plain_name[plain_name(name)] = name] = checkpoint.shapes().at(source);
   std::map<std::string, std::string> matches;
   for (const auto& [name, shape] : model.shapes) {
     const WeightOrigin origin = assembly.origin_of(name);
     if (origin.name.empty() || origin.tower) continue;
     const auto saved = by_plain_name.find(plain_name(origin.name));
-    if (saved == by_plain_name.end() || checkpoint.shapes().at(saved->second) != shape) {
+    if (saved == by_plain_name.end() || shapes.at(saved->second) != shape) {
       throw bad_input("the checkpoint {} lacks `{}` in the shape {}. Undo the changes in model.config.",
                       checkpoint.folder().string(), origin.name, describe(shape));
     }
@@ -43,7 +44,7 @@ std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint
   }
   std::vector<std::string> names;
   names.reserve(unused.size());
-  for (const auto& [name, shape] : unused) names.push_back(name);
+  for (const auto& [name, source] : unused) names.push_back(name);
   warn_of_unused(names, checkpoint.folder(), reporter);
   return matches;
 }
@@ -68,8 +69,8 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
   if (folder != nullptr) {
     files.emplace(std::nullopt, *folder);
   } else {
-    in_checkpoint_ =
-        match_checkpoint(checkpoint_.emplace(std::get<Checkpoint>(sources.model)), model, assembly, reporter);
+    adapters_.emplace(checkpoint_.emplace(std::get<Checkpoint>(sources.model)));
+    in_checkpoint_ = match_checkpoint(*checkpoint_, adapters_->merged_tensors(), model, assembly, reporter);
   }
   Hasher hasher;
   for (const auto& [name, shape] : model.shapes) {
@@ -89,20 +90,38 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
 }
 
 void PretrainedWeights::load_into(ModelState& state, std::uint64_t seed, int threads) const {
-  std::deque<ParameterSpec> renamed;
   std::vector<StatePiece> from_checkpoint;
   for (const StatePiece& piece : held_weights(state)) {
     const std::string& name = piece.spec->name;
     if (in_folders_.contains(name)) {
       piece.for_each_chunk([&](const Box& box, const Tensor& chunk) { in_folders_.at(name).read_overlap(box, chunk); });
     } else if (in_checkpoint_.contains(name)) {
-      renamed.emplace_back(*piece.spec).name = in_checkpoint_.at(name);
-      from_checkpoint.emplace_back(piece).spec = &renamed.back();
+      from_checkpoint.push_back(piece);
     } else {
       draw_initial_values(piece, seed, threads);
     }
   }
-  if (checkpoint_) checkpoint_->fill(from_checkpoint);
+  if (checkpoint_) load_from_checkpoint(from_checkpoint);
+}
+
+void PretrainedWeights::load_from_checkpoint(const std::vector<StatePiece>& pieces) const {
+  std::deque<ParameterSpec> renamed;
+  std::vector<StatePiece> as_stored = pieces;
+  std::set<std::string> factor_names;
+  for (StatePiece& piece : as_stored) {
+    const std::string& name = in_checkpoint_.at(piece.spec->name);
+    std::ranges::copy(adapters_->factors_of(name), std::inserter(factor_names, factor_names.end()));
+    renamed.emplace_back(*piece.spec).name = adapters_->merged_tensors().at(name);
+    piece.spec = &renamed.back();
+  }
+  checkpoint_->fill(as_stored);
+  if (factor_names.empty()) return;
+  const StoredTensors factors = checkpoint_->weights(factor_names);
+  for (const StatePiece& piece : pieces) {
+    piece.for_each_chunk([&](const Box& box, const Tensor& chunk) {
+      adapters_->merge(in_checkpoint_.at(piece.spec->name), box, chunk, factors);
+    });
+  }
 }
 
 void initialise_randomly(ModelState& state, std::uint64_t seed, int threads) {

@@ -6,14 +6,14 @@
 #include <variant>
 
 #include "base/reporter.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/adapters.h"
 #include "model/assembly.h"
 
 namespace keel {
 
 /// Where a run's first weights are.
 struct WeightSources {
-  std::variant<fs::path, Checkpoint> model;  ///< A Hugging Face folder, or another run's checkpoint.
+  std::variant<fs::path, Checkpoint> model;  ///< A Hugging Face folder, or a checkpoint, whose adapters are merged in.
   std::map<MediumKind, fs::path> towers;     ///< The folders of those that the run adds.
 };
 
@@ -29,8 +29,11 @@ class PretrainedWeights {
   const std::string& fingerprint() const { return fingerprint_; }
 
  private:
+  void load_from_checkpoint(const std::vector<StatePiece>& pieces) const;
+
   std::map<std::string, StoredBox> in_folders_;
   std::optional<Checkpoint> checkpoint_;
+  std::optional<Adapters> adapters_;
   std::map<std::string, std::string> in_checkpoint_;  // and their names there
   std::string fingerprint_;
 };

@@ -9,10 +9,10 @@ keel_layer(cli_launch UNITY COLD
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 
 keel_layer(cli UNITY COLD
-  SOURCES arguments.cpp check_command.cpp commands.cpp completion.cpp plan_command.cpp
+  SOURCES arguments.cpp check_command.cpp commands.cpp completion.cpp library.cpp plan_command.cpp
           rank.cpp rank_liveness.cpp run_commands.cpp tokenize.cpp doctor/doctor.cpp
   PUBLIC keel_cli_launch keel_compat keel_plan
-  PRIVATE CLI11::CLI11)
+  PRIVATE CLI11::CLI11 keel_public_headers)
 if(KEEL_WITH_MPI)
   # The mpirun that belongs to the MPI library that keel links to.
   target_compile_definitions(keel_cli_launch PRIVATE KEEL_MPIRUN="${MPIEXEC_EXECUTABLE}")
@@ -26,12 +26,15 @@ list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE obj
 add_library(keel_library SHARED ${objects})
 add_library(keel::keel ALIAS keel_library)
 set_target_properties(keel_library PROPERTIES
-  OUTPUT_NAME keel SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINKER_LANGUAGE CXX)
+  OUTPUT_NAME keel EXPORT_NAME keel SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINKER_LANGUAGE CXX)
 target_link_options(keel_library PRIVATE LINKER:-Bsymbolic-functions)
-target_include_directories(keel_library INTERFACE "${PROJECT_SOURCE_DIR}/src")
+target_include_directories(keel_library INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/keel/internal>")
+target_compile_features(keel_library INTERFACE cxx_std_20)
 target_compile_definitions(keel_library INTERFACE KEEL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(keel_library PRIVATE keel_cli PUBLIC keel_public_headers LibTorch::LibTorch fmt::fmt
-                                                           nlohmann_json::nlohmann_json)
+target_link_libraries(keel_library PRIVATE keel_cli
+  PUBLIC $<BUILD_INTERFACE:keel_public_headers> LibTorch::LibTorch fmt::fmt nlohmann_json::nlohmann_json)
 
 add_executable(keel main.cpp)
 target_link_libraries(keel PRIVATE keel::keel)

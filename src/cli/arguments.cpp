@@ -170,7 +170,8 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
       ->check(CLI::Range(0.0, 1000.0).description(""));
   app.add_option("--seed", options.seed, "For sampling")->capture_default_str();
   app.add_flag("--echo", options.echo, "Print the prompt too");
-  for (const std::string key : {"model.revision", "model.tokenizer", "train.precision", "device", "threads"}) {
+  for (const std::string key :
+       {"model.revision", "model.tokenizer", "train.precision", "device", "threads", "plugins", "plugin_options"}) {
     app.add_option_function<std::string>(
         "--" + key.substr(key.find('.') + 1),
         [&command, key](const std::string& value) { command.overrides.push_back(fmt::format("{}={}", key, value)); },
@@ -193,6 +194,9 @@ void add_export(CLI::App& app, ExportCommand& command, Command& chosen) {
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
   app.add_option("--file-size", command.file_size, "Cut the weights into files of at most this size")
       ->capture_default_str();
+  CLI::Option* merge =
+      app.add_flag("--merge", command.merges, "Merge a LoRA run's adapters into the weights, as by default");
+  app.add_flag("--adapter", command.adapters_only, "Write only its adapters, in PEFT's format")->excludes(merge);
   app.callback([&] { chosen = command; });
 }
 

@@ -67,6 +67,8 @@ struct ExportCommand {
   std::string destination;
   std::optional<std::string> precision;
   std::string file_size = "5GB";
+  bool merges = false;
+  bool adapters_only = false;
 };
 
 /// Help, the version, the table of settings or a completion script.

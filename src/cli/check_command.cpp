@@ -1,5 +1,7 @@
 #include "cli/check_command.h"
 
+#include <numeric>
+
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/run_commands.h"
@@ -19,7 +21,8 @@ void check_settings(RunFile& run, const Architecture& architecture, Reporter& re
   RunFile laid_out = run;
   ParallelConfig& parallel = laid_out.config.parallel;
   if (!asked) parallel.shard_within = {};
-  const auto ranks = static_cast<int>(asked.value_or(parallel.tensor * parallel.pipeline * parallel.context));
+  const auto ranks = static_cast<int>(
+      asked.value_or(parallel.tensor * parallel.pipeline * std::lcm(parallel.context, parallel.expert)));
   const Layout layout = make_layout(laid_out, ranks, ranks);
   check_layout(architecture, run, layout);
   warn_of_idle_settings(run, asked ? layout.shards : 2, reporter);

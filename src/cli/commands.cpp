@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "checkpoint/adapters.h"
 #include "checkpoint/model_export.h"
 #include "cli/arguments.h"
 #include "cli/check_command.h"
@@ -45,16 +46,24 @@ std::unique_ptr<Tokenizer> fetch_tokenizer(const std::string& model, const std::
 }
 
 void run_generate(const GenerateCommand& command, Console& console) {
-  RunFile run = run_from_overrides(command.overrides);
   const fs::path source = resolve_run_file(command.model);
+  RunFile run;
+  // Only a run file that the user names may load code.
+  if (source != command.model) {
+    const RunConfig trained = import_run({.files = {command.model}}, ImportPurpose::show).config;
+    run.config.plugins = trained.plugins;
+    run.config.plugin_options = trained.plugin_options;
+  }
+  apply_overrides(run, command.overrides);
+  const bool has_adapter = fs::exists(source / "adapter" / peft_config_name);
   const bool is_output_folder =
       !fs::exists(source / "config.json") && (source != command.model || fs::exists(source / "run.yaml"));
-  if (is_output_folder && !fs::exists(source / "model" / "config.json")) {
+  if (is_output_folder && !has_adapter && !fs::exists(source / "model" / "config.json")) {
     throw bad_input(
         "the run in {} has not finished, so it has no model/. Make one from a checkpoint with `keel export`.",
         source.string());
   }
-  run.config.model.path = is_output_folder ? source / "model" : source;
+  run.config.model.path = is_output_folder && !has_adapter ? source / "model" : source;
   load_plugins(run);
   const Placement placement;
   const LocalDevice device(run, placement);
@@ -81,9 +90,16 @@ void run_export(const ExportCommand& command, Console& console) {
                     source.string());
   const Precision precision = command.precision
                                   ? run_from_overrides({"train.precision=" + *command.precision}).config.train.precision
-                                  : checkpoint->label().precision;
-  export_model(*checkpoint, destination, {precision, file_size.bytes}, world, console);
-  console.note(fmt::format("Exported {} to {}", checkpoint->folder().string(), command.destination));
+                              : command.adapters_only ? Precision::fp32
+                                                      : checkpoint->label().precision;
+  const bool has_adapters = !Adapters(*checkpoint).empty();
+  if (!has_adapters && (command.merges || command.adapters_only)) {
+    throw bad_input("{} was not trained with `lora`, so it has no adapters. Leave out --{}.",
+                    checkpoint->folder().string(), command.merges ? "merge" : "adapter");
+  }
+  export_model(*checkpoint, destination, {precision, file_size.bytes, command.adapters_only}, world, console);
+  console.note(fmt::format("Exported {} to {}{}", checkpoint->folder().string(), command.destination,
+                           has_adapters && !command.adapters_only ? ", with its adapters merged in" : ""));
 }
 
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words) {

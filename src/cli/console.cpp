@@ -79,7 +79,11 @@ void Console::updated(const UpdateMetrics& metrics, std::int64_t last_step) {
   }
 }
 
-void Console::evaluated(std::int64_t step, double loss) { note(fmt::format("step {}  eval loss {:.4f}", step, loss)); }
+void Console::evaluated(std::int64_t step, const Evaluation& result) {
+  std::string text = fmt::format("step {}  eval loss {:.4f}", step, result.loss);
+  for (const auto& [name, value] : result.metrics) text += fmt::format("  {} {:.4f}", name, value);
+  note(text);
+}
 
 void Console::result(std::string_view text) {
   erase_bar();

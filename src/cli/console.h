@@ -22,7 +22,7 @@ class Console final : public Observer {
   void error(std::string_view message);
   void progress(std::string_view task, std::int64_t done_bytes, std::int64_t total_bytes) override;
   void updated(const UpdateMetrics& metrics, std::int64_t last_step) override;
-  void evaluated(std::int64_t step, double loss) override;
+  void evaluated(std::int64_t step, const Evaluation& result) override;
   void result(std::string_view text) override;
 
  private:

@@ -43,7 +43,7 @@ void require_same_version(const World& world, const std::string& own) {
 ExitStatus run_rank(const RankJob& job, const Placement& placement) {
   // No rank outlives a supervisor or an mpirun that was killed.
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  RankOutput output(placement, job.status, job.advice);
+  RankOutput output(placement, job.status, job.advice, job.display);
   std::optional<watch::Watchdog> watchdog;
   try {
     RunFile run = read_run_as_rank(job, placement);
@@ -62,7 +62,7 @@ ExitStatus run_rank(const RankJob& job, const Placement& placement) {
     liveness.entering("shutting down");
     world.shut_down();
     return status;
-  } catch (const std::exception&) {
+  } catch (...) {
     if (watchdog) watchdog->activity().enter("failing", watch::Pace::unwatched);
     const Error error = output.report_own(current_error());
     if (watchdog) watchdog->leave_with(error);
@@ -86,6 +86,8 @@ Error current_error() {
     return failure("{}", error.what_without_backtrace());
   } catch (const std::exception& error) {
     return failure("{}", error.what());
+  } catch (...) {
+    return failure("a plug-in threw an exception that has no message.");
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "cli/rank_output.h"
 #include "comm/placement.h"
 #include "config/run_file.h"
 
@@ -26,6 +27,7 @@ struct RankJob {
   std::function<void(RunFile&, int ranks)> settle;
   /// All ranks call it. The run is the context's.
   std::function<void(RunFile&, const RankContext&)> work;
+  Display display;  ///< optional
 };
 
 /// Does one rank's part, under the watchdog. It reports any error itself, so that the user reads it once.

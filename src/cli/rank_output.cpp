@@ -38,14 +38,16 @@ void end_mpi_daemon() {
 
 }  // namespace
 
-RankOutput::RankOutput(const Placement& placement, std::FILE* status, std::string advice)
+RankOutput::RankOutput(const Placement& placement, std::FILE* status, std::string advice, Display display)
     : placement_(placement),
       supervisor_(environment_variable(supervised_variable).value_or("")),
       advice_(std::move(advice)),
+      display_(std::move(display)),
       console_(status),
       relay_(relay_to_supervisor()) {}
 
 Observer& RankOutput::observer() {
+  if (placement_.rank == 0 && display_.observer != nullptr) return *display_.observer;
   return placement_.rank > 0 ? silent_ : supervisor_.empty() ? static_cast<Observer&>(console_) : relay_;
 }
 
@@ -55,7 +57,8 @@ ExitStatus RankOutput::report_shared(const Error& error) {
     // The supervisor has the status. Any other would make mpirun drop output that is still on its way.
     return ExitStatus::done;
   }
-  if (placement_.rank == 0) console_.error(error.what());
+  if (display_.failed) display_.failed(error);
+  if (!display_.failed && placement_.rank == 0) console_.error(error.what());
   return error.status();
 }
 
@@ -66,7 +69,7 @@ Error RankOutput::report_own(const Error& error) {
     std::this_thread::sleep_for(placement_.rank == 0 ? 200ms : supervisor_.empty() ? 5s : 700ms);
   Error named =
       placement_.rank == 0 ? error : Error(error.status(), fmt::format("rank {}: {}", placement_.rank, error.what()));
-  supervisor_.empty() ? console_.error(named.what()) : relay_.failed(named);
+  display_.failed ? display_.failed(named) : supervisor_.empty() ? console_.error(named.what()) : relay_.failed(named);
   return named;
 }
 

@@ -50,11 +50,16 @@ void Relay::progress(std::string_view task, std::int64_t done_bytes, std::int64_
 }
 
 void Relay::updated(const UpdateMetrics& metrics, std::int64_t last_step) {
-  send("updated", fmt::format("{} {} {} {} {} {} {:d} {}", metrics.step, metrics.loss, metrics.grad_norm, metrics.lr,
-                              metrics.tokens, metrics.seconds, metrics.skipped, last_step));
+  send("updated", fmt::format("{} {} {} {} {} {} {:d} {} {}", metrics.step, metrics.loss, metrics.grad_norm, metrics.lr,
+                              metrics.tokens, metrics.seconds, metrics.skipped, last_step,
+                              metrics.objective ? fmt::format("{}", *metrics.objective) : "-"));
 }
 
-void Relay::evaluated(std::int64_t step, double loss) { send("evaluated", fmt::format("{} {}", step, loss)); }
+void Relay::evaluated(std::int64_t step, const Evaluation& result) {
+  std::string words = fmt::format("{} {} {}", step, result.loss, result.labelled_tokens);
+  for (const auto& [name, value] : result.metrics) words += fmt::format(" {} {}", name, value);
+  send("evaluated", words);
+}
 
 void Relay::failed(const Error& error) {
   send("failed", fmt::format("{} {}", static_cast<int>(error.status()), error.what()));
@@ -85,13 +90,17 @@ bool RelayReader::read(std::string_view line) {
     const std::int64_t total = words.integer();
     observer_.progress(words.rest(), done, total);
   } else if (kind == "updated") {
-    const UpdateMetrics metrics{words.integer(), words.real(), words.real(),        words.real(),
-                                words.integer(), words.real(), words.integer() != 0};
-    observer_.updated(metrics, words.integer());
+    UpdateMetrics metrics{words.integer(), words.real(), words.real(),        words.real(),
+                          words.integer(), words.real(), words.integer() != 0};
+    const std::int64_t last_step = words.integer();
+    if (const std::string objective = words.word(); objective != "-") metrics.objective = Words(objective).real();
+    observer_.updated(metrics, last_step);
     has_updated_ = true;
   } else if (kind == "evaluated") {
     const std::int64_t step = words.integer();
-    observer_.evaluated(step, words.real());
+    Evaluation result{.loss = words.real(), .labelled_tokens = words.integer()};
+    for (std::string name; !(name = words.word()).empty();) result.metrics[name] = words.real();
+    observer_.evaluated(step, result);
   } else if (kind == "pulse") {
     pulses_.push_back({static_cast<int>(words.integer()), words.word(), words.rest()});
   } else if (kind == "failed") {

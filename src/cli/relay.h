@@ -29,7 +29,7 @@ class Relay final : public Observer {
   void result(std::string_view text) override { send("result", text); }
   void progress(std::string_view task, std::int64_t done_bytes, std::int64_t total_bytes) override;
   void updated(const UpdateMetrics& metrics, std::int64_t last_step) override;
-  void evaluated(std::int64_t step, double loss) override;
+  void evaluated(std::int64_t step, const Evaluation& result) override;
   void failed(const Error& error);
   void pulse(const Pulse& pulse);
 

@@ -31,6 +31,23 @@ std::string as_run_file(const Node& settings) {
   return text;
 }
 
+/// What training and evaluation share.
+RankJob job_on_ranks(const std::function<RunFile()>& read, const Registration& entries) {
+  RankJob job{.status = stderr};
+  job.read_run = [read, entries] {
+    RunFile run = read();
+    validate(run);
+    load_plugins(run, entries);
+    return run;
+  };
+  job.settle = [](RunFile& run, int ranks) { settle_batch(run, ranks); };
+  job.admit = [](RunFile& run, const Launch& launch) {
+    make_layout(run, launch.ranks, launch.ranks_per_machine);
+    settle_batch(run, launch.ranks);
+  };
+  return job;
+}
+
 }  // namespace
 
 ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words) {
@@ -47,31 +64,39 @@ ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words) {
   std::vector<std::string> rank_command{fs::read_symlink("/proc/self/exe")};
   rank_command.insert(rank_command.end(), words.begin(), words.end());
   Console console(job.status);
-  const Launch launch = plan_launch(run, count_accelerators(run), rank_command, console);
+  Observer& observer = job.display.observer != nullptr ? *job.display.observer : console;
+  const Launch launch = plan_launch(run, count_accelerators(run), rank_command, observer);
   if (job.admit) job.admit(run, launch);
-  supervise(launch.processes, console, {run.config.parallel.timeout, options.max_restarts, job.advice});
+  supervise(launch.processes, observer, {run.config.parallel.timeout, options.max_restarts, job.advice});
   return ExitStatus::done;
 }
 
+RankJob training_job(const std::function<RunFile()>& read, const Registration& entries) {
+  RankJob job = job_on_ranks(read, entries);
+  job.status = stdout;
+  job.advice = " The same command resumes from the last checkpoint.";
+  job.work = [](RunFile& run, const RankContext& context) {
+    choose_layout_together(run, DataUse::train, context);
+    train_within_plan(context);
+  };
+  job.admit = [admit_layout = job.admit](RunFile& run, const Launch& launch) {
+    admit_layout(run, launch);
+    refuse_before_launch(run, launch);
+  };
+  return job;
+}
+
 RankJob job_for(const RunCommand& command) {
-  RankJob job{.status = command.trains ? stdout : stderr,
-              .advice = command.trains ? " The same command resumes from the last checkpoint." : ""};
-  job.read_run = [&] {
+  const auto read = [&] {
     RunFile run = import_run(command.request, ImportPurpose::run);
-    validate(run);
-    load_plugins(run);
     if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
     return run;
   };
-  job.settle = [](RunFile& run, int ranks) { settle_batch(run, ranks); };
+  if (command.trains) return training_job(read, nullptr);
+  RankJob job = job_on_ranks(read, nullptr);
   job.work = [&](RunFile& run, const RankContext& context) {
-    choose_layout_together(run, command.trains ? DataUse::train : DataUse::evaluate, context);
-    command.trains ? train_within_plan(context) : evaluate_run(context, command.untrained);
-  };
-  job.admit = [&](RunFile& run, const Launch& launch) {
-    make_layout(run, launch.ranks, launch.ranks_per_machine);
-    settle_batch(run, launch.ranks);
-    if (command.trains) refuse_before_launch(run, launch);
+    choose_layout_together(run, DataUse::evaluate, context);
+    evaluate_run(context, command.untrained);
   };
   return job;
 }

@@ -4,10 +4,13 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/rank.h"
+#include "plugin/registration.h"
 
 // The commands that read a run's files.
 namespace keel {
 
+/// Training, of the run that `read` gives.
+RankJob training_job(const std::function<RunFile()>& read, const Registration& entries);
 /// The command must outlive its job.
 RankJob job_for(const RunCommand& command);
 RankJob job_for(const DoctorCommand& command);

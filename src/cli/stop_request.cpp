@@ -45,4 +45,13 @@ void catch_stop_signals() {
 
 bool stop_was_requested() { return stop_signal_came; }
 
+SignalKeeper::SignalKeeper() {
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGPIPE}) ::sigaction(signal, nullptr, &earlier_[signal]);
+}
+
+SignalKeeper::~SignalKeeper() {
+  for (const auto& [signal, action] : earlier_) ::sigaction(signal, &action, nullptr);
+  stop_signal_came = false;
+}
+
 }  // namespace keel

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <csignal>
+#include <map>
+
 // How a rank hears that it should save and exit.
 namespace keel {
 
@@ -8,6 +11,18 @@ namespace keel {
 void catch_stop_signals();
 
 bool stop_was_requested();
+
+/// Puts back the handlers that a run changes, and forgets its request to stop, for a program that goes on afterwards.
+class SignalKeeper {
+ public:
+  SignalKeeper();
+  SignalKeeper(const SignalKeeper&) = delete;
+  SignalKeeper& operator=(const SignalKeeper&) = delete;
+  ~SignalKeeper();
+
+ private:
+  std::map<int, struct sigaction> earlier_;
+};
 
 /// What a person is told after the first.
 constexpr char stopping_note[] = "Saving after this update. Ctrl-C ends the run at once, without saving.";

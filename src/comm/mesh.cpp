@@ -15,7 +15,7 @@ std::vector<int> line_through(int rank, int stride, int count) {
 
 }  // namespace
 
-Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans)
+Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans, bool joins_pipeline)
     : layout_(layout), here_(layout.coordinates(world.rank())), everyone_(&world.everyone()) {
   const auto line = [&](const char* name, int stride, int count) {
     return world.make_group(name, line_through(world.rank(), stride, count));
@@ -33,6 +33,7 @@ Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& ten
                    line("expert copies", layout.tensor * span, layout.replicas() / span)};
   }
   connect_pipeline(world);
+  if (joins_pipeline) pipeline_ = line("pipeline", layout.tensor * layout.replicas(), layout.pipeline);
 }
 
 Mesh::Mesh()

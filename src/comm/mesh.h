@@ -20,7 +20,7 @@ struct Holders {
 class Mesh {
  public:
   /// `tensor_spans` lists the sizes of the groups of neighbouring tensor ranks that the model needs.
-  Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans);
+  Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans, bool joins_pipeline = false);
   /// For work that a rank does alone.
   Mesh();
 
@@ -37,6 +37,8 @@ class Mesh {
   const Holders& holders(bool of_experts) const { return of_experts && layout_.expert > 1 ? of_experts_ : of_rest_; }
   /// The first and last pipeline ranks, which both hold tied embeddings. Others are alone in it.
   Group& pipeline_ends() const { return *pipeline_ends_; }
+  /// All pipeline ranks, for parameters that stages in the middle share. It exists only with `joins_pipeline`.
+  Group& pipeline() const { return *pipeline_; }
   /// Pipeline traffic has a group for each pair and direction, in which the sender is rank 0, so that
   /// transports without tags can match it by order.
   Group& outgoing(Direction direction) const { return *outgoing_.at(direction); }
@@ -54,6 +56,7 @@ class Mesh {
   Holders of_rest_;
   Holders of_experts_;
   std::unique_ptr<Group> pipeline_ends_;
+  std::unique_ptr<Group> pipeline_;
   std::map<Direction, std::unique_ptr<Group>> outgoing_;
   std::map<Direction, std::unique_ptr<Group>> incoming_;
 };

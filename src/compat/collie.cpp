@@ -30,8 +30,16 @@ void import_collie(Section& file) {
     if (type->word() != "lora") throw type->refuse("keel knows no adapter but LoRA. Remove it to train all weights.");
     peft.copy("r", "lora.rank", "8");
     peft.copy("lora_alpha", "lora.alpha", "8");
+    peft.copy("lora_dropout", "lora.dropout");
+    peft.copy("use_rslora", "lora.rank_stabilised");
+    peft.copy("modules_to_save", "model.trainable");
+    // PEFT's default for Llama and its like.
+    if (!peft.copy("target_modules", "lora.targets"))
+      draft.set_default("lora.targets", Node::list({Node::string("q_proj"), Node::string("v_proj")}), file.file());
+    peft.refuse("bias use_dora layers_to_transform rank_pattern alpha_pattern", "such variant of LoRA");
+    peft.idle("*", "keel takes that from the model, or has no use for it");
   }
-  peft.idle("*", lora_reason);
+  peft.idle("*", "peft_type is not set");
   Section quantisation = file.section("quantization_config");
   quantisation.refuse("load_in_8bit load_in_4bit", "quantised training");
   quantisation.idle("*", "nothing is quantised");

@@ -1,17 +1,24 @@
+#include <algorithm>
+
 #include "base/text.h"
 #include "compat/tools.h"
 
 namespace keel {
 namespace {
 
-void read_frozen_parts(Section& file) {
+void read_frozen_parts(Section& file, bool uses_lora) {
   // Nothing but such keys tells that the model has a projector.
   const bool has_towers =
       file.has("freeze_vision_tower freeze_language_model media_dir image_max_pixels video_max_pixels");
   if (has_towers && !file.has("freeze_multi_modal_projector"))
     file.draft().set_default("model.freeze", "projector", file.file());
-  if (const auto tower = file.take("freeze_vision_tower"); tower && !tower->flag())
+  if (const auto tower = file.take("freeze_vision_tower"); tower && !tower->flag()) {
+    if (uses_lora) {
+      throw tower->refuse(
+          "keel adapts a tower only by name. Remove it, and add a name like `*tower*q_proj` to lora_target.");
+    }
     file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("tower")}), *tower);
+  }
   Node frozen = Node::list();
   std::optional<Value> last;
   for (const auto& [name, part] :
@@ -25,23 +32,39 @@ void read_frozen_parts(Section& file) {
   if (last) file.draft().set("model.freeze", frozen, *last);
 }
 
+Node list_of(const Value& names) {
+  Node list = Node::list();
+  std::ranges::transform(names.items(), std::back_inserter(list.items), Node::string);
+  return list;
+}
+
+void read_lora(Section& file) {
+  Draft& draft = file.draft();
+  const std::optional<Value> rank = file.copy("lora_rank", "lora.rank", "8");
+  file.copy("lora_alpha", "lora.alpha", std::to_string(2 * (rank ? rank->integer(1) : 8)).c_str());
+  file.copy("lora_dropout", "lora.dropout");
+  file.copy("use_rslora", "lora.rank_stabilised");
+  if (const auto targets = file.take("lora_target")) draft.set("lora.targets", list_of(*targets), *targets);
+  if (const auto modules = file.take("additional_target")) draft.set("model.trainable", list_of(*modules), *modules);
+  file.refuse("use_dora pissa_init pissa_convert loraplus_lr_ratio", "such variant of LoRA");
+  file.idle("loraplus_* pissa_*", "that variant of LoRA is off");
+  file.idle("create_new_adapter", "the adapter is always new");
+}
+
 void read_method(Section& file) {
   Draft& draft = file.draft();
-  read_frozen_parts(file);
   // It adds a balance loss only if it is given a weight for one.
   if (!file.copy("moe_aux_loss_coef", "model.config.router_aux_loss_coef"))
     draft.set_default("model.balance_loss", "0", file.file());
   const std::optional<Value> type = file.take("finetuning_type");
   if (type && !is_among(type->word(), "full lora"))
     throw type->refuse("keel knows only full and lora. Choose one of those.");
-  if (!type || type->word() == "lora") {
-    const std::optional<Value> rank = file.copy("lora_rank", "lora.rank", "8");
-    file.copy("lora_alpha", "lora.alpha", std::to_string(2 * (rank ? rank->integer(1) : 8)).c_str());
-    file.idle("lora_* loraplus_* use_rslora use_dora pissa_* additional_target create_new_adapter", lora_reason);
-  }
+  const bool uses_lora = !type || type->word() == "lora";
+  read_frozen_parts(file, uses_lora);
+  if (uses_lora) read_lora(file);
   file.idle("lora_* loraplus_* use_rslora use_dora pissa_* additional_target create_new_adapter freeze_*",
             "all weights are trained");
-  file.refuse("adapter_name_or_path", "loading of adapters");
+  file.refuse("adapter_name_or_path", "loading of adapters; merge it into the model first");
   file.refuse("quantization_bit", "quantised training");
   file.refuse("use_galore use_apollo use_badam use_adam_mini use_muon", "such optimizer");
   file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss", "such method");

@@ -49,7 +49,6 @@ std::optional<Node> look_up_datasets(const Value& names, const std::string& key,
 
 constexpr const char* logging_reason = "keel logs every update to metrics.jsonl";
 constexpr const char* tuning_reason = "keel has its own kernels, buffers and data loading";
-constexpr const char* lora_reason = "they serve LoRA, which this version does not train";
 constexpr const char* evaluation_batch_reason =
     "evaluation uses the micro-batch and precision of training, and less memory";
 

@@ -257,7 +257,7 @@ void import_trainer(Section& file) {
       "no_save_safetensors",
       tuning_reason);
   file.idle("generation_* push_to_hub_*", "nothing is generated or uploaded");
-  file.refuse("use_lora q_lora use_peft lora_enable", "training of adapters");
+  file.refuse("use_lora q_lora use_peft lora_enable", "such flag; set lora.rank instead");
   file.refuse("load_in_4bit load_in_8bit fp8", "quantised training");
   file.idle("lora_*", "all weights are trained");
   file.finish(is_llama_factorys(file) ? "LLaMA-Factory" : "transformers' Trainer");

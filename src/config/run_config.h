@@ -15,7 +15,7 @@ enum class Unusable { skip, refuse, keep };
 enum class Precision { fp32, bf16, fp16 };
 enum class StatePrecision { fp32, bf16 };
 enum class ScheduleKind { constant, linear, cosine, inverse_sqrt, cosine_with_restarts, polynomial };
-enum class ScheduleStyle { transformers, megatron, deepspeed };
+enum class ScheduleStyle { transformers, megatron, deepspeed, transformer_xl };
 enum class WarmupShape { linear, log };
 enum class DecayRamp { constant, linear, cosine };
 enum class LayerStyle { any, llama, gpt2 };
@@ -106,7 +106,6 @@ struct ModelConfig {
   std::optional<double> balance_loss;
   std::optional<std::string> vision_tower;
   std::optional<std::string> video_tower;
-  std::optional<std::string> adapter;
 };
 
 struct DataConfig {

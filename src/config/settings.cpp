@@ -74,6 +74,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Where the paths of images start. By default the data file's folder, then the working folder.");
   add("data.video_dir", field(data.video_dir), free, "Likewise for videos.");
   add("data.max_pixels", field(data.max_pixels, 1, 250 * million), free, "A larger image or frame is not decoded.");
+  add("data.provider", registered(data.provider, "files"), free, "What turns each source into samples.");
+  add("data.transforms", field(data.transforms), fixed, "Plug-ins' functions that change each batch, in this order.");
 
   add("train.steps", field(train.steps, 1, billion), free,
       "The number of updates. With no `epochs` either, one epoch.");
@@ -90,6 +92,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.seed", field(train.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
       "For random weights, the order of samples, and dropout.");
   add("train.stop_after", field(train.stop_after, 1, billion), free, "Save and exit after this update.");
+  add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
 
   add("optimizer.name", registered(optimizer.name, "adamw, sgd"), fixed, "With the arithmetic of `torch.optim`.");
   add("optimizer.lr", field(optimizer.lr, Bounds{}), fixed, "The peak learning rate.");
@@ -173,13 +176,19 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("eval.every", field(eval.every), free, "How often to evaluate; 0 is only at the end, as always.");
   add("eval.batches", field(eval.batches, 0, billion), free,
       "Evaluate on at most this many global batches; 0 turns evaluation off.");
+  add("eval.metrics", field(eval.metrics), free, "What to report besides the loss: `accuracy`, or a plug-in's.");
   add("checkpoint.every", field(checkpoint.every), free, "How often to save; 0 is only at the end, as always.");
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");
   add("output.dir", field(output.dir), free, "The output folder.");
   add("output.tensorboard", field(output.tensorboard), free, "Write TensorBoard events to `tensorboard/`.");
   add("output.plot", field(output.plot), free, "Draw the loss when the run ends or stops.");
-  add("lora.rank", field(lora.rank, 1, million), fixed, "`import` maps it; `train` refuses it.");
-  add("lora.alpha", field(lora.alpha, positive), fixed, "`import` maps it; `train` refuses it.");
+  add("lora.rank", field(lora.rank, 1, million), fixed, "Train adapters of this rank instead of the weights.");
+  add("lora.alpha", field(lora.alpha, positive), fixed,
+      "An adapter's term is multiplied by this over the rank. By default twice the rank.");
+  add("lora.rank_stabilised", field(lora.rank_stabilised), fixed, "Divide by the rank's square root instead.");
+  add("lora.dropout", field(lora.dropout, below_one), fixed, "On each adapter's input.");
+  add("lora.targets", field(lora.targets), fixed,
+      "The linear layers that get one, by the ends of their names. By default `all` of the language model's layers.");
 
   add("launch.ranks", field(launch.ranks, 1, million), free,
       "`-n`: processes over all machines. By default 1, or all of the hostfile's slots.");

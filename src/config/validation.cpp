@@ -4,6 +4,31 @@
 #include "config/settings.h"
 
 namespace keel {
+namespace {
+
+void validate_lora(const RunFile& run) {
+  const ModelConfig& model = run.config.model;
+  if (!run.config.lora.rank) {
+    for (const auto& [key, origin] : run.origins) {
+      const LoraConfig& lora = run.config.lora;
+      const bool asks = (key == "lora.alpha" && lora.alpha) || (key == "lora.targets" && !lora.targets.names.empty());
+      if (asks && !run.is_tools_default(key))
+        throw bad_input("{} is set, but lora.rank is not. Give it, or remove `lora` to train all weights.",
+                        run.cite(key));
+    }
+    return;
+  }
+  for (const auto& [key, is_set] : {std::pair{"model.experts", model.experts.has_value()},
+                                    {"model.vision_tower", model.vision_tower.has_value()},
+                                    {"model.video_tower", model.video_tower.has_value()}}) {
+    if (!is_set) continue;
+    throw bad_input(
+        "{} adds new weights, which {} would leave out of the adapter. Train them in a run without `lora` first.",
+        run.cite(key), run.cite("lora.rank"));
+  }
+}
+
+}  // namespace
 
 void validate(const RunFile& run, Needs needs) {
   const RunConfig& config = run.config;
@@ -18,12 +43,7 @@ void validate(const RunFile& run, Needs needs) {
     if (!is_batch_size(key) && run.is_given(rival_of(key)))
       throw bad_input("{} and {} say the same thing in two ways. Remove one.", run.cite(key), run.cite(rival_of(key)));
   }
-  if (config.lora.rank || config.lora.alpha) {
-    throw bad_input(
-        "{}: this version cannot train LoRA adapters. Remove `lora`, or set LLaMA-Factory's finetuning_type to full, "
-        "to train all weights.",
-        run.cite(config.lora.rank ? "lora.rank" : "lora.alpha"));
-  }
+  validate_lora(run);
   if (config.schedule.min_lr > config.optimizer.lr) {
     throw bad_input("{} is above {}. Lower it to {} or less.", run.cite("schedule.min_lr"), run.cite("optimizer.lr"),
                     config.optimizer.lr);
@@ -81,6 +101,9 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   const bool evaluates =
       !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);
   idle_if(!evaluates, "eval.every", "there is no validation data");
+  idle_if(!evaluates && config.data.test.empty(), "eval.metrics", "there is no validation data");
+  for (const char* key : {"lora.dropout", "lora.rank_stabilised"})
+    idle_if(!config.lora.rank, key, "lora.rank is not set");
   idle_if(fs::exists(config.model.path), "model.revision", "model.path is a folder, not a hub id");
   idle_if(parallel.tensor == 1, "parallel.sequence", "parallel.tensor is 1");
   idle_if(parallel.pipeline == 1, "parallel.interleave", "parallel.pipeline is 1");

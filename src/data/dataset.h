@@ -25,6 +25,8 @@ struct Sample {
   /// Where attention and positions start afresh, ascending, 0 first. One entry unless documents are isolated.
   std::vector<std::int32_t> document_starts;
   std::vector<Medium> media;
+  /// In a stream's window, how many tokens of its first document lie in the window before.
+  std::int32_t history = 0;
 };
 
 struct SampleSize {
@@ -61,6 +63,8 @@ struct DatasetOptions {
   bool isolate_documents = false;
   /// Whether tokens left over after the last full packed sample form a short one, as evaluation wants.
   bool keep_packed_tail = false;
+  /// For a model with memory: the records form one text, cut into windows that continue each other.
+  bool in_streams = false;
   Unusable unusable = Unusable::skip;
   /// Called only if the file holds text. It throws if the model has no tokenizer.
   std::function<const Tokenizer&()> tokenizer;

@@ -205,6 +205,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (!test.empty()) division.test = std::move(test);
 
   RunData opened{.media = options.media, .shuffle = data.shuffle};
+  if (!data.transforms.names.empty()) opened.transformed_length = options.seq_length;
   if (trains) open_training(division.train, run, mixing, reporter, opened);
   const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
   opened.eval = open_held_out(division.eval, validation, mixing, reporter);

@@ -18,6 +18,7 @@ struct RunData {
   std::int64_t steps_per_epoch = 0;
   std::int64_t total_steps = 0;
   bool shuffle = true;  ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.
+  std::int64_t transformed_length = 0;  ///< If batches are transformed, the length to which a sample may grow.
 };
 
 enum class DataUse { train, evaluate };

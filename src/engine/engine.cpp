@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "model/objective.h"
+
 namespace keel {
 namespace {
 
@@ -57,13 +59,17 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
 }
 
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
-  Tensor totals = at::zeros({first_tally + model_.tallies()}, at::TensorOptions(device_.where()).dtype(at::kDouble));
+  const std::int64_t first_measure = first_tally + model_.tallies();
+  const std::int64_t measures = model_.objective ? std::ssize(model_.objective->measures) : 0;
+  Tensor totals = at::zeros({first_measure + measures}, at::TensorOptions(device_.where()).dtype(at::kDouble));
   const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
     pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
     pass.sample_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.samples, 1));
     pass.loss_sum = totals[loss_total];
-    if (purpose == Purpose::train) pass.tallies = totals.slice(0, first_tally);
+    if (purpose == Purpose::train) pass.tallies = totals.slice(0, first_tally, first_measure);
+    pass.objective = model_.objective.get();
+    pass.measures = totals.slice(0, first_measure);
     return pass;
   };
   execute(program(workload.micro_batches, purpose == Purpose::train), model_, outline_, state_, source, watchers_,
@@ -75,18 +81,20 @@ BatchTotals Engine::compute_gradients(const Workload& workload) {
   const Tensor totals = run(workload, Purpose::train);
   state_.complete_gradients();
   totals[squares_total].copy_(state_.gradient_squares());
-  mesh_.everyone().all_reduce({totals}).wait();
-  const Tensor on_host = device_.to_host(totals);
-  const std::span<const double> sums(on_host.data_ptr<double>(), on_host.numel());
-  return {.loss_sum = sums[loss_total],
-          .gradient_norm = std::sqrt(sums[squares_total]) / workload.loss_scale,
-          .tallies = {sums.begin() + first_tally, sums.end()}};
+  return add_up(totals, workload.loss_scale);
 }
 
-double Engine::evaluate(const Workload& workload) {
-  const Tensor loss_sum = run(workload, Purpose::evaluate)[loss_total];
-  mesh_.everyone().all_reduce({loss_sum}).wait();
-  return device_.to_host(loss_sum).item<double>();
+BatchTotals Engine::evaluate(const Workload& workload) { return add_up(run(workload, Purpose::evaluate), 1); }
+
+BatchTotals Engine::add_up(const Tensor& terms, double loss_scale) const {
+  mesh_.everyone().all_reduce({terms}).wait();
+  const Tensor on_host = device_.to_host(terms);
+  const std::span<const double> sums(on_host.data_ptr<double>(), on_host.numel());
+  const auto first_measure = sums.begin() + first_tally + model_.tallies();
+  return {.loss_sum = sums[loss_total],
+          .gradient_norm = std::sqrt(sums[squares_total]) / loss_scale,
+          .tallies = {sums.begin() + first_tally, first_measure},
+          .measures = {first_measure, sums.end()}};
 }
 
 Tensor Engine::next_logits(MicroBatch tokens, KeyValueCache& cache) {

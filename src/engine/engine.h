@@ -28,6 +28,7 @@ struct BatchTotals {
   double loss_sum = 0;
   double gradient_norm = 0;  ///< Of the true gradient, whatever the loss scale.
   std::vector<double> tallies;
+  std::vector<double> measures;  ///< The sums of the functions of the model's objective.
 
   bool are_finite() const { return std::isfinite(loss_sum) && std::isfinite(gradient_norm); }
 };
@@ -53,14 +54,16 @@ class Engine {
 
   /// Computes the gradient of the mean loss over the targets. Follow it with state().update() or zero_gradients().
   BatchTotals compute_gradients(const Workload& workload);
-  /// The sum of the losses.
-  double evaluate(const Workload& workload);
+  /// Only the sums of the losses and of the measures.
+  BatchTotals evaluate(const Workload& workload);
   /// On one rank: the logits [vocabulary] that follow the last of the new tokens.
   Tensor next_logits(MicroBatch tokens, KeyValueCache& cache);
 
  private:
-  /// Returns this rank's terms of the sums: the loss, a place for the gradient's squares, and the model's tallies.
+  /// Returns this rank's terms of the sums: the loss, a place for the gradient's squares, the model's tallies and its
+  /// measures.
   Tensor run(const Workload& workload, Purpose purpose);
+  BatchTotals add_up(const Tensor& terms, double loss_scale) const;
   Pass new_pass(MicroBatch batch, Purpose purpose) const;
 
   const Device& device_;

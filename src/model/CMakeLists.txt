@@ -1,8 +1,9 @@
 keel_layer(model UNITY COLD
   SOURCES
-    architecture.cpp assembly.cpp attention.cpp blocks.cpp builder.cpp expert_work.cpp experts.cpp freezing.cpp
+    adapter.cpp architecture.cpp assembly.cpp attention.cpp blocks.cpp builder.cpp expert_work.cpp experts.cpp freezing.cpp
     hf_config.cpp layers.cpp media_block.cpp micro_batch.cpp ops.cpp output_layer.cpp parameter.cpp
-    preprocessing.cpp rotary.cpp router.cpp tensor_names.cpp tensor_parallel.cpp upcycling.cpp vision_tower.cpp
+    preprocessing.cpp rotary.cpp router.cpp tensor_names.cpp tensor_parallel.cpp upcycling.cpp
+    lora.cpp objective.cpp vision_tower.cpp whole_logits.cpp
     families/families.cpp families/gpt2.cpp families/llama.cpp families/llava.cpp
   PUBLIC keel_comm keel_data keel_kernels)
 set_target_properties(keel_model PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -1,13 +1,44 @@
 #include "model/architecture.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/text.h"
+#include "kernels/foreign.h"
 #include "model/builder.h"
 #include "model/families/families.h"
 
 namespace keel {
 namespace {
+
+/// Names its family in whatever it throws.
+class ForeignBlock final : public Block {
+ public:
+  ForeignBlock(std::unique_ptr<Block> block, std::string culprit)
+      : block_(std::move(block)), culprit_(std::move(culprit)) {}
+
+  BlockTraits traits() const override { return block_->traits(); }
+  Activations forward(const Pass& pass, const Activations& inputs) const override {
+    return call_foreign_on_tensors(culprit_, [&] { return block_->forward(pass, inputs); });
+  }
+
+ private:
+  std::unique_ptr<Block> block_;
+  std::string culprit_;
+};
+
+void require_complete(const Architecture& model) {
+  if (!model.add_blocks)
+    throw bad_input("its Architecture has no add_blocks. Set it, or return as_decoder()'s result.");
+  for (const auto& [member, size] : {std::pair{"vocabulary", model.vocabulary},
+                                     {"layers", model.layers},
+                                     {"heads", model.heads},
+                                     {"kv_heads", model.kv_heads},
+                                     {"feed_forward_width", model.feed_forward_width},
+                                     {"max_positions", model.max_positions}}) {
+    if (size < 1) throw bad_input("its Architecture has no `{}`. Set it.", member);
+  }
+}
 
 bool splits_over(const Architecture& model, std::int64_t ranks) {
   return model.heads % ranks == 0 && (model.kv_heads % ranks == 0 || ranks % model.kv_heads == 0) &&
@@ -36,8 +67,9 @@ Architecture read_architecture(const HfConfig& config, const Registry& registry)
   if (family == nullptr) {
     const std::string classes = printable(join(config.texts("architectures"), ", "));
     throw config.refuse(
-        "model_type", fmt::format("keel supports only {}. Correct it, add a plug-in for it, or choose another model{}.",
-                                  either(registry.names<ModelFamily>()), classes.empty() ? "" : " than this " + classes));
+        "model_type",
+        fmt::format("keel supports only {}. Correct it, add a plug-in for it, or choose another model{}.",
+                    either(registry.names<ModelFamily>()), classes.empty() ? "" : " than this " + classes));
   }
   for (const std::string& name : config.texts("architectures")) {
     if (family->classes.empty() || std::ranges::count(family->classes, name) > 0) continue;
@@ -49,8 +81,10 @@ Architecture read_architecture(const HfConfig& config, const Registry& registry)
   config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
   config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
   if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
-  Architecture architecture =
-      call_foreign(registry.describe_foreign<ModelFamily>(type), [&] { return family->read(config); });
+  const std::string culprit = registry.describe_foreign<ModelFamily>(type);
+  Architecture architecture = call_foreign(culprit, [&] { return family->read(config); });
+  call_foreign(culprit, [&] { require_complete(architecture); });
+  if (!culprit.empty()) architecture.culprit = culprit;
   architecture.family = type;
   return architecture;
 }
@@ -79,10 +113,15 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 }
 
 Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings) {
-  ModelBuilder builder(layout, rank, settings);
-  architecture.add_blocks(builder);
+  ModelBuilder builder(layout, rank, settings, architecture.lora);
+  call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); });
   Model model = builder.finish();
   model.vocabulary = architecture.vocabulary;
+  model.objective = architecture.objective;
+  if (architecture.culprit.empty()) return model;
+  // The last block runs the loss, which answers for itself.
+  for (ModelBlock& entry : std::span(model.blocks).first(model.blocks.size() - (model.objective ? 1 : 0)))
+    entry.block = std::make_unique<ForeignBlock>(std::move(entry.block), architecture.culprit);
   return model;
 }
 

@@ -37,6 +37,12 @@ struct Architecture {
   std::function<void(ModelBuilder&)> add_blocks;
   std::int64_t experts = 0;  ///< In each layer that has any.
   std::map<MediumKind, MediumShape> media;
+  bool reads_streams = false;  ///< Each sample of a batch continues the one in its place in the batch before.
+
+  // keel fills these in, not the family.
+  std::string culprit;  ///< For errors in the blocks of a family that is not keel's own.
+  LoraConfig lora;
+  std::shared_ptr<const Objective> objective;
 };
 
 /// In the registry, under a value for config.json's `model_type`.

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "model/families/families.h"
+#include "model/lora.h"
+#include "model/objective.h"
 #include "model/tensor_names.h"
 #include "model/upcycling.h"
 #include "model/vision_tower.h"
@@ -68,9 +70,12 @@ Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<Med
   }
   config_ = given.rewritten(std::move(json));
   architecture_ = adds_experts_ || !towers.empty() ? read_architecture(config_, *run.registry) : given_;
+  architecture_.lora = run.config.lora;
+  architecture_.objective = make_objective(run);
 }
 
 WeightOrigin Assembly::origin_of(const std::string& name) const {
+  if (is_adapter_factor(name)) return {};
   const std::string module = name.substr(0, name.find('.'));
   const bool adds_images = added_towers_.contains(MediumKind::image);
   const bool adds_videos = added_towers_.contains(MediumKind::video);

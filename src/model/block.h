@@ -26,6 +26,7 @@ struct BlockTraits {
   bool is_layer = false;    ///< It can be recomputed.
   bool backward_reads_weights = true;
   bool forward_writes_gradients = false;
+  Shape memory;  ///< If set, the most [rows, width] that it carries to the next window of each stream.
 };
 
 /// A step of a model. Autograd works inside a block; the engine carries gradients between them.
@@ -41,10 +42,17 @@ struct ModelBlock {
   std::string name;
   std::unique_ptr<Block> block;
   std::vector<Parameter*> parameters;  ///< Those that it uses. Another block may use some too.
+  std::string type;                    ///< Of `block`, as it was added.
 
   bool is_trained() const {
     return std::ranges::any_of(parameters, [](const Parameter* parameter) { return !parameter->spec.is_frozen; });
   }
+};
+
+/// A linear layer that has an adapter.
+struct AdaptedLayer {
+  std::string weight;       ///< The name of its own weight, which for a tied output layer is the embedding's.
+  bool transposed = false;  ///< That is stored as [in, out].
 };
 
 /// A list of blocks, as one rank sees it. It holds no weights until an engine fills its parameters.
@@ -55,6 +63,10 @@ struct Model {
   // Of the whole model, with the experts that other ranks hold.
   std::map<std::string, Shape> shapes;
   std::set<std::string> frozen;
+  std::set<std::string> linear_layers;
+  std::map<std::string, AdaptedLayer> adapted;
+  /// What the output layer adds up in a Pass's `measures`. Null for cross-entropy alone.
+  std::shared_ptr<const Objective> objective;
   /// For each layer with experts, its place in a Pass's `tallies`.
   std::vector<Range> routers;
 

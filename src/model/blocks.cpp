@@ -13,18 +13,6 @@ Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
   return builder.split(words, 0, builder.share(words.shape[0]));
 }
 
-BlockTraits traits_of(const DecoderLayerSpec& spec) {
-  const AttentionSpec& attention = spec.attention;
-  const std::int64_t widths =
-      2 * (attention.heads + attention.kv_heads) * attention.head_size +
-      (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width * (spec.router ? spec.router->top : 1);
-  return {.outputs = {{hidden_name, spec.hidden}},
-          .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
-          .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
-          .window = attention.window,
-          .is_layer = true};
-}
-
 std::function<Tensor(const Pass&, const Features&)> make_feed_forward(ModelBuilder& builder,
                                                                       const DecoderLayerSpec& spec) {
   builder.within({.is_unused = true}, [&] {
@@ -55,6 +43,18 @@ Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*input
   return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
 }
 
+BlockTraits traits_of(const DecoderLayerSpec& spec) {
+  const AttentionSpec& attention = spec.attention;
+  const std::int64_t widths =
+      2 * (attention.heads + attention.kv_heads) * attention.head_size +
+      (spec.feed_forward.multiplier ? 3 : 2) * spec.feed_forward.width * (spec.router ? spec.router->top : 1);
+  return {.outputs = {{hidden_name, spec.hidden}},
+          .cost = static_cast<double>(spec.hidden) * static_cast<double>(widths),
+          .cost_per_key = 2 * static_cast<double>(attention.heads * attention.head_size),
+          .window = attention.window,
+          .is_layer = true};
+}
+
 DecoderLayer::DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec)
     : traits_(traits_of(spec)),
       attention_norm_(declare_norm(builder, spec.attention_norm, spec.hidden)),
@@ -73,15 +73,26 @@ Activations DecoderLayer::forward(const Pass& pass, const Activations& inputs) c
   return {{hidden_name, ops::add(pass, x.residual, branch)}};
 }
 
-HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words)
-    : norm_(declare_norm(builder, norm, words.shape[1])), words_(declare_words(builder, words)) {}
+HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale)
+    : norm_(declare_norm(builder, norm, words.shape[1])),
+      words_(declare_words(builder, words)),
+      logit_scale_(logit_scale) {
+  builder.linear(words_, {"lm_head",
+                          {words.name},
+                          words.shape[1],
+                          words.shape[0],
+                          {},
+                          builder.share(words.shape[0]),
+                          /*is_usual_target=*/false});
+}
 
 BlockTraits HeadBlock::traits() const {
   return {.cost = static_cast<double>(volume(whole_box(words_->spec.shape))), .forward_writes_gradients = true};
 }
 
 Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
-  const Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
+  Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
+  if (logit_scale_ != 1) x = x.mul(logit_scale_);
   if (pass.purpose == Purpose::generate) return {{"logits", ops::project(pass, x.narrow(0, -1, 1), {{words_}})[0]}};
   return {{"loss", ops::cross_entropy_of_projection(pass, x, *words_)}};
 }

@@ -46,6 +46,9 @@ struct DecoderLayerSpec {
   std::vector<Stored> unused;        ///< Tensors that the model's files must have, though they change no result.
 };
 
+/// Those of a layer with these parts.
+BlockTraits traits_of(const DecoderLayerSpec& spec);
+
 /// x += attention(norm(x)), then x += feed_forward(norm(x)).
 class DecoderLayer final : public Block {
  public:
@@ -67,13 +70,14 @@ class DecoderLayer final : public Block {
 /// The final norm, the output layer and the loss. Giving it the embedding's `words` ties the two.
 class HeadBlock final : public Block {
  public:
-  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words);
+  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale = 1);
   BlockTraits traits() const override;
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
  private:
   ops::NormWeights norm_;
   Parameter* words_;
+  double logit_scale_;
 };
 
 /// Completes `model` as a list of these blocks, whose output layer is "lm_head" or, if `tied`, the embedding.

@@ -1,11 +1,15 @@
 #include "model/builder.h"
 
+#include <cmath>
+
 #include "model/freezing.h"
+#include "model/layers.h"
+#include "model/lora.h"
 
 namespace keel {
 
-ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings)
-    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)) {}
+ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, LoraConfig lora)
+    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)), lora_(std::move(lora)) {}
 
 void ModelBuilder::move_last_block_to(std::int64_t place) {
   std::rotate(model_.blocks.begin() + place, model_.blocks.end() - 1, model_.blocks.end());
@@ -21,6 +25,34 @@ Parameter* ModelBuilder::per_head(const Stored& stored) {
 
 Parameter* ModelBuilder::split(const Stored& stored, int dim, const Share& share) {
   return declare(stored, dim, share.range, share.copies, true);
+}
+
+Parameter* ModelBuilder::linear(Parameter* weight, const LinearLayer& layer) {
+  if (scope_.is_unused) return weight;
+  const std::string name = scope_.prefix + layer.name;
+  const AdaptedLayer stored{scope_.prefix + layer.stored.weight, layer.stored.transposed};
+  model_.linear_layers.insert(name);
+  // Experts and towers see rows that have no dropout keys.
+  const bool is_plain = !scope_.is_unsplit && !scope_.holds_expert;
+  if (!gets_adapter(name, layer.is_usual_target && is_plain, lora_, settings_) || !freezes(stored.weight))
+    return weight;
+  model_.adapted[name] = stored;
+
+  // The factor on the whole side is the same on all tensor ranks, and each sees a term of its gradient.
+  const auto factor = [&](const Stored& values, int dim, const std::optional<Share>& share) {
+    return share ? split(values, dim, *share) : per_head(values);
+  };
+  const Initialiser like_pefts{.deviation = 1 / std::sqrt(3.0 * static_cast<double>(layer.in)), .is_uniform = true};
+  Parameter* a = factor({layer.name + lora_a_suffix, {*lora_.rank, layer.in}, like_pefts}, 1, layer.inputs);
+  Parameter* b = factor({layer.name + lora_b_suffix, {layer.out, *lora_.rank}}, 0, layer.outputs);
+  if (weight != nullptr)
+    weight->adapter = {a, b, adapter_scale(lora_), is_plain ? lora_.dropout : 0, dropout_site(name + lora_a_suffix)};
+  return weight;
+}
+
+bool ModelBuilder::freezes(const std::string& name) const {
+  if (!lora_.rank) return is_frozen(name, settings_);
+  return !is_adapter_factor(name) && (settings_.trainable.patterns.empty() || is_frozen(name, settings_));
 }
 
 void ModelBuilder::within(const Scope& scope, const std::function<void()>& declare) {
@@ -54,7 +86,7 @@ double ModelBuilder::attention_dropout_rate(double configured) const {
 Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Range> range, int copies,
                                  bool copies_add_up) {
   const std::string name = scope_.prefix + stored.name;
-  const bool frozen = scope_.is_unused || is_frozen(name, settings_);
+  const bool frozen = scope_.is_unused || freezes(name);
   model_.shapes[name] = stored.shape;
   if (frozen) model_.frozen.insert(name);
   Box box = whole_box(stored.shape);
@@ -76,7 +108,8 @@ Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Ra
                        .is_frozen = frozen};
     found = by_name_.emplace(name, model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
   }
-  model_.blocks.back().parameters.push_back(found->second);
+  std::vector<Parameter*>& used = model_.blocks.back().parameters;
+  if (std::ranges::count(used, found->second) == 0) used.push_back(found->second);
   return found->second;
 }
 

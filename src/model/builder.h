@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <typeinfo>
 #include <utility>
 
 #include "comm/layout.h"
@@ -36,15 +37,27 @@ struct Scope {
   std::optional<bool> holds_expert;
 };
 
+/// A linear layer whose weight has been declared.
+struct LinearLayer {
+  std::string name;  ///< Without ".weight".
+  AdaptedLayer stored;
+  std::int64_t in = 0;
+  std::int64_t out = 0;
+  // This rank's share of one side. With neither it holds the whole, and applies it to its own terms.
+  std::optional<Share> inputs;
+  std::optional<Share> outputs;
+  bool is_usual_target = true;  ///< It gets an adapter even if `lora.targets` does not name it.
+};
+
 /// Collects a model's blocks and parameters for one rank.
 class ModelBuilder {
  public:
-  ModelBuilder(const Layout& layout, int rank, ModelConfig settings);
+  ModelBuilder(const Layout& layout, int rank, ModelConfig settings, LoraConfig lora);
 
   /// Constructs a B from this builder and `arguments`. It uses the parameters that its constructor declares or shares.
   template <typename B, typename... Arguments>
   void add_block(std::string name, Arguments&&... arguments) {
-    model_.blocks.push_back({.name = std::move(name)});
+    model_.blocks.push_back({.name = std::move(name), .type = typeid(B).name()});
     model_.blocks.back().block = std::make_unique<B>(*this, std::forward<Arguments>(arguments)...);
   }
   void move_last_block_to(std::int64_t place);
@@ -57,6 +70,9 @@ class ModelBuilder {
   Parameter* per_head(const Stored& stored);
   /// A parameter of which this rank holds `share` of dimension `dim`. Declaring one name and box again shares it.
   Parameter* split(const Stored& stored, int dim, const Share& share);
+
+  /// Gives the layer an adapter if the run asks for one. Returns `weight`, which is null for another rank's expert.
+  Parameter* linear(Parameter* weight, const LinearLayer& layer);
 
   /// Runs `declare` in a scope inside the present one.
   void within(const Scope& scope, const std::function<void()>& declare);
@@ -75,10 +91,12 @@ class ModelBuilder {
 
  private:
   Parameter* declare(const Stored& stored, int dim, std::optional<Range> range, int copies, bool copies_add_up);
+  bool freezes(const std::string& name) const;
 
   Layout layout_;
   Coordinates here_;
   ModelConfig settings_;
+  LoraConfig lora_;
   Scope scope_;
   Model model_;
   std::multimap<std::string, Parameter*> by_name_;

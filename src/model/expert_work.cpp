@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "kernels/storage.h"
+#include "model/adapter.h"
 
 namespace keel {
 namespace {
@@ -87,6 +88,13 @@ void ExpertWork::multiply(const Chunk& chunk, Parameter* Expert::* which, const 
     products.push_back({rows_in(rows, run.rows), backward ? weight : weight.t(), rows_in(out, run.rows)});
   }
   pass_.kernels.grouped_matmul(products, accumulate);
+  for (std::size_t i = 0; i < products.size(); ++i) {
+    const std::optional<Adapter>& adapter = (chunk.runs[i].expert->*which)->adapter;
+    if (!adapter) continue;
+    const AdapterWork work(pass_, *adapter, pass_.batch.capacity);
+    if (backward) work.add_input_gradient(products[i].a, products[i].out);
+    if (!backward) work.apply(products[i].a, products[i].out);
+  }
 }
 
 void ExpertWork::add_weight_gradients(const Chunk& chunk, Parameter* Expert::* which, const Tensor& inputs,
@@ -96,6 +104,10 @@ void ExpertWork::add_weight_gradients(const Chunk& chunk, Parameter* Expert::* w
     const Parameter& weight = *(run.expert->*which);
     if (!weight.spec.is_frozen)
       products.push_back({rows_in(gradients, run.rows).t(), rows_in(inputs, run.rows), weight.gradient});
+    if (weight.adapter) {
+      AdapterWork(pass_, *weight.adapter, pass_.batch.capacity)
+          .add_gradients(rows_in(inputs, run.rows), rows_in(gradients, run.rows));
+    }
   }
   pass_.kernels.grouped_matmul(products, /*accumulate=*/true);
 }

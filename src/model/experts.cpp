@@ -12,8 +12,11 @@ namespace {
 
 Expert declare_expert(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t number, std::int64_t hidden) {
   const auto declare = [&](const LinearSpec& linear, const Shape& shape, int dim) {
-    const std::string name = fmt::format(fmt::runtime(linear.name + ".weight"), number);
-    return builder.split({name, shape, {.deviation = linear.deviation}}, dim, builder.share(spec.width));
+    const std::string name = fmt::format(fmt::runtime(linear.name), number);
+    const Share share = builder.share(spec.width);
+    LinearLayer layer{name, {name + ".weight"}, shape[1], shape[0]};
+    (dim == 0 ? layer.outputs : layer.inputs) = share;
+    return builder.linear(builder.split({name + ".weight", shape, {.deviation = linear.deviation}}, dim, share), layer);
   };
   return {declare(spec.activated, {spec.width, hidden}, 0), declare(spec.multiplier.value(), {spec.width, hidden}, 0),
           declare(spec.output, {hidden, spec.width}, 1)};

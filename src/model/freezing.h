@@ -7,6 +7,9 @@
 
 namespace keel {
 
+/// Whether a parameter's name contains the pattern, in which `*` stands for any characters.
+bool name_matches(const std::string& name, const std::string& pattern);
+
 /// As `model.trainable` and `model.freeze` say. A tower is trained only by an entry that has "tower" in it.
 bool is_frozen(const std::string& name, const ModelConfig& settings);
 

@@ -20,6 +20,17 @@ Stored stored_bias(const LinearSpec& spec, std::int64_t out) {
       .name = spec.name + ".bias", .shape = {out * spec.parts}, .part = Range{out * spec.part, out * (spec.part + 1)}};
 }
 
+LinearLayer layer_of(const LinearSpec& spec, std::int64_t in, std::int64_t out) {
+  return {spec.name, {spec.name + ".weight", spec.transposed}, in, out * spec.parts};
+}
+
+Parameter* declare_joining_weight(ModelBuilder& builder, const LinearSpec& spec, std::int64_t in, std::int64_t out,
+                                  const Share& share) {
+  LinearLayer layer = layer_of(spec, in, out);
+  layer.inputs = share;
+  return builder.linear(builder.split(stored_weight(spec, in, out), spec.transposed ? 0 : 1, share), layer);
+}
+
 std::vector<ops::Projection> input_projections(ModelBuilder& builder, const FeedForwardSpec& spec,
                                                std::int64_t hidden) {
   const Share share = builder.share(spec.width);
@@ -32,15 +43,16 @@ std::vector<ops::Projection> input_projections(ModelBuilder& builder, const Feed
 
 ops::Projection split_outputs(ModelBuilder& builder, const LinearSpec& spec, std::int64_t in, std::int64_t out,
                               const Share& share) {
-  return {.weight = builder.split(stored_weight(spec, in, out), spec.transposed ? 1 : 0, share),
+  LinearLayer layer = layer_of(spec, in, out);
+  layer.outputs = {{out * spec.part + share.range.begin, out * spec.part + share.range.end}, share.copies};
+  return {.weight = builder.linear(builder.split(stored_weight(spec, in, out), spec.transposed ? 1 : 0, share), layer),
           .bias = spec.bias ? builder.split(stored_bias(spec, out), 0, share) : nullptr,
           .transposed = spec.transposed};
 }
 
 JoiningLinear::JoiningLinear(ModelBuilder& builder, const LinearSpec& spec, std::int64_t in, std::int64_t out,
                              const Share& share)
-    : projection_{.weight = builder.split(stored_weight(spec, in, out), spec.transposed ? 0 : 1, share),
-                  .transposed = spec.transposed},
+    : projection_{.weight = declare_joining_weight(builder, spec, in, out, share), .transposed = spec.transposed},
       bias_(spec.bias ? builder.replicated(stored_bias(spec, out)) : nullptr) {}
 
 Tensor JoiningLinear::operator()(const Pass& pass, const Features& x) const {

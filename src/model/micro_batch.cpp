@@ -33,7 +33,7 @@ class RowWriter {
   RowWriter(std::int64_t rows, int ranks, int rank) : rows_(rows), rank_(rank), rows_written_(ranks) {}
 
   void add_sample(const KeyedSample& keyed) {
-    const auto& [tokens, targets, starts, media] = keyed.sample;
+    const auto& [tokens, targets, starts, media, history] = keyed.sample;
     row_of_token_.assign(tokens.size(), -1);
     for (std::size_t i = 0; i < starts.size(); ++i)
       add_document(keyed, {starts[i], i + 1 < starts.size() ? starts[i + 1] : std::ssize(tokens)});
@@ -44,7 +44,9 @@ class RowWriter {
 
   MicroBatch finish(std::int64_t capacity, at::Device device) {
     while (std::ssize(tokens_) < rows_) {
-      segments_.push_back({.first_query = std::ssize(tokens_), .queries = 1, .first_key = 0, .keys = 1});
+      // Where keys are in the order of the rows it sees its own, so that flash attention can take them as they lie.
+      const std::int64_t key = rows_written_.size() == 1 ? std::ssize(tokens_) : 0;
+      segments_.push_back({.first_query = std::ssize(tokens_), .queries = 1, .first_key = key, .keys = 1});
       tokens_.push_back(filler_token);
     }
     positions_.resize(rows_);

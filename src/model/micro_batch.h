@@ -21,6 +21,14 @@ struct PlacedMedium {
   std::vector<std::int64_t> rows;        ///< One for each of those.
 };
 
+/// A sample as the next part of a stream of text, for a model with memory.
+struct StreamWindow {
+  std::int64_t stream = 0;  ///< Among this data rank's.
+  Range keys;
+  std::int64_t history = 0;  ///< The sample's.
+  std::uint64_t dropout_key = 0;
+};
+
 /// This context rank's tokens of a micro-batch, a row each, on the device. Filler rows make the count divide over
 /// ranks; they embed to zeros, have no target, and no real token attends to them.
 struct MicroBatch {
@@ -38,12 +46,16 @@ struct MicroBatch {
   std::int64_t samples = 0;
   Tensor sample_of_row;  ///< [capacity] int64; `samples` for filler, and past the last row
   std::vector<PlacedMedium> media;
+  std::vector<StreamWindow> windows;  ///< One for each sample.
+  std::int64_t step = 0;              ///< Of its update; 0 in an evaluation.
+  std::uint64_t step_key = 0;         ///< For dropout masks that all the update's samples share.
 };
 
 struct KeyedSample {
   Sample sample;
   std::uint64_t dropout_key = 0;
   std::vector<std::shared_ptr<const Pixels>> pixels;  ///< For each of its media, or empty.
+  std::int64_t stream = 0;                            ///< Among its data rank's.
 };
 
 /// The values on the device, in the memory of `most`, so that they take the same in every micro-batch.

@@ -6,13 +6,17 @@
 #include <cmath>
 
 #include "kernels/autograd.h"
+#include "model/adapter.h"
+#include "model/whole_logits.h"
 
 namespace keel::ops {
 namespace {
 
 /// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
-/// worth it. Beyond that, about 2^24 logits bound its memory.
-std::int64_t most_rows_in_chunk(std::int64_t words) { return std::clamp<std::int64_t>((1 << 24) / words, 256, 4096); }
+/// worth it. Beyond that, about 2^24 logits bound its memory, or for a large micro-batch an eighth of its rows.
+std::int64_t most_rows_in_chunk(std::int64_t words, std::int64_t capacity) {
+  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 24) / words, capacity / 8), 256, 4096));
+}
 
 /// The gradient of an unlikely word's logit is its probability over the batch's tokens, which underflows fp16 long
 /// before any other. So the logits' gradients are stored times this power of two, which the two products then take
@@ -39,51 +43,92 @@ void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tens
   tensors.target_logit.copy_(all.select(1, 1).sum(0));
 }
 
+/// The output layer's work on a micro-batch, a chunk of its labelled rows at a time.
+class OutputWork {
+ public:
+  OutputWork(const Pass& pass, const Tensor& x, Parameter& weight)
+      : pass_(pass),
+        x_(x),
+        weight_(weight),
+        training_(pass.purpose == Purpose::train),
+        lift_(training_ && x.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss_scale) : 1),
+        // Tensor ranks must cut the same chunks, although their numbers of words may differ by one.
+        most_rows_(most_rows_in_chunk(divide_up(weight.spec.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
+        x_gradient_(training_ ? pass.new_like(x).zero_() : Tensor()),
+        hidden_(at::empty({most_rows_, x.size(1)}, pass.options)),
+        statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
+        logits_(at::empty({most_rows_, weight.value.size(0)}, pass.options)) {}
+
+  /// Returns the gradient of x, in training.
+  Tensor run() const {
+    const std::int64_t labelled = pass_.batch.labelled_rows.size(0);
+    for (std::int64_t first = 0; first < labelled; first += most_rows_) {
+      const std::int64_t count = std::min(most_rows_, labelled - first);
+      run_chunk(pass_.batch.labelled_rows.narrow(0, first, count), pass_.batch.targets.narrow(0, first, count));
+    }
+    return x_gradient_;
+  }
+
+ private:
+  void run_chunk(const Tensor& rows, const Tensor& targets) const {
+    Tensor hidden = hidden_.narrow(0, 0, rows.size(0));
+    const Tensor logits = logits_.narrow(0, 0, rows.size(0));
+    at::index_select_out(hidden, x_, 0, rows);
+    pass_.kernels.matmul(hidden, weight_.value.t(), logits, false);
+    std::optional<AdapterWork> adapter;
+    if (weight_.adapter) {
+      adapter.emplace(pass_, *weight_.adapter, most_rows_, pass_.batch.dropout_keys.index_select(0, rows));
+      adapter->apply(hidden, logits);
+    }
+    score(logits, targets);
+    if (!training_) return;
+
+    if (lift_ != 1) hidden.mul_(1 / lift_);
+    if (!weight_.spec.is_frozen) pass_.kernels.matmul(logits.t(), hidden, weight_.gradient, true);
+    if (adapter) adapter->add_gradients(hidden, logits);
+    pass_.kernels.matmul(logits, weight_.value, hidden, false);
+    if (adapter) adapter->add_input_gradient(logits, hidden);
+    if (lift_ != 1) hidden.mul_(1 / lift_);
+    x_gradient_.index_copy_(0, rows, hidden);
+  }
+
+  /// Adds to the pass's sums. In training, replaces the logits by their gradients.
+  void score(const Tensor& logits, const Tensor& targets) const {
+    const double gradient_scale = training_ ? pass_.loss_scale * lift_ : 0;
+    const Tensor own_gradient =
+        needs_whole_logits(pass_)
+            ? WholeLogits(pass_, most_rows_, weight_.spec.shape[0]).measure(logits, targets, gradient_scale)
+            : Tensor();
+    const CrossEntropy tensors{.logits = logits,
+                               .targets = targets.sub(weight_.spec.box[0].begin),
+                               .log_sum = statistics_[0].narrow(0, 0, logits.size(0)),
+                               .target_logit = statistics_[1].narrow(0, 0, logits.size(0)),
+                               .gradient_scale = own_gradient.defined() ? 0 : gradient_scale};
+    Group& group = pass_.mesh.tensor();
+    group.size() == 1 ? pass_.kernels.cross_entropy(tensors) : split_cross_entropy(pass_.kernels, group, tensors);
+    if (group.rank() == 0)
+      pass_.loss_sum.add_(tensors.log_sum.sub(tensors.target_logit).sum(pass_.loss_sum.scalar_type()));
+    if (own_gradient.defined()) logits.copy_(own_gradient);
+  }
+
+  const Pass& pass_;
+  const Tensor& x_;
+  Parameter& weight_;
+  bool training_;
+  double lift_;
+  std::int64_t most_rows_;
+  Tensor x_gradient_;
+  // For one chunk.
+  Tensor hidden_;
+  Tensor statistics_;
+  Tensor logits_;
+};
+
 }  // namespace
 
 Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter& weight) {
-  const bool training = pass.purpose == Purpose::train;
   Operation operation({x});
-  const MicroBatch& batch = pass.batch;
-  Group& group = pass.mesh.tensor();
-  const bool is_lifted = training && x.scalar_type() == at::kHalf;
-  const double lift = is_lifted ? logit_gradient_lift(pass.loss_scale) : 1;
-
-  // Tensor ranks must cut the same chunks, although their numbers of words may differ by one.
-  const std::int64_t most_rows =
-      std::min(batch.capacity, most_rows_in_chunk(divide_up(weight.spec.shape[0], group.size())));
-  const Tensor x_gradient = training ? pass.new_like(x).zero_() : Tensor();
-  const Tensor hidden_buffer = at::empty({most_rows, x.size(1)}, pass.options);
-  const Tensor statistics_buffer = at::empty({2, most_rows}, pass.options.dtype(at::kFloat));
-  const Tensor logit_buffer = at::empty({most_rows, weight.value.size(0)}, pass.options);
-
-  const std::int64_t labelled = batch.labelled_rows.size(0);
-  for (std::int64_t first = 0; first < labelled; first += most_rows) {
-    const Range range{first, std::min(labelled, first + most_rows)};
-    const Tensor rows = batch.labelled_rows.narrow(0, range.begin, range.size());
-    Tensor hidden = hidden_buffer.narrow(0, 0, range.size());
-    at::index_select_out(hidden, x, 0, rows);
-    const CrossEntropy tensors{
-        .logits = logit_buffer.narrow(0, 0, range.size()),
-        .targets = batch.targets.narrow(0, range.begin, range.size()).sub(weight.spec.box[0].begin),
-        .log_sum = statistics_buffer[0].narrow(0, 0, range.size()),
-        .target_logit = statistics_buffer[1].narrow(0, 0, range.size()),
-        .gradient_scale = training ? pass.loss_scale * lift : 0};
-    pass.kernels.matmul(hidden, weight.value.t(), tensors.logits, false);
-    if (group.size() == 1) {
-      pass.kernels.cross_entropy(tensors);
-    } else {
-      split_cross_entropy(pass.kernels, group, tensors);
-    }
-    if (group.rank() == 0) pass.loss_sum.add_(tensors.log_sum.sub(tensors.target_logit).sum(at::kDouble));
-    if (!training) continue;
-
-    if (is_lifted) hidden.mul_(1 / lift);
-    if (!weight.spec.is_frozen) pass.kernels.matmul(tensors.logits.t(), hidden, weight.gradient, true);
-    pass.kernels.matmul(tensors.logits, weight.value, hidden, false);
-    if (is_lifted) hidden.mul_(1 / lift);
-    x_gradient.index_copy_(0, rows, hidden);
-  }
+  const Tensor x_gradient = OutputWork(pass, x, weight).run();
   return operation.finish({at::empty({}, pass.options).zero_()},
                           [x_gradient](const Tensors& /*gradients*/) { return Tensors{x_gradient}; })[0];
 }

@@ -10,7 +10,7 @@ namespace keel::ops {
 ///
 /// The sum of the losses is added to pass.loss_sum. In training the gradients of pass.loss_scale times that sum are
 /// computed at once, and the weight's is added at once; the result is a scalar from which to start the backward
-/// pass, with a gradient of 1.
+/// pass, with a gradient of 1. If the pass's objective has a loss, the gradients are that loss's instead.
 Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter& weight);
 
 }  // namespace keel::ops

@@ -18,6 +18,10 @@ float standard_normal(std::uint64_t draw) {
   return std::sqrt(-2 * std::log(radius)) * std::cos(2 * std::numbers::pi_v<float> * turn);
 }
 
+float standard_uniform(std::uint64_t draw) {
+  return std::numbers::sqrt3_v<float> * static_cast<float>(2 * unit_interval(draw) - 1);
+}
+
 /// Where line `line` of the box, a run along its last dimension, starts in the whole tensor.
 std::int64_t start_of_line(const Shape& shape, const Box& box, std::int64_t line) {
   std::int64_t start = box.back().begin;
@@ -38,11 +42,11 @@ Tensor initial_values(const ParameterSpec& spec, const Box& box, std::uint64_t s
   if (deviation != 0 && !values.empty()) {
     const std::uint64_t key = subkey(root_key(seed, RandomUse::initialisation), hash64(spec.name));
     const std::int64_t width = box.back().size();
+    const auto standard = spec.initialiser.is_uniform ? standard_uniform : standard_normal;
     parallel_for_each(volume(box) / width, threads, [&](std::int64_t line, int /*worker*/) {
       if (spec.initialiser.zero_row == box[0].begin + line) return;
       const std::int64_t start = start_of_line(spec.shape, box, line);
-      for (std::int64_t i = 0; i < width; ++i)
-        values[line * width + i] += deviation * standard_normal(subkey(key, start + i));
+      for (std::int64_t i = 0; i < width; ++i) values[line * width + i] += deviation * standard(subkey(key, start + i));
     });
   }
   return tensor_from(values, at::kCPU).view(shape_of(box));

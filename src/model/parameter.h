@@ -9,11 +9,12 @@
 
 namespace keel {
 
-/// A normal distribution; a deviation of 0 makes a constant.
+/// A normal or a uniform distribution; a deviation of 0 makes a constant.
 struct Initialiser {
   double mean = 0;
   double deviation = 0;
   std::optional<std::int64_t> zero_row;  ///< As an embedding has for its padding token.
+  bool is_uniform = false;
 };
 
 /// All that loading, sharding, saving and counting need to know of a parameter.
@@ -28,12 +29,24 @@ struct ParameterSpec {
   bool is_frozen = false;      ///< It has no gradient and no optimizer state.
 };
 
+struct Parameter;
+
+/// LoRA: the layer also adds scale * dropout(x) * A^T * B^T.
+struct Adapter {
+  Parameter* a = nullptr;  ///< [rank, in]
+  Parameter* b = nullptr;  ///< [out, rank]
+  double scale = 1;
+  double dropout = 0;
+  std::uint32_t dropout_site = 0;
+};
+
 /// A stable handle. The engine fills `value` and sets `gradient` around the actions that use them, so layers
 /// keep the Parameter and look at its members only when they run.
 struct Parameter {
   ParameterSpec spec;
   Tensor value;     ///< Shaped like the box, in the training precision.
   Tensor gradient;  ///< Shaped like the box, fp32. Operations add to it. Undefined if the parameter is frozen.
+  std::optional<Adapter> adapter;  ///< Of the linear layer whose weight this is.
 };
 
 /// The initial values of `box`, fp32, on the CPU. Each depends only on the seed, the name and its place in the

@@ -10,7 +10,11 @@
 
 namespace keel {
 
+class StreamMemory;
+
 enum class Purpose { train, evaluate, generate };
+
+struct Objective;
 
 /// The keys and values of a text so far, for each attention layer.
 struct KeyValueCache {
@@ -39,7 +43,13 @@ struct Pass {
   /// fp64 figures that blocks add to, summed over the update's micro-batches and ranks. The engine leaves it undefined
   /// outside training, and while it recomputes.
   Tensor tallies;
+  const Objective* objective = nullptr;  ///< optional
+  Tensor measures;                       ///< fp64: the sums of the objective's functions over the labelled tokens.
+  /// If the engine sets it for a backward pass, work that only adds to parameters' gradients may be left here for
+  /// later. Such work reads no weights and does not communicate.
+  std::vector<std::function<void()>>* deferred = nullptr;
   KeyValueCache* cache = nullptr;
+  const StreamMemory* memory = nullptr;
   /// Tensors that several layers derive from the batch, by the object that derives them.
   mutable std::map<const void*, Tensor> derived;
   mutable std::vector<std::shared_ptr<const Pass>> parts;
@@ -50,6 +60,7 @@ struct Pass {
   /// [rows, width], holding as much memory as it would in a full micro-batch. Every update thus makes the same
   /// allocations, however long its samples are. `rows` must be proportional to the batch's.
   Tensor new_rows(std::int64_t rows, std::int64_t width, std::optional<at::ScalarType> dtype = std::nullopt) const;
+  std::int64_t capacity_for(std::int64_t rows) const { return divide_up(rows * batch.capacity, batch.rows); }
   Tensor new_like(const Tensor& x) const { return new_rows(x.size(0), x.size(1), x.scalar_type()); }
 
   /// This rank's rows between layers: all, or its share under sequence parallelism.

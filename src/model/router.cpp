@@ -7,6 +7,8 @@
 #include <limits>
 #include <numeric>
 
+#include "model/adapter.h"
+
 namespace keel {
 namespace {
 
@@ -19,6 +21,9 @@ Router::Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidde
       weight_(builder.per_head(
           {spec.linear.name + ".weight", {spec.experts, hidden}, {.deviation = spec.linear.deviation}})),
       tallies_(builder.add_router(spec.experts)) {
+  builder.linear(
+      weight_,
+      {spec.linear.name, {spec.linear.name + ".weight"}, hidden, spec.experts, {}, {}, /*is_usual_target=*/false});
   spec_.balance_loss = builder.settings().balance_loss.value_or(spec.balance_loss);
 }
 
@@ -26,6 +31,8 @@ Routing Router::route(const Pass& pass, const Tensor& x) const {
   const MicroBatch& batch = pass.batch;
   const Tensor logits = at::zeros({batch.capacity, spec_.experts}, pass.options.dtype(at::kFloat));
   pass.kernels.matmul(x, weight_->value.t(), logits.narrow(0, 0, batch.rows), false);
+  if (weight_->adapter)
+    AdapterWork(pass, *weight_->adapter, batch.capacity, batch.dropout_keys).apply(x, logits.narrow(0, 0, batch.rows));
   Routing routing{.probabilities = logits.softmax(1)};
   std::tie(routing.weights, routing.choices) = routing.probabilities.topk(spec_.top, 1);
   if (spec_.normalises) routing.weights.div_(row_sums(routing.weights));
@@ -70,6 +77,10 @@ void Router::pass_back(const Pass& pass, const Routing& routing, const Tensor& w
   const Tensor logit_gradient = gradient.to(x.scalar_type()).narrow(0, 0, x.size(0));
   pass.kernels.matmul(logit_gradient, weight_->value, x_gradient, true);
   if (!weight_->spec.is_frozen) pass.kernels.matmul(logit_gradient.t(), x, weight_->gradient, true);
+  if (weight_->adapter) {
+    AdapterWork(pass, *weight_->adapter, pass.batch.capacity, pass.batch.dropout_keys)
+        .pass_back(x, logit_gradient, x_gradient);
+  }
 }
 
 ExpertLoad summarise_routing(const Model& model, std::span<const double> tallies, std::int64_t samples) {

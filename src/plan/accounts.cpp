@@ -51,7 +51,7 @@ std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accele
 
 FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job) {
   const ModelConfig& settings = job.config.model;
-  const bool has_new_parts = settings.experts || settings.vision_tower || settings.video_tower;
+  const bool has_new_parts = settings.experts || settings.vision_tower || settings.video_tower || job.config.lora.rank;
   return file_footprint(model.shapes, {.slots = slots,
                                        .ranks = job.cluster.ranks,
                                        .on_accelerator = job.cluster.hardware.is_accelerator,

@@ -24,10 +24,9 @@ std::vector<int> block_kinds(const Model& model) {
   bool has_backward = false;
   for (const ModelBlock& entry : model.blocks) {
     has_backward = has_backward || entry.is_trained();
-    const Block& block = *entry.block;
-    const BlockTraits traits = block.traits();
-    std::string key = fmt::format("{} {} {} {} {}", typeid(block).name(), traits.cost, traits.cost_per_key,
-                                  traits.window, has_backward);
+    const BlockTraits traits = entry.block->traits();
+    std::string key =
+        fmt::format("{} {} {} {} {}", entry.type, traits.cost, traits.cost_per_key, traits.window, has_backward);
     for (const Parameter* parameter : entry.parameters) {
       for (const Range& range : parameter->spec.box) key += "," + std::to_string(range.size());
       if (parameter->spec.is_frozen) key += " frozen";
@@ -60,7 +59,7 @@ Kinds find_kinds(const Model& model, const Outline& outline) {
 
 Model one_block_of_each_kind(Model model) {
   const std::vector<int> kinds = block_kinds(model);
-  Model shortened{.routers = model.routers};
+  Model shortened{.objective = model.objective, .routers = model.routers};
   std::set<const Parameter*> used;
   for (std::size_t block = 0; block < kinds.size(); ++block) {
     if (kinds[block] < std::ssize(shortened.blocks)) continue;

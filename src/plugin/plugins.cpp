@@ -31,6 +31,9 @@ void add_entries(const std::string& origin, const Registration& add, Registry& r
 
 void check_names(const RunFile& run, const Registry& registry) {
   registry.at<OptimizerKind>(run.config.optimizer.name, run.cite("optimizer.name"));
+  registry.at<DatasetProvider>(run.config.data.provider, run.cite("data.provider"));
+  for (const std::string& name : run.config.data.transforms.names)
+    registry.at<BatchTransform>(name, run.cite("data.transforms"));
 }
 
 }  // namespace
@@ -38,13 +41,16 @@ void check_names(const RunFile& run, const Registry& registry) {
 void load_plugins(RunFile& run, const Registration& program) {
   const auto registry = std::make_shared<Registry>();
   add_built_in_families(*registry);
+  add_built_in_losses_and_metrics(*registry);
   add_built_in_optimizers(*registry);
+  add_built_in_providers(*registry);
 
   const Options options = Options::of_section("plugin_options", run.config.plugin_options);
   if (program) add_entries("the program", program, *registry, options);
   for (const std::string& path : run.config.plugins.names) {
     if (!fs::is_regular_file(path))
-      throw bad_input("{} lists {}, but there is no such file. Build it, or correct the path.", run.cite("plugins"), path);
+      throw bad_input("{} lists {}, but there is no such file. Build it, or correct the path.", run.cite("plugins"),
+                      path);
     add_entries("the plug-in " + path, open_plugin(path), *registry, options);
   }
   for (const std::string& key : options.unread_changes()) {

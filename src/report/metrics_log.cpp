@@ -59,6 +59,7 @@ void MetricsLog::add_update(const UpdateMetrics& metrics) {
                                                       metrics.least_rank_tokens, metrics.most_rank_tokens)
                                         : "";
   const std::string scale = metrics.loss_scale > 0 ? R"(, "loss_scale": )" + json_number(metrics.loss_scale) : "";
+  const std::string objective = metrics.objective ? R"(, "objective": )" + json_number(*metrics.objective) : "";
   const std::optional<ExpertLoad>& load = metrics.experts;
   const std::string experts =
       load ? fmt::format(R"(, "balance_loss": {}, "most_expert_load": {}, "least_expert_load": {})",
@@ -68,18 +69,18 @@ void MetricsLog::add_update(const UpdateMetrics& metrics) {
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens": {}, "seconds": {:.6f}, "skipped": {}{}{}}})"
       "\n",
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), json_number(metrics.lr), metrics.tokens,
-      metrics.seconds, metrics.skipped, scale, balance + experts));
+      metrics.seconds, metrics.skipped, scale, balance + experts + objective));
   if (events_) events_->add_update(metrics);
 }
 
-void MetricsLog::add_evaluation(std::int64_t step, double loss) {
-  metrics_.write(fmt::format("{{\"step\": {}, \"eval_loss\": {}}}\n", step, json_number(loss)));
-  if (events_) events_->add_evaluation(step, loss);
+void MetricsLog::add_evaluation(std::int64_t step, const Evaluation& result) {
+  metrics_.write(fmt::format("{{\"step\": {}, {}}}\n", step, json_members("eval", result)));
+  if (events_) events_->add_evaluation(step, result.loss);
 }
 
-void MetricsLog::add_test(std::int64_t step, double loss) {
-  metrics_.write(fmt::format("{{\"step\": {}, \"test_loss\": {}}}\n", step, json_number(loss)));
-  if (events_) events_->add_test(step, loss);
+void MetricsLog::add_test(std::int64_t step, const Evaluation& result) {
+  metrics_.write(fmt::format("{{\"step\": {}, {}}}\n", step, json_members("test", result)));
+  if (events_) events_->add_test(step, result.loss);
 }
 
 void MetricsLog::add_memory(std::int64_t step, const MemoryUse& memory) {
@@ -102,6 +103,13 @@ void MetricsLog::finish() {
 void MetricsLog::sync() {
   metrics_.sync();
   memory_.sync();
+}
+
+std::string json_members(const std::string& prefix, const Evaluation& result) {
+  std::string members = fmt::format(R"("{}_loss": {})", prefix, json_number(result.loss));
+  for (const auto& [name, value] : result.metrics)
+    members += fmt::format(R"(, "{}_{}": {})", prefix, name, json_number(value));
+  return members;
 }
 
 std::string json_number(double value) {

@@ -17,8 +17,8 @@ class MetricsLog {
   MetricsLog(const OutputConfig& output, std::int64_t resumed_step);
 
   void add_update(const UpdateMetrics& metrics);
-  void add_evaluation(std::int64_t step, double loss);
-  void add_test(std::int64_t step, double loss);
+  void add_evaluation(std::int64_t step, const Evaluation& result);
+  void add_test(std::int64_t step, const Evaluation& result);
   void add_memory(std::int64_t step, const MemoryUse& memory);
   /// The run has ended or stopped. Draws the plots, if they are asked for.
   void finish();
@@ -31,6 +31,9 @@ class MetricsLog {
   File memory_;
   std::optional<EventLog> events_;
 };
+
+/// As members of a JSON object: `"eval_loss": 1.5, "eval_accuracy": 0.5` for the prefix "eval".
+std::string json_members(const std::string& prefix, const Evaluation& result);
 
 /// The shortest text that reads back as the same number, or "null" if it is not finite.
 std::string json_number(double value);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "base/expert_load.h"
 
@@ -20,10 +22,18 @@ struct UpdateMetrics {
   std::int64_t most_rank_tokens = 0;
   double loss_scale = 0;  ///< That the update was computed with; 0 unless in fp16.
   std::optional<ExpertLoad> experts;
+  std::optional<double> objective;  ///< The mean of `train.loss`, if that is not the cross-entropy.
 
   /// A skipped update does only part of the work, or none.
   bool has_throughput() const { return !skipped && seconds > 0; }
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
+};
+
+/// Means over the labelled tokens of held-out data.
+struct Evaluation {
+  double loss = 0;
+  std::map<std::string, double> metrics;  ///< Those of `eval.metrics`, and "objective" for a loss of the run's own.
+  std::int64_t labelled_tokens = 0;
 };
 
 /// The peaks so far, on the fullest rank.

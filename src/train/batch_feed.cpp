@@ -21,7 +21,8 @@ BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int6
       device_(context.device.where()),
       global_batch_(context.run.config.train.global_batch),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
-      media_(std::make_unique<MediaFeed>(context, media, mesh_.here().pipeline == 0)) {
+      media_(std::make_unique<MediaFeed>(context, media, mesh_.here().pipeline == 0)),
+      transformer_(context, seq_length, engine.model().vocabulary) {
   const TrainConfig& config = context.run.config.train;
   layout_ = {.data_ranks = mesh_.layout().data,
              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
@@ -63,7 +64,8 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
           .own = own,
           .tokens = plan.tokens,
           .least_rank_tokens = std::ranges::min(rank_tokens),
-          .most_rank_tokens = std::ranges::max(rank_tokens)};
+          .most_rank_tokens = std::ranges::max(rank_tokens),
+          .dataset = &dataset};
 }
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 
 #include "data/batch_plan.h"
 #include "engine/engine.h"
+#include "train/batch_transformer.h"
 #include "train/media_feed.h"
 
 namespace keel {
@@ -14,6 +15,7 @@ struct FedBatch {
   std::int64_t tokens = 0;             ///< In the whole global batch.
   std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
   std::int64_t most_rank_tokens = 0;
+  const Dataset* dataset = nullptr;
 };
 
 /// The tokens of a full micro-batch, whose memory every micro-batch takes. No sample has more than `longest`.
@@ -35,6 +37,8 @@ class BatchFeed {
   /// All ranks call it.
   /// `step` and each sample's place in `samples` choose the dropout masks. `dataset` must outlive the result.
   FedBatch feed(const Dataset& dataset, std::span<const std::int64_t> samples, std::int64_t step) const;
+  /// Gives the dataset to feed a batch from.
+  const BatchTransformer& transformer() const { return transformer_; }
   std::int64_t global_batch() const { return global_batch_; }
 
  private:
@@ -44,6 +48,7 @@ class BatchFeed {
   std::uint64_t dropout_key_;
   BatchLayout layout_;
   std::unique_ptr<MediaFeed> media_;
+  BatchTransformer transformer_;
 };
 
 }  // namespace keel

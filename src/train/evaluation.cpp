@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "checkpoint/checkpoint.h"
+#include "model/objective.h"
 #include "report/metrics_log.h"
 #include "train/output_folder.h"
 
@@ -13,16 +14,22 @@ Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& datase
                     std::optional<std::int64_t> most_batches) {
   const std::int64_t end =
       most_batches > 0 ? std::min(dataset.size(), *most_batches * feed.global_batch()) : dataset.size();
-  double loss_sum = 0;
-  std::int64_t targets = 0;
+  Evaluation result;
   for (std::int64_t first = 0; first < end; first += feed.global_batch()) {
     std::vector<std::int64_t> samples(std::min(feed.global_batch(), dataset.size() - first));
     std::iota(samples.begin(), samples.end(), first);
-    const FedBatch batch = feed.feed(dataset, samples, 0);
-    loss_sum += engine.evaluate(batch.workload);
-    targets += batch.workload.targets;
+    const auto transformed = feed.transformer()(dataset, samples, 0);
+    const FedBatch batch = feed.feed(*transformed, samples, 0);
+    const BatchTotals totals = engine.evaluate(batch.workload);
+    result.loss += totals.loss_sum;
+    for (std::size_t i = 0; i < totals.measures.size(); ++i)
+      result.metrics[engine.model().objective->measures[i].name] += totals.measures[i];
+    result.labelled_tokens += batch.workload.targets;
   }
-  return {loss_sum / static_cast<double>(std::max<std::int64_t>(targets, 1)), targets};
+  const auto count = static_cast<double>(std::max<std::int64_t>(result.labelled_tokens, 1));
+  result.loss /= count;
+  for (auto& [name, value] : result.metrics) value /= count;
+  return result;
 }
 
 void evaluate_run(const RankContext& context, bool untrained) {
@@ -33,16 +40,16 @@ void evaluate_run(const RankContext& context, bool untrained) {
       untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world, observer);
   std::optional<ModelSource> model;
   std::optional<PretrainedWeights> weights;
-  std::unique_ptr<Dataset> dataset;
+  RunData data;
   first_rank_first(world, [&] {
     model.emplace(run, observer);
     check_layout(model->architecture(), run, layout);
-    if (checkpoint) require_same_model(*checkpoint, model->config());
+    if (checkpoint) require_same_model(*checkpoint, model->config(), run);
     if (!checkpoint && config.model.init == Init::pretrained) weights = model->weights();
-    dataset = open_data_for(context, DataUse::evaluate, *model).eval;
-    if (!dataset) throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run.name);
+    data = open_data_for(context, DataUse::evaluate, *model);
+    if (!data.eval) throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run.name);
   });
-  require_same_inputs(world, config, {dataset.get()},
+  require_same_inputs(world, config, {data.eval.get()},
                       {{model_config_key, model->config().fingerprint()},
                        {initial_weights_key, weights ? weights->fingerprint() : ""}});
   for (const std::string& remark : run.remarks) observer.warn(remark);
@@ -52,12 +59,12 @@ void evaluate_run(const RankContext& context, bool untrained) {
                 nullptr, sequence_length(config, model->architecture()));
   engine.watch(liveness);
   load_state(context, checkpoint, weights, engine.state());
-  const BatchFeed feed(context, engine, sequence_length(config, model->architecture()), dataset->longest(),
+  const BatchFeed feed(context, engine, sequence_length(config, model->architecture()), longest_sample(data),
                        model->media_formats());
-  const Evaluation result = evaluate(engine, feed, *dataset, config.eval.batches);
-  observer.result(fmt::format(R"({{"step": {}, "eval_loss": {}, "perplexity": {}, "labelled_tokens": {}}})"
+  const Evaluation result = evaluate(engine, feed, *data.eval, config.eval.batches);
+  observer.result(fmt::format(R"({{"step": {}, {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",
-                              checkpoint ? checkpoint->label().position.step : 0, json_number(result.loss),
+                              checkpoint ? checkpoint->label().position.step : 0, json_members("eval", result),
                               json_number(std::exp(result.loss)), result.labelled_tokens));
 }
 

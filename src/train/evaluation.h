@@ -5,11 +5,6 @@
 
 namespace keel {
 
-struct Evaluation {
-  double loss = 0;  ///< The mean over the labelled tokens.
-  std::int64_t labelled_tokens = 0;
-};
-
 /// A global batch at a time, so that its memory does not grow with the dataset.
 Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset,
                     std::optional<std::int64_t> most_batches);

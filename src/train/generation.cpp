@@ -34,7 +34,7 @@ std::vector<TokenId> encode_prompt(const std::string& prompt, bool has_media, Mo
 /// The prompt, with the pixels of its media.
 KeyedSample read_prompt(const GenerationOptions& options, ModelSource& model) {
   KeyedSample prompt;
-  auto& [tokens, targets, document_starts, media] = prompt.sample;
+  auto& [tokens, targets, document_starts, media, history] = prompt.sample;
   for (const std::string& path : options.videos) media.push_back({MediumKind::video, path});
   for (const std::string& path : options.images) media.push_back({MediumKind::image, path});
   const MediaFormats formats = model.media_formats();

@@ -22,6 +22,14 @@ std::string first_difference(const std::string& odd_list, const std::string& usu
   return fmt::format("{} is {} there, not {}", odd[0], printable(odd.back()), printable(usual.back()));
 }
 
+std::int64_t largest_in_any_part(const RunData& data, std::int64_t (Dataset::*figure)() const) {
+  std::int64_t largest = 0;
+  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
+    if (part != nullptr) largest = std::max(largest, (part->*figure)());
+  }
+  return largest;
+}
+
 }  // namespace
 
 void first_rank_first(const World& world, const std::function<void()>& work) {
@@ -49,6 +57,7 @@ void require_same_inputs(const World& world, RunConfig config, const std::vector
   config.data = {};
   config.output = {};
   config.launch = {};
+  for (std::string& plugin : config.plugins.names) plugin = fs::path(plugin).filename();
   config.memory.offload_dir = config.memory.offload_dir ? "set" : "";
   config.threads.reset();
   std::vector<std::string> lines;
@@ -120,20 +129,10 @@ RunData open_data_for(const RankContext& context, DataUse use, ModelSource& mode
 }
 
 std::int64_t longest_sample(const RunData& data) {
-  std::int64_t longest = 0;
-  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
-    if (part != nullptr) longest = std::max(longest, part->longest());
-  }
-  return longest;
+  return std::max(data.transformed_length, largest_in_any_part(data, &Dataset::longest));
 }
 
-std::int64_t decoding_bytes(const RunData& data) {
-  std::int64_t bytes = 0;
-  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
-    if (part != nullptr) bytes = std::max(bytes, part->decoding_bytes());
-  }
-  return bytes;
-}
+std::int64_t decoding_bytes(const RunData& data) { return largest_in_any_part(data, &Dataset::decoding_bytes); }
 
 void load_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint,
                 const std::optional<PretrainedWeights>& weights, ModelState& state) {

@@ -1,7 +1,9 @@
 #include "train/model_source.h"
 
+#include "checkpoint/adapters.h"
 #include "data/media/placeholders.h"
 #include "model/freezing.h"
+#include "model/lora.h"
 #include "model/preprocessing.h"
 #include "train/processor_files.h"
 
@@ -14,6 +16,10 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
   if (!fs::is_directory(folder))
     throw bad_input("the model {} is a file. Give the folder that holds config.json.", folder.string());
   if (fs::exists(folder / "config.json")) return folder;
+  if (fs::exists(folder / peft_config_name)) {
+    throw bad_input("{} holds only an adapter. Give the output folder of its run, or a model with it merged in.",
+                    folder.string());
+  }
   if (!fs::exists(folder / "run.yaml"))
     throw bad_input("{} has no config.json. Give the folder of a Hugging Face model, or its hub id.", folder.string());
   if (fs::exists(folder / "model/config.json")) return folder / "model";
@@ -52,8 +58,11 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
         architecture().family);
   }
   stop_tokens();
-  if (!settings_.trainable.patterns.empty() || !settings_.freeze.patterns.empty())
-    check_freezing(build_model(architecture(), {}, 0, settings_), run);
+  if (run.config.lora.rank || !settings_.trainable.patterns.empty() || !settings_.freeze.patterns.empty()) {
+    const Model model = build_model(architecture(), {}, 0, settings_);
+    if (run.config.lora.rank) check_adapters(model, run);
+    check_freezing(model, run);
+  }
   if (settings_.experts && settings_.experts_per_token == 1)
     reporter.warn(run.cite("model.experts_per_token") + " is 1, so only the balance loss trains the routers.");
   if (settings_.vision_tower && assembly_.given().family == "gpt2")
@@ -180,6 +189,7 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
                                           .stop_token = stop_token});
   if (!architecture().media.empty())
     add_processor_files(files, config(), architecture(), processor_folders(), tokenizer_.get());
+  if (architecture().lora.rank) add_adapter_files(files, architecture(), settings_);
   return files;
 }
 

@@ -12,7 +12,7 @@ class Observer : public Reporter {
  public:
   /// This command ends after update `last_step`.
   virtual void updated(const UpdateMetrics& /*metrics*/, std::int64_t /*last_step*/) {}
-  virtual void evaluated(std::int64_t /*step*/, double /*loss*/) {}
+  virtual void evaluated(std::int64_t /*step*/, const Evaluation& /*result*/) {}
   /// Text for standard output: what the command was asked for.
   virtual void result(std::string_view /*text*/) {}
 };

@@ -81,7 +81,8 @@ void require_same_identity(const RunIdentity& recorded, const RunIdentity& ident
 
 }  // namespace
 
-OutputFolder::OutputFolder(const RunFile& run, const World& world) : path_(run.config.output.dir) {
+OutputFolder::OutputFolder(const RunFile& run, const World& world)
+    : path_(run.config.output.dir), holds_adapter_(run.config.lora.rank) {
   world.together([&] {
     if (world.is_first()) claim(run);
   });
@@ -146,8 +147,8 @@ void OutputFolder::check_contents(const RunFile& run) const {
     refuse_if(!version && !has_checkpoints, log);
   refuse_if(!last_export(model()) && !is_free_for_export(model()), model());
   if (!is_free_for_export(model()) && !has_checkpoints) {
-    throw bad_input("{} holds a finished run with no checkpoint to go on from. Move its model/ away, or change {}.",
-                    path_.string(), setting);
+    throw bad_input("{} holds a finished run with no checkpoint to go on from. Move its {}/ away, or change {}.",
+                    path_.string(), model().filename().string(), setting);
   }
 }
 
@@ -174,8 +175,12 @@ void OutputFolder::record_settings(const RunConfig& config) const {
   RunConfig resolved = config;
   for (std::string* path : {&resolved.model.path, &resolved.output.dir}) make_absolute(*path);
   for (DataSources* sources : {&resolved.data.train, &resolved.data.eval, &resolved.data.test}) {
-    for (DataSource& source : *sources) source.path = fs::absolute(source.path);
+    for (DataSource& source : *sources) {
+      if (config.data.provider == DataConfig().provider) source.path = fs::absolute(source.path);
+      if (config.data.provider != DataConfig().provider) make_absolute(source.path);
+    }
   }
+  std::ranges::for_each(resolved.plugins.names, make_absolute);
   for (auto* path :
        {&resolved.model.tokenizer, &resolved.data.cache_dir, &resolved.memory.offload_dir, &resolved.launch.hostfile}) {
     if (*path) make_absolute(**path);
@@ -215,8 +220,12 @@ void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity,
   require_same_identity(checkpoint.label().identity, identity, run);
 }
 
-void require_same_model(const Checkpoint& checkpoint, const HfConfig& config) {
+void require_same_model(const Checkpoint& checkpoint, const HfConfig& config, const RunFile& run) {
   const RunIdentity& identity = checkpoint.label().identity;
+  RunIdentity adapters = fixed_settings(run.config);
+  std::erase_if(adapters,
+                [](const auto& entry) { return !entry.first.starts_with("lora.") || entry.first == "lora.dropout"; });
+  require_same_identity(identity, adapters, run);
   if (!identity.contains(model_config_key) || identity.at(model_config_key) == config.fingerprint()) return;
   throw bad_input(
       "the checkpoint {} was trained with another config.json. Check output.dir, or add --untrained to evaluate "

@@ -18,7 +18,8 @@ class OutputFolder {
 
   fs::path checkpoints() const { return path_ / checkpoints_name; }
   fs::path metrics() const { return path_ / "metrics.jsonl"; }
-  fs::path model() const { return path_ / "model"; }
+  /// Where the result goes: the trained model, or with LoRA its adapter.
+  fs::path model() const { return path_ / (holds_adapter_ ? "adapter" : "model"); }
 
   /// Writes run.yaml, which also marks the folder as keel's. One rank calls it.
   void record_settings(const RunConfig& config) const;
@@ -38,6 +39,7 @@ class OutputFolder {
   void check_ranks_share_it(const World& world) const;
 
   fs::path path_;
+  bool holds_adapter_;
   std::optional<File> lock_;
 };
 
@@ -49,6 +51,6 @@ constexpr const char* training_data_key = "training samples";
 
 /// Refuses to resume from the checkpoint of a run that differs.
 void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run);
-void require_same_model(const Checkpoint& checkpoint, const HfConfig& config);
+void require_same_model(const Checkpoint& checkpoint, const HfConfig& config, const RunFile& run);
 
 }  // namespace keel

@@ -147,10 +147,12 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
 
 void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output,
                         bool has_trained) {
+  const bool is_adapter = job.config.lora.rank.has_value();
+  // As in PEFT, an adapter keeps its master weights.
+  const Precision precision = is_adapter ? Precision::fp32 : job.config.train.precision;
   std::string is_current;
   context.world.together([&] {
-    is_current = context.world.is_first() &&
-                         last_export(output.model()) == Exported{job.data.total_steps, job.config.train.precision}
+    is_current = context.world.is_first() && last_export(output.model()) == Exported{job.data.total_steps, precision}
                      ? "yes"
                      : "";
   });
@@ -163,10 +165,11 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
     });
     // No earlier checkpoint may stand in for the last.
     export_model(open_checkpoint(checkpoint_folder(output.checkpoints(), job.data.total_steps), context.world),
-                 output.model(), {.precision = job.config.train.precision}, context.world, context.observer);
+                 output.model(), {.precision = precision, .adapters_only = is_adapter}, context.world,
+                 context.observer);
   }
-  context.observer.note(
-      fmt::format("Finished {}. The model is in {}", counted(job.data.total_steps, "update"), output.model().string()));
+  context.observer.note(fmt::format("Finished {}. The {} is in {}", counted(job.data.total_steps, "update"),
+                                    is_adapter ? "adapter" : "model", output.model().string()));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "model/objective.h"
 #include "model/router.h"
 #include "train/evaluation.h"
 
@@ -17,6 +18,12 @@ constexpr std::int64_t updates_between_memory_lines = 10;
 constexpr const char* first_doubtful_key = "first checkpoint with a high loss";
 
 }  // namespace
+
+std::int64_t TrainingJob::updates_in(const Interval& interval) const {
+  const auto by_share =
+      static_cast<std::int64_t>(std::ceil(interval.share_of_run * static_cast<double>(data.total_steps)));
+  return interval.is_epoch ? data.steps_per_epoch : std::max(interval.updates, by_share);
+}
 
 TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine,
                            const OutputFolder& output, RunPosition position)
@@ -85,9 +92,7 @@ void TrainingLoop::finish_log() {
 }
 
 bool TrainingLoop::is_due(const Interval& interval) const {
-  const auto by_share =
-      static_cast<std::int64_t>(std::ceil(interval.share_of_run * static_cast<double>(job_.data.total_steps)));
-  const std::int64_t every = interval.is_epoch ? job_.data.steps_per_epoch : std::max(interval.updates, by_share);
+  const std::int64_t every = job_.updates_in(interval);
   return every > 0 && position_.step % every == 0;
 }
 
@@ -97,8 +102,11 @@ UpdateMetrics TrainingLoop::update() {
   const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
   liveness_.entering("reading the next batch");
-  FedBatch batch = feed_.feed(*job_.data.train, order_.batch(step), step);
-  if (step < job_.last_step()) feed_.prepare(*job_.data.train, order_.batch(step + 1));
+  const std::vector<std::int64_t> samples = order_.batch(step);
+  const auto dataset = feed_.transformer()(*job_.data.train, samples, step);
+  FedBatch batch = feed_.feed(*dataset, samples, step);
+  if (step < job_.last_step() && dataset.get() == job_.data.train.get())
+    feed_.prepare(*job_.data.train, order_.batch(step + 1));
   liveness_.entering("updating");
   liveness_.holding(step, [&] {
     std::vector<std::string> records;
@@ -125,6 +133,8 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
   const BatchTotals totals = engine_.compute_gradients(batch.workload);
   metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
   metrics.grad_norm = totals.gradient_norm;
+  if (const auto& objective = engine_.model().objective; objective && objective->first_is_loss)
+    metrics.objective = totals.measures[0] / static_cast<double>(batch.workload.targets);
   if (!totals.tallies.empty())
     metrics.experts = summarise_routing(engine_.model(), totals.tallies, batch.workload.samples);
   metrics.skipped = !guard_.accepts(metrics.step, batch, totals);
@@ -208,16 +218,16 @@ void TrainingLoop::save_if_due_and_sound() {
 
 void TrainingLoop::evaluate_and_log() {
   liveness_.entering("evaluating");
-  const double loss = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches).loss;
-  if (log_) log_->add_evaluation(position_.step, loss);
-  observer_.evaluated(position_.step, loss);
+  const Evaluation result = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches);
+  if (log_) log_->add_evaluation(position_.step, result);
+  observer_.evaluated(position_.step, result);
 }
 
 void TrainingLoop::test_and_log() {
   liveness_.entering("evaluating");
-  const double loss = evaluate(engine_, feed_, *job_.data.test, job_.config.eval.batches).loss;
-  if (log_) log_->add_test(position_.step, loss);
-  observer_.note(fmt::format("step {}  test loss {:.4f}", position_.step, loss));
+  const Evaluation result = evaluate(engine_, feed_, *job_.data.test, job_.config.eval.batches);
+  if (log_) log_->add_test(position_.step, result);
+  observer_.note(fmt::format("step {}  test loss {:.4f}", position_.step, result.loss));
 }
 
 void TrainingLoop::log_memory() {

@@ -21,6 +21,8 @@ struct TrainingJob {
   ModelFiles model_files;
   RunIdentity identity;
 
+  /// 0 for never.
+  std::int64_t updates_in(const Interval& interval) const;
   std::int64_t last_step() const {
     return std::min(data.total_steps, config.train.stop_after.value_or(data.total_steps));
   }

@@ -3,8 +3,8 @@
 #include "checkpoint/safetensors.h"
 #include "data/place.h"
 #include "model/architecture.h"
-#include "target.h"
 #include "support/runs.h"
+#include "target.h"
 
 namespace keel::fuzz {
 namespace {

@@ -3,13 +3,18 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "data/audited_dataset.h"
+#include "data/foreign_samples.h"
 
 namespace keel {
 namespace {
 
 /// Up to this size, the token files of a list are read through before training.
 constexpr std::uintmax_t affordable_bytes = std::uintmax_t{64} << 30;
+
+std::optional<std::string> megatron_prefix(const DataConfig& data, const DataSource& source) {
+  if (data.provider != DataConfig().provider) return std::nullopt;
+  return megatron::find_prefix(source.path);
+}
 
 void refuse_record_options(const RunFile& run, const std::string& key, const DataSource& source) {
   for (const auto& [name, is_set] : {std::pair{"max_samples", source.max_samples.has_value()},
@@ -29,7 +34,7 @@ struct Kinds {
 Kinds kinds_in(const DataConfig& data) {
   Kinds kinds;
   for (const DataSources* list : {&data.train, &data.eval, &data.test}) {
-    for (const DataSource& source : *list) (megatron::find_prefix(source.path) ? kinds.megatron : kinds.records) = true;
+    for (const DataSource& source : *list) (megatron_prefix(data, source) ? kinds.megatron : kinds.records) = true;
   }
   return kinds;
 }
@@ -48,14 +53,14 @@ std::optional<TokenId> find_end_token(const DatasetOptions& options, Reporter& r
   return options.fallback_end_token;
 }
 
-Share open_share(const DataSource& source, bool reads_ids, const DatasetOptions& options, Reporter& reporter,
-                 SourceAudit& audit) {
+Share open_share(const RunFile& run, const DataSource& source, bool reads_ids, const DatasetOptions& options,
+                 Reporter& reporter, SourceAudit& audit) {
   Share share{.path = source.path, .weight = source.weight};
-  if (const auto prefix = megatron::find_prefix(source.path)) {
+  if (const auto prefix = megatron_prefix(run.config.data, source)) {
     share.corpus = std::make_shared<megatron::Corpus>(*prefix, reads_ids, options, reporter, audit);
     share.sequences = {0, share.corpus->files().sequences()};
   } else {
-    share.records = open_dataset(source, options, reporter, audit);
+    share.records = open_with_provider(*run.registry, run.config.data.provider, {source, options, reporter, audit});
   }
   return share;
 }
@@ -66,7 +71,7 @@ Shares open_sources(const RunFile& run, const std::string& key, const DataSource
                     const DatasetOptions& options, Reporter& reporter, RunAudit& audit) {
   std::uintmax_t token_bytes = 0;
   for (const DataSource& source : sources) {
-    const auto prefix = megatron::find_prefix(source.path);
+    const auto prefix = megatron_prefix(run.config.data, source);
     if (!prefix) continue;
     refuse_record_options(run, key, source);
     token_bytes += fs::file_size(*prefix + ".bin");
@@ -75,7 +80,7 @@ Shares open_sources(const RunFile& run, const std::string& key, const DataSource
   for (const DataSource& source : sources) {
     SourceAudit& own = audit.sources.emplace_back(SourceAudit{key, source.path, audit.is_exhaustive});
     const std::string fault = complaint_of(
-        [&] { shares.push_back(open_share(source, token_bytes <= affordable_bytes, options, reporter, own)); });
+        [&] { shares.push_back(open_share(run, source, token_bytes <= affordable_bytes, options, reporter, own)); });
     if (fault.empty()) continue;
     if (!audit.is_exhaustive) throw bad_input("{}", fault);
     // A missing tokenizer, say, stops every source alike.

@@ -40,7 +40,6 @@ UpdateGuard::UpdateGuard(const RankContext& context, const RunConfig& config, En
       config_(config),
       engine_(engine),
       batches_(batches),
-      writer_(config, engine.model(), batches.dataset),
       scaler_(config.loss_scaling, config.train.precision, position.guards),
       memory_(recall(position)) {
   world_.together([&] {
@@ -89,7 +88,7 @@ void UpdateGuard::watch_trends(std::int64_t step, double loss, double norm) {
       (memory_.last_spike_step == 0 || step - memory_.last_spike_step >= updates_between_spike_reports);
   if (may_report && norm > config_.guards.spike * usual_norm) {
     memory_.last_spike_step = step;
-    report(writer_.spike(step, norm, usual_norm, largest_gradient(engine_, world_)));
+    report(writer_for(batches_.dataset).spike(step, norm, usual_norm, largest_gradient(engine_, world_)));
   }
   if (is_high(loss)) {
     ++memory_.high_losses_in_a_row;
@@ -117,9 +116,10 @@ void UpdateGuard::explain_skip(std::int64_t step, const FedBatch& batch, bool lo
   // The scale stays, as lowering it for a fault that it did not cause would only start a slide.
   ++memory_.non_finite_in_a_row;
   const std::vector<std::int64_t> samples = batches_.order.batch(step);
-  if (fault) pinpoint(*fault, engine_, world_, batches_.feed, batches_.dataset, samples, step);
-  const Incident incident = is_overflow ? writer_.stuck_scale(step, scale, trace_fault(engine_, world_, batch, scale))
-                                        : writer_.non_finite(step, loss_is_finite, fault, std::ssize(samples));
+  if (fault) pinpoint(*fault, engine_, world_, batches_.feed, *batch.dataset, samples, step);
+  const IncidentWriter writer = writer_for(*batch.dataset);
+  const Incident incident = is_overflow ? writer.stuck_scale(step, scale, trace_fault(engine_, world_, batch, scale))
+                                        : writer.non_finite(step, loss_is_finite, fault, std::ssize(samples));
   last_skip_finding_ = incident.finding;
   report(incident);
 }
@@ -135,22 +135,23 @@ void UpdateGuard::lower_scale(std::int64_t step, const FedBatch& batch) {
   const bool has_hit_floor = !scaler_.can_fall() && (memory_.best_scale == 0 || memory_.best_scale > 2 * after);
   if (!has_slid && !has_hit_floor) return;
   const double from = memory_.best_scale > 0 ? std::max(memory_.best_scale, before) : config_.loss_scaling.initial;
-  report(writer_.sliding_scale(step, from, after, trace_fault(engine_, world_, batch, before)));
+  report(writer_for(*batch.dataset).sliding_scale(step, from, after, trace_fault(engine_, world_, batch, before)));
   memory_.best_scale = after;
 }
 
 Health UpdateGuard::check_weights() {
   if (memory_.last_good_step == 0) return Health::sound;
   std::vector<std::int64_t> samples = batches_.order.batch(memory_.last_good_step);
-  std::erase_if(samples, [&](std::int64_t index) { return batches_.dataset.sample_size(index).targets == 0; });
+  const auto dataset = batches_.feed.transformer()(batches_.dataset, samples, memory_.last_good_step);
+  std::erase_if(samples, [&](std::int64_t index) { return dataset->sample_size(index).targets == 0; });
   // One sample is enough to clear the weights, but not to condemn them.
   const std::span<const std::int64_t> all(samples);
-  const Health first = check_on(all.first(std::min<std::size_t>(1, all.size())));
-  return first == Health::sound || all.size() == 1 ? first : check_on(all.subspan(1));
+  const Health first = check_on(*dataset, all.first(std::min<std::size_t>(1, all.size())));
+  return first == Health::sound || all.size() == 1 ? first : check_on(*dataset, all.subspan(1));
 }
 
-Health UpdateGuard::check_on(std::span<const std::int64_t> samples) {
-  Workload workload = batches_.feed.feed(batches_.dataset, samples, memory_.last_good_step).workload;
+Health UpdateGuard::check_on(const Dataset& dataset, std::span<const std::int64_t> samples) {
+  Workload workload = batches_.feed.feed(dataset, samples, memory_.last_good_step).workload;
   workload.loss_scale = scaler_.harmless_scale();
   const BatchTotals totals = engine_.compute_gradients(workload);
   engine_.state().zero_gradients();

@@ -73,7 +73,8 @@ class UpdateGuard {
   void explain_skip(std::int64_t step, const FedBatch& batch, bool loss_is_finite);
   void lower_scale(std::int64_t step, const FedBatch& batch);
   bool is_high(double loss) const;
-  Health check_on(std::span<const std::int64_t> samples);
+  Health check_on(const Dataset& dataset, std::span<const std::int64_t> samples);
+  IncidentWriter writer_for(const Dataset& dataset) const { return {config_, engine_.model(), dataset}; }
   Divergence diverged(std::string reason, std::int64_t step, Health health) const;
 
   const World& world_;
@@ -81,7 +82,6 @@ class UpdateGuard {
   const RunConfig& config_;
   Engine& engine_;
   Batches batches_;
-  IncidentWriter writer_;
   LossScaler scaler_;
   Memory memory_;
   std::string last_skip_finding_;

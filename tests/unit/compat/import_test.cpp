@@ -22,7 +22,7 @@ class Import : public ::testing::Test {
     for (const std::string& text : files) all.push_back(folder.write(std::to_string(all.size()), text));
     if (!words.empty()) std::ranges::copy(split(words, ' '), std::back_inserter(all));
     run = import_run(sort_words(all), purpose);
-    if (!run.config.model.path.empty() && !run.config.data.train.empty() && !run.config.lora.rank) validate(run);
+    if (!run.config.model.path.empty() && !run.config.data.train.empty()) validate(run);
     settle_batch(run, run.config.launch.ranks);
   }
 

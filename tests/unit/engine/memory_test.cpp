@@ -18,7 +18,8 @@ class Rig {
       : run_(loaded_run(overrides)),
         device_(run_, {}),
         world_({}, at::kCPU),
-        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer, *run_.registry), capacity) {
+        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer, *run_.registry),
+                capacity) {
     for (const StatePiece& piece : engine_.state().held_pieces()) {
       if (piece.slot == StatePiece::weights_slot) piece.tensor.copy_(initial_values(*piece.spec, piece.box, 0, 1));
     }

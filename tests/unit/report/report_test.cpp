@@ -36,7 +36,7 @@ class Watching : public ::testing::Test {
     for (std::int64_t step = from + 1; step <= to; ++step) {
       log.add_update(update_at(step, loss));
       log.add_memory(step, {step << 20, step << 21});
-      if (step % 2 == 0) log.add_evaluation(step, loss + 0.5);
+      if (step % 2 == 0) log.add_evaluation(step, {loss + 0.5});
     }
   }
 
@@ -76,8 +76,8 @@ TEST_F(Watching, LinesHaveTheirFixedKeys) {
   MetricsLog log({.dir = folder()}, 0);
   log.add_update({1, 2, NAN, 1e-5, 7, 0.5, true});
   log.add_memory(1, {3, 4});
-  log.add_evaluation(1, 1.5);
-  log.add_test(1, INFINITY);
+  log.add_evaluation(1, {1.5});
+  log.add_test(1, {INFINITY});
   log.finish();
   EXPECT_EQ(
       read_file(folder() / "metrics.jsonl"),
@@ -136,7 +136,7 @@ TEST_F(Watching, PlotsShowTheLoss) {
   EXPECT_TRUE(fs::exists(folder() / "training_loss.png"));
   EXPECT_FALSE(fs::exists(folder() / "training_eval_loss.png"));
   for (int step = 1; step <= 50; ++step) log.add_update(update_at(step, step == 7 ? NAN : 1.0 / step));
-  log.add_evaluation(50, 1);
+  log.add_evaluation(50, {1});
   log.finish();
   EXPECT_TRUE(fs::exists(folder() / "training_eval_loss.png"));
 
@@ -206,15 +206,15 @@ TEST(Axes, AnyExtentFitsAndGetsDistinctLabelsThatCanBeDrawn) {
 TEST_F(Watching, TheSummaryCountsWhatHappened) {
   MetricsLog log({.dir = folder()}, 0);
   log.add_update({1, 3, 1, 0.1, 100, 1});
-  log.add_evaluation(1, 2.5);
+  log.add_evaluation(1, {2.5});
   log.add_memory(1, {5, 900});
   log.add_update({2, NAN, NAN, 0.1, 100, 1, true});
-  log.add_evaluation(2, NAN);
+  log.add_evaluation(2, {NAN});
   log.add_update({3, 2, 1, 0.1, 500, 2});
   log.add_update({4, 0, 0, 0.1, 100, 0, true});
-  log.add_evaluation(4, 2.75);
-  log.add_test(4, 9);
-  log.add_test(4, 2.25);
+  log.add_evaluation(4, {2.75});
+  log.add_test(4, {9});
+  log.add_test(4, {2.25});
   log.add_memory(4, {5, 800});
   const RunDigest run = digest_run(folder());
   EXPECT_THAT(run.loss.line, ElementsAre(Point{1, 3}, Point{3, 2}));

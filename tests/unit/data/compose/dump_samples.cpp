@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "data/batch_order.h"
 #include "data/run_data.h"
+#include "support/providers.h"
 
 namespace keel {
 namespace {
@@ -18,7 +19,8 @@ void print(std::string_view use, const Sample& sample) {
 
 void dump(const std::vector<std::string>& arguments) {
   if (arguments.size() < 3) throw bad_input("usage: dump_samples VOCABULARY END_TOKEN key=value...");
-  const RunFile run = run_from_overrides({arguments.begin() + 2, arguments.end()});
+  RunFile run = run_from_overrides({arguments.begin() + 2, arguments.end()});
+  run.registry = provider_registry();
   const DatasetOptions options{.seq_length = run.config.data.seq_length.value(),
                                .vocabulary = std::stoi(arguments[0]),
                                .tokenizer = []() -> const Tokenizer& { throw bad_input("there is no tokenizer."); },

@@ -6,6 +6,7 @@
 #include "data/data_fixture.h"
 #include "data/megatron/token_files.h"
 #include "data/run_data.h"
+#include "support/providers.h"
 
 namespace keel::testing {
 
@@ -32,6 +33,7 @@ class RunDataTest : public DataTest {
   /// A later setting replaces an earlier one. "@" stands for the scratch folder.
   RunFile run_of(const Settings& settings) {
     RunFile run = run_from_overrides({"train.global_batch=1", "data.cache_dir=" + path("cache")});
+    run.registry = provider_registry();
     for (std::string setting : settings) {
       for (std::size_t at = 0; (at = setting.find('@')) != std::string::npos;) setting.replace(at, 1, path(""));
       apply_overrides(run, {setting});

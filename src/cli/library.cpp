@@ -1,0 +1,123 @@
+// The functions of keel/keel.h.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+
+#include "cli/console.h"
+#include "cli/launch/environment.h"
+#include "cli/run_commands.h"
+#include "cli/stop_request.h"
+#include "config/settings.h"
+#include "keel/keel.h"
+
+namespace keel {
+namespace {
+
+/// Carries the run to the copies of the program that become its ranks.
+constexpr const char* run_variable = "KEEL_RUN";
+constexpr const char* program_origin = "the program's RunConfig";
+
+/// Passes the settings through the checks that a run file's get.
+RunFile checked_run(RunConfig config) {
+  RunFile run{.name = program_origin};
+  RunConfig defaults;
+  const std::vector<Setting> usual = settings_of(defaults);
+  for (std::size_t i = 0; const Setting& setting : settings_of(config)) {
+    if (const std::string value = setting.field.show(); value != usual[i++].field.show())
+      run.assign(setting.key, parse_yaml(value, setting.key), program_origin);
+  }
+  return run;
+}
+
+RunFile handed_run(const std::string& text) {
+  RunFile run{.name = program_origin};
+  for (const Assignment& assignment : read_assignments(parse_yaml(text, run_variable), run_variable))
+    run.assign(assignment.key, assignment.value, program_origin);
+  return run;
+}
+
+std::vector<std::string> own_arguments() {
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> words;
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  return {words.begin() + (words.empty() ? 0 : 1), words.end()};
+}
+
+/// Hands events to the callbacks. One that throws ends the run as a request to stop does, so no work is lost and no
+/// rank is left waiting.
+class CallbackObserver final : public Observer {
+ public:
+  explicit CallbackObserver(const Callbacks& callbacks) : callbacks_(callbacks) {}
+
+  void note(std::string_view text) override {
+    callbacks_.on_note ? call(callbacks_.on_note, text) : console_.note(text);
+  }
+  void warn(std::string_view text) override {
+    callbacks_.on_warning ? call(callbacks_.on_warning, text) : console_.warn(text);
+  }
+  void evaluated(std::int64_t step, const Evaluation& result) override { call(callbacks_.on_evaluation, step, result); }
+
+  void updated(const UpdateMetrics& metrics, std::int64_t /*last_step*/) override {
+    call(callbacks_.on_update, metrics);
+    bool stops = false;
+    call(std::function<void()>([&] { stops = callbacks_.should_stop && callbacks_.should_stop(); }));
+    // Whether this process is a rank or their supervisor, that is how it is told.
+    if ((stops || thrown_) && !std::exchange(has_asked_to_stop_, true)) std::raise(SIGUSR1);
+  }
+
+  void rethrow() const {
+    if (thrown_) std::rethrow_exception(thrown_);
+  }
+
+ private:
+  template <typename Callback, typename... Arguments>
+  void call(const Callback& callback, const Arguments&... arguments) {
+    try {
+      if (callback && !thrown_) callback(arguments...);
+    } catch (...) {
+      thrown_ = std::current_exception();
+    }
+  }
+
+  const Callbacks& callbacks_;
+  Console console_{stdout};
+  std::exception_ptr thrown_;
+  bool has_asked_to_stop_ = false;
+};
+
+class HandedRun {
+ public:
+  explicit HandedRun(const RunFile& run) { ::setenv(run_variable, to_json(given_settings(run)).c_str(), 1); }
+  HandedRun(const HandedRun&) = delete;
+  HandedRun& operator=(const HandedRun&) = delete;
+  ~HandedRun() { ::unsetenv(run_variable); }
+};
+
+}  // namespace
+
+RunConfig read_run_config(const std::vector<std::string>& words) {
+  const RunFile run = import_run(sort_words(words), ImportPurpose::run);
+  if (!is_supervised()) {
+    for (const std::string& remark : run.remarks) Console(stderr).warn(remark);
+  }
+  return run.config;
+}
+
+void train(const RunConfig& config, const Callbacks& callbacks, const Registration& entries) {
+  const std::optional<std::string> handed = is_supervised() ? environment_variable(run_variable) : std::nullopt;
+  RankJob job = training_job([&] { return handed ? handed_run(*handed) : checked_run(config); }, entries);
+  if (handed) std::exit(static_cast<int>(run_job(job, {})));
+
+  const SignalKeeper signals;
+  const HandedRun for_ranks(checked_run(config));
+  CallbackObserver observer(callbacks);
+  std::optional<Error> error;
+  job.display = {&observer, [&](const Error& fault) { error = fault; }};
+  run_job(job, own_arguments());
+  observer.rethrow();
+  if (error) throw Error(*error);
+}
+
+}  // namespace keel

@@ -1,0 +1,82 @@
+#include "train/batch_transformer.h"
+
+#include "base/random.h"
+#include "data/foreign_samples.h"
+
+namespace keel {
+namespace {
+
+class TransformedBatch final : public Dataset {
+ public:
+  TransformedBatch(const Dataset& whole, std::span<const std::int64_t> indices)
+      : whole_(whole), indices_(indices.begin(), indices.end()), sizes_(indices.size()) {
+    for (const std::int64_t index : indices) {
+      places_[index] = samples_.size();
+      samples_.push_back(whole.sample(index));
+    }
+  }
+
+  void transform(const BatchTransform& transform, const BatchContext& context) {
+    transform.apply(samples_, context);
+    if (samples_.size() != indices_.size()) {
+      throw bad_input("it made {} samples of {}. To leave one out, set its targets to no_target.", samples_.size(),
+                      indices_.size());
+    }
+    for (std::size_t i = 0; i < samples_.size(); ++i) {
+      sizes_[i] = check_sample(samples_[i], {context.seq_length, context.vocabulary},
+                               [&] { return "what it made of " + origin(indices_[i]); });
+    }
+  }
+
+  std::int64_t size() const override { return whole_.size(); }
+  SampleSize sample_size(std::int64_t index) const override { return sizes_[places_.at(index)]; }
+  Sample sample(std::int64_t index) const override { return samples_[places_.at(index)]; }
+  std::int64_t longest() const override { return std::ranges::max(sizes_, {}, &SampleSize::tokens).tokens; }
+  std::string origin(std::int64_t index) const override { return whole_.origin(index); }
+  std::int64_t decoding_bytes() const override { return whole_.decoding_bytes(); }
+
+  std::string fingerprint() const override {
+    Hasher hasher;
+    for (const Sample& sample : samples_) add_sample_to(hasher, sample);
+    return hasher.digest();
+  }
+
+ private:
+  const Dataset& whole_;
+  std::vector<std::int64_t> indices_;
+  std::map<std::int64_t, std::size_t> places_;
+  std::vector<Sample> samples_;
+  std::vector<SampleSize> sizes_;
+};
+
+}  // namespace
+
+BatchTransformer::BatchTransformer(const RankContext& context, std::int64_t seq_length, std::int64_t vocabulary)
+    : run_(context.run), world_(context.world), seq_length_(seq_length), vocabulary_(vocabulary) {}
+
+std::shared_ptr<const Dataset> BatchTransformer::operator()(const Dataset& dataset,
+                                                            std::span<const std::int64_t> samples,
+                                                            std::int64_t step) const {
+  const std::vector<std::string>& names = run_.config.data.transforms.names;
+  if (names.empty()) return {std::shared_ptr<void>(), &dataset};
+  const std::string setting = run_.cite("data.transforms");
+  const std::uint64_t step_key = subkey(root_key(run_.config.train.seed, RandomUse::transform), step);
+  std::shared_ptr<TransformedBatch> batch;
+  world_.together([&] {
+    batch = std::make_shared<TransformedBatch>(dataset, samples);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const auto& transform = run_.registry->at<BatchTransform>(names[i], setting);
+      call_foreign(run_.registry->describe_foreign<BatchTransform>(names[i]),
+                   [&] { batch->transform(transform, {step, seq_length_, vocabulary_, subkey(step_key, i)}); });
+    }
+  });
+  const std::vector<std::string> digests = world_.gather_text(batch->fingerprint());
+  const auto odd = std::ranges::find_if(digests, [&](const std::string& digest) { return digest != digests[0]; });
+  if (odd == digests.end()) return batch;
+  throw SharedError(ExitStatus::bad_input,
+                    fmt::format("{} gave rank {} another batch than rank 0. Take all randomness from the context's "
+                                "random_key, and keep no state between calls.",
+                                setting, odd - digests.begin()));
+}
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "data/provider.h"
+#include "train/inputs.h"
+
+namespace keel {
+
+/// Applies the run's `data.transforms`.
+class BatchTransformer {
+ public:
+  BatchTransformer(const RankContext& context, std::int64_t seq_length, std::int64_t vocabulary);
+
+  /// `dataset` as the batch of those samples sees it; only they may be read from the result. `step` is 0 in an
+  /// evaluation. All ranks call it, and all throw if a transform fails on any or gives them different results.
+  std::shared_ptr<const Dataset> operator()(const Dataset& dataset, std::span<const std::int64_t> samples,
+                                            std::int64_t step) const;
+
+ private:
+  const RunFile& run_;
+  const World& world_;
+  std::int64_t seq_length_;
+  std::int64_t vocabulary_;
+};
+
+}  // namespace keel
