@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include <numeric>
+
 #include "kernels/storage.h"
 
 namespace keel {
@@ -25,12 +27,39 @@ std::vector<Range> rows_to_read(const Box& box, std::int64_t element_bytes) {
   return runs;
 }
 
+/// Halves `part` until the stretch of the file that holds it is short, and is mostly its own.
+void read_strided(const StoredBox& stored, const File& source, const Box& part, const Box& wanted,
+                  const at::Tensor& into) {
+  constexpr std::int64_t page_elements = 1024;
+  std::int64_t first = 0;
+  Shape reaches;
+  for (std::size_t dim = 0; dim < part.size(); ++dim) {
+    first += (part[dim].begin - stored.box[dim].begin) * stored.strides[dim];
+    reaches.push_back((part[dim].size() - 1) * stored.strides[dim]);
+  }
+  const std::int64_t elements = std::accumulate(reaches.begin(), reaches.end(), std::int64_t{1});
+  if (elements > std::clamp(2 * volume(part), page_elements, chunk_elements / 2)) {
+    const auto dim = std::ranges::max_element(reaches) - reaches.begin();
+    for (const int index : {0, 1}) {
+      Box half = part;
+      half[dim] = share_of(part[dim], index, 2);
+      read_strided(stored, source, half, wanted, into);
+    }
+    return;
+  }
+  const at::Tensor values = at::empty({elements}, stored.dtype);
+  const std::span<char> bytes = host_bytes(values);
+  source.read_at(stored.offset + first * values.element_size(), bytes.data(), std::ssize(bytes));
+  view_of(into, wanted, part).copy_(values.as_strided(shape_of(part), stored.strides));
+}
+
 }  // namespace
 
 void StoredBox::read_overlap(const Box& wanted, const at::Tensor& into) const {
   const Box common = overlap(box, wanted);
   if (volume(common) == 0) return;
   const File source = File::open(*file);
+  if (!strides.empty()) return read_strided(*this, source, common, wanted, into);
   // Whole rows are read, since many short reads cost more than the bytes they save.
   Box full_rows = box;
   full_rows[0] = common[0];

@@ -18,6 +18,7 @@ struct StoredBox {
   std::int64_t offset = 0;
   at::ScalarType dtype = at::kFloat;
   Box box;
+  Shape strides;  ///< In elements. Empty if it is contiguous.
 
   /// Copies what it has of `wanted` to `into`, which is shaped like that, and may be of any dtype and on any device.
   void read_overlap(const Box& wanted, const at::Tensor& into) const;

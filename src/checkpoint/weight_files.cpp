@@ -3,8 +3,10 @@
 #include <ATen/ops/empty.h>
 
 #include <set>
+#include <sstream>
 
 #include "base/text.h"
+#include "checkpoint/torch/torch_file.h"
 #include "kernels/storage.h"
 #include "model/hf_config.h"
 #include "model/tensor_names.h"
@@ -27,27 +29,64 @@ std::set<fs::path> files_in_index(const fs::path& index) {
   return files;
 }
 
-std::set<fs::path> weight_files(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
-  if (fs::exists(folder / "model.safetensors.index.json"))
-    return files_in_index(folder / "model.safetensors.index.json");
-  if (fs::exists(folder / "pytorch_model.bin") || fs::exists(folder / "pytorch_model.bin.index.json")) {
+/// What DeepSpeed saved: in the folder, or in that of the iteration that it names.
+std::optional<fs::path> find_model_states(fs::path folder) {
+  constexpr const char* name = "mp_rank_00_model_states.pt";
+  if (const fs::path tracker = folder / "latest_checkpointed_iteration.txt"; fs::exists(tracker)) {
+    std::string iteration;
+    std::istringstream(read_text_file(tracker)) >> iteration;
+    if (const std::optional<int> number = parse_count(iteration)) {
+      iteration = std::to_string(*number);
+    } else if (iteration != "release") {
+      throw bad_input("{} holds `{}`, not an iteration. Write the number of a folder beside it, or remove it.",
+                      tracker.string(), printable(iteration));
+    }
+    folder /= iteration;
+    if (!fs::exists(folder / name)) {
+      throw bad_input(
+          "{} is missing, although {} names its folder. Correct that file, or give the checkpoint's folder.",
+          (folder / name).string(), tracker.filename().string());
+    }
+  }
+  if (fs::exists(folder / "mp_rank_01_model_states.pt")) {
     throw bad_input(
-        "{} holds pytorch_model.bin, but keel reads only model.safetensors. Load and save it once with transformers.",
+        "{} holds a model that is split over model-parallel ranks. Give the unsplit checkpoint, which keel splits by "
+        "itself.",
         folder.string());
   }
+  return fs::exists(folder / name) ? std::optional(folder / name) : std::nullopt;
+}
+
+struct FileList {
+  std::set<fs::path> paths;
+  bool are_pickles = false;
+};
+
+FileList weight_files(const fs::path& folder) {
+  for (const std::string name : {"model.safetensors", "pytorch_model.bin"}) {
+    const bool are_pickles = name.ends_with(".bin");
+    if (fs::exists(folder / name)) return {{folder / name}, are_pickles};
+    if (const fs::path index = folder / (name + ".index.json"); fs::exists(index))
+      return {files_in_index(index), are_pickles};
+  }
+  if (const std::optional<fs::path> states = find_model_states(folder)) return {{*states}, true};
   throw bad_input(
-      "{} has no weights: model.safetensors and model.safetensors.index.json are both missing. Add them, or set "
-      "model.init=random to train from scratch.",
+      "{} has no weights: no model.safetensors or pytorch_model.bin, no index of either, and no "
+      "mp_rank_00_model_states.pt. Add them, or set model.init=random to train from scratch.",
       folder.string());
 }
 
 }  // namespace
 
 WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
-  for (const fs::path& path : weight_files(folder_)) {
+  const FileList files = weight_files(folder_);
+  for (const fs::path& path : files.paths) {
     const auto file = std::make_shared<const fs::path>(path);
-    for (const SafetensorsEntry& entry : read_safetensors_header(path)) add({file, entry});
+    if (files.are_pickles) {
+      for (const auto& [entry, strides] : read_torch_file(path)) add({file, entry, strides});
+    } else {
+      for (const SafetensorsEntry& entry : read_safetensors_header(path)) add({file, entry});
+    }
   }
 }
 
@@ -65,10 +104,14 @@ void WeightFiles::add(const Found& found) {
   const auto projections = is_gated ? std::vector{"gate_proj", "up_proj"} : std::vector{"down_proj"};
   Found slice = found;
   slice.entry.shape = {shape[1] / std::ssize(projections), shape[2]};
+  const Shape strides = found.strides.empty() ? Shape{shape[1] * shape[2], shape[2], 1} : found.strides;
+  if (!found.strides.empty()) slice.strides = {strides[1], strides[2]};
+  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(*dtype));
   for (std::int64_t expert = 0; expert < std::min<std::int64_t>(shape[0], 1 << 18); ++expert) {
+    slice.entry.offset = found.entry.offset + expert * strides[0] * element_bytes;
     for (const char* projection : projections) {
       found_[fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), expert, projection)] = slice;
-      slice.entry.offset += volume(whole_box(slice.entry.shape)) * static_cast<std::int64_t>(c10::elementSize(*dtype));
+      slice.entry.offset += slice.entry.shape[0] * strides[1] * element_bytes;
     }
   }
 }
@@ -117,7 +160,7 @@ StoredBox WeightFiles::checked_box(const Found& found, const Shape& shape) {
     throw bad_input("{}: `{}` is stored as {}, which keel cannot train. Use weights in fp32, bf16 or fp16.",
                     found.file->string(), entry.name, printable(entry.dtype));
   }
-  return {found.file, entry.offset, *dtype, whole_box(shape)};
+  return {found.file, entry.offset, *dtype, whole_box(shape), found.strides};
 }
 
 std::string sample_of(const StoredBox& stored) {

@@ -9,7 +9,7 @@
 
 namespace keel {
 
-/// The tensors in a Hugging Face folder, by their plain names. Experts that are stored as one tensor count one by one.
+/// The tensors in a model's folder, by their plain names. Experts that are stored as one tensor count one by one.
 class WeightFiles {
  public:
   /// Reads only headers. Refuses files that are missing or truncated.
@@ -23,6 +23,7 @@ class WeightFiles {
   struct Found {
     std::shared_ptr<const fs::path> file;
     SafetensorsEntry entry;
+    Shape strides;  // Empty if it is contiguous.
     bool is_claimed = false;
   };
 

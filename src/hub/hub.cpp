@@ -15,7 +15,6 @@ namespace keel {
 namespace {
 
 constexpr const char* config_file = "config.json";
-constexpr const char* weight_index_file = "model.safetensors.index.json";
 
 /// Whether the name follows the hub's rules for "name" or "owner/name", and is not a file's.
 bool is_hub_id(std::string_view name) {
@@ -34,7 +33,7 @@ Error no_such_folder(const std::string& name, std::string_view advice) {
   return bad_input("{}: no such folder. {}.", printable(name, 300), advice);
 }
 
-std::set<std::string> shards_in(const fs::path& index_file) {
+std::set<std::string> shards_in(const fs::path& index_file, const std::string& extension) {
   const Json index = read_json_object(index_file);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty()) {
@@ -43,9 +42,9 @@ std::set<std::string> shards_in(const fs::path& index_file) {
   std::set<std::string> shards;
   for (const Json& shard : *map) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : shard.type_name();
-    if (!is_plain_path(name) || !name.ends_with(".safetensors")) {
-      throw bad_input("{} names `{}`, which is no safetensors file of that model. Choose another model or revision.",
-                      index_file.string(), printable(name));
+    if (!is_plain_path(name) || !name.ends_with(extension)) {
+      throw bad_input("{} names `{}`, which is no {} file of that model. Choose another model or revision.",
+                      index_file.string(), printable(name), extension.substr(1));
     }
     shards.insert(name);
   }
@@ -72,12 +71,16 @@ std::optional<std::string> gather(const fs::path& snapshot, ModelParts parts,
       provide(file);
     }
   }
-  if (!parts.weights || provide("model.safetensors")) return std::nullopt;
-  if (!provide(weight_index_file)) return "model.safetensors";
-  for (const std::string& shard : shards_in(snapshot / weight_index_file)) {
-    if (!provide(shard)) return shard;
+  if (!parts.weights) return std::nullopt;
+  for (const std::string weights : {"model.safetensors", "pytorch_model.bin"}) {
+    if (provide(weights)) return std::nullopt;
+    if (!provide(weights + ".index.json")) continue;
+    for (const std::string& shard : shards_in(snapshot / (weights + ".index.json"), fs::path(weights).extension())) {
+      if (!provide(shard)) return shard;
+    }
+    return std::nullopt;
   }
-  return std::nullopt;
+  return "model.safetensors";
 }
 
 /// One request for a model, served from the cache and the hub.
@@ -183,8 +186,8 @@ class ModelRequest {
           name_, printable(revision_));
     }
     return bad_input(
-        "{} has no {} on the hub (HTTP 404). keel reads safetensors weights only: choose a model that has them, or "
-        "save it with transformers and give that folder.",
+        "{} has no {} on the hub (HTTP 404). keel reads safetensors and pytorch_model.bin: choose a model that has "
+        "either, or save it with transformers and give that folder.",
         name_, printable(file));
   }
 

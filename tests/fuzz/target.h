@@ -25,6 +25,7 @@ struct Target {
 
 std::vector<Target> data_targets();
 std::vector<Target> model_targets();
+std::vector<Target> pickle_targets();
 std::vector<Target> text_targets();
 std::vector<Target> all_targets();
 

@@ -42,7 +42,7 @@ def edit_norm(change):
 WEIGHTS = "model.safetensors"
 DAMAGED_MODELS = {
     "no weights": (lambda folder: (folder / WEIGHTS).unlink(), [WEIGHTS, "model.init=random"]),
-    "pickled weights": (lambda folder: (folder / WEIGHTS).rename(folder / "pytorch_model.bin"), ["pytorch_model.bin"]),
+    "misnamed weights": (lambda folder: (folder / WEIGHTS).rename(folder / "pytorch_model.bin"), ["pytorch_model.bin"]),
     "truncated data": (edit_bytes(WEIGHTS, lambda data: data[:-10]), [WEIGHTS, "truncated"]),
     "truncated header": (edit_bytes(WEIGHTS, lambda data: data[:100]), [WEIGHTS, "truncated"]),
     "empty weights": (edit_bytes(WEIGHTS, lambda data: b""), [WEIGHTS, "truncated"]),

@@ -117,12 +117,25 @@ TEST_F(Hub, ATokenizerNeedsNoModel) {
 
 TEST_F(Hub, FetchesTheShardsThatTheIndexNames) {
   hub.files.erase("model.safetensors");
-  EXPECT_THAT(refusal(), HasSubstr("safetensors weights only"));
+  EXPECT_THAT(refusal(), HasSubstr("reads safetensors and pytorch_model.bin"));
   hub.commit = std::string(40, 'b');
   hub.files["model.safetensors.index.json"] = R"({"weight_map": {"x": "1.safetensors", "y": "d/2.safetensors"}})";
   hub.files["1.safetensors"] = "one";
   hub.files["d/2.safetensors"] = "two";
   EXPECT_EQ(read_file(locate() / "d/2.safetensors"), "two");
+}
+
+TEST_F(Hub, FetchesPicklesOnlyWhenThereAreNoSafetensors) {
+  hub.files["pytorch_model.bin"] = "pickle";
+  EXPECT_FALSE(fs::exists(locate() / "pytorch_model.bin"));
+  hub.commit = std::string(40, 'b');
+  hub.files.erase("model.safetensors");
+  EXPECT_EQ(read_file(locate() / "pytorch_model.bin"), "pickle");
+  hub.commit = std::string(40, 'c');
+  hub.files.erase("pytorch_model.bin");
+  hub.files["pytorch_model.bin.index.json"] = R"({"weight_map": {"x": "1.bin"}})";
+  hub.files["1.bin"] = "one";
+  EXPECT_EQ(read_file(locate() / "1.bin"), "one");
 }
 
 TEST_F(Hub, NamesFromTheServerStayInTheCache) {
