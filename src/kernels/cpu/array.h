@@ -27,7 +27,8 @@ struct Array {
   explicit operator bool() const { return data != nullptr; }
   bool is_fp32() const { return storage == Storage::fp32; }
   float* floats() const { return static_cast<float*>(data); }
-  Array operator+(Index count) const { return {static_cast<std::byte*>(data) + count * (is_fp32() ? 4 : 2), storage}; }
+  Index element_bytes() const { return is_fp32() ? 4 : 2; }
+  Array operator+(Index count) const { return {static_cast<std::byte*>(data) + count * element_bytes(), storage}; }
 };
 
 /// fp32 rows that start `stride` elements apart.

@@ -77,12 +77,22 @@ class CpuKernels final : public Kernels {
   explicit CpuKernels(std::optional<int> rehearsed_threads) : rehearsed_threads_(rehearsed_threads) {}
 
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
-    if (out.numel() == 0) return;
-    if (a.size(1) == 0) {
-      if (!accumulate) out.zero_();
-      return;
+    grouped_matmul({{a, b, out}}, accumulate);
+  }
+
+  void grouped_matmul(const std::vector<Product>& products, bool accumulate) const override {
+    std::vector<Gemm> gemms;
+    for (const auto& [a, b, out] : products) {
+      if (out.numel() == 0) continue;
+      if (a.size(1) == 0) {
+        if (!accumulate) out.zero_();
+        continue;
+      }
+      const bool in_pairs = pairs_are_faster_ && a.scalar_type() == at::kBFloat16 && b.scalar_type() == at::kBFloat16;
+      gemms.push_back(
+          {factor(a), factor(b.t()), array(out), out.size(0), out.size(1), a.size(1), accumulate, in_pairs});
     }
-    multiply({factor(a), factor(b.t()), array(out), out.size(0), out.size(1), a.size(1), accumulate}, crew());
+    multiply(gemms, crew());
   }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
@@ -277,6 +287,7 @@ class CpuKernels final : public Kernels {
 
   std::optional<int> rehearsed_threads_;
   const RowOps& ops_ = row_ops();
+  bool pairs_are_faster_ = pairs_are_faster();
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "kernels/cpu/array.h"
 
 namespace keel::cpu {
@@ -24,9 +26,11 @@ struct Gemm {
   Index columns = 0;
   Index depth = 0;
   bool accumulate = false;
+  bool in_pairs = false;  ///< Both factors are bf16, and go to pair_ops() instead of being widened.
 };
 
-/// The result's bits do not depend on the number of threads. Fewer rows or less depth never need more workspace.
-void multiply(const Gemm& gemm, Crew crew);
+/// Products with different results, which the threads share as one piece of work. A result's bits depend neither on
+/// the number of threads nor on the other products. Fewer rows or less depth never need more workspace.
+void multiply(std::span<const Gemm> products, Crew crew);
 
 }  // namespace keel::cpu

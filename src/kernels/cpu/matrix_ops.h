@@ -24,6 +24,42 @@ struct RightOperand {
   Index panel_stride = 0;
 };
 
+/// Rows of memory that will be needed next, which a product fetches into the cache a line at a time as it works.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  Lookahead(Array first, Index stride, Index rows, Index width)
+      : row_(static_cast<const std::byte*>(first.data)),
+        stride_(stride * first.element_bytes()),
+        width_(width * first.element_bytes() + static_cast<Index>(reinterpret_cast<std::uintptr_t>(row_) % line_bytes)),
+        rows_(rows) {}
+
+  bool is_done() const { return rows_ <= 0; }
+
+  void fetch_line() {
+    if (is_done()) return;
+    __builtin_prefetch(row_ + offset_, 0, 2);
+    offset_ += line_bytes;
+    if (offset_ < width_) return;
+    offset_ = 0;
+    row_ += stride_;
+    --rows_;
+  }
+
+  void fetch_all() {
+    while (!is_done()) fetch_line();
+  }
+
+ private:
+  static constexpr Index line_bytes = 64;
+
+  const std::byte* row_ = nullptr;
+  Index stride_ = 0;
+  Index width_ = 0;
+  Index rows_ = 0;
+  Index offset_ = 0;
+};
+
 /// out [rows, columns] = left [rows, depth] x right [depth, columns], plus `out` if `accumulate`.
 struct BlockProduct {
   LeftOperand left;
@@ -33,6 +69,9 @@ struct BlockProduct {
   Index columns = 0;
   Index depth = 0;
   bool accumulate = false;
+  /// Fetched in this order. Both are null if the operands and the result stay in the cache.
+  Lookahead* first_ahead = nullptr;
+  Lookahead* second_ahead = nullptr;
 };
 
 /// Single-threaded work on fp32 blocks that fit in the cache.
@@ -48,9 +87,17 @@ struct MatrixOps {
   void (*pack_left)(Rows from, Index depth, Index count, Rows to);
   /// Likewise into panels [depth, tile_columns], padding a partial vector with zeros.
   void (*pack_right)(Rows from, Index depth, Index count, Rows to);
+  /// Takes that many steps of multiply-adds that touch no memory, and returns how many floats they summed into.
+  double (*spin)(Index steps);
 };
 
 /// For the best instruction set of this processor.
 const MatrixOps& matrix_ops();
+
+/// The same for operands in which each float's bits are a pair of bf16 numbers: two steps of depth. The sums are fp32.
+/// Highway emulates the instruction where the processor has none.
+const MatrixOps& pair_ops();
+/// Whether the processor should multiply bf16 faster in pairs than widened.
+bool pairs_are_faster();
 
 }  // namespace keel::cpu

@@ -54,6 +54,17 @@ void narrow(const float* from, Array to, Index count) {
   });
 }
 
+void pair(Array first, Array second, float* to, Index count) {
+  for_each_vector(count, [=](auto at) HWY_ATTR {
+    const auto load = [&](Array halves) HWY_ATTR {
+      return halves ? hn::PromoteTo(bits_tag, at.load(static_cast<const std::uint16_t*>(halves.data))) : splat_bits(0);
+    };
+    const Bits low = load(HWY_IS_LITTLE_ENDIAN ? first : second);
+    const Bits high = load(HWY_IS_LITTLE_ENDIAN ? second : first);
+    at.store(hn::BitCast(float_tag, hn::Or(low, hn::ShiftLeft<16>(high))), to);
+  });
+}
+
 void add(const float* a, const float* b, float* out, Index count) {
   for_each_vector(count, [=](auto at) HWY_ATTR { at.store(hn::Add(at.load(a), at.load(b)), out); });
 }
@@ -235,7 +246,7 @@ void sgd(const SgdStep& step, float* master, float* gradient, float* velocity, I
 
 const RowOps* list_row_ops() {
   static constexpr RowOps ops{
-      widen,   narrow, add, scale, dot, sum_of_squares, norm, norm_backward, rotary, activate, activate_backward,
+      widen,   narrow, pair, add, scale, dot, sum_of_squares, norm, norm_backward, rotary, activate, activate_backward,
       dropout, adamw,  sgd};
   return &ops;
 }

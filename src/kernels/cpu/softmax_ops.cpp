@@ -50,16 +50,20 @@ float exponentiate(const float* x, float shift, float* out, Index count) {
 
 using Lanes = Place<false>;
 
-void hide_keys(const ScoreBlock& block, Lanes at) {
-  if (block.all_visible) return;
+/// Returns how many keys the lanes have scores for.
+Index hide_keys(const ScoreBlock& block, Lanes at) {
+  const Index keys = block.keys[at.first / line_floats];
   const Bits first = at.load(block.masks.first_key.data());
   const Bits count = at.load(block.masks.key_count.data());
-  for (Index key = 0; key < block.keys; ++key) {
-    float* scores = block.scores + key * tile_lanes;
-    // A key before the first wraps around to a large distance.
-    const auto visible = hn::Lt(hn::Sub(splat_bits(block.first_key + key), first), count);
-    at.store(hn::IfThenElse(hn::RebindMask(float_tag, visible), at.load(scores), splat(minus_infinity)), scores);
+  for (const Range doubtful : {Range{0, std::min(keys, block.seen_by_all.begin)}, Range{block.seen_by_all.end, keys}}) {
+    for (Index key = doubtful.begin; key < doubtful.end; ++key) {
+      float* scores = block.scores + key * tile_lanes;
+      // A key before the first wraps around to a large distance.
+      const auto visible = hn::Lt(hn::Sub(splat_bits(block.first_key + key), first), count);
+      at.store(hn::IfThenElse(hn::RebindMask(float_tag, visible), at.load(scores), splat(minus_infinity)), scores);
+    }
   }
+  return keys;
 }
 
 HWY_INLINE Floats key_dropout(const ScoreBlock& block, Lanes at, Index key) {
@@ -72,15 +76,15 @@ void absorb(const ScoreBlock& shared, RunningSoftmax& running) {
   float* const weighted = running.weighted;
   const Index head_size = running.head_size;
   for (Lanes at; at.first < block.lanes; at.first += lanes) {
-    hide_keys(block, at);
+    const Index keys = hide_keys(block, at);
     const Floats old_maximum = at.load(running.maximum.data());
     Maximum largest(old_maximum);
-    for (Index key = 0; key < block.keys; ++key) largest.include(at.load(block.scores + key * tile_lanes));
+    for (Index key = 0; key < keys; ++key) largest.include(at.load(block.scores + key * tile_lanes));
     const Floats new_maximum = largest.result();
     const Floats shrink = exponential(hn::Sub(old_maximum, new_maximum));
 
     Floats sum = splat(0);
-    for (Index key = 0; key < block.keys; ++key) {
+    for (Index key = 0; key < keys; ++key) {
       float* scores = block.scores + key * tile_lanes;
       const Floats weight = exponential(hn::Sub(at.load(scores), new_maximum));
       sum = hn::Add(sum, weight);
@@ -88,6 +92,7 @@ void absorb(const ScoreBlock& shared, RunningSoftmax& running) {
     }
     at.store(hn::MulAdd(at.load(running.sum.data()), shrink, sum), running.sum.data());
     at.store(new_maximum, running.maximum.data());
+    if (hn::AllTrue(float_tag, hn::Eq(shrink, splat(1)))) continue;
     for (Index i = 0; i < head_size; ++i) {
       at.store(hn::Mul(at.load(weighted + i * tile_lanes), shrink), weighted + i * tile_lanes);
     }
@@ -98,10 +103,10 @@ void differentiate(const ScoreBlock& shared, const PerLane<float>& log_sum, cons
                    float* gradients) {
   const ScoreBlock block = shared;
   for (Lanes at; at.first < block.lanes; at.first += lanes) {
-    hide_keys(block, at);
+    const Index keys = hide_keys(block, at);
     const Floats shift = at.load(log_sum.data());
     const Floats mean = at.load(expected.data());
-    for (Index key = 0; key < block.keys; ++key) {
+    for (Index key = 0; key < keys; ++key) {
       const Index offset = key * tile_lanes;
       const Floats probability = exponential(hn::Sub(at.load(block.scores + offset), shift));
       Floats weight = probability;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "base/numbers.h"
 #include "kernels/cpu/row_ops.h"
 
 namespace keel::cpu {
@@ -24,10 +25,11 @@ struct LaneMasks {
 struct ScoreBlock {
   float* scores;  ///< [keys, tile_lanes], scaled
   Index first_key;
-  Index keys;
+  /// For each line_floats lanes, how many of the keys have scores. Those lanes see none of the others.
+  std::array<Index, tile_lanes / line_floats> keys;
   Index lanes;  ///< In use; a multiple of line_floats.
   const LaneMasks& masks;
-  bool all_visible;
+  Range seen_by_all;  ///< Within the block.
   DropoutRule dropout;
 };
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/stage.h"
 
+#include <cstring>
+
 namespace keel::cpu {
 
 void widen_rows(Array from, Index stride, Index rows, Index width, Rows to) {
@@ -11,6 +13,23 @@ Rows as_fp32_rows(Array from, Index stride, Index rows, Index width, float* scra
   if (from.is_fp32()) return {from.floats(), stride};
   widen_rows(from, stride, rows, width, {scratch, width});
   return {scratch, width};
+}
+
+Rows pair_along_rows(Array from, Index stride, Index rows, Index width, float* scratch) {
+  const Rows pairs{scratch, divide_up(width, 2)};
+  for (Index row = 0; row < rows; ++row) {
+    pairs[row][pairs.stride - 1] = 0;
+    std::memcpy(pairs[row], (from + row * stride).data, width * from.element_bytes());
+  }
+  return pairs;
+}
+
+Rows pair_across_rows(Array from, Index stride, Index rows, Index width, float* scratch) {
+  const RowOps& ops = row_ops();
+  const Rows pairs{scratch, width};
+  for (Index row = 0; row < rows; row += 2)
+    ops.pair(from + row * stride, row + 1 < rows ? from + (row + 1) * stride : Array{}, pairs[row / 2], width);
+  return pairs;
 }
 
 const float* Stage::read_start(Array array) {

@@ -14,6 +14,11 @@ void widen_rows(Array from, Index stride, Index rows, Index width, Rows to);
 /// `from` itself if it is fp32, or else a contiguous copy in `scratch`.
 Rows as_fp32_rows(Array from, Index stride, Index rows, Index width, float* scratch);
 
+/// For pair_ops(): copies bf16 [rows, width] to floats that each hold two neighbours of a row, or of a column. An odd
+/// one out is paired with zero.
+Rows pair_along_rows(Array from, Index stride, Index rows, Index width, float* scratch);
+Rows pair_across_rows(Array from, Index stride, Index rows, Index width, float* scratch);
+
 /// Stages one span of several arrays. Absent arrays give null.
 class Stage {
  public:

@@ -8,6 +8,7 @@
 // After targets.h, which chooses the targets.
 #include <hwy/targets.h>
 
+#include "kernels/cpu/gemm.h"
 #include "kernels/random_tensors.h"
 #include "support/fixtures.h"
 
@@ -124,10 +125,10 @@ Results products(const Kernels& kernels, RandomTensors& random, const Tensor& a,
 }
 
 TEST_P(Cpu, Matmul) {
-  // Empty; by dot products; partial tiles; then several blocks of depth, of columns and of rows.
-  const std::vector<std::array<std::int64_t, 3>> shapes{{0, 5, 7},      {5, 0, 7},     {5, 7, 0},    {1, 1, 1},
-                                                        {1, 301, 259},  {3, 70, 33},   {4, 1, 19},   {17, 83, 5},
-                                                        {23, 65, 1301}, {8, 523, 600}, {803, 19, 21}};
+  // Empty; by dot products; partial tiles; several blocks of depth, of columns and of rows; then LoRA's thin ones.
+  const std::vector<std::array<std::int64_t, 3>> shapes{
+      {0, 5, 7},   {5, 0, 7},      {5, 7, 0},     {1, 1, 1},     {1, 301, 259}, {3, 70, 33}, {4, 1, 19},
+      {17, 83, 5}, {23, 65, 1301}, {8, 523, 600}, {803, 19, 21}, {8, 80, 75},   {80, 8, 75}, {48, 19, 70}};
   for (const auto& [rows, columns, depth] : shapes) {
     SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, depth));
     RandomTensors inputs(GetParam());
@@ -147,16 +148,67 @@ TEST_P(Cpu, MatmulSpreadsANaNOnlyAlongItsRowAndColumn) {
 }
 
 TEST_P(Cpu, MatmulGivesTheSameBitsOnAnyNumberOfThreads) {
-  const Scenario scenario = [](const Kernels& kernels, RandomTensors& random) {
-    const Tensor out = blank({101, 150}, GetParam());
-    const Tensor a = random.normal({101, 700});
-    kernels.matmul(a, random.normal({700, 150}), out, false);
-    return Results{out};
+  // With more threads than cores some start late, and the others take over their patches and rows.
+  for (const auto& [rows, columns, depth] : {std::array{101, 150, 700}, {1500, 40, 1400}, {1500, 300, 90}}) {
+    RandomTensors inputs(GetParam());
+    const Tensor a = inputs.normal({rows, depth});
+    const Tensor b = inputs.normal({depth, columns});
+    const Scenario scenario = [&](const Kernels& kernels, RandomTensors& random) {
+      return products(kernels, random, a, b);
+    };
+    at::set_num_threads(1);
+    const Results alone = play(scenario, *make_cpu_kernels());
+    for (const int threads : {2, 5, rows < 200 ? 67 : 3}) {
+      at::set_num_threads(threads);
+      const Results shared = play(scenario, *make_cpu_kernels());
+      for (std::size_t i = 0; i < alone.size(); ++i)
+        EXPECT_TRUE(same_bits(shared[i], alone[i])) << rows << " rows, " << threads << " threads, result " << i;
+    }
+  }
+}
+
+TEST_P(Cpu, GroupedMatmul) {
+  expect_agreement([](const Kernels& kernels, RandomTensors& random) {
+    Results results;
+    for (const bool accumulate : {false, true}) {
+      std::vector<Product> group;
+      for (const std::int64_t rows : {250, 0, 2, 31}) {
+        const Tensor x = random.normal({rows, 70});
+        const Tensor y = random.normal({rows, 90});
+        group.push_back({x, random.normal({90, 70}).t(), results.emplace_back(y.clone())});
+        group.push_back({y.t(), x, results.emplace_back(random.fp32({90, 70}))});
+      }
+      kernels.grouped_matmul(group, accumulate);
+    }
+    return results;
+  });
+}
+
+/// Whatever this processor would choose, with Highway's emulation if it has no such instruction.
+TEST(CpuPairs, MultiplyBf16LikeATenInFp64) {
+  const auto array = [](const Tensor& x) {
+    return cpu::Array{x.data_ptr(), x.scalar_type() == at::kFloat ? cpu::Storage::fp32 : cpu::Storage::bf16};
   };
-  at::set_num_threads(1);
-  const Results alone = play(scenario, *make_cpu_kernels());
-  at::set_num_threads(67);
-  EXPECT_TRUE(same_bits(play(scenario, *make_cpu_kernels())[0], alone[0]));
+  const auto factor = [&](const Tensor& lines) {
+    return cpu::Factor{array(lines), lines.stride(1) == 1, lines.stride(lines.stride(1) == 1 ? 0 : 1)};
+  };
+  RandomTensors random(at::kBFloat16);
+  for (const auto& [rows, columns, depth] :
+       {std::array{17, 83, 5}, {29, 65, 1301}, {8, 80, 75}, {80, 8, 76}, {130, 523, 34}}) {
+    const Tensor a = poisoned(random.normal({rows, depth}));
+    const Tensor b = random.normal({columns, depth});
+    const Tensor start = random.normal({rows, columns});
+    const Tensor wanted = start.to(at::kDouble).addmm(a.to(at::kDouble), b.to(at::kDouble).t());
+    for (const Tensor& left : {a, a.t().contiguous().t()}) {
+      for (const Tensor& right : {b, b.t().contiguous().t()}) {
+        for (const Tensor& out : {start.clone(), start.to(at::kFloat)}) {
+          const cpu::Gemm gemm{factor(left), factor(right), array(out), rows, columns, depth, true, /*in_pairs=*/true};
+          cpu::multiply({&gemm, 1}, {.threads = 2});
+          EXPECT_TRUE(is_close(out, wanted.to(out.scalar_type()), tolerance_of(out))) << rows << " x " << columns;
+        }
+      }
+    }
+  }
 }
 
 TEST_P(Cpu, AddAndColumnSums) {
@@ -296,6 +348,12 @@ TEST_P(Cpu, AttentionOnSamplesOfUnequalLength) {
   expect_attention_agreement({samples, 0.125}, 221, 6, 2, 64);
   expect_attention_agreement({samples, 0.3, false}, 221, 2, 2, 7);
   expect_attention_agreement({samples, 0.1, true, 0, {.rate = 0.2}, 5}, 221, 2, 1, 83);
+}
+
+TEST_P(Cpu, AttentionOnEnoughTilesToBundleThem) {
+  const std::vector<AttentionSegment> samples{{0, 470, 0, 470}, {470, 75, 470, 75}};
+  expect_attention_agreement({samples, 0.25}, 545, 4, 4, 16, {1, 2});
+  expect_attention_agreement({samples, 0.25, true, 110, {.rate = 0.1}}, 545, 6, 2, 10, {1, 2});
 }
 
 TEST_P(Cpu, AttentionInAWindow) {
