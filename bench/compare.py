@@ -7,17 +7,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import contenders
+import lengths
 from contenders import Contender
-from measure import BenchmarkError, Track, measure_peak_gflops
+from measure import BenchmarkError, Measurement, Track, measure_peak_gflops
 from report import Results
-from workloads import CHAT, DENSE, MOE, Workload
+from workloads import CHAT, DENSE, LONG, LORA, MOE, Workload
 
-COMPARISONS = ("dense", "chat", "moe", "sharded")
+USUAL = ("dense", "chat", "moe", "sharded")
+COMPARISONS = (*USUAL, "lora", "bf16", "length")
 SHAPE_OPTIONS = (
     "hidden",
     "mlp",
@@ -30,6 +32,7 @@ SHAPE_OPTIONS = (
     "micro_batch",
     "experts",
     "top",
+    "lora_rank",
 )
 
 
@@ -37,7 +40,7 @@ SHAPE_OPTIONS = (
 class Comparison:
     workload: Workload
     subject: Contender
-    peers: list[Contender]  # Each runs once; the fastest then runs in every round.
+    peers: list[Contender]  # Each runs once; the fastest then runs in every round. There may be none.
     baselines: list[Contender]  # These run in every round too.
 
 
@@ -50,7 +53,7 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     programs = Path(__file__).resolve().parent.parent / "build" / "bin"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("comparisons", nargs="*", choices=COMPARISONS, help="by default, all")
+    parser.add_argument("comparisons", nargs="*", choices=COMPARISONS, help=f"by default, {', '.join(USUAL)}")
     parser.add_argument("--rounds", type=positive, default=3, help="runs of keel, each paired with the fastest peer")
     parser.add_argument("--updates", type=positive, default=2, help="timed updates in a run, after an untimed one")
     parser.add_argument("--ranks", type=positive, default=2, help="for `sharded`")
@@ -71,8 +74,17 @@ def parse_arguments() -> argparse.Namespace:
 
 def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     shape = {option: getattr(arguments, option) for option in SHAPE_OPTIONS if getattr(arguments, option)}
-    workload = replace({"chat": CHAT, "moe": MOE}.get(name, DENSE), **shape)
+    workload = replace({"chat": CHAT, "moe": MOE, "lora": LORA, "length": LONG}.get(name, DENSE), **shape)
+    if workload.lora_rank and workload.experts:
+        raise BenchmarkError("the benchmark has no LoRA on experts; leave out --lora-rank or --experts")
     alone = contenders.keel("keel, one process", arguments.keel, arguments.set)
+    if name == "length":
+        if workload.length % 8 != 0 or workload.length < 16 or (workload.samples, workload.micro_batch) != (1, 1):
+            raise BenchmarkError("`length` chooses its own samples, and needs a --length of 16, 24, 32 or so on")
+        return Comparison(workload, alone, [], [])
+    if name == "bf16":
+        narrow = contenders.keel("keel, bf16", arguments.keel, [*arguments.set, "train.precision=bf16"])
+        return Comparison(workload, narrow, [], [replace(alone, name="keel, fp32")])
     if name != "sharded":
         return Comparison(workload, alone, contenders.one_process_peers(workload), [])
 
@@ -105,17 +117,16 @@ def compare(comparison: Comparison, track: Track, arguments: argparse.Namespace)
             for entrant in entrants:
                 run = track.measure(entrant)
                 results.runs[entrant.name].append(run)
-                figures = f"{run.tokens_per_second:.0f} tokens/s, {run.peak_bytes / 1e9:.2f} GB"
-                print(f"  {entrant.name}: {figures}", file=sys.stderr)
+                print(f"  {entrant.name}: {run}", file=sys.stderr)
         return {entrant.name: results.runs[entrant.name][-1].tokens_per_second for entrant in entrants}
 
     peers = [peer for peer in comparison.peers if arguments.peers.search(peer.name)]
-    if not peers:
+    if comparison.peers and not peers:
         raise BenchmarkError(f"--peers matches none of: {'; '.join(peer.name for peer in comparison.peers)}")
     for peer in peers:
         run_in_turn([peer])
     subject = comparison.subject
-    rivals = [max(peers, key=results.speed), *comparison.baselines]
+    rivals = [*sorted(peers, key=results.speed)[-1:], *comparison.baselines]
     # keel runs next to each of its rivals, and the order flips so that a drift favours neither side.
     order = [rivals[0], subject, *rivals[1:]]
     for _ in range(arguments.rounds):
@@ -126,13 +137,35 @@ def compare(comparison: Comparison, track: Track, arguments: argparse.Namespace)
     return [*results.table([subject, *comparison.baselines, *peers]), "", *results.ratios(subject, peers)]
 
 
+@contextmanager
+def track_of(workload: Workload, arguments: argparse.Namespace) -> Iterator[Track]:
+    with tempfile.TemporaryDirectory(prefix="keel-bench-") as folder:
+        yield Track(workload, 1 + arguments.updates, Path(folder))
+
+
+def compare_lengths(comparison: Comparison, arguments: argparse.Namespace) -> list[str]:
+    runs: dict[Workload, list[Measurement]] = {workload: [] for workload in lengths.workloads(comparison.workload)}
+    with ExitStack() as stack:
+        tracks = [(workload, stack.enter_context(track_of(workload, arguments))) for workload in runs]
+        for _ in range(arguments.rounds):
+            with holding(arguments.lock):
+                for workload, track in tracks:
+                    runs[workload].append(run := track.measure(comparison.subject))
+                    print(f"  {workload.length} tokens a sample: {run}", file=sys.stderr)
+            tracks.reverse()
+    return lengths.table(runs)
+
+
 def main() -> None:
     arguments = parse_arguments()
-    for name, comparison in {name: plan(name, arguments) for name in arguments.comparisons or COMPARISONS}.items():
+    for name, comparison in {name: plan(name, arguments) for name in arguments.comparisons or USUAL}.items():
         print(f"## {name}\n\n{comparison.workload.describe()}\n", flush=True)
-        with tempfile.TemporaryDirectory(prefix="keel-bench-") as folder:
-            track = Track(comparison.workload, 1 + arguments.updates, Path(folder))
-            print(*compare(comparison, track, arguments), "", sep="\n", flush=True)
+        if name == "length":
+            lines = compare_lengths(comparison, arguments)
+        else:
+            with track_of(comparison.workload, arguments) as track:
+                lines = compare(comparison, track, arguments)
+        print(*lines, "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

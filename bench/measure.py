@@ -22,6 +22,9 @@ class Measurement:
     gflops: float
     peak_bytes: int  # Of the fullest process.
 
+    def __str__(self) -> str:
+        return f"{self.tokens_per_second:.0f} tokens/s, {self.peak_bytes / 1e9:.2f} GB"
+
 
 def run_processes(contender: Contender, run_file: Path, output: Path, log: Path) -> int:
     """Returns the largest resident size of the processes and their descendants, in bytes."""

@@ -39,10 +39,21 @@ def shard(model: Any, arguments: argparse.Namespace) -> None:
     fully_shard(model, mesh=mesh, reshard_after_forward=False)
 
 
+def add_adapters(model: Any, settings: dict[str, Any]) -> Any:
+    # Imported here, so that it adds nothing to the other comparisons' memory.
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        r=settings["rank"], lora_alpha=settings["alpha"], target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    return get_peft_model(model, config)
+
+
 def make_optimizer(model: Any, settings: dict[str, Any]) -> Any:
+    trained = [p for p in model.parameters() if p.requires_grad]
     groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings["weight_decay"]},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings["weight_decay"]},
+        {"params": [p for p in trained if p.ndim == 1], "weight_decay": 0},
     ]
     return torch.optim.AdamW(groups, lr=settings["lr"], betas=settings["betas"], fused=True)
 
@@ -75,6 +86,8 @@ def main() -> None:
     config = AutoConfig.from_pretrained(run["model"]["path"])
     choices = {"attn_implementation": "sdpa", "experts_implementation": arguments.experts, "dtype": torch.float32}
     model = AutoModelForCausalLM.from_config(config, **choices).train()
+    if "lora" in run:
+        model = add_adapters(model, run["lora"])
     if arguments.ranks > 1:
         shard(model, arguments)
     optimizer = make_optimizer(model, run["optimizer"])

@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 UNLABELLED = -100
@@ -36,13 +36,15 @@ class Workload:
     vocabulary: int = 49152
     experts: int = 0
     top: int = 1  # The experts that a token visits.
+    lora_rank: int = 0  # If set, only adapters on the layers' linear maps are trained.
 
     def describe(self) -> str:
         experts = f" x {self.experts} experts, top {self.top}" if self.experts else ""
+        lora = f"; LoRA of rank {self.lora_rank}" if self.lora_rank else ""
         return (
             f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
             f"vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
-            f"{self.length} tokens, {self.micro_batch} a micro-batch"
+            f"{self.length} tokens, {self.micro_batch} a micro-batch{lora}"
         )
 
     def draw(self, updates: int) -> list[Sample]:
@@ -62,8 +64,13 @@ class Workload:
         length = len(sample.input_ids)
         key_width = self.hidden // self.heads * self.kv_heads
         layer_weights = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.mlp * self.top + self.experts)
-        in_layers = length * self.layers * (layer_weights + self.hidden * length)
-        return 6 * (in_layers + sample.labelled * self.hidden * self.vocabulary)
+        weights = length * self.layers * layer_weights + sample.labelled * self.hidden * self.vocabulary
+        attention = length * self.layers * self.hidden * length
+        if not self.lora_rank:
+            return 6 * (weights + attention)
+        # A frozen weight needs no gradient, which is one product of three.
+        adapters = length * self.layers * self.lora_rank * (9 * self.hidden + 2 * key_width + 3 * self.mlp)
+        return 4 * weights + 6 * (adapters + attention)
 
     def write(self, folder: Path, updates: int) -> None:
         """Leaves config.json, data.jsonl and run.yaml. The peers read the run file too, so it is written as JSON."""
@@ -96,6 +103,8 @@ class Workload:
             "optimizer": {"name": "adamw", "lr": 1e-4, "betas": [0.9, 0.95], "weight_decay": 0.1, "clip": 1.0},
             "device": "cpu",
         }
+        if self.lora_rank:
+            run["lora"] = {"rank": self.lora_rank, "alpha": 2 * self.lora_rank}
         (folder / "config.json").write_text(json.dumps(config))
         (folder / "run.yaml").write_text(json.dumps(run))
         (folder / "data.jsonl").write_text("".join(json.dumps(vars(sample)) + "\n" for sample in self.draw(updates)))
@@ -103,6 +112,8 @@ class Workload:
 
 DENSE = Workload(samples=2, micro_batch=2, length=1024)
 CHAT = Workload(samples=16, micro_batch=4, length=512, conversational=True)
+LORA = replace(CHAT, lora_rank=8)
+LONG = replace(DENSE, samples=1, micro_batch=1, length=8192)
 MOE = Workload(
     samples=4,
     micro_batch=4,
