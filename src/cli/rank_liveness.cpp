@@ -40,6 +40,8 @@ std::string describe_for_watchdog(const Action& action, const Outline& outline) 
     case Kind::reduce:
     case Kind::await_reduce:
       return of_unit("reducing the gradients of");
+    case Kind::settle:
+      return of_unit("measuring or applying the gradients of");
     case Kind::retire:
       break;
   }

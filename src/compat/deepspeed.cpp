@@ -71,7 +71,7 @@ void read_precision(Section& file) {
                "bf16 needs no loss scaling");
     block.idle("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow", tuning_reason);
     block.refuse("fp16_master_weights_and_grads bf16_master_weights_and_grads bf16_optimizer_states",
-                 "16-bit optimizer state");
+                 "16-bit master weights; optimizer.state=bf16 narrows the moments alone");
     block.finish(tool);
   }
   if (!is_open) draft.set_default("train.precision", "fp32", file.file());
@@ -87,9 +87,13 @@ std::optional<Value> read_optimizer(Section& file) {
   const std::optional<Value> type = block.take("type");
   if (!type) throw bad_input("{}: `optimizer` has no `type`. Add one, such as AdamW.", file.file());
   const bool is_sgd = type->word() == "sgd";
-  if (!is_sgd && !is_among(type->word(), "adam adamw fusedadam"))
-    throw type->refuse("keel has only Adam, AdamW and SGD. Choose one of those.");
-  draft.set("optimizer.name", is_sgd ? "sgd" : "adamw", *type);
+  const bool is_lion = type->word() == "lion";
+  if (!is_sgd && !is_lion && !is_among(type->word(), "adam adamw fusedadam")) {
+    throw type->refuse(
+        "keel has only DeepSpeed's Adam, AdamW, Lion and SGD. Choose one of those, or remove `optimizer` and set "
+        "optimizer.name.");
+  }
+  draft.set("optimizer.name", is_sgd || is_lion ? type->word() : "adamw", *type);
   draft.set("optimizer.decay_all", "true", *type);
   const std::optional<Value> rate = params.take("lr");
   if (!rate && !params.is_auto("lr")) draft.set_default("optimizer.lr", "1e-3", file.file());
@@ -97,6 +101,8 @@ std::optional<Value> read_optimizer(Section& file) {
   if (is_sgd) {
     params.copy("momentum", "optimizer.momentum");
     params.refuse("nesterov dampening", "such variant of SGD");
+  } else if (is_lion) {
+    params.copy("betas", "optimizer.betas", "[0.9, 0.999]");
   } else {
     params.copy("betas", "optimizer.betas", "[0.9, 0.999]");
     params.copy("eps", "optimizer.eps", "1e-8");

@@ -66,7 +66,7 @@ void read_method(Section& file) {
             "all weights are trained");
   file.refuse("adapter_name_or_path", "loading of adapters; merge it into the model first");
   file.refuse("quantization_bit", "quantised training");
-  file.refuse("use_galore use_apollo use_badam use_adam_mini use_muon", "such optimizer");
+  file.refuse("use_galore use_apollo use_badam use_adam_mini", "such optimizer");
   file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss", "such method");
   file.refuse("rope_scaling", "key for that; set rope_scaling under model.config");
   file.refuse("resize_vocab add_tokens add_special_tokens new_special_tokens split_special_tokens",

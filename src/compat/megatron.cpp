@@ -48,7 +48,7 @@ void read_optimizer(Section& flags) {
   Draft& draft = flags.draft();
   const std::optional<Value> name = flags.take("optimizer");
   if (name && !is_among(name->word(), "adam sgd"))
-    throw name->refuse("keel has only adam and sgd. Choose one of those.");
+    throw name->refuse("keel has only Megatron-LM's adam and sgd. Choose one, or remove it and set optimizer.name.");
   const bool is_sgd = name && name->word() == "sgd";
   if (name) draft.set("optimizer.name", is_sgd ? "sgd" : "adamw", *name);
   draft.set_default("optimizer.name", "adamw", flags.file());

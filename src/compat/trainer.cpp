@@ -21,25 +21,36 @@ void read_length(Section& file) {
   file.refuse("dataloader_drop_last", "dropping of an epoch's last batch");
 }
 
+/// keel's name for Trainer's `optim`.
+std::string optimizer_named(const Value& optim) {
+  const std::string name = optim.word();
+  if (is_among(name, "sgd lomo adalomo")) return name;
+  if (is_among(name, "lion_32bit paged_lion_32bit")) return "lion";
+  if (is_among(name, "adamw_hf adamw_torch adamw_torch_fused adamw_torch_npu_fused adamw_apex_fused paged_adamw_32bit"))
+    return "adamw";
+  throw optim.refuse(
+      "keel has no such optimizer. Choose adamw_torch, sgd, lion_32bit, lomo or adalomo. To halve the moments' memory, "
+      "add optimizer.state=bf16.");
+}
+
 void read_optimizer(Section& file) {
   Draft& draft = file.draft();
-  const std::optional<Value> name = file.take("optim");
-  const bool is_sgd = name && name->word() == "sgd";
-  if (name && !is_sgd &&
-      !is_among(name->word(),
-                "adamw_hf adamw_torch adamw_torch_fused adamw_torch_npu_fused adamw_apex_fused paged_adamw_32bit")) {
-    throw name->refuse("keel has only AdamW with fp32 state, and SGD. Choose adamw_torch or sgd.");
+  std::string name = "adamw";
+  if (const auto muon = file.take_if_true("use_muon")) {
+    draft.set("optimizer.name", name = "muon", *muon);
+    draft.set("optimizer.decay_all", "true", *muon);
+    file.idle("optim", "use_muon takes its place");
+  } else if (const auto optim = file.take("optim")) {
+    draft.set("optimizer.name", name = optimizer_named(*optim), *optim);
   }
-  if (name) draft.set("optimizer.name", is_sgd ? "sgd" : "adamw", *name);
   draft.set_default("optimizer.name", "adamw", file.file());
   file.copy("learning_rate", "optimizer.lr", "5e-5");
   file.copy("weight_decay", "optimizer.weight_decay", "0");
-  file.copy("max_grad_norm", "optimizer.clip", "1.0");
-  if (!is_sgd) {
-    import_betas(file);
-    file.copy("adam_epsilon", "optimizer.eps", "1e-8");
-  }
-  file.idle("adam_beta1 adam_beta2 adam_epsilon", "the optimizer is SGD");
+  // Trainer's clipping comes after LOMO has used the gradients, so its default has no effect there.
+  file.copy("max_grad_norm", "optimizer.clip", is_among(name, "lomo adalomo") ? "0" : "1.0");
+  if (is_among(name, "adamw muon lion")) import_betas(file);
+  if (is_among(name, "adamw muon")) file.copy("adam_epsilon", "optimizer.eps", "1e-8");
+  file.idle("adam_beta1 adam_beta2 adam_epsilon", "the optimizer is " + name);
   file.refuse("adafactor optim_args optim_target_modules", "such optimizer setting");
   file.refuse("label_smoothing_factor", "label smoothing");
   file.refuse("neftune_noise_alpha", "NEFTune");

@@ -94,11 +94,16 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.stop_after", field(train.stop_after, 1, billion), free, "Save and exit after this update.");
   add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
 
-  add("optimizer.name", registered(optimizer.name, "adamw, sgd"), fixed, "With the arithmetic of `torch.optim`.");
+  add("optimizer.name", registered(optimizer.name, "adamw, sgd, lion, muon, lomo, adalomo"), fixed,
+      "See [optimizers](optimizers.md).");
   add("optimizer.lr", field(optimizer.lr, Bounds{}), fixed, "The peak learning rate.");
-  add("optimizer.betas", field(optimizer.betas, below_one), fixed, "AdamW's decay rates.");
+  add("optimizer.betas", field(optimizer.betas, below_one), fixed,
+      "AdamW's and Lion's decay rates. Lion's default is [0.9, 0.99].");
   add("optimizer.eps", field(optimizer.eps, positive), fixed, "AdamW's epsilon.");
-  add("optimizer.momentum", field(optimizer.momentum, below_one), fixed, "SGD's momentum.");
+  add("optimizer.momentum", field(optimizer.momentum, below_one), fixed,
+      "SGD's and Muon's momentum. Muon's default is 0.95.");
+  add("optimizer.state", choice(optimizer.state, {"fp32", "bf16"}), fixed,
+      "The precision of its moments. bf16 is rounded stochastically.");
   add("optimizer.weight_decay", field(optimizer.weight_decay, Bounds{}), fixed, "Skips one-dimensional parameters.");
   add("optimizer.decay_all", field(optimizer.decay_all), fixed, "Decay one-dimensional parameters too.");
   add("optimizer.decay_ramp", choice(optimizer.decay_ramp, {"constant", "linear", "cosine"}), fixed,

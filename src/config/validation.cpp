@@ -73,11 +73,16 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
     }
   };
   for (const std::string& remark : run.remarks) reporter.warn(remark);
-  const bool sgd = config.optimizer.name == "sgd";
   const ParallelConfig& parallel = config.parallel;
-  idle_if(sgd, "optimizer.betas", "the optimizer is sgd");
-  idle_if(sgd, "optimizer.eps", "the optimizer is sgd");
-  idle_if(!sgd, "optimizer.momentum", "the optimizer is not sgd");
+  const std::string& optimizer = config.optimizer.name;
+  const std::string by_optimizer = "the optimizer is " + optimizer;
+  const bool is_lomo = optimizer == "lomo" || optimizer == "adalomo";
+  idle_if(is_lomo || optimizer == "sgd", "optimizer.betas", by_optimizer.c_str());
+  idle_if(is_lomo || optimizer == "sgd" || optimizer == "lion", "optimizer.eps", by_optimizer.c_str());
+  idle_if(is_lomo || optimizer == "adamw" || optimizer == "lion", "optimizer.momentum", by_optimizer.c_str());
+  const bool is_stateless = optimizer == "lomo" || (optimizer == "sgd" && config.optimizer.momentum == 0);
+  idle_if(is_stateless, "optimizer.state", "this optimizer keeps none");
+  idle_if(optimizer == "lomo" && config.memory.offload == Offload::optimizer, "memory.offload", "lomo keeps no state");
   const ScheduleKind kind = config.schedule.kind;
   const bool warms_up =
       config.schedule.warmup > 0 || config.schedule.warmup_ratio || config.schedule.style == ScheduleStyle::deepspeed;

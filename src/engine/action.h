@@ -28,6 +28,7 @@ struct Action {
     open_gradients,
     reduce,
     await_reduce,
+    settle,  // Measures or applies its gradients, which are complete, and frees them.
     // Frees what is left of a micro-batch.
     retire,
   };

@@ -28,11 +28,13 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
       model_(std::move(model)),
       mesh_(world, layout, tensor_spans(model_)),
       outline_(outline_model(model_, layout.stages(), sample_length)),
-      settings_(program_settings(config, layout, mesh_.here().pipeline)),
+      settings_(program_settings(config, layout, mesh_.here().pipeline, updates_in_backward(optimizer.get()))),
       dtype_(dtype_of(config.train.precision)),
       optimizer_(std::move(optimizer)),
-      state_(outline_,
-             {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value()}) {}
+      state_(model_, outline_,
+             {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
+              config.optimizer.state == StatePrecision::bf16 ? at::kBFloat16 : at::kFloat,
+              static_cast<std::uint64_t>(config.train.seed)}) {}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);
@@ -82,6 +84,11 @@ BatchTotals Engine::compute_gradients(const Workload& workload) {
   state_.complete_gradients();
   totals[squares_total].copy_(state_.gradient_squares());
   return add_up(totals, workload.loss_scale);
+}
+
+void Engine::update(const Workload& workload, const UpdateSettings& settings) {
+  if (!settings_.updates_in_backward) return state_.update(settings);
+  state_.update_during([&] { run(workload, Purpose::train); }, settings);
 }
 
 BatchTotals Engine::evaluate(const Workload& workload) { return add_up(run(workload, Purpose::evaluate), 1); }

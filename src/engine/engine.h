@@ -52,8 +52,10 @@ class Engine {
   /// `watcher` must outlive the engine's work.
   void watch(ActionWatcher& watcher) { watchers_.push_back(&watcher); }
 
-  /// Computes the gradient of the mean loss over the targets. Follow it with state().update() or zero_gradients().
+  /// Computes the gradient of the mean loss over the targets. Follow it with update() or state().zero_gradients().
   BatchTotals compute_gradients(const Workload& workload);
+  /// Applies that gradient. An optimizer that keeps none runs the same workload again for it.
+  void update(const Workload& workload, const UpdateSettings& settings);
   /// Only the sums of the losses and of the measures.
   BatchTotals evaluate(const Workload& workload);
   /// On one rank: the logits [vocabulary] that follow the last of the new tokens.

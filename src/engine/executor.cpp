@@ -71,6 +71,8 @@ class Executor {
       case Kind::await_reduce:
         await(Kind::reduce, action);
         return state_.close_gradients(action.subject);
+      case Kind::settle:
+        return state_.settle(action.subject);
       case Kind::retire:
         flights_.erase(action.micro_batch);
     }

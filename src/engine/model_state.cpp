@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "model/block.h"
+
 namespace keel {
 namespace {
 
@@ -13,15 +15,31 @@ Pending gather_weights(std::span<ShardedParameter> parameters, Group& shards) {
   return tensors.empty() ? Pending() : shards.all_gather(tensors);
 }
 
+/// All of the model's, by name.
+std::map<std::string, TensorFacts> describe_tensors(const Model& model, const Outline& outline) {
+  std::map<std::string, TensorFacts> tensors;
+  // Those that are in no unit are the experts of other ranks.
+  for (const auto& [name, shape] : model.shapes) tensors[name] = {name, shape, /*is_in_layer=*/true};
+  for (const Unit& unit : outline.units) {
+    const bool is_in_layer = unit.blocks.size() == 1 && outline.blocks[unit.blocks[0]].is_layer;
+    for (const Parameter* parameter : unit.parameters)
+      tensors[parameter->spec.name] = {parameter->spec.name, parameter->spec.shape, is_in_layer};
+  }
+  return tensors;
+}
+
+std::string extra_name(const std::string& state, const std::string& tensor) { return state + "/" + tensor; }
+
 }  // namespace
 
-ModelState::ModelState(const Outline& outline, const StatePolicy& policy) : policy_(policy) {
+ModelState::ModelState(const Model& model, const Outline& outline, const StatePolicy& policy) : policy_(policy) {
+  const std::map<std::string, TensorFacts> tensors = describe_tensors(model, outline);
+  declare_state(model, tensors);
   const int ranks = policy.mesh.layout().pipeline;
   const int here = policy.mesh.here().pipeline;
   for (int index = 0; index < std::ssize(outline.units); ++index) {
     const Unit& unit = outline.units[index];
-    std::set<int> holders;
-    for (const int block : unit.blocks) holders.insert(outline.stage_of(block) % ranks);
+    const std::set<int> holders = outline.holders_of(index, ranks);
     if (holders.size() > 1 && holders != std::set{0, ranks - 1}) {
       throw bad_input("{} is shared by blocks in the middle of the pipeline. Set parallel.pipeline to 1.", unit.name);
     }
@@ -30,13 +48,69 @@ ModelState::ModelState(const Outline& outline, const StatePolicy& policy) : poli
     held.is_on_both_ends = holders.size() > 1;
     held.holders = &policy.mesh.holders(unit.of_experts);
     held.residency = residency_for(policy.mesh.layout(), policy.offload, unit.of_experts);
+    held.reduces_over_copies = held.holders->shards->size() == 1 &&
+                               !(held.residency.whole_gradients_are_transient && policy.keeps_gradients());
+    const bool is_second_copy = here != *holders.begin();
     held.parameters.reserve(unit.parameters.size());
     for (const bool frozen : {false, true}) {
       for (Parameter* parameter : unit.parameters) {
         if (parameter->spec.is_frozen == frozen)
-          held.parameters.emplace_back(*parameter, policy_, here != *holders.begin());
+          held.parameters.emplace_back(*parameter, policy_, is_second_copy,
+                                       state_names_of(tensors.at(parameter->spec.name)));
       }
       if (!frozen) held.trained = held.parameters;
+    }
+    group_by_tensor(held, tensors, is_second_copy);
+  }
+}
+
+std::optional<TensorState> ModelState::whole_state_of(const TensorFacts& tensor) const {
+  const TensorOptimizer* optimizer = as_tensor_optimizer(policy_.optimizer);
+  return optimizer != nullptr ? optimizer->state_for(tensor) : std::nullopt;
+}
+
+std::vector<std::string> ModelState::state_names_of(const TensorFacts& tensor) const {
+  if (policy_.optimizer == nullptr) return {};
+  const std::optional<TensorState> whole = whole_state_of(tensor);
+  return whole ? whole->elementwise : policy_.optimizer->state_names();
+}
+
+void ModelState::declare_state(const Model& model, const std::map<std::string, TensorFacts>& tensors) {
+  const auto bytes_of = [](const Shape& shape, at::ScalarType dtype) {
+    return volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
+  };
+  for (const auto& [name, tensor] : tensors) {
+    const bool is_trained = !model.frozen.contains(name) && volume(whole_box(tensor.shape)) > 0;
+    saved_bytes_ += bytes_of(tensor.shape, is_trained && policy_.keeps_gradients() ? at::kFloat : policy_.dtype);
+    if (!is_trained) continue;
+    for (const std::string& state : state_names_of(tensor)) {
+      if (as_tensor_optimizer(policy_.optimizer) != nullptr) {
+        declare_extra(extra_name(state, name), tensor.shape, policy_.state_dtype);
+      } else {
+        saved_bytes_ += bytes_of(tensor.shape, policy_.state_dtype);
+      }
+    }
+    const TensorState whole = whole_state_of(tensor).value_or(TensorState());
+    for (const auto& [state, shape] : whole.summaries) declare_extra(extra_name(state, name), shape);
+  }
+}
+
+void ModelState::group_by_tensor(HeldUnit& unit, const std::map<std::string, TensorFacts>& tensors,
+                                 bool is_second_copy) {
+  std::map<std::string, std::vector<const ShardedParameter*>> by_name;
+  for (const ShardedParameter& parameter : unit.trained) by_name[parameter.spec().name].push_back(&parameter);
+  const bool is_owner = !is_second_copy && policy_.mesh.here().tensor == 0 && unit.holders->shards->rank() == 0 &&
+                        unit.holders->copies->rank() == 0;
+  for (const auto& [name, parts] : by_name) {
+    const std::optional<TensorState> state = whole_state_of(tensors.at(name));
+    if (!state) {
+      unit.elementwise.insert(unit.elementwise.end(), parts.begin(), parts.end());
+      continue;
+    }
+    const TrainedTensor& tensor = unit.taken_whole.emplace_back(tensors.at(name), *state, parts, policy_);
+    for (std::size_t i = 0; i < state->summaries.size(); ++i) {
+      const auto& [summary, shape] = state->summaries[i];
+      hold_extra(extra_name(summary, name), whole_box(shape), tensor.summaries()[i], is_owner);
     }
   }
 }
@@ -59,29 +133,48 @@ Pending ModelState::reduce(int unit) {
   std::vector<Tensor> wholes;
   for (const ShardedParameter& parameter : held.trained)
     wholes.push_back(tensors.emplace_back(parameter.gradient_to_reduce()).whole);
-  return held.reduces_over_copies() ? held.holders->copies->all_reduce(wholes)
-                                    : held.holders->shards->reduce_scatter(tensors);
+  return held.reduces_over_copies ? held.holders->copies->all_reduce(wholes)
+                                  : held.holders->shards->reduce_scatter(tensors);
 }
 
 void ModelState::close_gradients(int unit) {
   std::ranges::for_each(units_.at(unit).trained, &ShardedParameter::close_gradient);
 }
 
+void ModelState::settle(int unit) {
+  HeldUnit& held = units_.at(unit);
+  sum_gradients({&held});
+  if (update_under_way_) {
+    update_unit(held, *update_under_way_);
+  } else {
+    std::ranges::for_each(held.trained, &ShardedParameter::measure_gradient);
+  }
+  std::ranges::for_each(held.trained, &ShardedParameter::drop_gradient);
+}
+
 void ModelState::complete_gradients() {
+  if (!policy_.keeps_gradients()) return;
+  std::vector<const HeldUnit*> all;
+  all.reserve(units_.size());
+  for (const auto& [index, unit] : units_) all.push_back(&unit);
+  sum_gradients(all);
+}
+
+void ModelState::sum_gradients(const std::vector<const HeldUnit*>& units) const {
   const Mesh& mesh = policy_.mesh;
   // One sum must end before the next starts on the same gradients.
-  const auto sum_over = [this](const std::function<Group*(const HeldUnit&, const ParameterSpec&)>& group_for) {
+  const auto sum_over = [&units](const std::function<Group*(const HeldUnit&, const ParameterSpec&)>& group_for) {
     std::vector<Pending> sums;
-    for (const auto& [index, unit] : units_) {
-      for (const ShardedParameter& parameter : unit.trained) {
-        Group* group = group_for(unit, parameter.spec());
+    for (const HeldUnit* unit : units) {
+      for (const ShardedParameter& parameter : unit->trained) {
+        Group* group = group_for(*unit, parameter.spec());
         if (group != nullptr && group->size() > 1) sums.push_back(parameter.sum_gradient(*group));
       }
     }
     std::ranges::for_each(sums, &Pending::wait);
   };
   sum_over([](const HeldUnit& unit, const ParameterSpec&) {
-    return unit.reduces_over_copies() ? nullptr : unit.holders->copies.get();
+    return unit.reduces_over_copies ? nullptr : unit.holders->copies.get();
   });
   sum_over([&](const HeldUnit&, const ParameterSpec& spec) {
     return spec.copies_add_up ? &mesh.tensor_span(spec.tensor_copies) : nullptr;
@@ -110,8 +203,20 @@ std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) con
   return squares;
 }
 
+void ModelState::update_unit(HeldUnit& unit, const UpdateSettings& settings) {
+  for (const ShardedParameter* parameter : unit.elementwise) parameter->update(settings);
+  for (TrainedTensor& tensor : unit.taken_whole) tensor.update(settings);
+}
+
 void ModelState::update(const UpdateSettings& settings) {
-  for_each_trained([&](const ShardedParameter& parameter) { parameter.update(settings); });
+  for (auto& [index, unit] : units_) update_unit(unit, settings);
+  share_weights(/*trained_only=*/true);
+}
+
+void ModelState::update_during(const std::function<void()>& pass, const UpdateSettings& settings) {
+  update_under_way_ = settings;
+  pass();
+  update_under_way_.reset();
   share_weights(/*trained_only=*/true);
 }
 
@@ -132,8 +237,8 @@ void ModelState::share_weights(bool trained_only) {
 }
 
 std::vector<std::string> ModelState::slots() const {
-  std::vector<std::string> names =
-      policy_.optimizer != nullptr ? policy_.optimizer->state_names() : std::vector<std::string>();
+  const bool is_uniform = policy_.optimizer != nullptr && as_tensor_optimizer(policy_.optimizer) == nullptr;
+  std::vector<std::string> names = is_uniform ? policy_.optimizer->state_names() : std::vector<std::string>();
   names.insert(names.begin(), StatePiece::weights_slot);
   return names;
 }
@@ -144,20 +249,28 @@ std::vector<StatePiece> ModelState::pieces(bool owned_only) const {
     for (const ShardedParameter& parameter : unit.parameters)
       std::ranges::move(parameter.pieces(owned_only), std::back_inserter(all));
   }
+  if (as_tensor_optimizer(policy_.optimizer) != nullptr) {
+    for (StatePiece& piece : all) {
+      if (piece.slot == StatePiece::weights_slot) continue;
+      piece.spec = &extras_.at(extra_name(std::exchange(piece.slot, StatePiece::extra_slot), piece.spec->name));
+    }
+  }
   for (const auto& [piece, is_owned] : extra_pieces_) {
     if (is_owned || !owned_only) all.push_back(piece);
   }
   return all;
 }
 
-void ModelState::declare_extra(const std::string& name, const Shape& shape) {
+void ModelState::declare_extra(const std::string& name, const Shape& shape, at::ScalarType dtype) {
   extras_[name] = {.name = name, .shape = shape};
+  saved_bytes_ += volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
 }
 
 void ModelState::hold_extra(const std::string& name, const Box& box, const Tensor& tensor, bool is_owned) {
   if (volume(box) == 0) return;
   extra_pieces_.emplace_back(
-      StatePiece{StatePiece::extra_slot, &extras_.at(name), box, tensor.view(shape_of(box)), &policy_.device}, is_owned);
+      StatePiece{StatePiece::extra_slot, &extras_.at(name), box, tensor.view(shape_of(box)), &policy_.device},
+      is_owned);
 }
 
 std::map<std::string, Shape> ModelState::extra_shapes() const {

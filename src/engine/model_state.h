@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/outline.h"
-#include "engine/sharded_parameter.h"
+#include "engine/trained_tensor.h"
 
 namespace keel {
 
@@ -13,7 +13,7 @@ namespace keel {
 /// allocated once, here.
 class ModelState {
  public:
-  ModelState(const Outline& outline, const StatePolicy& policy);
+  ModelState(const Model& model, const Outline& outline, const StatePolicy& policy);
   ModelState(const ModelState&) = delete;
   ModelState& operator=(const ModelState&) = delete;
 
@@ -23,6 +23,9 @@ class ModelState {
   void open_gradients(int unit);
   Pending reduce(int unit);
   void close_gradients(int unit);
+  /// Completes the unit's gradients and frees them. In between it measures them or, within update_during(), applies
+  /// them.
+  void settle(int unit);
 
   /// Makes the sums that the program leaves to the end, after which each part holds the whole batch's gradient.
   void complete_gradients();
@@ -31,9 +34,12 @@ class ModelState {
   /// The same for each of a unit's tensors, on the host. It is for reports, as it reads the device once for each.
   std::map<std::string, double> gradient_squares_by_name(int unit) const;
   void update(const UpdateSettings& settings);
+  /// For an optimizer that keeps no gradients. `pass` runs the step program.
+  void update_during(const std::function<void()>& pass, const UpdateSettings& settings);
   void zero_gradients();
 
-  /// The tensors that it keeps for each trained parameter: the weights, then the optimizer's.
+  /// The tensors that it keeps for each trained parameter: the weights, then the optimizer's. A TensorOptimizer's
+  /// differ from one parameter to the next, and so are extras, named "STATE/PARAMETER".
   std::vector<std::string> slots() const;
   /// Everything that this rank holds. After writing to them, call weights_were_written() on all ranks.
   std::vector<StatePiece> held_pieces() const { return pieces(false); }
@@ -42,24 +48,33 @@ class ModelState {
   std::vector<StatePiece> owned_pieces() const { return pieces(true); }
 
   /// Adds a tensor that is no parameter's slot to what checkpoints hold. All ranks declare the same ones.
-  void declare_extra(const std::string& name, const Shape& shape);
+  void declare_extra(const std::string& name, const Shape& shape, at::ScalarType dtype = at::kFloat);
   /// This rank holds `box` of it, contiguous, in `tensor`. Each element is owned by exactly one rank, which saves it.
   void hold_extra(const std::string& name, const Box& box, const Tensor& tensor, bool is_owned);
   std::map<std::string, Shape> extra_shapes() const;
+  /// Of all the ranks' tensors in a checkpoint.
+  std::int64_t saved_bytes() const { return saved_bytes_; }
 
  private:
   struct HeldUnit {
     std::vector<ShardedParameter> parameters;  // The trained ones come first.
     std::span<ShardedParameter> trained;
+    std::vector<TrainedTensor> taken_whole;            // by the optimizer
+    std::vector<const ShardedParameter*> elementwise;  // the other trained ones
     const Holders* holders = nullptr;
     Residency residency;
-    bool is_on_both_ends = false;  // of the pipeline
-
-    /// Whether reduce() also sums over the copies, overlapped with the backward pass.
-    bool reduces_over_copies() const {
-      return holders->shards->size() == 1 && !residency.whole_gradients_are_transient;
-    }
+    bool is_on_both_ends = false;      // of the pipeline
+    bool reduces_over_copies = false;  // reduce() does, overlapped with the backward pass
   };
+
+  /// Empty if the optimizer updates it element by element.
+  std::optional<TensorState> whole_state_of(const TensorFacts& tensor) const;
+  std::vector<std::string> state_names_of(const TensorFacts& tensor) const;
+  void declare_state(const Model& model, const std::map<std::string, TensorFacts>& tensors);
+  /// Gathers the unit's trained parameters into the tensors that the optimizer takes whole.
+  void group_by_tensor(HeldUnit& unit, const std::map<std::string, TensorFacts>& tensors, bool is_second_copy);
+  void sum_gradients(const std::vector<const HeldUnit*>& units) const;
+  static void update_unit(HeldUnit& unit, const UpdateSettings& settings);
 
   std::vector<StatePiece> pieces(bool owned_only) const;
   /// Gathers the weights that stay whole.
@@ -73,6 +88,8 @@ class ModelState {
   std::map<int, HeldUnit> units_;
   std::map<std::string, ParameterSpec> extras_;
   std::vector<std::pair<StatePiece, bool>> extra_pieces_;  // and whether each is owned
+  std::int64_t saved_bytes_ = 0;
+  std::optional<UpdateSettings> update_under_way_;
 };
 
 }  // namespace keel

@@ -13,6 +13,14 @@ int Outline::stage_of(int block) const {
                           stages.begin());
 }
 
+std::set<int> Outline::holders_of(int unit, int ranks) const {
+  std::set<int> holders;
+  for (const int block : units[unit].blocks) holders.insert(stage_of(block) % ranks);
+  if (holders.size() < 2 || holders == std::set{0, ranks - 1}) return holders;
+  for (int rank = 0; rank < ranks; ++rank) holders.insert(rank);
+  return holders;
+}
+
 Outline outline_model(const Model& model, int stages, std::int64_t sample_length) {
   Outline outline;
   std::vector<double> costs;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct Outline {
   std::vector<Range> stages;  ///< The blocks of each. Stage s runs on pipeline rank s % pipeline.
 
   int stage_of(int block) const;
+  /// Which of that many pipeline ranks hold the unit: one, the two ends, or else all.
+  std::set<int> holders_of(int unit, int ranks) const;
 };
 
 /// `sample_length` sets attention's share of a layer's cost.

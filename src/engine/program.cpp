@@ -29,7 +29,33 @@ class PassWriter {
     return std::move(program_);
   }
 
+  /// All micro-batches pass a block before any passes the next, so that its gradients are complete at once. The stages
+  /// therefore take turns.
+  Program write_block_by_block(int micro_batches) {
+    const auto stages = static_cast<int>(outline_.stages.size());
+    for (int turn = 0; turn < 2 * stages; ++turn) {
+      const bool forward = turn < stages;
+      const Direction direction = forward ? Direction::forward : Direction::backward;
+      const int stage = forward ? turn : 2 * stages - 1 - turn;
+      if (stage % settings_.layout.pipeline != settings_.pipeline_rank) continue;
+      if (turn % stages > 0)
+        transfer_all(Kind::receive, Kind::await_receive, {direction, stage + (forward ? -1 : 1)}, micro_batches);
+      for (std::int64_t i = 0; i < outline_.stages[stage].size(); ++i) {
+        for (StagePass pass{direction, stage}; pass.micro_batch < micro_batches; ++pass.micro_batch) compute(pass, i);
+      }
+      if ((turn + 1) % stages > 0) transfer_all(Kind::send, Kind::await_send, {direction, stage}, micro_batches);
+    }
+    for (int index = 0; index < micro_batches; ++index)
+      program_.push_back({.kind = Kind::retire, .micro_batch = index});
+    return std::move(program_);
+  }
+
  private:
+  void transfer_all(Kind start, Kind await, StagePass pass, int micro_batches) {
+    for (; travels(pass) && pass.micro_batch < micro_batches; ++pass.micro_batch)
+      program_.insert(program_.end(), {transfer(start, pass), transfer(await, pass)});
+  }
+
   Action transfer(Kind kind, const StagePass& pass) const {
     const Range blocks = outline_.stages[pass.stage];
     const std::int64_t producer = (pass.direction == Direction::forward ? blocks.end : blocks.begin) - 1;
@@ -58,22 +84,26 @@ class PassWriter {
     if (source.stage >= 0 && source.stage < std::ssize(outline_.stages) && travels(source))
       program_.push_back(transfer(Kind::await_receive, source));
 
-    const Range blocks = outline_.stages[pass.stage];
-    for (std::int64_t i = 0; i < blocks.size(); ++i) {
-      const auto block = static_cast<int>(forward ? blocks.begin + i : blocks.end - 1 - i);
-      const Saving saving = saving_for(block, blocks);
-      if (!forward && saving == Saving::nothing) continue;
-      if (!forward && saving == Saving::inputs) {
-        program_.push_back(
-            {.kind = Kind::recompute, .subject = block, .micro_batch = pass.micro_batch, .saving = Saving::everything});
-      }
-      program_.push_back({.kind = forward ? Kind::forward : Kind::backward,
-                          .subject = block,
-                          .micro_batch = pass.micro_batch,
-                          .saving = saving});
-    }
+    for (std::int64_t i = 0; i < outline_.stages[pass.stage].size(); ++i) compute(pass, i);
     const bool is_sent_on = forward ? pass.stage + 1 < std::ssize(outline_.stages) : pass.stage > 0;
     if (!is_sent_on) retire_if_last(pass);
+  }
+
+  /// The pass over the block that it meets after `passed` others of its stage.
+  void compute(const StagePass& pass, std::int64_t passed) {
+    const bool forward = pass.direction == Direction::forward;
+    const Range blocks = outline_.stages[pass.stage];
+    const auto block = static_cast<int>(forward ? blocks.begin + passed : blocks.end - 1 - passed);
+    const Saving saving = saving_for(block, blocks);
+    if (!forward && saving == Saving::nothing) return;
+    if (!forward && saving == Saving::inputs) {
+      program_.push_back(
+          {.kind = Kind::recompute, .subject = block, .micro_batch = pass.micro_batch, .saving = Saving::everything});
+    }
+    program_.push_back({.kind = forward ? Kind::forward : Kind::backward,
+                        .subject = block,
+                        .micro_batch = pass.micro_batch,
+                        .saving = saving});
   }
 
   void retire_if_last(const StagePass& pass) {
@@ -113,9 +143,9 @@ class StateWriter {
     }
   }
 
-  Program write() {
+  Program write(bool settles) {
     move_weights();
-    move_gradients();
+    settles ? settle_gradients() : move_gradients();
     Program program;
     auto step = steps_.begin();
     const auto append = [&program](const Program& actions) {
@@ -189,19 +219,23 @@ class StateWriter {
     }
   }
 
-  void move_gradients() {
+  /// By last step, so that a step ends the reductions before it and only then starts its own.
+  std::vector<Lease> find_gradient_leases(const std::function<int(int unit)>& reach) const {
     const auto writes = [this](const Action& action, int unit) {
       if (!outline_.units[unit].is_trained) return false;
       const bool is_graded_forward = action.kind == Kind::forward && action.saving != Saving::nothing;
       return action.kind == Kind::backward ||
              (is_graded_forward && outline_.blocks[action.subject].forward_writes_gradients);
     };
-    const int count = static_cast<int>(steps_.size());
-    std::vector<Lease> leases =
-        find_leases(writes, [&](int unit) { return residency_of(unit).whole_gradients_are_transient ? 1 : count; });
-    // By last step, so that a step ends the reductions before it and only then starts its own.
+    std::vector<Lease> leases = find_leases(writes, reach);
     std::ranges::stable_sort(leases, {}, &Lease::last);
-    for (const Lease& lease : leases) {
+    return leases;
+  }
+
+  void move_gradients() {
+    const int count = static_cast<int>(steps_.size());
+    const auto reach = [&](int unit) { return residency_of(unit).whole_gradients_are_transient ? 1 : count; };
+    for (const Lease& lease : find_gradient_leases(reach)) {
       const bool transient = residency_of(lease.unit).whole_gradients_are_transient;
       if (transient) steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
       steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
@@ -211,6 +245,33 @@ class StateWriter {
                                            : steps_[lease.last + 1].after;
       ending.push_back({Kind::await_reduce, lease.unit});
     }
+  }
+
+  /// A unit's gradients exist from their first term to their last, so tied weights wait for both of theirs.
+  void settle_gradients() {
+    const int count = static_cast<int>(steps_.size());
+    const int lag = settings_.overlap && settings_.layout.replicas() > 1 ? 1 : 0;
+    const auto settle = [](Program& place, int unit) {
+      place.insert(place.end(), {{Kind::await_reduce, unit}, {Kind::settle, unit}});
+    };
+    std::set<int> opened;
+    for (const Lease& lease : find_gradient_leases([count](int /*unit*/) { return count; })) {
+      opened.insert(lease.unit);
+      steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
+      steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
+      if (!is_shared_with_other_stages(lease.unit))
+        settle(steps_[std::min(lease.last + lag, count - 1)].after, lease.unit);
+    }
+    for (int unit = 0; unit < std::ssize(outline_.units); ++unit) {
+      if (!outline_.units[unit].is_trained || !is_shared_with_other_stages(unit)) continue;
+      if (!opened.contains(unit)) at_end_.insert(at_end_.end(), {{Kind::open_gradients, unit}, {Kind::reduce, unit}});
+      settle(at_end_, unit);
+    }
+  }
+
+  bool is_shared_with_other_stages(int unit) const {
+    const std::set<int> holders = outline_.holders_of(unit, settings_.layout.pipeline);
+    return holders.size() > 1 && holders.contains(settings_.pipeline_rank);
   }
 
   const Outline& outline_;
@@ -223,7 +284,12 @@ class StateWriter {
 Program program_of(const std::vector<PipelineEvent>& events, const Outline& outline, const ProgramSettings& settings,
                    bool training) {
   const Program passes = PassWriter(outline, settings, training).write(events);
-  return StateWriter(outline, settings, passes).write();
+  return StateWriter(outline, settings, passes).write(/*settles=*/false);
+}
+
+Program settling_program(const Outline& outline, const ProgramSettings& settings, int micro_batches) {
+  const Program passes = PassWriter(outline, settings, /*training=*/true).write_block_by_block(micro_batches);
+  return StateWriter(outline, settings, passes).write(/*settles=*/true);
 }
 
 }  // namespace
@@ -234,16 +300,19 @@ Residency residency_for(const Layout& layout, Offload offload, bool of_experts) 
           .whole_gradients_are_transient = zero >= 2 || offload == Offload::all};
 }
 
-ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank) {
+ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
+                                 bool updates_in_backward) {
   return {.layout = layout,
           .pipeline_rank = pipeline_rank,
           .offload = config.memory.offload,
           .overlap = config.parallel.overlap,
           .recompute = config.memory.recompute,
-          .recompute_layers = config.memory.recompute_layers};
+          .recompute_layers = config.memory.recompute_layers,
+          .updates_in_backward = updates_in_backward};
 }
 
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {
+  if (training && settings.updates_in_backward) return settling_program(outline, settings, micro_batches);
   const auto events = schedule_pipeline(settings.layout, micro_batches, training);
   return program_of(events[settings.pipeline_rank], outline, settings, training);
 }
@@ -251,6 +320,12 @@ Program write_program(const Outline& outline, const ProgramSettings& settings, i
 std::vector<Program> write_programs(const Outline& outline, const ProgramSettings& settings, int micro_batches,
                                     bool training) {
   std::vector<Program> programs;
+  if (training && settings.updates_in_backward) {
+    ProgramSettings own = settings;
+    for (own.pipeline_rank = 0; own.pipeline_rank < settings.layout.pipeline; ++own.pipeline_rank)
+      programs.push_back(settling_program(outline, own, micro_batches));
+    return programs;
+  }
   for (const auto& events : schedule_pipeline(settings.layout, micro_batches, training))
     programs.push_back(program_of(events, outline, settings, training));
   return programs;
@@ -259,7 +334,7 @@ std::vector<Program> write_programs(const Outline& outline, const ProgramSetting
 std::string describe(const Action& action, const Outline& outline) {
   constexpr std::array verbs{"forward",        "recompute",     "backward",     "send",         "await send",
                              "receive",        "await receive", "gather",       "await gather", "release",
-                             "open gradients", "reduce",        "await reduce", "retire"};
+                             "open gradients", "reduce",        "await reduce", "settle",       "retire"};
   const char* verb = verbs.at(static_cast<std::size_t>(action.kind));
   if (action.kind == Kind::retire) return fmt::format("{} micro-batch {}", verb, action.micro_batch);
   if (action.kind >= Kind::gather) return fmt::format("{} {}", verb, outline.units[action.subject].name);

@@ -23,9 +23,12 @@ struct ProgramSettings {
   bool overlap = true;
   Recompute recompute = Recompute::none;
   std::optional<std::int64_t> recompute_layers;
+  /// The optimizer keeps no gradients, so each unit's are settled as soon as they are complete.
+  bool updates_in_backward = false;
 };
 
-ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank);
+ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
+                                 bool updates_in_backward = false);
 
 /// The actions of one update's forward and backward passes or, if not `training`, of forward passes alone. They
 /// depend on nothing that the data holds except the number of micro-batches, on which all ranks agree.

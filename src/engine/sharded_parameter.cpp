@@ -1,6 +1,7 @@
 #include "engine/sharded_parameter.h"
 
 #include "kernels/storage.h"
+#include "optim/rounding.h"
 
 namespace keel {
 namespace {
@@ -19,12 +20,14 @@ void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tenso
   }
 }
 
-ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy)
+ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy,
+                                   std::vector<std::string> state_names)
     : parameter_(parameter),
       policy_(policy),
       holders_(policy.mesh.holders(parameter.spec.is_expert)),
       residency_(residency_for(policy.mesh.layout(), policy.offload, parameter.spec.is_expert)),
-      is_second_copy_(is_second_copy) {
+      is_second_copy_(is_second_copy),
+      state_names_(std::move(state_names)) {
   const Group& shards = *holders_.shards;
   const std::int64_t rows = spec().box[0].size();
   rows_ = share_of({0, rows}, shards.rank(), shards.size());
@@ -45,11 +48,13 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
   if (policy.optimizer == nullptr || spec().is_frozen) return;
 
   const Location state_location = policy.offload == Offload::none ? Location::device : Location::host;
-  if (policy.dtype != at::kFloat || policy.offload == Offload::optimizer)
+  if (policy.keeps_gradients() && (policy.dtype != at::kFloat || policy.offload == Offload::optimizer))
     master_ = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
-  optimizer_state_.resize(policy.optimizer->state_names().size());
-  for (Tensor& state : optimizer_state_) state = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
-  if (residency_.whole_gradients_are_transient) {
+  optimizer_state_.resize(state_names_.size());
+  for (Tensor& state : optimizer_state_) state = zeros(part_size_, policy.state_dtype, state_location, Role::optimizer);
+  if (!policy.keeps_gradients()) {
+    measured_squares_ = zeros(1, at::kDouble, Location::device, Role::buffers)[0];
+  } else if (residency_.whole_gradients_are_transient) {
     gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
     open_gradient();
@@ -72,7 +77,7 @@ Tensor ShardedParameter::own_part(const Tensor& whole) const {
 }
 
 bool ShardedParameter::gradient_is_offloaded() const {
-  return policy_.offload != Offload::none && residency_.whole_gradients_are_transient;
+  return policy_.offload != Offload::none && residency_.whole_gradients_are_transient && policy_.keeps_gradients();
 }
 
 void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) const {
@@ -80,12 +85,16 @@ void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) con
   for (std::int64_t first = 0; first < part_size_; first += stretch_size) {
     const Range range{first, std::min(part_size_, first + stretch_size)};
     visit(range);
-    if (!policy_.offloads_to_file) continue;
-    std::vector<Tensor> tensors = optimizer_state_;
-    tensors.insert(tensors.end(), {working_, master_, gradient_});
-    for (const Tensor& tensor : tensors) {
-      if (tensor.defined()) policy_.device.evict(stretch(tensor, range));
-    }
+    evict(range);
+  }
+}
+
+void ShardedParameter::evict(Range range) const {
+  if (policy_.offload == Offload::none || !policy_.offloads_to_file) return;
+  std::vector<Tensor> tensors = optimizer_state_;
+  tensors.insert(tensors.end(), {working_, master_, gradient_});
+  for (const Tensor& tensor : tensors) {
+    if (tensor.defined()) policy_.device.evict(stretch(tensor, range));
   }
 }
 
@@ -106,15 +115,17 @@ void ShardedParameter::release_weights() {
 }
 
 void ShardedParameter::open_gradient() {
-  const Role role = residency_.whole_gradients_are_transient ? Role::buffers : Role::gradients;
+  const Role role =
+      residency_.whole_gradients_are_transient && policy_.keeps_gradients() ? Role::buffers : Role::gradients;
   whole_gradient_ = zeros(part_size_ * holders_.shards->size(), at::kFloat, Location::device, role);
   parameter_.gradient = whole_gradient_.narrow(0, 0, volume(spec().box)).view(shape_of(spec().box));
+  if (!policy_.keeps_gradients()) gradient_ = own_part(whole_gradient_);
 }
 
 WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradient_, own_part(whole_gradient_)}; }
 
 void ShardedParameter::close_gradient() {
-  if (!residency_.whole_gradients_are_transient) return;
+  if (!residency_.whole_gradients_are_transient || !policy_.keeps_gradients()) return;
   const Tensor part = own_part(whole_gradient_);
   in_stretches([&](Range range) {
     stretch(gradient_, range)
@@ -122,6 +133,14 @@ void ShardedParameter::close_gradient() {
   });
   parameter_.gradient.reset();
   whole_gradient_.reset();
+}
+
+void ShardedParameter::measure_gradient() const { add_present_squares(measured_squares_.zero_(), {}); }
+
+void ShardedParameter::drop_gradient() {
+  parameter_.gradient.reset();
+  whole_gradient_.reset();
+  gradient_.reset();
 }
 
 Pending ShardedParameter::sum_gradient(Group& group) const {
@@ -140,6 +159,11 @@ Range ShardedParameter::owned_rows() const {
 }
 
 void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const {
+  if (policy_.keeps_gradients()) return add_present_squares(device_total, host_total);
+  device_total.add_(measured_squares_);
+}
+
+void ShardedParameter::add_present_squares(const Tensor& device_total, const Tensor& host_total) const {
   const Range rows = owned_rows();
   const Range owned{(rows.begin - rows_.begin) * row_size_, (rows.end - rows_.begin) * row_size_};
   if (!gradient_is_offloaded())
@@ -152,6 +176,7 @@ void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Te
 
 void ShardedParameter::update(const UpdateSettings& settings) const {
   const bool is_matrix = spec().shape.size() > 1;
+  if (!policy_.keeps_gradients() || policy_.state_dtype != at::kFloat) return update_in_chunks(settings, is_matrix);
   if (policy_.offload == Offload::none) {
     policy_.optimizer->update(policy_.device.kernels(), settings, is_matrix,
                               {master_, gradient_, master_.is_same(working_) ? Tensor() : working_}, optimizer_state_);
@@ -181,7 +206,56 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_
   });
 }
 
+void ShardedParameter::update_in_chunks(const UpdateSettings& settings, bool is_matrix) const {
+  const bool is_on_host = policy_.offload != Offload::none && policy_.keeps_gradients();
+  const Kernels& kernels = is_on_host ? policy_.device.host_kernels() : policy_.device.kernels();
+  const ChunkUse use{.weights = ChunkUse::change, .state = ChunkUse::change};
+  for_each_chunk(use, is_on_host ? Location::staging : Location::device, settings.count, [&](const Chunk& chunk) {
+    std::vector<Tensor> state = chunk.state;
+    for (Tensor& tensor : state) tensor = tensor.flatten();
+    policy_.optimizer->update(kernels, settings, is_matrix, {chunk.weights.flatten(), chunk.gradient.flatten()}, state);
+  });
+  zero_gradient();
+}
+
+void ShardedParameter::for_each_chunk(ChunkUse use, Location where, std::int64_t count,
+                                      const std::function<void(Chunk&)>& visit) const {
+  const bool state_is_offloaded = policy_.offload != Offload::none;
+  const bool master_is_offloaded = policy_.keeps_gradients() ? state_is_offloaded : policy_.offload == Offload::all;
+  const Box part = rows_of(spec().box, rows_);
+  for (const Range& rows : row_chunks(part)) {
+    const Range range{rows.begin * row_size_, rows.end * row_size_};
+    Chunk chunk{.box = rows_of(part, rows)};
+    const auto place_in = [&](const Tensor& flat) { return stretch(flat, range).view(shape_of(chunk.box)); };
+    const auto load = [&](const Tensor& flat, bool is_offloaded) -> Tensor {
+      const Tensor stored = place_in(flat);
+      if (stored.scalar_type() == at::kFloat && is_offloaded == (where != Location::device)) return stored;
+      return policy_.device.allocate(range.size(), at::kFloat, where, Role::buffers).view(stored.sizes()).copy_(stored);
+    };
+    const auto store = [&](const Tensor& values, const Tensor& flat, const std::string& slot) {
+      if (flat.scalar_type() != at::kFloat)
+        round_stochastically(values, chunk.box, flat.scalar_type(),
+                             rounding_key(policy_.seed, count, spec().name, slot));
+      if (!values.is_alias_of(flat)) place_in(flat).copy_(values);
+    };
+
+    chunk.gradient = load(gradient_, gradient_is_offloaded());
+    if (use.weights != ChunkUse::none) chunk.weights = load(master_, master_is_offloaded);
+    for (std::size_t i = 0; use.state != ChunkUse::none && i < optimizer_state_.size(); ++i)
+      chunk.state.push_back(load(optimizer_state_[i], state_is_offloaded));
+    visit(chunk);
+    if (use.weights == ChunkUse::change) {
+      store(chunk.weights, master_, StatePiece::weights_slot);
+      if (!master_.is_same(working_)) place_in(working_).copy_(chunk.weights);
+    }
+    for (std::size_t i = 0; use.state == ChunkUse::change && i < optimizer_state_.size(); ++i)
+      store(chunk.state[i], optimizer_state_[i], state_names_[i]);
+    evict(range);
+  }
+}
+
 void ShardedParameter::zero_gradient() const {
+  if (!policy_.keeps_gradients()) return;
   if (whole_gradient_.defined()) {
     whole_gradient_.zero_();
   } else {
@@ -204,8 +278,7 @@ std::vector<StatePiece> ShardedParameter::pieces(bool owned_only) const {
     all.push_back({slot, &spec(), box, tensor, &policy_.device});
   };
   add(StatePiece::weights_slot, master_);
-  for (std::size_t i = 0; i < optimizer_state_.size(); ++i)
-    add(policy_.optimizer->state_names()[i], optimizer_state_[i]);
+  for (std::size_t i = 0; i < optimizer_state_.size(); ++i) add(state_names_[i], optimizer_state_[i]);
   return all;
 }
 

@@ -8,7 +8,7 @@
 #include "engine/program.h"
 #include "kernels/device.h"
 #include "model/parameter.h"
-#include "optim/optimizer.h"
+#include "optim/tensor_optimizer.h"
 
 namespace keel {
 
@@ -19,7 +19,12 @@ struct StatePolicy {
   at::ScalarType dtype;
   const Optimizer* optimizer = nullptr;  ///< Without one there are no gradients and no master weights.
   Offload offload = Offload::none;
-  bool offloads_to_file = false;  ///< A file takes the place of host memory.
+  bool offloads_to_file = false;            ///< A file takes the place of host memory.
+  at::ScalarType state_dtype = at::kFloat;  ///< Of the optimizer's element-wise tensors.
+  std::uint64_t seed = 0;                   ///< For stochastic rounding.
+
+  /// If not, there are no master weights either, and a gradient lasts only until the step program settles it.
+  bool keeps_gradients() const { return !updates_in_backward(optimizer); }
 };
 
 /// A box of one stored tensor: a parameter's weights, or one of the optimizer's tensors for it.
@@ -44,7 +49,8 @@ struct StatePiece {
 class ShardedParameter {
  public:
   /// `is_second_copy` marks the last pipeline rank's copy of a tied parameter.
-  ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy);
+  ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy,
+                   std::vector<std::string> state_names);
 
   const ParameterSpec& spec() const { return parameter_.spec; }
 
@@ -56,6 +62,9 @@ class ShardedParameter {
   WholeAndPart gradient_to_reduce() const;
   /// Adds the reduced part to the update's gradient, if it is kept elsewhere, and frees the whole.
   void close_gradient();
+  /// For a gradient that is not kept: records its squares, for add_gradient_squares().
+  void measure_gradient() const;
+  void drop_gradient();
 
   /// Replaces this rank's part of the update's gradient by its sum over `group`.
   Pending sum_gradient(Group& group) const;
@@ -63,6 +72,9 @@ class ShardedParameter {
   void add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const;
   /// Updates this rank's part, and zeroes the gradient.
   void update(const UpdateSettings& settings) const;
+  /// Shows this rank's part in fp32, on the device or else on the host. Changes to 16-bit tensors are rounded
+  /// stochastically, with the draws of update number `count`.
+  void for_each_chunk(ChunkUse use, Location where, std::int64_t count, const std::function<void(Chunk&)>& visit) const;
   void zero_gradient() const;
   /// Brings the weights that are computed with up to date with the master weights.
   void refresh_from_master() const;
@@ -77,9 +89,13 @@ class ShardedParameter {
   Tensor own_part(const Tensor& whole) const;
   Range owned_rows() const;
   void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;
+  void update_in_chunks(const UpdateSettings& settings, bool is_matrix) const;
   bool gradient_is_offloaded() const;
+  /// This rank's term, from the gradient itself.
+  void add_present_squares(const Tensor& device_total, const Tensor& host_total) const;
   /// Visits stretches of the part, then drops them from memory if they are in a file.
   void in_stretches(const std::function<void(Range)>& visit) const;
+  void evict(Range range) const;
 
   Parameter& parameter_;
   const StatePolicy& policy_;
@@ -94,6 +110,8 @@ class ShardedParameter {
   Tensor working_;  // in the training precision
   Tensor master_;
   Tensor gradient_;
+  Tensor measured_squares_;
+  std::vector<std::string> state_names_;
   std::vector<Tensor> optimizer_state_;
 };
 

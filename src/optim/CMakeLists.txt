@@ -1,3 +1,3 @@
 keel_layer(optim UNITY COLD
-  SOURCES loss_scaler.cpp optimizer.cpp schedule.cpp
+  SOURCES elementwise.cpp lomo.cpp loss_scaler.cpp muon.cpp optimizer.cpp rounding.cpp schedule.cpp
   PUBLIC keel_config keel_kernels)

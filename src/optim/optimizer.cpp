@@ -1,60 +1,88 @@
 #include "optim/optimizer.h"
 
+#include "base/error.h"
+#include "config/settings.h"
+#include "optim/rules.h"
+#include "optim/tensor_optimizer.h"
+
 namespace keel {
 namespace {
 
-class AdamW final : public Optimizer {
+/// A plug-in's optimizer, whose failures name it.
+class ForeignOptimizer final : public Optimizer {
  public:
-  explicit AdamW(const OptimizerConfig& config) : config_(config) {}
-
-  std::vector<std::string> state_names() const override { return {"mean", "variance"}; }
-
-  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
-              const std::vector<Tensor>& state) const override {
-    const AdamWStep step{.lr = settings.lr,
-                         .beta1 = config_.betas[0],
-                         .beta2 = config_.betas[1],
-                         .eps = config_.eps,
-                         .weight_decay = is_matrix || config_.decay_all ? settings.weight_decay : 0,
-                         .count = settings.count,
-                         .gradient_scale = settings.gradient_scale};
-    kernels.adamw(step, tensors, state[0], state[1]);
-  }
-
- private:
-  OptimizerConfig config_;
-};
-
-class Sgd final : public Optimizer {
- public:
-  explicit Sgd(const OptimizerConfig& config) : config_(config) {}
+  ForeignOptimizer(std::shared_ptr<const Optimizer> inner, std::string culprit)
+      : inner_(std::move(inner)), culprit_(std::move(culprit)) {}
 
   std::vector<std::string> state_names() const override {
-    if (config_.momentum == 0) return {};
-    return {"velocity"};
+    return call_foreign(culprit_, [&] { return inner_->state_names(); });
   }
 
   void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
               const std::vector<Tensor>& state) const override {
-    kernels.sgd({settings.lr, config_.momentum, is_matrix || config_.decay_all ? settings.weight_decay : 0,
-                 settings.gradient_scale},
-                tensors, state.empty() ? Tensor() : state[0]);
+    call_foreign(culprit_, [&] { inner_->update(kernels, settings, is_matrix, tensors, state); });
   }
 
  private:
-  OptimizerConfig config_;
+  std::shared_ptr<const Optimizer> inner_;
+  std::string culprit_;
+};
+
+class ForeignTensorOptimizer final : public TensorOptimizer {
+ public:
+  ForeignTensorOptimizer(const std::shared_ptr<const Optimizer>& inner, const std::string& culprit)
+      : TensorOptimizer(std::make_unique<ForeignOptimizer>(inner, culprit)),
+        inner_(*as_tensor_optimizer(inner.get())),
+        culprit_(culprit) {}
+
+  bool updates_in_backward() const override { return inner_.updates_in_backward(); }
+
+  std::optional<TensorState> state_for(const TensorFacts& tensor) const override {
+    return call_foreign(culprit_, [&] { return inner_.state_for(tensor); });
+  }
+
+  void update_tensor(const Kernels& kernels, const UpdateSettings& settings, const TensorShare& share) const override {
+    call_foreign(culprit_, [&] { inner_.update_tensor(kernels, settings, share); });
+  }
+
+ private:
+  const TensorOptimizer& inner_;
+  std::string culprit_;
 };
 
 }  // namespace
 
 void add_built_in_optimizers(Registry& registry) {
-  registry.add("adamw", OptimizerKind{[](const OptimizerConfig& config) { return std::make_unique<AdamW>(config); }});
-  registry.add("sgd", OptimizerKind{[](const OptimizerConfig& config) { return std::make_unique<Sgd>(config); }});
+  registry.add("adamw", OptimizerKind{make_adamw});
+  registry.add("sgd", OptimizerKind{make_sgd});
+  registry.add("lion", OptimizerKind{make_lion, {"optimizer.betas=[0.9, 0.99]"}});
+  registry.add("muon", OptimizerKind{make_muon, {"optimizer.momentum=0.95"}});
+  registry.add("lomo", OptimizerKind{make_lomo});
+  registry.add("adalomo", OptimizerKind{make_adalomo});
+}
+
+void take_optimizer_defaults(RunFile& run, const Registry& registry) {
+  const std::string name = run.config.optimizer.name;
+  const std::map<std::string, std::string> usual = fixed_settings({});
+  const std::map<std::string, std::string> present = fixed_settings(run.config);
+  for (const std::string& text : registry.at<OptimizerKind>(name, run.cite("optimizer.name")).defaults) {
+    for (const auto& [key, value, origin] : read_override(text)) {
+      // A program that fills a RunConfig leaves no origins.
+      const bool was_changed = usual.contains(key) && usual.at(key) != present.at(key);
+      if (!run.is_given(key) && !was_changed) run.assign(key, value, default_origin + name);
+    }
+  }
 }
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry) {
   const auto& entry = registry.at<OptimizerKind>(config.name, "optimizer.name");
-  return call_foreign(registry.describe_foreign<OptimizerKind>(config.name), [&] { return entry.make(config); });
+  const std::string culprit = registry.describe_foreign<OptimizerKind>(config.name);
+  std::unique_ptr<Optimizer> optimizer = call_foreign(culprit, [&] { return entry.make(config); });
+  if (culprit.empty()) return optimizer;
+  if (!optimizer) throw failure("{} made no optimizer.", culprit);
+  if (as_tensor_optimizer(optimizer.get()) != nullptr)
+    return std::make_unique<ForeignTensorOptimizer>(std::move(optimizer), culprit);
+  return std::make_unique<ForeignOptimizer>(std::move(optimizer), culprit);
 }
 
 }  // namespace keel

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/registry.h"
-#include "config/run_config.h"
+#include "config/run_file.h"
 #include "kernels/kernels.h"
 
 namespace keel {
@@ -32,9 +32,14 @@ class Optimizer {
 struct OptimizerKind {
   static constexpr const char* kind = "optimizer";
   std::function<std::unique_ptr<Optimizer>(const OptimizerConfig&)> make;
+  /// Where its defaults are not keel's, as overrides such as "optimizer.momentum=0.95".
+  std::vector<std::string> defaults = {};
 };
 
 void add_built_in_optimizers(Registry& registry);
+
+/// Refuses a name that is not registered.
+void take_optimizer_defaults(RunFile& run, const Registry& registry);
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry);
 

@@ -1,5 +1,6 @@
 #include "plan/job.h"
 
+#include "optim/tensor_optimizer.h"
 #include "train/batch_feed.h"
 #include "train/inputs.h"
 
@@ -19,6 +20,7 @@ Job make_job(const RunFile& run, const Architecture& architecture, const Cluster
   check_layout(architecture, run, job.layout);
   job.config.data.seq_length = job.longest;
   job.registry = run.registry;
+  job.updates_in_backward = updates_in_backward(make_optimizer(run.config.optimizer, *run.registry).get());
   return job;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "comm/layout.h"
+#include "engine/program.h"
 #include "model/architecture.h"
 #include "plan/hardware.h"
 #include "plan/machine.h"
@@ -32,9 +33,12 @@ struct Job {
   std::int64_t decoding_bytes = 100'000'000;
 
   std::shared_ptr<const Registry> registry;
+  bool updates_in_backward = false;  ///< Its optimizer does, and so runs each batch twice.
 
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;
+  /// Of the first pipeline rank.
+  ProgramSettings program_settings() const { return keel::program_settings(config, layout, 0, updates_in_backward); }
   Model model(int rank) const { return build_model(*architecture, layout, rank, config.model); }
   /// Shares that do not divide leave the last tensor rank the largest.
   int fullest_tensor_rank() const { return layout.tensor - 1; }

@@ -67,7 +67,7 @@ Plan make_plan(const Job& job, Rehearser& rehearser) {
     const FileFootprint files = file_footprint(anatomy.model, rehearsal.slots, job);
     const RankMemory memory = account_for(rehearsal, files, job);
     plan.kinds.push_back({pipeline_ranks, rank, memory});
-    plan.checkpoint_bytes = files.checkpoint_on_disk;
+    plan.checkpoint_bytes = rehearsal.checkpoint_bytes;
     for (const int pipeline_rank : pipeline_ranks) {
       costs[pipeline_rank].book = &rehearsal.training;
       hosts[pipeline_rank] = memory.host;
@@ -99,8 +99,8 @@ void check_schedule(const Job& job, Rehearser& rehearser) {
     }
   }
   for (const bool training : {true, false}) {
-    const std::vector<Program> programs = write_programs(anatomy.outline, program_settings(job.config, layout, 0),
-                                                         micro_batches_to_settle(job), training);
+    const std::vector<Program> programs =
+        write_programs(anatomy.outline, job.program_settings(), micro_batches_to_settle(job), training);
     std::vector<Script> scripts;
     scripts.reserve(by_rank.size());
     for (const auto& [rank, rehearsal] : by_rank) {

@@ -144,7 +144,7 @@ void run_phases(const Job& job, Engine& engine, Bookkeeper& bookkeeper, Rehearse
   const Workload workload{.micro_batches = extent.micro_batches, .micro_batch = micro_batch, .targets = 1};
   result.training_peak = bookkeeper.keep(result.training, [&] {
     engine.compute_gradients(workload);
-    engine.state().update({});
+    engine.update(workload, {});
   });
   if (extent.evaluates) result.evaluation_peak = bookkeeper.keep(result.evaluation, [&] { engine.evaluate(workload); });
 }
@@ -166,13 +166,16 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
   auto transport = std::make_unique<Recorder>(rank, ranks, job.cluster, cost);
   const Recorder& recorder = *transport;
   const World world({.rank = rank, .ranks = ranks}, at::kMeta, std::move(transport));
-  Engine engine(std::move(model), job.config, job.layout, world, device, make_optimizer(job.config.optimizer, *job.registry),
-                *job.config.data.seq_length);
+  Engine engine(std::move(model), job.config, job.layout, world, device,
+                make_optimizer(job.config.optimizer, *job.registry), *job.config.data.seq_length);
+  // keel's optimizers keep at most two extras for a parameter.
+  const int extras = engine.state().extra_shapes().empty() ? 0 : 2;
   Rehearsal result{.state = ledger.totals().live,
                    .host_state = ledger.totals().host,
                    .host_peak = ledger.totals().host,
                    .file = ledger.totals().file,
-                   .slots = std::ssize(engine.state().slots())};
+                   .slots = std::ssize(engine.state().slots()) + extras,
+                   .checkpoint_bytes = engine.state().saved_bytes()};
   if (extent.micro_batches > 0) {
     Bookkeeper bookkeeper(job, find_kinds(engine.model(), engine.outline()), ledger, cost);
     engine.watch(bookkeeper);
@@ -191,6 +194,7 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
 }
 
 int micro_batches_to_peak(const Job& job) {
+  if (job.updates_in_backward) return static_cast<int>(job.micro_batches());
   const Layout& layout = job.layout;
   // A pipeline has up to one in flight for each of its ranks, and interleaving less than twice that.
   const int enough = layout.pipeline == 1 ? 2 : layout.interleave == 1 ? layout.pipeline + 2 : 3 * layout.pipeline;

@@ -21,6 +21,7 @@ struct Rehearsal {
   std::int64_t host_peak = 0;
   std::int64_t file = 0;   ///< Offloaded to disk.
   std::int64_t slots = 0;  ///< The tensors that a checkpoint holds for each parameter.
+  std::int64_t checkpoint_bytes = 0;
   int groups = 0;
   int summing_groups = 0;
   CostBook training;

@@ -44,7 +44,7 @@ std::int64_t highest_point(const Program& program, const CostBook& book, const K
       live += cost.kept;
     }
   }
-  return highest;
+  return std::max(highest, book.ending.crest);
 }
 
 double seconds_with_calls(const Cost& cost) {
@@ -203,7 +203,7 @@ std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
   const Anatomy& anatomy = anatomy_of(job);
   std::vector<std::int64_t> transients;
   for (const Program& program :
-       write_programs(anatomy.outline, program_settings(job.config, job.layout, 0), micro_batches_to_peak(job), true))
+       write_programs(anatomy.outline, job.program_settings(), micro_batches_to_peak(job), true))
     transients.push_back(highest_point(program, book, anatomy.kinds));
   return memory_with(job, transients);
 }

@@ -22,12 +22,13 @@ class Timeline {
            int micro_batches)
       : kinds_(kinds),
         costs_(costs),
-        programs_(write_programs(outline, program_settings(job.config, job.layout, 0), micro_batches, true)),
+        programs_(write_programs(outline, job.program_settings(), micro_batches, true)),
         clocks_(costs.size(), {.gathered = std::vector<double>(outline.units.size()),
                                .reduced = std::vector<double>(outline.units.size())}),
         arrivals_(2 * outline.blocks.size() * micro_batches, -1),
         // A CPU's cores move the bytes themselves.
-        overlaps_(job.cluster.hardware.is_accelerator) {}
+        overlaps_(job.cluster.hardware.is_accelerator),
+        runs_(job.updates_in_backward ? 2 : 1) {}
 
   Timing play() {
     for (bool moved = true; std::exchange(moved, false);) {
@@ -83,8 +84,8 @@ class Timeline {
     if (action.kind == Kind::await_reduce) clock.now = std::max(clock.now, clock.reduced[action.subject]);
 
     const Cost& cost = costs_[rank].book->of(action, kinds_);
-    const double in_calls = count_calls(cost, 1, clock);
-    clock.now += cost.seconds;
+    const double in_calls = count_calls(cost, runs_, clock);
+    clock.now += cost.seconds * runs_;
     if (action.kind == Kind::send) {
       arrival_of(action) = clock.now + in_calls;
     } else if (overlaps_ && (action.kind == Kind::gather || action.kind == Kind::reduce)) {
@@ -102,6 +103,7 @@ class Timeline {
   std::vector<RankClock> clocks_;
   std::vector<double> arrivals_;
   bool overlaps_;
+  int runs_;  // of the program in an update
 };
 
 }  // namespace

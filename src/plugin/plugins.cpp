@@ -30,7 +30,6 @@ void add_entries(const std::string& origin, const Registration& add, Registry& r
 }
 
 void check_names(const RunFile& run, const Registry& registry) {
-  registry.at<OptimizerKind>(run.config.optimizer.name, run.cite("optimizer.name"));
   registry.at<DatasetProvider>(run.config.data.provider, run.cite("data.provider"));
   for (const std::string& name : run.config.data.transforms.names)
     registry.at<BatchTransform>(name, run.cite("data.transforms"));
@@ -58,6 +57,7 @@ void load_plugins(RunFile& run, const Registration& program) {
                     run.cite("plugin_options." + printable(key)));
   }
   check_names(run, *registry);
+  take_optimizer_defaults(run, *registry);
   run.registry = registry;
 }
 

@@ -143,11 +143,11 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
   writer_.release_state();
   liveness_.entering("the optimizer step");
   const OptimizerConfig& optimizer = job_.config.optimizer;
-  engine_.state().update(
-      {.lr = metrics.lr,
-       .count = ++position_.applied_updates,
-       .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
-       .weight_decay = weight_decay(optimizer, elapsed)});
+  engine_.update(batch.workload,
+                 {.lr = metrics.lr,
+                  .count = ++position_.applied_updates,
+                  .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
+                  .weight_decay = weight_decay(optimizer, elapsed)});
 }
 
 void TrainingLoop::roll_back(const Divergence& divergence) {

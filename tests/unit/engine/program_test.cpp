@@ -132,6 +132,37 @@ void expect_state_is_there_when_used(const Program& program, const Outline& outl
   for (const auto& [unit, state] : gradients) EXPECT_EQ(state, Kind::await_reduce);
 }
 
+/// Each unit is settled once, after all of its uses, and few have gradients at a time.
+void expect_units_are_settled_in_turn(const Program& program, const Outline& outline) {
+  std::set<int> open;
+  std::set<int> settled;
+  for (const Action& action : program) {
+    SCOPED_TRACE(describe(action, outline));
+    if (action.kind == Kind::open_gradients) open.insert(action.subject);
+    if (action.kind == Kind::settle) {
+      EXPECT_TRUE(open.erase(action.subject) == 1 && settled.insert(action.subject).second);
+    }
+    if (!action.computes()) continue;
+    const int unit = outline.blocks[action.subject].units[0];
+    EXPECT_FALSE(settled.contains(unit));
+    EXPECT_TRUE(action.kind != Kind::backward || open.contains(unit));
+    // The tied words, the block at work, and the one being reduced.
+    EXPECT_LE(open.size(), 3);
+  }
+  EXPECT_TRUE(open.empty());
+}
+
+TEST(Program, UpdatingInTheBackwardPassSettlesEachUnitAfterItsLastUse) {
+  for_each_pipeline([](Layout layout, int micro_batches) {
+    layout.data = 2;
+    const Outline outline = make_outline(12, layout.stages());
+    const std::vector<Program> programs = write_programs(
+        outline, {.layout = layout, .recompute = Recompute::full, .updates_in_backward = true}, micro_batches, true);
+    EXPECT_TRUE(finishes_with_blocking_transfers(programs));
+    for (const Program& program : programs) expect_units_are_settled_in_turn(program, outline);
+  });
+}
+
 TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
   for_each_pipeline([](const Layout& layout, int micro_batches) {
     const Outline outline = make_outline(12, layout.stages());

@@ -1,0 +1,41 @@
+#include "engine/trained_tensor.h"
+
+namespace keel {
+
+TrainedTensor::TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<const ShardedParameter*> parts,
+                             const StatePolicy& policy)
+    : facts_(std::move(facts)), parts_(std::move(parts)), policy_(policy) {
+  for (const auto& [name, shape] : state.summaries) {
+    const Tensor flat = policy.device.allocate(volume(whole_box(shape)), at::kFloat, Location::device, Role::optimizer);
+    summaries_.push_back(flat.zero_().view(shape));
+  }
+}
+
+void TrainedTensor::update(const UpdateSettings& settings) {
+  count_ = settings.count;
+  as_tensor_optimizer(policy_.optimizer)->update_tensor(policy_.device.kernels(), settings, *this);
+  std::ranges::for_each(parts_, &ShardedParameter::zero_gradient);
+}
+
+bool TrainedTensor::is_split_over_tensor_ranks() const {
+  return std::ranges::any_of(parts_, [this](const ShardedParameter* part) {
+    return part->spec().tensor_copies < policy_.mesh.tensor().size();
+  });
+}
+
+void TrainedTensor::for_each_chunk(ChunkUse use, const std::function<void(const Chunk&)>& visit) const {
+  for (const ShardedParameter* part : parts_) {
+    const bool counts = !is_split_over_tensor_ranks() || policy_.mesh.here().tensor % part->spec().tensor_copies == 0;
+    part->for_each_chunk(use, Location::device, count_, [&](Chunk& chunk) {
+      chunk.counts = counts;
+      visit(chunk);
+    });
+  }
+}
+
+void TrainedTensor::sum(const Tensor& terms) const {
+  holders().shards->all_reduce({terms}).wait();
+  if (is_split_over_tensor_ranks()) policy_.mesh.tensor().all_reduce({terms}).wait();
+}
+
+}  // namespace keel

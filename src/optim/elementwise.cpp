@@ -1,0 +1,77 @@
+#include "model/box.h"
+#include "optim/rules.h"
+
+namespace keel {
+namespace {
+
+class AdamW final : public Optimizer {
+ public:
+  explicit AdamW(OptimizerConfig config) : config_(std::move(config)) {}
+
+  std::vector<std::string> state_names() const override { return {"mean", "variance"}; }
+
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
+              const std::vector<Tensor>& state) const override {
+    const AdamWStep step{.lr = settings.lr,
+                         .beta1 = config_.betas[0],
+                         .beta2 = config_.betas[1],
+                         .eps = config_.eps,
+                         .weight_decay = decay_for(config_, settings, is_matrix),
+                         .count = settings.count,
+                         .gradient_scale = settings.gradient_scale};
+    kernels.adamw(step, tensors, state[0], state[1]);
+  }
+
+ private:
+  OptimizerConfig config_;
+};
+
+class Sgd final : public Optimizer {
+ public:
+  explicit Sgd(OptimizerConfig config) : config_(std::move(config)) {}
+
+  std::vector<std::string> state_names() const override {
+    if (config_.momentum == 0) return {};
+    return {"velocity"};
+  }
+
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
+              const std::vector<Tensor>& state) const override {
+    kernels.sgd({settings.lr, config_.momentum, decay_for(config_, settings, is_matrix), settings.gradient_scale},
+                tensors, state.empty() ? Tensor() : state[0]);
+  }
+
+ private:
+  OptimizerConfig config_;
+};
+
+class Lion final : public Optimizer {
+ public:
+  explicit Lion(OptimizerConfig config) : config_(std::move(config)) {}
+
+  std::vector<std::string> state_names() const override { return {"mean"}; }
+
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
+              const std::vector<Tensor>& state) const override {
+    const std::vector<Tensor> means = state[0].flatten().split(chunk_elements);
+    const std::vector<Tensor> gradients = tensors.gradient.flatten().split(chunk_elements);
+    for (std::size_t i = 0; i < means.size(); ++i) {
+      const Tensor blend = means[i].lerp(gradients[i].mul_(settings.gradient_scale), 1 - config_.betas[0]);
+      means[i].lerp_(gradients[i], 1 - config_.betas[1]);
+      gradients[i].copy_(blend.sign_());
+    }
+    // What is left is a plain step along the signs.
+    kernels.sgd({.lr = settings.lr, .weight_decay = decay_for(config_, settings, is_matrix)}, tensors, {});
+  }
+
+ private:
+  OptimizerConfig config_;
+};
+
+}  // namespace
+
+std::unique_ptr<Optimizer> make_adamw(const OptimizerConfig& config) { return std::make_unique<AdamW>(config); }
+std::unique_ptr<Optimizer> make_sgd(const OptimizerConfig& config) { return std::make_unique<Sgd>(config); }
+std::unique_ptr<Optimizer> make_lion(const OptimizerConfig& config) { return std::make_unique<Lion>(config); }
+
+}  // namespace keel
