@@ -1,7 +1,5 @@
 #include "checkpoint/checkpoint_writer.h"
 
-#include <ATen/ops/empty.h>
-
 #include <sstream>
 
 #include "base/hash.h"
@@ -39,7 +37,8 @@ Tensor make_staging(const std::vector<StatePiece>& pieces) {
   for (const StatePiece& piece : pieces) {
     if (!piece.tensor.is_cpu()) largest = std::max(largest, volume(rows_of(piece.box, row_chunks(piece.box).front())));
   }
-  return largest > 0 ? at::empty({largest}, at::kFloat) : Tensor();
+  return largest > 0 ? pieces.front().device->allocate(largest, at::kFloat, Location::staging, Role::buffers)
+                     : Tensor();
 }
 
 /// Frees the space that a failed save took, and says what the run can go on from.
@@ -83,6 +82,8 @@ void CheckpointWriter::start(const CheckpointLabel& label, bool prunes) {
     }
     return "";
   }));
+  // The thread reads on a stream of its own, while the next update is computed.
+  if (staging_.defined()) pieces_.front().device->synchronize();
   const auto state_is_read = std::make_shared<std::promise<void>>();
   state_is_read_ = state_is_read->get_future();
   in_background(world_.size() > 1 ? Stage::writing : Stage::committing, [this, state_is_read] {
@@ -145,9 +146,10 @@ FileDigest CheckpointWriter::write_own_files(std::promise<void> state_is_read) c
   for (const StatePiece& piece : pieces_) {
     piece.for_each_chunk([&](const Box& /*box*/, const Tensor& chunk) {
       if (is_given_up_) throw failure("the run has ended.");
-      writer.append(chunk.is_cpu()
-                        ? chunk
-                        : staging_.view(chunk.scalar_type()).narrow(0, 0, chunk.numel()).view_as(chunk).copy_(chunk));
+      if (chunk.is_cpu()) return writer.append(chunk);
+      const Tensor staged = staging_.view(chunk.scalar_type()).narrow(0, 0, chunk.numel()).view_as(chunk);
+      piece.device->read_settled(staged, chunk);
+      writer.append(staged);
     });
   }
   state_is_read.set_value();

@@ -139,8 +139,8 @@ void run_plan(const PlanCommand& command, Console& console) {
 }
 
 void refuse_before_launch(const RunFile& run, const Launch& launch) {
-  // Ranks on GPUs or on other machines must see for themselves.
-  if (run.config.parallel.automatic || run.config.launch.hostfile || count_accelerators(run) > 0) return;
+  // Ranks on accelerators or on other machines must see for themselves.
+  if (run.config.parallel.automatic || run.config.launch.hostfile || find_device(run)) return;
   refuse_whatever_the_data(run, starting_cluster(run, launch.ranks));
 }
 
@@ -175,7 +175,7 @@ void choose_layout_together(RunFile& run, DataUse use, const RankContext& contex
 void train_within_plan(const RankContext& context) {
   const RunFile& run = context.run;
   context.world.together([&] {
-    const bool was_checked = is_supervised() && context.device.where().is_cpu() && !run.config.launch.hostfile;
+    const bool was_checked = is_supervised() && context.device.accelerator() == nullptr && !run.config.launch.hostfile;
     if (context.world.is_first() && !was_checked)
       refuse_whatever_the_data(run, running_cluster(run, context.placement, context.device));
   });

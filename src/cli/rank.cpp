@@ -9,7 +9,6 @@
 #include "cli/launch/launcher.h"
 #include "cli/rank_liveness.h"
 #include "cli/rank_output.h"
-#include "comm/connect.h"
 #include "train/inputs.h"
 
 namespace keel {
@@ -47,9 +46,9 @@ ExitStatus run_rank(const RankJob& job, const Placement& placement) {
   std::optional<watch::Watchdog> watchdog;
   try {
     RunFile run = read_run_as_rank(job, placement);
-    const LocalDevice device(run, placement);
-    watchdog.emplace(placement, run.config.parallel.timeout, !device.where().is_cpu(), output.alarms());
-    World world(placement, device.where(), connect_watched(placement, device.where(), watchdog->activity()));
+    const LocalDevice device(run, placement, &output.observer());
+    watchdog.emplace(placement, run.config.parallel.timeout, device.accelerator() != nullptr, output.alarms());
+    World world(placement, device.where(), device.connect(placement, watchdog->activity()));
     RankLiveness liveness(*watchdog, world, device.where(), run.config.parallel, output.observer());
     ExitStatus status = ExitStatus::done;
     try {

@@ -65,7 +65,7 @@ ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words) {
   rank_command.insert(rank_command.end(), words.begin(), words.end());
   Console console(job.status);
   Observer& observer = job.display.observer != nullptr ? *job.display.observer : console;
-  const Launch launch = plan_launch(run, count_accelerators(run), rank_command, observer);
+  const Launch launch = plan_launch(run, visible_devices(run), rank_command, observer);
   if (job.admit) job.admit(run, launch);
   supervise(launch.processes, observer, {run.config.parallel.timeout, options.max_restarts, job.advice});
   return ExitStatus::done;

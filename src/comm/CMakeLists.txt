@@ -18,9 +18,8 @@ if(KEEL_WITH_MPI)
   set_source_files_properties(mpi/transport.cpp PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
-# c10d's headers are slow to compile, so a build for CPUs needs this only for its tests.
-keel_layer(comm_c10d SOURCES c10d/transport.cpp PUBLIC keel_comm)
-set_target_properties(keel_comm_c10d PROPERTIES EXCLUDE_FROM_ALL ON)
+# For accelerators. It is apart because c10d's headers are slow to compile.
+keel_layer(comm_c10d UNITY COLD SOURCES c10d/store_group.cpp c10d/transport.cpp PUBLIC keel_comm)
 
 if(KEEL_WITH_NCCL)
   if(NOT LibTorch_CUDA_LIBRARY)

@@ -82,6 +82,11 @@ class WatchedTransport final : public Transport {
     return std::make_unique<WatchedGroup>(transport_->make_group(name, ranks), name_group(name, ranks), activity_);
   }
 
+  std::unique_ptr<Group> make_host_group() override {
+    std::unique_ptr<Group> hosts = transport_->make_host_group();
+    return hosts ? std::make_unique<WatchedGroup>(std::move(hosts), "hosts", activity_) : nullptr;
+  }
+
   void shut_down() override {
     const Waiting waiting(activity_);
     transport_->shut_down();
@@ -94,15 +99,12 @@ class WatchedTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> connect_watched(const Placement& placement, at::Device device, watch::Activity& activity) {
-  std::unique_ptr<Transport> transport = connect_transport(placement, device, &activity);
-  return transport ? std::make_unique<WatchedTransport>(std::move(transport), activity) : nullptr;
+std::unique_ptr<Transport> watch_transport(std::unique_ptr<Transport> transport, watch::Activity& activity) {
+  return std::make_unique<WatchedTransport>(std::move(transport), activity);
 }
 
-std::unique_ptr<Transport> connect_transport(const Placement& placement, at::Device device,
-                                             [[maybe_unused]] watch::Activity* activity) {
+std::unique_ptr<Transport> connect_hosts(const Placement& placement, [[maybe_unused]] watch::Activity* activity) {
   if (placement.ranks == 1) return nullptr;
-  if (device.is_cuda()) return connect_nccl(placement, device);
 #ifdef KEEL_WITH_MPI
   return connect_mpi(placement, activity);
 #else

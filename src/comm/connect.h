@@ -5,12 +5,11 @@
 
 namespace keel {
 
-/// The transport that suits the device, or null for one rank. `activity` hears of every call and wait, and must
-/// outlive the result.
-std::unique_ptr<Transport> connect_watched(const Placement& placement, at::Device device, watch::Activity& activity);
+/// `activity` hears of every call and wait, and must outlive the result.
+std::unique_ptr<Transport> watch_transport(std::unique_ptr<Transport> transport, watch::Activity& activity);
 
-/// `activity`, if there is one, hears when data has moved.
-std::unique_ptr<Transport> connect_transport(const Placement& placement, at::Device device, watch::Activity* activity);
+/// The transport for CPU ranks, or null for one rank. `activity`, if there is one, hears when data has moved.
+std::unique_ptr<Transport> connect_hosts(const Placement& placement, watch::Activity* activity);
 
 std::unique_ptr<Transport> connect_mpi(const Placement& placement, watch::Activity* activity);
 

@@ -23,6 +23,14 @@ class [[nodiscard]] Pending {
     return *this;
   }
 
+  /// Waits for this, and then for `next`.
+  Pending then(Pending next) && {
+    return Pending([first = std::exchange(finish_, nullptr), second = std::exchange(next.finish_, nullptr)] {
+      if (first) first();
+      if (second) second();
+    });
+  }
+
   void wait() {
     if (finish_) std::exchange(finish_, nullptr)();
   }

@@ -12,7 +12,7 @@ namespace keel {
 /// What all peers send to one rank in a round of an MPI reduction. Each group that sums keeps this much.
 constexpr std::int64_t reduction_scratch_bytes = 2 << 20;
 
-/// What connects the ranks of a run: MPI or NCCL.
+/// What connects the ranks of a run: MPI, or a device's own library.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -22,6 +22,9 @@ class Transport {
   /// Connects two or more ranks, numbered in the order given. Only they call it, with the same arguments, and
   /// all ranks create their groups in one order. `name` tells groups of the same ranks apart.
   virtual std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) = 0;
+  /// All ranks, for all-gathers and all-reduces of small host tensors that are waited for at once. They leave the
+  /// device alone. Null if the other groups carry host tensors too.
+  virtual std::unique_ptr<Group> make_host_group() { return nullptr; }
   /// Ends the connection, with all ranks. A rank that fails alone exits without it, as it would wait for ever.
   virtual void shut_down() = 0;
 };

@@ -10,10 +10,10 @@
 namespace keel {
 
 World::World(const Placement& placement, at::Device device)
-    : World(placement, device, connect_transport(placement, device, nullptr)) {}
+    : World(placement, device, connect_hosts(placement, nullptr)) {}
 
 World::World(const Placement& placement, at::Device device, std::unique_ptr<Transport> transport)
-    : placement_(placement), device_(device), transport_(std::move(transport)) {
+    : placement_(placement), transport_(std::move(transport)) {
   if (transport_ && (transport_->size() != size() || transport_->rank() != rank())) {
     throw bad_input(
         "the launcher started this process as rank {} of {}, but MPI sees it as rank {} of {}. CPU ranks need MPI: "
@@ -24,6 +24,7 @@ World::World(const Placement& placement, at::Device device, std::unique_ptr<Tran
   std::vector<int> ranks(size());
   std::iota(ranks.begin(), ranks.end(), 0);
   everyone_ = make_group("world", ranks);
+  if (transport_ && !device.is_cpu()) hosts_ = transport_->make_host_group();
 }
 
 std::unique_ptr<Group> World::make_group(const std::string& name, const std::vector<int>& ranks) const {
@@ -33,9 +34,9 @@ std::unique_ptr<Group> World::make_group(const std::string& name, const std::vec
 std::vector<std::string> World::gather_text(const std::string& text) const {
   if (size() == 1) return {text};
   const auto gather = [this](const Tensor& own) {
-    const Tensor all = at::zeros({size(), own.numel()}, own.options().device(device_));
-    everyone_->all_gather({{all, own.to(device_)}}).wait();
-    return all.cpu();
+    const Tensor all = at::zeros({size(), own.numel()}, own.options());
+    hosts().all_gather({{all, own}}).wait();
+    return all;
   };
   const Tensor lengths = gather(at::zeros({1}, at::kLong).fill_(static_cast<std::int64_t>(text.size())));
   std::vector<std::string> texts(size());
@@ -69,6 +70,7 @@ void World::together(const std::function<void()>& work) const {
 }
 
 void World::shut_down() {
+  hosts_.reset();
   everyone_.reset();
   if (transport_) transport_->shut_down();
   transport_.reset();

@@ -21,7 +21,7 @@ class SharedError : public Error {
 /// All the ranks of a run.
 class World {
  public:
-  /// Meets the other ranks, if there are any, through the transport that suits the device.
+  /// Meets the other ranks, if there are any. Several must be on CPUs.
   World(const Placement& placement, at::Device device);
   /// `transport` is null for one rank.
   World(const Placement& placement, at::Device device, std::unique_ptr<Transport> transport);
@@ -30,6 +30,8 @@ class World {
   int size() const { return placement_.ranks; }
   bool is_first() const { return rank() == 0; }
   Group& everyone() const { return *everyone_; }
+  /// See Transport::make_host_group. It is never null.
+  Group& hosts() const { return hosts_ ? *hosts_ : *everyone_; }
 
   /// See Transport::make_group. One rank alone may be given.
   std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) const;
@@ -46,9 +48,9 @@ class World {
 
  private:
   Placement placement_;
-  at::Device device_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Group> everyone_;
+  std::unique_ptr<Group> hosts_;
 };
 
 }  // namespace keel

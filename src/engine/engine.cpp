@@ -63,7 +63,7 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
   const std::int64_t first_measure = first_tally + model_.tallies();
   const std::int64_t measures = model_.objective ? std::ssize(model_.objective->measures) : 0;
-  Tensor totals = at::zeros({first_measure + measures}, at::TensorOptions(device_.where()).dtype(at::kDouble));
+  Tensor totals = at::zeros({first_measure + measures}, at::TensorOptions(device_.where()).dtype(device_.total_type()));
   const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
     pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
@@ -95,7 +95,7 @@ BatchTotals Engine::evaluate(const Workload& workload) { return add_up(run(workl
 
 BatchTotals Engine::add_up(const Tensor& terms, double loss_scale) const {
   mesh_.everyone().all_reduce({terms}).wait();
-  const Tensor on_host = device_.to_host(terms);
+  const Tensor on_host = device_.to_host(terms).to(at::kDouble);
   const std::span<const double> sums(on_host.data_ptr<double>(), on_host.numel());
   const auto first_measure = sums.begin() + first_tally + model_.tallies();
   return {.loss_sum = sums[loss_total],

@@ -2,6 +2,6 @@ add_subdirectory(portable)
 add_subdirectory(cpu)
 
 keel_layer(kernels UNITY
-  SOURCES autograd.cpp local_device.cpp memory_pool.cpp offload_file.cpp storage.cpp
-  PUBLIC keel_config LibTorch::LibTorch
+  SOURCES accelerator.cpp autograd.cpp cuda_device.cpp local_device.cpp memory_pool.cpp offload_file.cpp storage.cpp
+  PUBLIC keel_comm keel_config LibTorch::LibTorch
   PRIVATE keel_kernels_portable keel_kernels_cpu)

@@ -1,6 +1,7 @@
 #include "kernels/autograd.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -59,6 +60,10 @@ Tensors Operation::finish(Tensors outputs, Backward backward) {
   return ClosureFunction::apply(at::TensorList(tracked), &std::as_const(outputs), std::move(closure));
 }
 
-void run_backward(const Tensors& outputs, const Tensors& gradients) { torch::autograd::backward(outputs, gradients); }
+void run_backward(const Tensors& outputs, const Tensors& gradients) {
+  // On an accelerator, autograd would hand each block to a thread of its own and wait for that.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  torch::autograd::backward(outputs, gradients);
+}
 
 }  // namespace keel

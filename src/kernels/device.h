@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+
+#include "comm/group.h"
 #include "config/run_config.h"
 #include "kernels/kernels.h"
 
@@ -24,6 +27,8 @@ class Device {
   virtual const Kernels& kernels() const = 0;
   /// For tensors in host memory, such as offloaded optimizer state.
   virtual const Kernels& host_kernels() const = 0;
+  /// Of sums over a whole update: fp64, if the device has it.
+  virtual at::ScalarType total_type() const { return at::kDouble; }
 
   /// A flat tensor.
   virtual Tensor allocate(std::int64_t count, at::ScalarType dtype, Location location, Role role) const = 0;
@@ -37,6 +42,25 @@ class Device {
     const Tensor on_host = to_host(counts);
     return {on_host.data_ptr<std::int64_t>(), on_host.data_ptr<std::int64_t>() + on_host.numel()};
   }
+
+  /// Whether copies to and from staging memory can run beside the computation. If not, the calls below copy at once.
+  virtual bool copies_beside() const { return false; }
+  /// Starts the non-blocking `copies` behind the work given so far. A collective that they start follows them, and
+  /// they follow one that they wait for. They allocate nothing on the device, and the caller keeps their tensors until
+  /// the wait, which holds back the computation but not the host.
+  virtual Pending upload(const std::function<void()>& copies) const {
+    copies();
+    return {};
+  }
+  /// The same towards the host, which this wait does hold back.
+  virtual Pending download(const std::function<void()>& copies) const {
+    copies();
+    return {};
+  }
+  /// Waits for the work given so far.
+  virtual void synchronize() const {}
+  /// Copies to staging memory what nothing has written since synchronize(). Any thread may call it.
+  virtual void read_settled(const Tensor& to, const Tensor& from) const { to.copy_(from); }
 };
 
 inline at::ScalarType dtype_of(Precision precision) {

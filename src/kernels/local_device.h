@@ -5,33 +5,53 @@
 
 #include "comm/placement.h"
 #include "config/run_file.h"
+#include "kernels/accelerator.h"
 #include "kernels/device.h"
 #include "kernels/memory_pool.h"
 #include "kernels/offload_file.h"
 
 namespace keel {
 
+namespace watch {
+class Activity;
+}
+
 /// This machine's cores, or one of its accelerators.
 class LocalDevice final : public Device {
  public:
-  /// Follows the run's `device`, `kernels`, `threads` and `memory`.
-  LocalDevice(const RunFile& run, const Placement& placement);
+  /// Follows the run's `device`, `kernels`, `threads` and `memory`. `reporter` hears of kernels that are dropped.
+  LocalDevice(const RunFile& run, const Placement& placement, Reporter* reporter = nullptr);
 
-  at::Device where() const override { return where_; }
+  at::Device where() const override { return accelerator_ ? accelerator_->where() : at::kCPU; }
   const Kernels& kernels() const override { return *kernels_; }
   const Kernels& host_kernels() const override { return *host_kernels_; }
+  at::ScalarType total_type() const override;
   Tensor allocate(std::int64_t count, at::ScalarType dtype, Location location, Role role) const override;
   void evict(const Tensor& tensor) const override;
   Tensor to_host(const Tensor& tensor) const override { return tensor.cpu(); }
 
+  bool copies_beside() const override { return accelerator_ != nullptr; }
+  Pending upload(const std::function<void()>& copies) const override;
+  Pending download(const std::function<void()>& copies) const override;
+  void synchronize() const override;
+  void read_settled(const Tensor& to, const Tensor& from) const override;
+
+  /// The transport that suits the device, or null for one rank. `activity` hears of every call and wait, and must
+  /// outlive the result.
+  std::unique_ptr<Transport> connect(const Placement& placement, watch::Activity& activity) const;
+
   /// Takes that much memory from the system now, and keeps it for the tensors to come.
   void reserve(std::int64_t bytes) const;
+  TensorBytes tensor_bytes() const;
+  /// Of host tensors.
   const MemoryPool& pool() const { return pool_; }
+  /// Null on CPUs.
+  const Accelerator* accelerator() const { return accelerator_.get(); }
   int threads() const { return threads_; }
   std::string description() const;
 
  private:
-  at::Device where_;
+  std::unique_ptr<Accelerator> accelerator_;
   MemoryPool pool_;
   int threads_;
   bool portable_;
@@ -40,15 +60,5 @@ class LocalDevice final : public Device {
   std::optional<std::string> offload_dir_;
   mutable std::optional<OffloadFile> offload_file_;  // made at its first use
 };
-
-/// How many accelerators the run would use on this machine: 0 if it runs on CPUs.
-int count_accelerators(const RunFile& run);
-
-struct AcceleratorMemory {
-  std::int64_t free = 0;
-  std::int64_t total = 0;
-};
-
-AcceleratorMemory accelerator_memory(int index);
 
 }  // namespace keel

@@ -15,14 +15,22 @@ void point_storage_at(const at::Tensor& hollow, void* data, std::size_t bytes) {
 
 template <typename Element>
 at::Tensor copy_to_device(std::span<const Element> values, at::Device device) {
-  const at::Tensor host = at::empty({std::ssize(values)}, c10::CppTypeToScalarType<Element>::value);
+  // A copy from pinned memory does not wait for the device, whose allocator keeps that memory until it is done.
+  const auto options = at::TensorOptions(c10::CppTypeToScalarType<Element>::value);
+  const at::Tensor host = at::empty({std::ssize(values)}, options.pinned_memory(!device.is_cpu() && !device.is_meta()));
   std::ranges::copy(values, host.mutable_data_ptr<Element>());
-  return host.to(device);
+  return host.to(device, host.scalar_type(), /*non_blocking=*/true);
 }
 
 }  // namespace
 
 at::Tensor hollow_tensor(at::IntArrayRef shape, const at::TensorOptions& options) {
+  if (options.device().is_privateuseone()) {
+    // Such a back end may describe the storage when it allocates, as torch_npu does.
+    at::Tensor described = at::empty(shape, options);
+    hollow_out(described);
+    return described;
+  }
   at::Tensor hollow = at::empty({0}, options);
   hollow.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
   return hollow;

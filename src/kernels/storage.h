@@ -19,7 +19,7 @@ void hollow_out(const at::Tensor& hollow);
 /// The memory of a contiguous CPU tensor.
 std::span<char> host_bytes(const at::Tensor& tensor);
 
-/// Copies of host values, on `device`.
+/// Copies of host values, on `device`. They do not wait for it.
 at::Tensor tensor_from(std::span<const std::int64_t> values, at::Device device);
 at::Tensor tensor_from(std::span<const float> values, at::Device device);
 

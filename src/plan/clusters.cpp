@@ -27,14 +27,20 @@ Cluster cpu_cluster(const RunFile& run, int ranks, int ranks_per_machine) {
           free_host_memory()};
 }
 
+/// keel knows the speeds of no plug-in's device, so one is timed as the GPU nearest in memory.
+Hardware hardware_of(const DeviceChoice& device, std::int64_t bytes) {
+  Hardware hardware = accelerator_like(bytes);
+  hardware.is_cuda = device.kind->type == at::kCUDA;
+  if (!hardware.is_cuda) hardware.name = fmt::format("{} (timed as {})", device.name, hardware.name);
+  return hardware;
+}
+
 }  // namespace
 
 Cluster planned_cluster(const RunFile& run, int ranks, std::optional<int> ranks_per_machine,
                         const std::optional<std::string>& hardware, Reporter& reporter) {
-  RunFile any_device = run;
-  if (run.config.device == "cuda") any_device.config.device = "auto";
-  const int accelerators = count_accelerators(any_device);
-  if (hardware ? hardware == "cpu" || hardware == "this" : accelerators == 0 && run.config.device != "cuda") {
+  const std::optional<DeviceChoice> device = find_device(run);
+  if (hardware ? hardware == "cpu" || hardware == "this" : !device) {
     const int cores = available_cores();
     Cluster cluster = cpu_cluster(
         run, ranks, ranks_per_machine.value_or(ranks <= std::max(cores, most_crowded_ranks) ? ranks : cores));
@@ -42,18 +48,22 @@ Cluster planned_cluster(const RunFile& run, int ranks, std::optional<int> ranks_
     return cluster;
   }
 
-  const bool is_here = !hardware && accelerators > 0;
-  if (!hardware && !is_here)
-    reporter.warn(run.cite("device") + " is cuda, but there is no GPU here. This plan is for --hardware a100-80gb.");
-  const std::int64_t size_here = is_here ? accelerator_memory(0).total : 0;
-  Cluster cluster{.hardware = is_here ? accelerator_like(size_here) : accelerator_named(hardware.value_or("a100-80gb")),
-                  .ranks = ranks,
-                  .threads = static_cast<int>(run.config.threads.value_or(usual_threads))};
+  const bool is_here = !hardware && device->count > 0;
+  if (!hardware && !is_here) {
+    reporter.warn(fmt::format("{} is {}, but there is no {} here. This plan is for --hardware a100-80gb.",
+                              run.cite("device"), device->name, device->kind->noun));
+  }
+  const std::int64_t size_here = is_here ? Accelerator(*device, 0).memory().total : 0;
+  Cluster cluster{
+      .hardware = is_here ? hardware_of(*device, size_here) : accelerator_named(hardware.value_or("a100-80gb")),
+      .ranks = ranks,
+      .threads = static_cast<int>(run.config.threads.value_or(usual_threads))};
+  if (device && !hardware) cluster.hardware.is_cuda = device->kind->type == at::kCUDA;
   const Hardware& card = cluster.hardware;
   cluster.ranks_per_machine =
-      ranks_per_machine.value_or(std::min(ranks, is_here ? accelerators : card.devices_per_machine));
+      ranks_per_machine.value_or(std::min(ranks, is_here ? device->count : card.devices_per_machine));
   cluster.rank_limit =
-      given_limit(run).value_or(is_here ? Allowance{size_here, "this GPU's memory"}
+      given_limit(run).value_or(is_here ? Allowance{size_here, fmt::format("this {}'s memory", device->kind->noun)}
                                         : Allowance{card.device_bytes, "the memory of one " + card.name});
   cluster.machine_limit = is_here ? free_host_memory() : Allowance{card.machine_bytes, "that of a usual machine"};
   return cluster;
@@ -67,13 +77,14 @@ Cluster running_cluster(const RunFile& run, const Placement& placement, const Lo
   if (placement.has_own_cores) cluster.hardware = cpu_hardware(device.threads());
   // The plan counts what the ranks have already taken.
   cluster.machine_limit->bytes += std::min(own_host_memory(), least_runtime(cpu_hardware(1))) * placement.local_ranks;
-  if (device.where().is_cpu()) return cluster;
+  const Accelerator* accelerator = device.accelerator();
+  if (accelerator == nullptr) return cluster;
 
-  const AcceleratorMemory memory = accelerator_memory(device.where().index());
-  cluster.hardware = accelerator_like(memory.total);
+  const AcceleratorMemory memory = accelerator->memory();
+  cluster.hardware = hardware_of(accelerator->choice(), memory.total);
   const std::int64_t within_reach = std::min(memory.total, memory.free + least_runtime(cluster.hardware));
   if (!cluster.rank_limit || within_reach < cluster.rank_limit->bytes)
-    cluster.rank_limit = Allowance{within_reach, "its GPU's free memory"};
+    cluster.rank_limit = Allowance{within_reach, fmt::format("its {}'s free memory", accelerator->choice().kind->noun)};
   return cluster;
 }
 

@@ -23,6 +23,7 @@ struct Hardware {
   double far_link_rate = 0;   ///< Between machines, for each rank.
   double seconds_per_message = 0;
   double seconds_per_operation = 0;
+  bool is_cuda = true;  ///< Of an accelerator. A plug-in's is rehearsed with the portable kernels.
 };
 
 /// A row of the table, or an error that lists them. "cpu" is for cpu_hardware().

@@ -4,7 +4,9 @@
 
 #include "base/text.h"
 #include "keel/plugin.h"
+#include "kernels/accelerator.h"
 #include "model/families/families.h"
+#include "plugin/installed_devices.h"
 #include "plugin/stamp.h"
 
 namespace keel {
@@ -39,6 +41,7 @@ void check_names(const RunFile& run, const Registry& registry) {
 
 void load_plugins(RunFile& run, const Registration& program) {
   const auto registry = std::make_shared<Registry>();
+  add_built_in_devices(*registry);
   add_built_in_families(*registry);
   add_built_in_losses_and_metrics(*registry);
   add_built_in_optimizers(*registry);
@@ -52,6 +55,9 @@ void load_plugins(RunFile& run, const Registration& program) {
                       path);
     add_entries("the plug-in " + path, open_plugin(path), *registry, options);
   }
+  load_installed_devices(run, *registry, [&](const fs::path& path) {
+    add_entries("the plug-in " + path.string(), open_plugin(path), *registry, options);
+  });
   for (const std::string& key : options.unread_changes()) {
     throw bad_input("no plug-in reads {}. Correct or remove it, or list its library under `plugins`.",
                     run.cite("plugin_options." + printable(key)));

@@ -126,7 +126,7 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
   Engine engine(build_model(inputs.model->architecture(), layout, world.rank(), job.config.model), job.config, layout,
                 world, device, make_optimizer(job.config.optimizer, *run.registry), *job.config.data.seq_length);
   engine.watch(liveness);
-  const std::int64_t state_bytes = device.pool().usage().live;
+  const std::int64_t state_bytes = device.tensor_bytes().live;
   load_state(context, checkpoint, inputs.weights, engine.state());
   if (checkpoint || inputs.weights) {
     const std::int64_t non_finite = warn_of_non_finite_weights(engine.state(), world, observer);
@@ -137,9 +137,8 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
 
   const std::int64_t reached =
       TrainingLoop(context, job, engine, output, checkpoint ? checkpoint->label().position : RunPosition{}).run();
-  if (!device.where().is_cpu()) return reached;
   const std::int64_t state = largest_on_any_rank(world, state_bytes);
-  const std::int64_t peak = largest_on_any_rank(world, device.pool().usage().peak_live);
+  const std::int64_t peak = largest_on_any_rank(world, device.tensor_bytes().peak);
   observer.note(fmt::format("Tensor memory of the fullest rank: {} of model state, {} at the peak", format_bytes(state),
                             format_bytes(peak)));
   return reached;

@@ -29,7 +29,6 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
                            const OutputFolder& output, RunPosition position)
     : context_(context),
       world_(context.world),
-      pool_(context.device.pool()),
       observer_(context.observer),
       liveness_(context.liveness),
       job_(job),
@@ -233,7 +232,7 @@ void TrainingLoop::test_and_log() {
 void TrainingLoop::log_memory() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
-  const MemoryUse memory{largest_on_any_rank(world_, pool_.usage().peak_live),
+  const MemoryUse memory{largest_on_any_rank(world_, context_.device.tensor_bytes().peak),
                          largest_on_any_rank(world_, usage.ru_maxrss * 1024)};
   if (log_) log_->add_memory(position_.step, memory);
 }

@@ -55,7 +55,6 @@ class TrainingLoop {
 
   const RankContext& context_;
   const World& world_;
-  const MemoryPool& pool_;
   Observer& observer_;
   Liveness& liveness_;
   const TrainingJob& job_;

@@ -61,14 +61,29 @@ double time_sum(const RankContext& context, std::int64_t count, Findings& findin
   return least;
 }
 
+void examine_device(const RankContext& context, Findings& findings) {
+  // An installed device that could not be loaded is among these.
+  for (const std::string& remark : context.run.remarks) context.observer.warn(remark);
+  const Accelerator* accelerator = context.device.accelerator();
+  if (accelerator == nullptr) return findings.facts.push_back({"Device", "cpu", true});
+  const DeviceChoice& choice = accelerator->choice();
+  findings.facts.push_back({"Device", choice.name, true});
+  findings.facts.push_back({"Visible", fmt::format("{}, with {} each", counted(choice.count, choice.kind->noun),
+                                                   format_bytes(accelerator->memory().total))});
+  if (!choice.kind->describe) return;
+  for (const auto& [subject, value] : call_foreign(choice.culprit, choice.kind->describe))
+    findings.facts.push_back({subject, value});
+}
+
 std::string try_collective(const RankContext& context, Findings& findings) {
   if (context.world.size() == 1) return "Add -n or --hostfile to try a collective.\n";
   constexpr std::int64_t many = 4 << 20;
   const double latency = time_sum(context, 1, findings);
   const double seconds = time_sum(context, many, findings);
-  return fmt::format("All-reduce over {} ranks, on {}: 4 bytes in {:.3f} ms, {} in {:.1f} ms\n", context.world.size(),
-                     context.device.where().is_cpu() ? "CPUs" : "GPUs", 1000 * latency, format_bytes(4 * many),
-                     1000 * seconds);
+  const Accelerator* accelerator = context.device.accelerator();
+  return fmt::format("All-reduce over {} ranks, on {}s: 4 bytes in {:.3f} ms, {} in {:.1f} ms\n", context.world.size(),
+                     accelerator != nullptr ? accelerator->choice().kind->noun : "CPU", 1000 * latency,
+                     format_bytes(4 * many), 1000 * seconds);
 }
 
 }  // namespace
@@ -78,6 +93,7 @@ void examine_ranks(const RankContext& context) {
   Findings findings;
   examine_libraries(findings, world.size() == 1);
   examine_hardware(findings);
+  examine_device(context, findings);
   const std::vector<std::string> hosts = world.gather_text(watch::own_host_name());
 
   std::string table;

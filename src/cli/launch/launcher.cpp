@@ -15,12 +15,11 @@ namespace {
 constexpr const char* this_machine = "localhost";
 constexpr const char* loopback = "127.0.0.1";
 
-Hosts only_this_machine(const LaunchConfig& options, int accelerators) {
+Hosts only_this_machine(const LaunchConfig& options, const VisibleDevices& devices) {
+  const int accelerators = devices.count;
   if (options.ranks > accelerators && accelerators > 0) {
-    throw bad_input(
-        "the run asks for {} ranks here, but this machine shows {}. Lower -n, check CUDA_VISIBLE_DEVICES, or set "
-        "device=cpu.",
-        *options.ranks, counted(accelerators, "GPU"));
+    throw bad_input("the run asks for {} ranks here, but this machine shows {}. Lower -n, check {}, or set device=cpu.",
+                    *options.ranks, counted(accelerators, devices.noun), devices.visibility_variable);
   }
   // CPU ranks may outnumber the cores, and a list of devices says only how many there are.
   const bool lists_slots = options.include && options.include->find(':') != std::string::npos;
@@ -40,14 +39,16 @@ std::string list_slots(const Host& host) {
 }
 
 /// Whether ranks on other machines get the variable. Visible devices are each machine's own affair.
-bool is_forwarded(const std::string& name) {
+bool is_forwarded(const std::string& name, const VisibleDevices& devices) {
   const auto prefixes = {"KEEL_", "HF_",  "NCCL_", "TORCH_",         "PYTORCH_",
                          "UCX_",  "OMP_", "MKL_",  "XDG_CACHE_HOME", "LD_LIBRARY_PATH"};
-  return name != slots_variable &&
-         std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); });
+  const auto starts_name = [&](std::string_view prefix) { return name.starts_with(prefix); };
+  return name != slots_variable && name != devices.visibility_variable &&
+         (std::ranges::any_of(prefixes, starts_name) || std::ranges::any_of(devices.variable_prefixes, starts_name));
 }
 
-ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<std::string>& command) {
+ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const VisibleDevices& devices,
+                           const std::vector<std::string>& command) {
   // Left to itself, mpirun would bind each rank to one core.
   ProcessSpec mpirun{"mpirun",
                      {find_mpirun(), "--allow-run-as-root", "--bind-to", "none", "--map-by", "slot:oversubscribe"},
@@ -74,7 +75,7 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const std::vector<
     add({"-n", std::to_string(host.slots.size()), "--host", fmt::format("{}:{}", host.name, host.slots.size()),
          "--wdir", fs::current_path()});
     for (const auto& [name, value] : variables) {
-      if (is_forwarded(name)) add({"-x", name});
+      if (is_forwarded(name, devices)) add({"-x", name});
     }
     add({"/usr/bin/env", fmt::format("{}={}", slots_variable, list_slots(host))});
     add(command);
@@ -103,10 +104,11 @@ std::vector<ProcessSpec> directly(const Host& host, int first_rank, int ranks, c
   return processes;
 }
 
-Launch plan_one_of_several_launches(const RunFile& run, int accelerators, const std::vector<std::string>& command) {
+Launch plan_one_of_several_launches(const RunFile& run, const VisibleDevices& devices,
+                                    const std::vector<std::string>& command) {
   LaunchConfig options = run.config.launch;
   const std::string setting = run.cite("launch.machines");
-  if (accelerators == 0)
+  if (devices.count == 0)
     throw bad_input("{} is for GPUs. CPU ranks need MPI: start them from one machine, with --hostfile or -n.", setting);
   const auto machines = static_cast<int>(*options.machines);
   const auto machine = static_cast<int>(options.machine_rank.value_or(machines));
@@ -117,7 +119,7 @@ Launch plan_one_of_several_launches(const RunFile& run, int accelerators, const 
                     run.cite("launch.ranks"), *options.ranks, setting, machines);
   }
   if (options.ranks) *options.ranks /= machines;
-  const Host host = only_this_machine(options, accelerators).front();
+  const Host host = only_this_machine(options, devices).front();
   const auto each = static_cast<int>(host.slots.size());
   return {machines * each, each,
           directly(host, machine * each, machines * each, {*options.master_addr, static_cast<int>(options.master_port)},
@@ -142,7 +144,8 @@ Hosts choose_hosts(const LaunchConfig& options, Hosts hosts) {
   return first_slots(hosts, static_cast<int>(options.ranks.value_or(count_slots(hosts))));
 }
 
-Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter) {
+Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std::vector<std::string>& command,
+                   Reporter& reporter) {
   LaunchConfig options = run.config.launch;
   if (!options.names_machines()) options.ranks = options.ranks.value_or(1);
   // A hostfile on the command line replaces the machines that a file describes.
@@ -152,22 +155,22 @@ Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::
     reporter.warn(run.cite(key) + " has no effect: --hostfile gives the slots.");
   }
   if (options.machines > 1 && !options.hostfile) {
-    const bool stays_here = accelerators == 0 && run.is_overridden("launch.ranks") &&
+    const bool stays_here = devices.count == 0 && run.is_overridden("launch.ranks") &&
                             !run.is_overridden("launch.machines") && options.machine_rank.value_or(0) == 0;
-    if (!stays_here) return plan_one_of_several_launches(run, accelerators, command);
+    if (!stays_here) return plan_one_of_several_launches(run, devices, command);
     reporter.warn(run.cite("launch.machines") +
                   " has no effect: on CPUs, -n starts all ranks on this machine. For several, use --hostfile.");
   }
-  const Hosts hosts = options.hostfile ? choose_hosts(options, read_hostfile(*options.hostfile))
-                                       : only_this_machine(options, accelerators);
+  const Hosts hosts =
+      options.hostfile ? choose_hosts(options, read_hostfile(*options.hostfile)) : only_this_machine(options, devices);
   const auto each = static_cast<int>(hosts.front().slots.size());
   const bool are_alike = std::ranges::all_of(hosts, [&](const Host& host) { return std::ssize(host.slots) == each; });
   Launch launch{.ranks = count_slots(hosts), .ranks_per_machine = are_alike ? each : 0};
-  if ((accelerators > 0 || launch.ranks == 1) && !options.hostfile) {
+  if ((devices.count > 0 || launch.ranks == 1) && !options.hostfile) {
     launch.processes =
         directly(hosts.front(), 0, launch.ranks, {loopback, Listener(Listener::Reach::loopback).port()}, command);
   } else {
-    launch.processes = {through_mpirun(hosts, hosts.size() == 1, command)};
+    launch.processes = {through_mpirun(hosts, hosts.size() == 1, devices, command)};
   }
   return launch;
 }

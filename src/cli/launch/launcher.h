@@ -8,6 +8,7 @@
 #include "cli/launch/hostfile.h"
 #include "cli/launch/process.h"
 #include "comm/placement.h"
+#include "comm/visible_devices.h"
 #include "config/run_file.h"
 
 namespace keel {
@@ -24,9 +25,10 @@ std::string find_mpirun();
 /// The slots of `hosts` that the filters and the number of ranks leave.
 Hosts choose_hosts(const LaunchConfig& options, Hosts hosts);
 
-/// The processes that run `command` on every rank: mpirun, or with no hostfile a lone rank or GPU ranks themselves.
-/// `accelerators` is this machine's count, and 0 for a run on CPUs.
-Launch plan_launch(const RunFile& run, int accelerators, const std::vector<std::string>& command, Reporter& reporter);
+/// The processes that run `command` on every rank: mpirun, or with no hostfile a lone rank or accelerators' ranks
+/// themselves.
+Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std::vector<std::string>& command,
+                   Reporter& reporter);
 
 /// When another launcher has started this process, that decides the ranks. Refuses flags that say otherwise, and adds
 /// a remark on files that do.

@@ -1,11 +1,14 @@
 #include "comm/c10d/transport.h"
 
 #include <array>
+#include <map>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <tuple>
 
 #include "base/text.h"
+#include "comm/c10d/store_group.h"
 #include "comm/listener.h"
 #include "comm/watch/link.h"
 #include "comm/world.h"
@@ -25,16 +28,23 @@ class C10dGroup final : public Group {
   explicit C10dGroup(Backend backend) : Group(backend->getRank(), backend->getSize()), backend_(std::move(backend)) {}
 
   Pending all_reduce(const std::vector<Tensor>& tensors) override {
-    std::vector<Tensor> sums = tensors;
-    return pending({backend_->allreduce_coalesced(sums)}, tensors);
+    // A back end takes no empty list, and sums one type in a call.
+    std::map<at::ScalarType, std::vector<Tensor>> by_type;
+    for (const Tensor& tensor : tensors) by_type[tensor.scalar_type()].push_back(tensor);
+    std::vector<Work> works;
+    works.reserve(by_type.size());
+    for (auto& [type, sums] : by_type) works.push_back(backend_->allreduce_coalesced(sums));
+    return pending(std::move(works), tensors);
   }
 
   Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    if (tensors.empty()) return {};
     auto [wholes, parts] = separate(tensors);
     return pending({backend_->allgather_into_tensor_coalesced(wholes, parts)}, tensors);
   }
 
   Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    if (tensors.empty()) return {};
     auto [wholes, parts] = separate(tensors);
     return pending({backend_->reduce_scatter_tensor_coalesced(parts, wholes)}, tensors);
   }
@@ -120,6 +130,11 @@ class C10dTransport final : public Transport {
   C10dTransport(const Placement& placement, BackendFactory make_backend)
       : placement_(placement), store_(open_store(placement)), make_backend_(std::move(make_backend)) {}
 
+  ~C10dTransport() override {
+    // A rank 0 that fails keeps its store until it has told the others why, or they would report only its loss.
+    if (std::uncaught_exceptions() > 0) std::ignore = store_.release();
+  }
+
   int rank() const override { return placement_.rank; }
   int size() const override { return placement_.ranks; }
 
@@ -129,6 +144,11 @@ class C10dTransport final : public Transport {
     const auto rank_in_group = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
     backends_.push_back(make_backend_(c10::make_intrusive<c10d::PrefixStore>(key, store_), rank_in_group, ranks));
     return std::make_unique<C10dGroup>(backends_.back());
+  }
+
+  std::unique_ptr<Group> make_host_group() override {
+    // A connection of its own, as a wait would keep the back ends' threads from theirs.
+    return make_store_group(c10::make_intrusive<c10d::PrefixStore>("hosts", store_->clone()), rank(), size());
   }
 
   void shut_down() override {

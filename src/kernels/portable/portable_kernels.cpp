@@ -159,7 +159,8 @@ class PortableKernels final : public Kernels {
   void add_sum_of_squares(const Tensor& x, const Tensor& total) const override {
     // In pieces, because the fp64 copy that keeps large squares finite is twice the size of its source.
     constexpr std::int64_t piece_size = std::int64_t{1} << 22;
-    for (const Tensor& piece : x.flatten().split(piece_size)) total.add_(piece.to(at::kDouble).square_().sum());
+    for (const Tensor& piece : x.flatten().split(piece_size))
+      total.add_(piece.to(total.scalar_type(), /*non_blocking=*/false, /*copy=*/true).square_().sum());
   }
 
   void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,

@@ -68,7 +68,7 @@ TEST(Environment, SlurmAndTorchrunInsideIt) {
 
 Launch launch_of(const std::vector<std::string>& overrides, int accelerators) {
   Reporter silent;
-  return plan_launch(run_from_overrides(overrides), accelerators, {"keel"}, silent);
+  return plan_launch(run_from_overrides(overrides), {accelerators}, {"keel"}, silent);
 }
 
 TEST(Launcher, GpuRanksOnOneMachineMeetOnLoopbackAndTakeTheirSlots) {

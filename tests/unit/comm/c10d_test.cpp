@@ -105,6 +105,21 @@ void run_rank(int rank, int port) {
   const Tensors letters{at::full({1}, own), at::full({2}, -own)};
   (pair->rank() == 0 ? pair->send(letters, 1) : pair->receive(letters, 0)).wait();
   expect_values(at::cat(letters), {sum / 2 + 1, -sum / 2 - 1, -sum / 2 - 1});
+  pair->all_reduce({}).wait();
+  pair->all_gather({}).wait();
+  pair->reduce_scatter({}).wait();
+
+  // Odd ranks have no news, and rank 2 has more than one request to the store takes.
+  const auto hosts = transport->make_host_group();
+  for (const std::int64_t length : {1, 3 << 20, 2}) {
+    const auto news_of = [length](int sender) { return at::full({length}, sender % 2 == 0 ? sender * 1.5F : 0.0F); };
+    const Tensor all = at::full({4, length}, 7.0F);
+    hosts->all_gather({{all, news_of(rank)}}).wait();
+    EXPECT_TRUE(all.equal(at::stack({news_of(0), news_of(1), news_of(2), news_of(3)})));
+  }
+  const Tensor votes = at::tensor({own, 0.0F});
+  hosts->all_reduce({votes}).wait();
+  expect_values(votes, {6, 0});
   transport->shut_down();
 }
 

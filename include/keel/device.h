@@ -1,0 +1,6 @@
+#pragma once
+
+// For a plug-in that adds a device: `registry.add("name", DeviceKind{...})`. docs/devices.md is the guide.
+#include "comm/c10d/transport.h"
+#include "keel/plugin.h"
+#include "kernels/device_kind.h"

@@ -1,0 +1,33 @@
+#include <ATen/Context.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include "kernels/accelerator.h"
+
+namespace keel {
+namespace {
+
+bool has_cuda() { return c10::impl::hasDeviceGuardImpl(at::kCUDA); }
+
+int count_gpus() {
+  return has_cuda() ? static_cast<unsigned char>(c10::impl::getDeviceGuardImpl(at::kCUDA)->deviceCount()) : 0;
+}
+
+std::string explain_missing_gpus() {
+  return has_cuda() ? "no GPU is visible. Check the driver and CUDA_VISIBLE_DEVICES"
+                    : "this keel was built for CPUs. Build it with `make cuda`";
+}
+
+}  // namespace
+
+void add_built_in_devices(Registry& registry) {
+  registry.add("cuda", DeviceKind{.type = at::kCUDA,
+                                  .noun = "GPU",
+                                  .visibility_variable = "CUDA_VISIBLE_DEVICES",
+                                  .count = count_gpus,
+                                  .explain_absence = explain_missing_gpus,
+                                  // Until then the allocator refuses to give its figures.
+                                  .open = [](at::Device /*gpu*/) { at::globalContext().lazyInitDevice(at::kCUDA); },
+                                  .connect = connect_nccl});
+}
+
+}  // namespace keel

@@ -1,0 +1,69 @@
+// The device `simulated`. It is set by variables, since a run's `plugin_options` may not change when it resumes:
+//   KEEL_SIMULATED_DEVICES  how many there are (8)
+//   KEEL_SIMULATED_NO_FP64  if set, it lacks fp64, as an Ascend NPU does
+//   KEEL_SIMULATED_REPORT   a folder, which gets the counts of each device as INDEX.json
+//   KEEL_SIMULATED_ALIAS    a second name, under which `device: auto` may choose it
+#include <fstream>
+
+#include "base/text.h"
+#include "collectives.h"
+#include "keel/device.h"
+#include "machine.h"
+
+namespace keel::simulator {
+namespace {
+
+int count_devices() { return parse_count(environment_variable("KEEL_SIMULATED_DEVICES").value_or("8")).value(); }
+
+bool is_given_fp64() { return !environment_variable("KEEL_SIMULATED_NO_FP64"); }
+
+/// Nothing is registered until now, so that a run on another device is left alone.
+void open_device(at::Device device) {
+  Machine::get().set_index(device.index());
+  if (c10::is_privateuse1_backend_registered()) return;
+  register_runtime(count_devices());
+  register_operators(is_given_fp64());
+}
+
+std::vector<std::pair<std::string, std::string>> list_counts() {
+  const std::lock_guard lock(Machine::get().mutex);
+  const Counts& counts = Machine::get().counts;
+  return {{"operations", std::to_string(counts.operations)},
+          {"uploads", std::to_string(counts.uploads)},
+          {"downloads", std::to_string(counts.downloads)},
+          {"side stream copies", std::to_string(counts.side_stream_copies)},
+          {"collectives", std::to_string(counts.collectives)},
+          {"waits", std::to_string(counts.synchronisations)},
+          {"background waits", std::to_string(counts.background_synchronisations)},
+          {"peak bytes", std::to_string(counts.peak_bytes)}};
+}
+
+void write_report() {
+  const std::optional<std::string> folder = environment_variable("KEEL_SIMULATED_REPORT");
+  if (!folder) return;
+  const Machine& machine = Machine::get();
+  std::ofstream report(fmt::format("{}/{}.json", *folder, static_cast<int>(machine.device().index())));
+  report << "{";
+  for (const auto& [name, count] : list_counts()) report << fmt::format(R"("{}": {}, )", name, count);
+  const std::set<std::string>& operators = machine.counts.operators;
+  report << fmt::format(R"("operators": ["{}"]}})", join({operators.begin(), operators.end()}, R"(", ")"));
+}
+
+}  // namespace
+}  // namespace keel::simulator
+
+KEEL_PLUGIN(registry, options) {
+  using namespace keel::simulator;
+  keel::DeviceKind kind{.noun = "simulated device",
+                        .visibility_variable = "KEEL_SIMULATED_DEVICES",
+                        .is_automatic = false,
+                        .has_fp64 = is_given_fp64(),
+                        .count = count_devices,
+                        .open = open_device,
+                        .close = write_report,
+                        .connect = connect_ranks,
+                        .describe = list_counts};
+  registry.add("simulated", kind);
+  kind.is_automatic = true;
+  if (const auto alias = keel::environment_variable("KEEL_SIMULATED_ALIAS")) registry.add(*alias, kind);
+}
