@@ -24,6 +24,8 @@ std::string describe_for_watchdog(const Action& action, const Outline& outline) 
       return of_block("recomputing");
     case Kind::backward:
       return of_block("the backward pass of");
+    case Kind::finish_backward:
+      return of_block("the weights' gradients of");
     case Kind::send:
     case Kind::await_send:
       return of_block(is_forward ? "sending the outputs of" : "sending the gradients for");

@@ -156,6 +156,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");
   add("parallel.interleave", field(parallel.interleave, 1, million), free, "Stages on each pipeline rank.");
+  add("parallel.zero_bubble", field(parallel.zero_bubble), free,
+      "Stages pass gradients on first, and compute those of their weights when they would otherwise wait.");
   add("parallel.context", field(parallel.context, 1, million), free, "Ranks that split each sample.");
   add("parallel.expert", field(parallel.expert, 1, million), free,
       "Of the data and context ranks, how many split each layer's experts.");

@@ -112,6 +112,8 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   idle_if(fs::exists(config.model.path), "model.revision", "model.path is a folder, not a hub id");
   idle_if(parallel.tensor == 1, "parallel.sequence", "parallel.tensor is 1");
   idle_if(parallel.pipeline == 1, "parallel.interleave", "parallel.pipeline is 1");
+  idle_if(parallel.pipeline == 1, "parallel.zero_bubble", "parallel.pipeline is 1");
+  idle_if(parallel.pipeline > 1 && is_lomo, "parallel.zero_bubble", "with this optimizer the stages take turns");
   idle_if(shards == 1, "parallel.zero", "the ranks and parallel.shard_within leave only one rank to shard over");
   idle_if(parallel.zero == 0, "parallel.shard_within", "parallel.zero is 0");
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");

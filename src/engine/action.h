@@ -16,6 +16,7 @@ struct Action {
     forward,
     recompute,
     backward,
+    finish_backward,  // The gradients of linear layers' weights, which the backward pass deferred.
     // `subject` is the block whose outputs, or their gradients, travel.
     send,
     await_send,
@@ -38,8 +39,9 @@ struct Action {
   int micro_batch = 0;
   Direction direction = Direction::forward;  ///< Of a send or receive.
   Saving saving = Saving::nothing;           ///< Of a forward pass.
+  bool defers = false;                       ///< Of a backward pass.
 
-  bool computes() const { return kind == Kind::forward || kind == Kind::recompute || kind == Kind::backward; }
+  bool computes() const { return kind <= Kind::finish_backward; }
 };
 
 using Program = std::vector<Action>;

@@ -30,6 +30,7 @@ struct Flight {
   std::map<int, Frame> frames;  // by block
   /// By the block that produced them: its outputs going forward, and their gradients going backward.
   std::map<std::pair<Direction, int>, Activations> waiting;
+  std::map<int, std::vector<std::function<void()>>> deferred;  // by block
 
   Activations take(Direction direction, int producer) {
     auto entry = waiting.extract({direction, producer});
@@ -50,6 +51,8 @@ class Executor {
         return recompute(action);
       case Kind::backward:
         return backward(action);
+      case Kind::finish_backward:
+        return finish_backward(action);
       case Kind::send:
         return start(action, send(action));
       case Kind::await_send:
@@ -145,10 +148,18 @@ class Executor {
     Flight& flight = flight_of(action);
     Frame& frame = flight.frames.at(action.subject);
     const Tensors outputs = tensors_of(frame.outputs);
+    flight.pass.deferred = action.defers ? &flight.deferred[action.subject] : nullptr;
     run_backward(outputs, is_last(action) ? Tensors{at::ones_like(outputs[0])}
                                           : tensors_of(flight.take(Direction::backward, action.subject)));
     show(action, flight.waiting[{Direction::backward, action.subject - 1}] = std::move(frame.input_gradients));
     flight.frames.erase(action.subject);
+    flight.pass.deferred = nullptr;
+  }
+
+  void finish_backward(const Action& action) {
+    const at::NoGradGuard no_grad;
+    auto work = flights_.at(action.micro_batch).deferred.extract(action.subject);
+    for (std::function<void()>& piece : work.mapped()) std::exchange(piece, nullptr)();
   }
 
   Pending send(const Action& action) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <map>
 
@@ -21,10 +22,12 @@ class PassWriter {
 
   Program write(const std::vector<PipelineEvent>& events) {
     for (const auto& [kind, pass] : events) {
+      if (kind == PipelineEvent::Kind::run) finish_deferred(settings_.pipeline_rank);
       if (kind == PipelineEvent::Kind::run) run(pass);
       if (kind == PipelineEvent::Kind::send) send(pass);
       if (kind == PipelineEvent::Kind::receive && travels(pass)) program_.push_back(transfer(Kind::receive, pass));
     }
+    finish_deferred(0);
     for (const auto& [direction, pass] : last_sent_) program_.push_back(transfer(Kind::await_send, pass));
     return std::move(program_);
   }
@@ -75,7 +78,29 @@ class PassWriter {
       program_.push_back(transfer(Kind::send, pass));
       last_sent_[pass.direction] = pass;
     }
-    retire_if_last(pass);
+    defers(pass) ? deferred_.push_back(pass) : retire_if_last(pass);
+  }
+
+  /// The zero-bubble schedule (Qi et al.'s ZB-H1) passes gradients on before it computes those of the weights.
+  bool defers(const StagePass& pass) const {
+    return settings_.zero_bubble && !settings_.updates_in_backward && pass.direction == Direction::backward &&
+           pass.stage > 0;
+  }
+
+  bool defers(const StagePass& pass, int block) const {
+    return defers(pass) && outline_.blocks[block].is_layer && outline_.blocks[block].has_backward;
+  }
+
+  /// Rank r stays r passes behind, which leaves it work for the end, when the ranks before it would still be busy.
+  void finish_deferred(std::size_t left) {
+    for (; deferred_.size() > left; deferred_.pop_front()) {
+      const StagePass& pass = deferred_.front();
+      const Range blocks = outline_.stages[pass.stage];
+      for (auto block = static_cast<int>(blocks.end - 1); block >= blocks.begin; --block) {
+        if (defers(pass, block)) program_.push_back({Kind::finish_backward, block, pass.micro_batch});
+      }
+      retire_if_last(pass);
+    }
   }
 
   void run(const StagePass& pass) {
@@ -103,7 +128,8 @@ class PassWriter {
     program_.push_back({.kind = forward ? Kind::forward : Kind::backward,
                         .subject = block,
                         .micro_batch = pass.micro_batch,
-                        .saving = saving});
+                        .saving = saving,
+                        .defers = defers(pass, block)});
   }
 
   void retire_if_last(const StagePass& pass) {
@@ -131,6 +157,7 @@ class PassWriter {
   bool training_;
   Program program_;
   std::map<Direction, StagePass> last_sent_;
+  std::deque<StagePass> deferred_;
 };
 
 /// Adds the movement of weights and gradients around a program's computations, which it calls steps.
@@ -206,7 +233,7 @@ class StateWriter {
 
   void move_weights() {
     const auto reads = [this](const Action& action, int unit) {
-      return residency_of(unit).whole_weights_are_transient &&
+      return residency_of(unit).whole_weights_are_transient && action.kind != Kind::finish_backward &&
              (action.kind != Kind::backward || outline_.blocks[action.subject].backward_reads_weights);
     };
     const int lead = settings_.overlap ? 1 : 0;
@@ -224,6 +251,7 @@ class StateWriter {
     const auto writes = [this](const Action& action, int unit) {
       if (!outline_.units[unit].is_trained) return false;
       const bool is_graded_forward = action.kind == Kind::forward && action.saving != Saving::nothing;
+      if (action.kind == Kind::finish_backward) return !outline_.units[unit].of_experts;
       return action.kind == Kind::backward ||
              (is_graded_forward && outline_.blocks[action.subject].forward_writes_gradients);
     };
@@ -308,7 +336,8 @@ ProgramSettings program_settings(const RunConfig& config, const Layout& layout, 
           .overlap = config.parallel.overlap,
           .recompute = config.memory.recompute,
           .recompute_layers = config.memory.recompute_layers,
-          .updates_in_backward = updates_in_backward};
+          .updates_in_backward = updates_in_backward,
+          .zero_bubble = config.parallel.zero_bubble};
 }
 
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {
@@ -319,22 +348,21 @@ Program write_program(const Outline& outline, const ProgramSettings& settings, i
 
 std::vector<Program> write_programs(const Outline& outline, const ProgramSettings& settings, int micro_batches,
                                     bool training) {
+  const bool settles = training && settings.updates_in_backward;
+  const auto events = schedule_pipeline(settings.layout, settles ? 0 : micro_batches, training);
   std::vector<Program> programs;
-  if (training && settings.updates_in_backward) {
-    ProgramSettings own = settings;
-    for (own.pipeline_rank = 0; own.pipeline_rank < settings.layout.pipeline; ++own.pipeline_rank)
-      programs.push_back(settling_program(outline, own, micro_batches));
-    return programs;
+  ProgramSettings own = settings;
+  for (own.pipeline_rank = 0; own.pipeline_rank < settings.layout.pipeline; ++own.pipeline_rank) {
+    programs.push_back(settles ? settling_program(outline, own, micro_batches)
+                               : program_of(events[own.pipeline_rank], outline, own, training));
   }
-  for (const auto& events : schedule_pipeline(settings.layout, micro_batches, training))
-    programs.push_back(program_of(events, outline, settings, training));
   return programs;
 }
 
 std::string describe(const Action& action, const Outline& outline) {
-  constexpr std::array verbs{"forward",        "recompute",     "backward",     "send",         "await send",
-                             "receive",        "await receive", "gather",       "await gather", "release",
-                             "open gradients", "reduce",        "await reduce", "settle",       "retire"};
+  constexpr std::array verbs{"forward", "recompute",     "backward", "finish backward", "send",    "await send",
+                             "receive", "await receive", "gather",   "await gather",    "release", "open gradients",
+                             "reduce",  "await reduce",  "settle",   "retire"};
   const char* verb = verbs.at(static_cast<std::size_t>(action.kind));
   if (action.kind == Kind::retire) return fmt::format("{} micro-batch {}", verb, action.micro_batch);
   if (action.kind >= Kind::gather) return fmt::format("{} {}", verb, outline.units[action.subject].name);

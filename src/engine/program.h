@@ -25,6 +25,7 @@ struct ProgramSettings {
   std::optional<std::int64_t> recompute_layers;
   /// The optimizer keeps no gradients, so each unit's are settled as soon as they are complete.
   bool updates_in_backward = false;
+  bool zero_bubble = false;
 };
 
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,

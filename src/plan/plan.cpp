@@ -17,7 +17,8 @@ struct Anatomy {
     const int ranks = job.layout.pipeline;
     std::map<std::vector<int>, std::size_t> by_contents;
     for (int rank = 0; rank < ranks; ++rank) {
-      std::vector<int> contents{rank == 0, rank == ranks - 1};
+      // With a zero-bubble schedule a later rank holds fewer activations but more deferred work.
+      std::vector<int> contents{rank == 0, rank == ranks - 1, job.config.parallel.zero_bubble ? rank : 0};
       for (int stage = rank; stage < job.layout.stages(); stage += ranks) {
         const Range blocks = outline.stages[stage];
         contents.insert(contents.end(), kinds.blocks.begin() + blocks.begin, kinds.blocks.begin() + blocks.end);

@@ -17,6 +17,7 @@ FEATURES = {
     "parallel.sequence": [False, True],
     "parallel.pipeline": [1, 2, 3],
     "parallel.interleave": [1, 2],
+    "parallel.zero_bubble": [False, True],
     "parallel.context": [1, 2],
     "parallel.expert": [1, 2],
     "parallel.zero": [0, 1, 2, 3],
@@ -55,6 +56,7 @@ def is_meaningful(case):
         count_ranks(case) <= 8
         and (case["parallel.tensor"] > 1 or not case["parallel.sequence"])
         and (case["parallel.pipeline"] == 2 or case["parallel.interleave"] == 1)
+        and (case["parallel.pipeline"] > 1 or not case["parallel.zero_bubble"])
         and (case["parallel.expert"] == 1 or (replicas % 2 == 0 and case["family"] in WITH_EXPERTS))
         and (replicas > 1 or case["parallel.zero"] == 0)
         and (case["parallel.shard_within"] == "all" or (replicas in (4, 6) and case["parallel.zero"] > 0))

@@ -104,6 +104,57 @@ TEST(Program, OneForwardOneBackwardBoundsTheMicroBatchesInFlight) {
   }
 }
 
+/// When the last rank ends, if a layer's forward pass and each half of its backward pass take one unit of time.
+int play(const std::vector<Program>& programs, const Outline& outline) {
+  std::vector<int> clocks(programs.size());
+  std::vector<std::size_t> next(programs.size());
+  std::map<std::tuple<int, int, Direction>, int> sent;
+  while (!std::ranges::equal(next, programs, {}, {}, &Program::size)) {
+    for (std::size_t rank = 0; rank < programs.size(); ++rank) {
+      for (; next[rank] < programs[rank].size(); ++next[rank]) {
+        const Action& action = programs[rank][next[rank]];
+        const std::tuple message{action.subject, action.micro_batch, action.direction};
+        if (action.kind == Kind::await_receive && !sent.contains(message)) break;
+        if (action.kind == Kind::await_receive) clocks[rank] = std::max(clocks[rank], sent[message]);
+        if (action.kind == Kind::send) sent[message] = clocks[rank];
+        if (action.computes() && outline.blocks[action.subject].is_layer)
+          clocks[rank] += action.kind == Kind::backward && !action.defers ? 2 : 1;
+      }
+    }
+  }
+  return std::ranges::max(clocks);
+}
+
+TEST(Program, TheZeroBubbleScheduleLeavesAThirdOfTheBubble) {
+  for (const int ranks : {2, 4, 8}) {
+    Outline outline = make_outline(ranks, ranks);
+    for (int rank = 0; rank < ranks; ++rank) outline.stages[rank] = {rank + (rank > 0), rank + 2 + (rank == ranks - 1)};
+    ProgramSettings settings{.layout = {.pipeline = ranks}};
+    constexpr int micro_batches = 16;
+    EXPECT_EQ(play(write_programs(outline, settings, micro_batches, true), outline),
+              3 * micro_batches + 3 * (ranks - 1));
+    settings.zero_bubble = true;
+    EXPECT_EQ(play(write_programs(outline, settings, micro_batches, true), outline), 3 * micro_batches + ranks - 1);
+  }
+}
+
+TEST(Program, DeferredWorkIsDoneOnceBeforeItsMicroBatchIsRetired) {
+  for_each_pipeline([](const Layout& layout, int micro_batches) {
+    const std::vector<Program> programs =
+        write_programs(make_outline(12, layout.stages()), {.layout = layout, .zero_bubble = true}, micro_batches, true);
+    EXPECT_TRUE(finishes_with_blocking_transfers(programs));
+    for (const Program& program : programs) {
+      std::map<int, std::set<int>> owed;
+      for (const Action& action : program) {
+        if (action.defers) owed[action.micro_batch].insert(action.subject);
+        EXPECT_TRUE(action.kind != Kind::finish_backward || owed[action.micro_batch].erase(action.subject) == 1);
+        EXPECT_TRUE(action.kind != Kind::retire || owed[action.micro_batch].empty());
+      }
+      EXPECT_EQ(std::ranges::count(program, Kind::retire, &Action::kind), micro_batches);
+    }
+  });
+}
+
 /// Follows each unit's weights and gradients through a program.
 void expect_state_is_there_when_used(const Program& program, const Outline& outline) {
   std::map<int, Kind> weights;
@@ -122,8 +173,10 @@ void expect_state_is_there_when_used(const Program& program, const Outline& outl
     if (action.kind == Kind::await_reduce) step(gradients, action, Kind::reduce);
     if (!action.computes()) continue;
     const BlockOutline& block = outline.blocks[action.subject];
-    const bool backward = action.kind == Kind::backward;
-    EXPECT_TRUE(weights.at(block.units[0]) == Kind::await_gather || (backward && !block.backward_reads_weights));
+    const bool finishes = action.kind == Kind::finish_backward;
+    const bool backward = action.kind == Kind::backward || finishes;
+    EXPECT_TRUE(weights.at(block.units[0]) == Kind::await_gather || finishes ||
+                (backward && !block.backward_reads_weights));
     EXPECT_TRUE(!(backward || block.forward_writes_gradients) || gradients.at(block.units[0]) == Kind::open_gradients);
     // The tied words, the block at work, and the one on its way.
     EXPECT_LE(std::ranges::count_if(weights, [](const auto& unit) { return unit.second != Kind::release; }), 3);
@@ -167,8 +220,9 @@ TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
   for_each_pipeline([](const Layout& layout, int micro_batches) {
     const Outline outline = make_outline(12, layout.stages());
     for (int rank = 0; rank < layout.pipeline; ++rank) {
-      const ProgramSettings settings{layout, rank, Offload::all, micro_batches != 3,
-                                     rank % 2 == 0 ? Recompute::full : Recompute::none};
+      ProgramSettings settings{layout, rank, Offload::all, micro_batches != 3,
+                               rank % 2 == 0 ? Recompute::full : Recompute::none};
+      settings.zero_bubble = micro_batches % 2 == 1;
       expect_state_is_there_when_used(write_program(outline, settings, micro_batches, true), outline);
     }
   });
