@@ -8,7 +8,7 @@
 #include "keel/version.h"
 #include "model/architecture.h"
 #include "model/objective.h"
-#include "optim/optimizer.h"
+#include "optim/tensor_optimizer.h"
 #include "plugin/registration.h"
 
 /// Starts the one function of a plug-in, which adds its entries: `KEEL_PLUGIN(registry, options) { ... }`.

@@ -49,7 +49,7 @@ ExitStatus run_rank(const RankJob& job, const Placement& placement) {
     const LocalDevice device(run, placement, &output.observer());
     watchdog.emplace(placement, run.config.parallel.timeout, device.accelerator() != nullptr, output.alarms());
     World world(placement, device.where(), device.connect(placement, watchdog->activity()));
-    RankLiveness liveness(*watchdog, world, device.where(), run.config.parallel, output.observer());
+    RankLiveness liveness(*watchdog, world, run.config.parallel, output.observer());
     ExitStatus status = ExitStatus::done;
     try {
       require_same_version(world, job.version);

@@ -84,12 +84,10 @@ bool RankLiveness::agree_to_stop() {
   watchdog_.activity().enter("between updates", watch::Pace::steady);
   if (world_.size() == 1) return stop_was_requested();
   ++stretch_.updates;
-  Tensor votes = at::zeros({2});
+  const Tensor votes = at::zeros({2});
   votes[0].fill_(stop_was_requested());
   votes[1].fill_(world_.is_first() && stretch_is_over());
-  votes = votes.to(device_);
-  world_.everyone().all_reduce({votes}).wait();
-  votes = votes.cpu();
+  world_.hosts().all_reduce({votes}).wait();
   if (votes[1].item<float>() > 0) warn_of_stragglers();
   return votes[0].item<float>() > 0;
 }

@@ -15,9 +15,8 @@ namespace keel {
 class RankLiveness final : public Liveness {
  public:
   /// `parallel` may change until the first update.
-  RankLiveness(watch::Watchdog& watchdog, const World& world, at::Device device, const ParallelConfig& parallel,
-               Reporter& reporter)
-      : watchdog_(watchdog), world_(world), device_(device), parallel_(parallel), reporter_(reporter) {}
+  RankLiveness(watch::Watchdog& watchdog, const World& world, const ParallelConfig& parallel, Reporter& reporter)
+      : watchdog_(watchdog), world_(world), parallel_(parallel), reporter_(reporter) {}
 
   void entering(std::string_view phase) override;
   void holding(std::int64_t step, const std::function<std::vector<std::string>()>& records) override;
@@ -38,7 +37,6 @@ class RankLiveness final : public Liveness {
 
   watch::Watchdog& watchdog_;
   const World& world_;
-  at::Device device_;
   const ParallelConfig& parallel_;
   Reporter& reporter_;
   bool has_news_ = false;
