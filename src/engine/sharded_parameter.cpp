@@ -228,7 +228,7 @@ void ShardedParameter::for_each_chunk(ChunkUse use, Location where, std::int64_t
     Chunk chunk{.box = rows_of(part, rows)};
     const auto place_in = [&](const Tensor& flat) { return stretch(flat, range).view(shape_of(chunk.box)); };
     const auto load = [&](const Tensor& flat, bool is_offloaded) -> Tensor {
-      const Tensor stored = place_in(flat);
+      Tensor stored = place_in(flat);
       if (stored.scalar_type() == at::kFloat && is_offloaded == (where != Location::device)) return stored;
       return policy_.device.allocate(range.size(), at::kFloat, where, Role::buffers).view(stored.sizes()).copy_(stored);
     };
