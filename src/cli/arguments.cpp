@@ -66,6 +66,11 @@ void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRe
 void add_run_command(CLI::App& app, RunCommand& command, Command& chosen) {
   accept_run_words(app, command.request);
   if (!command.trains) app.add_flag("--untrained", command.untrained, "Evaluate model.path, not the newest checkpoint");
+  if (command.trains) {
+    app.add_flag_callback(
+        "--profile", [&command] { command.request.overrides.emplace_back("output.profile=true"); },
+        "Write a trace for Perfetto to profile/ in the output folder");
+  }
   if (app.get_name() == "launch") {
     for (const auto& [name, help] : {std::pair{"--config_file", "An Accelerate file"},
                                      {"--pretrain_config_file", "An openMind pre-training file"}}) {

@@ -64,10 +64,14 @@ void Console::updated(const UpdateMetrics& metrics, std::int64_t last_step) {
   recent_updates_ = recent_updates_ * memory + 1;
   recent_tokens_ = recent_tokens_ * memory + static_cast<double>(metrics.tokens);
   recent_seconds_ = recent_seconds_ * memory + std::max(metrics.seconds, 1e-6);
+  recent_seconds_at_peak_ = recent_seconds_at_peak_ * memory + metrics.peak_share * metrics.seconds;
+  const std::string share = recent_seconds_at_peak_ > 0
+                                ? fmt::format("{:.0f}% of peak  ", 100 * recent_seconds_at_peak_ / recent_seconds_)
+                                : "";
   const double seconds_left = static_cast<double>(last_step - metrics.step) * recent_seconds_ / recent_updates_;
   const std::string text = fmt::format(
-      "step {:>{}}/{}  loss {:.4f}  {} tokens/s  {} left", metrics.step, std::to_string(last_step).size(), last_step,
-      metrics.loss, with_commas(std::llround(recent_tokens_ / recent_seconds_)), format_duration(seconds_left));
+      "step {:>{}}/{}  loss {:.4f}  {}{} tokens/s  {} left", metrics.step, std::to_string(last_step).size(), last_step,
+      metrics.loss, share, with_commas(std::llround(recent_tokens_ / recent_seconds_)), format_duration(seconds_left));
   const bool is_round = metrics.step % std::max<std::int64_t>(1, last_step / plain_lines_in_a_run) == 0;
   show_progress(static_cast<double>(metrics.step) / static_cast<double>(last_step), text,
                 is_first || is_round || metrics.step == last_step);

@@ -41,6 +41,7 @@ class Console final : public Observer {
   double recent_updates_ = 0;
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;
+  double recent_seconds_at_peak_ = 0;
 };
 
 }  // namespace keel

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "base/trace.h"
 #include "cli/launch/environment.h"
 #include "cli/launch/launcher.h"
 #include "cli/rank_liveness.h"
@@ -43,11 +44,16 @@ ExitStatus run_rank(const RankJob& job, const Placement& placement) {
   // No rank outlives a supervisor or an mpirun that was killed.
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   RankOutput output(placement, job.status, job.advice, job.display);
+  TraceFile trace;
   std::optional<watch::Watchdog> watchdog;
   try {
     RunFile run = read_run_as_rank(job, placement);
-    const LocalDevice device(run, placement, &output.observer());
+    LocalDevice device(run, placement, &output.observer());
     watchdog.emplace(placement, run.config.parallel.timeout, device.accelerator() != nullptr, output.alarms());
+    if (run.config.output.profile) {
+      device.trace_to(trace);
+      watchdog->activity().trace_to(&trace);
+    }
     World world(placement, device.where(), device.connect(placement, watchdog->activity()));
     RankLiveness liveness(*watchdog, world, run.config.parallel, output.observer());
     ExitStatus status = ExitStatus::done;

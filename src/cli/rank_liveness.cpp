@@ -76,8 +76,8 @@ void RankLiveness::starting(const Action& action, const Outline& outline) {
   if (std::exchange(has_news_, false)) watchdog_.beat_now();
 }
 
-void RankLiveness::finished(const Action& action, const Outline& outline) {
-  watchdog_.activity().act("just after " + describe_for_watchdog(action, outline));
+void RankLiveness::finished(const Action& /*action*/, const Outline& /*outline*/) {
+  watchdog_.activity().finish_action();
 }
 
 bool RankLiveness::agree_to_stop() {

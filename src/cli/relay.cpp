@@ -50,9 +50,9 @@ void Relay::progress(std::string_view task, std::int64_t done_bytes, std::int64_
 }
 
 void Relay::updated(const UpdateMetrics& metrics, std::int64_t last_step) {
-  send("updated", fmt::format("{} {} {} {} {} {} {:d} {} {}", metrics.step, metrics.loss, metrics.grad_norm, metrics.lr,
-                              metrics.tokens, metrics.seconds, metrics.skipped, last_step,
-                              metrics.objective ? fmt::format("{}", *metrics.objective) : "-"));
+  send("updated", fmt::format("{} {} {} {} {} {} {:d} {} {} {}", metrics.step, metrics.loss, metrics.grad_norm,
+                              metrics.lr, metrics.tokens, metrics.seconds, metrics.skipped, last_step,
+                              metrics.objective ? fmt::format("{}", *metrics.objective) : "-", metrics.peak_share));
 }
 
 void Relay::evaluated(std::int64_t step, const Evaluation& result) {
@@ -94,6 +94,7 @@ bool RelayReader::read(std::string_view line) {
                           words.integer(), words.real(), words.integer() != 0};
     const std::int64_t last_step = words.integer();
     if (const std::string objective = words.word(); objective != "-") metrics.objective = Words(objective).real();
+    metrics.peak_share = words.real();
     observer_.updated(metrics, last_step);
     has_updated_ = true;
   } else if (kind == "evaluated") {

@@ -3,5 +3,6 @@ add_subdirectory(cpu)
 
 keel_layer(kernels UNITY
   SOURCES accelerator.cpp autograd.cpp cuda_device.cpp local_device.cpp memory_pool.cpp offload_file.cpp storage.cpp
+          traced_kernels.cpp
   PUBLIC keel_comm keel_config LibTorch::LibTorch
   PRIVATE keel_kernels_portable keel_kernels_cpu)

@@ -7,6 +7,8 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "comm/connect.h"
+#include "kernels/cpu/peak.h"
+#include "kernels/traced_kernels.h"
 
 namespace keel {
 namespace {
@@ -126,6 +128,18 @@ void LocalDevice::reserve(std::int64_t bytes) const {
 
 TensorBytes LocalDevice::tensor_bytes() const {
   return accelerator_ ? accelerator_->tensor_bytes() : TensorBytes{pool_.usage().live, pool_.usage().peak_live};
+}
+
+void LocalDevice::trace_to(TraceFile& trace) {
+  trace_ = &trace;
+  kernels_ = make_traced_kernels(std::move(kernels_), trace, *this);
+  host_kernels_ = make_traced_kernels(std::move(host_kernels_), trace, *this);
+}
+
+double LocalDevice::measure_peak(Precision precision) const {
+  if (accelerator_) return 0;
+  const cpu::Storage factors = precision == Precision::bf16 ? cpu::Storage::bf16 : cpu::Storage::fp32;
+  return cpu::measure_peak(threads_, factors, /*trials=*/10, /*steps=*/500'000);
 }
 
 std::string LocalDevice::description() const {

@@ -12,6 +12,7 @@
 
 namespace keel {
 
+class TraceFile;
 namespace watch {
 class Activity;
 }
@@ -47,6 +48,12 @@ class LocalDevice final : public Device {
   const MemoryPool& pool() const { return pool_; }
   /// Null on CPUs.
   const Accelerator* accelerator() const { return accelerator_.get(); }
+  /// From now on the kernels are recorded in `trace`, which must outlive this. Call it before kernels().
+  void trace_to(TraceFile& trace);
+  /// Null unless the run is profiled.
+  TraceFile* trace() const { return trace_; }
+  /// The most operations a second in products of that precision, from 10 ms of them; 0 on an accelerator.
+  double measure_peak(Precision precision) const;
   int threads() const { return threads_; }
   std::string description() const;
 
@@ -54,6 +61,7 @@ class LocalDevice final : public Device {
   std::unique_ptr<Accelerator> accelerator_;
   MemoryPool pool_;
   int threads_;
+  TraceFile* trace_ = nullptr;
   bool portable_;
   std::unique_ptr<Kernels> kernels_;
   std::unique_ptr<Kernels> host_kernels_;

@@ -23,6 +23,7 @@ struct UpdateMetrics {
   double loss_scale = 0;  ///< That the update was computed with; 0 unless in fp16.
   std::optional<ExpertLoad> experts;
   std::optional<double> objective;  ///< The mean of `train.loss`, if that is not the cross-entropy.
+  double peak_share = 0;  ///< Of the ranks' peak operations a second; 0 if unknown. It is shown, and not stored.
 
   /// A skipped update does only part of the work, or none.
   bool has_throughput() const { return !skipped && seconds > 0; }

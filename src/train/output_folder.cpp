@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
 #include "report/history.h"
@@ -214,6 +215,18 @@ void OutputFolder::set_aside_after(std::int64_t step, const World& world, Report
           fmt::format("The damaged checkpoint is kept as {}", set_checkpoint_aside(checkpoints(), later).string()));
     }
   });
+}
+
+void OutputFolder::open_trace(TraceFile& trace, const World& world, Reporter& reporter) const {
+  constexpr std::int64_t most_bytes = 32 << 20;
+  const fs::path folder = path_ / "profile";
+  const auto file_of = [&](int rank) { return folder / fmt::format("rank-{}.json", rank); };
+  world.together([&] {
+    make_folder(folder);
+    trace.open(file_of(world.rank()), world.rank(), most_bytes);
+    for (int rank = world.size(); world.is_first() && fs::remove(file_of(rank));) ++rank;
+  });
+  reporter.note(fmt::format("Trace: {}, for Perfetto", folder.string()));
 }
 
 void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) {

@@ -9,6 +9,8 @@
 
 namespace keel {
 
+class TraceFile;
+
 /// `output.dir`, held by one run at a time.
 class OutputFolder {
  public:
@@ -31,6 +33,8 @@ class OutputFolder {
   /// Renames the checkpoints that were passed over for that of `step`, so that they are neither replaced nor pruned.
   /// All ranks call it.
   void set_aside_after(std::int64_t step, const World& world, Reporter& reporter) const;
+  /// Opens this rank's file in profile/, in place of an earlier start's traces. All ranks call it.
+  void open_trace(TraceFile& trace, const World& world, Reporter& reporter) const;
 
  private:
   void claim(const RunFile& run);

@@ -121,6 +121,7 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
                          const std::optional<Checkpoint>& checkpoint) {
   const auto& [run, placement, device, world, observer, liveness] = context;
   const TrainingJob& job = inputs.job;
+  if (device.trace() != nullptr) output.open_trace(*device.trace(), world, observer);
   liveness.entering("loading");
   device.reserve(inputs.planned_bytes);
   Engine engine(build_model(inputs.model->architecture(), layout, world.rank(), job.config.model), job.config, layout,

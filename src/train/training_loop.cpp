@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "base/trace.h"
 #include "model/objective.h"
 #include "model/router.h"
 #include "train/evaluation.h"
@@ -39,7 +40,8 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
       feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
-      rollbacks_(position_.guards) {
+      rollbacks_(position_.guards),
+      peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()) {
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
   world_.together([&] {
@@ -100,6 +102,8 @@ UpdateMetrics TrainingLoop::update() {
   const RunConfig& config = job_.config;
   const Elapsed elapsed{position_.step, position_.applied_updates, job_.data.total_steps};
   const std::int64_t step = ++position_.step;
+  TraceFile* trace = context_.device.trace();
+  if (trace != nullptr) trace->begin(TraceFile::Level::update, "update", fmt::format("update {}", step));
   liveness_.entering("reading the next batch");
   const std::vector<std::int64_t> samples = order_.batch(step);
   const auto dataset = feed_.transformer()(*job_.data.train, samples, step);
@@ -124,6 +128,8 @@ UpdateMetrics TrainingLoop::update() {
     train_on(batch, elapsed, metrics);
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (metrics.has_throughput()) metrics.peak_share = peak_share_.of(*dataset, samples, metrics.seconds);
+  if (trace != nullptr) trace->end(TraceFile::Level::update);
   return metrics;
 }
 

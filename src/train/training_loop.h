@@ -11,6 +11,7 @@
 #include "train/guards/update_guard.h"
 #include "train/inputs.h"
 #include "train/output_folder.h"
+#include "train/peak_share.h"
 
 namespace keel {
 
@@ -66,6 +67,7 @@ class TrainingLoop {
   BatchFeed feed_;
   UpdateGuard guard_;
   Rollbacks rollbacks_;
+  PeakShare peak_share_;
   bool save_is_overdue_ = false;
   std::optional<std::int64_t> first_doubtful_;
   std::optional<MetricsLog> log_;  // on the first rank

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/trace.h"
+
 namespace keel::watch {
 namespace {
 
@@ -50,6 +52,8 @@ void Activity::enter(std::string_view phase, Pace pace) {
   phase_ = phase;
   pace_ = pace;
   action_.clear();
+  // Updating has no name of its own.
+  if (trace_ != nullptr) trace_->begin(TraceFile::Level::phase, "phase", phase.empty() ? "computing gradients" : phase);
   move();
 }
 
@@ -72,6 +76,14 @@ void Activity::drop_records() {
 void Activity::act(std::string action) {
   const std::lock_guard lock(mutex_);
   action_ = std::move(action);
+  if (trace_ != nullptr) trace_->begin(TraceFile::Level::action, "action", action_);
+  move();
+}
+
+void Activity::finish_action() {
+  const std::lock_guard lock(mutex_);
+  action_.insert(0, "just after ");
+  if (trace_ != nullptr) trace_->end(TraceFile::Level::action);
   move();
 }
 
@@ -106,6 +118,8 @@ void Activity::wait_for_call(int group, const Call& call) {
   awaited_group_ = group;
   awaited_call_ = call;
   ledgers_[group].awaited = call.number;
+  if (trace_ != nullptr)
+    trace_->begin(TraceFile::Level::detail, "wait", "waiting in group " + ledgers_[group].group, call.text());
   move();
 }
 
@@ -120,6 +134,7 @@ void Activity::stop_waiting() {
   const std::lock_guard lock(mutex_);
   count_busy_time();
   wait_ = Snapshot::Wait::none;
+  if (trace_ != nullptr) trace_->end(TraceFile::Level::detail);
   move();
 }
 

@@ -8,6 +8,10 @@
 
 #include "comm/watch/beat.h"
 
+namespace keel {
+class TraceFile;
+}
+
 namespace keel::watch {
 
 /// How long a phase may show no sign of life.
@@ -37,13 +41,17 @@ class Activity {
  public:
   Activity();
 
+  /// Also records phases, actions and waits there. Call it before any other thread uses this, or not at all.
+  void trace_to(TraceFile* trace) { trace_ = trace; }
+
   void enter(std::string_view phase, Pace pace);
   /// An update begins.
   void hold(std::int64_t step, std::string records);
   /// The update's records are no longer in use.
   void drop_records();
-  /// A line of the step program begins, or with "" ends.
+  /// A line of the step program begins.
   void act(std::string action);
+  void finish_action();
   /// Any other evidence that the run advances.
   void move() { moves_.fetch_add(1, std::memory_order_relaxed); }
   /// The calling thread polls, so its use of a core is no sign of life.
@@ -70,6 +78,7 @@ class Activity {
   void count_busy_time();
 
   mutable std::mutex mutex_;
+  TraceFile* trace_ = nullptr;
   std::atomic<std::int64_t> moves_ = 0;
   clockid_t main_clock_;
   std::vector<clockid_t> discounted_clocks_;

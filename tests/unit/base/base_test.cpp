@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "support/fixtures.h"
 
 namespace keel::testing {
@@ -102,6 +103,33 @@ TEST(Parallel, TheLowestFailureWins) {
     if (index % 7 == 3) throw bad_input("{}", index);
   };
   EXPECT_EQ(error_of([&] { parallel_for_each(100, 4, work); }), "3");
+}
+
+TEST(TraceFile, DropsTheFinestSpansFirstAndStaysWithinItsSize) {
+  using Level = TraceFile::Level;
+  const ScratchFolder folder;
+  constexpr std::int64_t most_bytes = 100'000;
+  {
+    TraceFile trace;
+    trace.begin(Level::update, "early", "before it is open");
+    trace.open(folder.path() / "trace.json", 0, most_bytes);
+    for (int update = 0; update < 1000; ++update) {
+      trace.begin(Level::update, "update", "a \"name\"\n\xff");
+      trace.begin(Level::phase, "phase", "");
+      trace.begin(Level::action, "action", "");
+      trace.begin(Level::detail, "kernel", "", "2 x 3");
+    }
+  }
+  const std::string text = read_file(folder.path() / "trace.json");
+  EXPECT_LE(std::ssize(text), most_bytes);
+  std::map<std::string, int> counts;
+  for (const Json& event : Json::parse(text)) ++counts[event.value("cat", event.at("ph").get<std::string>())];
+  EXPECT_EQ(counts["early"], 0);
+  EXPECT_EQ(counts["i"], 4);
+  EXPECT_GT(counts["kernel"], 100);
+  EXPECT_GT(counts["action"], counts["kernel"]);
+  EXPECT_GT(counts["phase"], counts["action"]);
+  EXPECT_GT(counts["update"], counts["phase"]);
 }
 
 }  // namespace

@@ -1,0 +1,52 @@
+#include "train/peak_share.h"
+
+namespace keel {
+namespace {
+
+/// The products that give the block's gradients of weights, and all of its adapters', over those of its forward pass.
+double weight_gradient_work(const ModelBlock& block) {
+  const auto size = [](const Parameter* parameter) { return static_cast<double>(volume(parameter->spec.box)); };
+  double all = 0;
+  double trained = 0;
+  double adapters = 0;
+  for (const Parameter* parameter : block.parameters) {
+    if (parameter->spec.shape.size() < 2) continue;
+    all += size(parameter);
+    if (!parameter->spec.is_frozen) trained += size(parameter);
+    if (parameter->adapter) adapters += size(parameter->adapter->a) + size(parameter->adapter->b);
+  }
+  return all > adapters ? (trained + 2 * adapters) / (all - adapters) : 0;
+}
+
+}  // namespace
+
+PeakShare::PeakShare(const Model& model, double peak_rate) : peak_rate_(peak_rate) {
+  bool has_backward = false;
+  for (const ModelBlock& entry : model.blocks) {
+    has_backward = has_backward || entry.is_trained();
+    const BlockTraits traits = entry.block->traits();
+    // A multiply-add is two operations. The output layer sees only the labelled tokens.
+    const double passes = has_backward ? 2 + weight_gradient_work(entry) : 1;
+    (&entry == &model.blocks.back() ? per_target_ : per_token_) += 2 * passes * traits.cost;
+    per_key_[traits.window] += 2 * (has_backward ? 3 : 1) * traits.cost_per_key;
+  }
+}
+
+double PeakShare::operations(SampleSize sample) const {
+  const double tokens = sample.tokens;
+  double total = tokens * per_token_ + sample.targets * per_target_;
+  for (const auto& [window, cost] : per_key_) {
+    const double reach = window > 0 ? std::min(tokens, static_cast<double>(window)) : tokens;
+    total += cost * reach * (tokens - reach / 2);
+  }
+  return total;
+}
+
+double PeakShare::of(const Dataset& dataset, std::span<const std::int64_t> samples, double seconds) const {
+  if (peak_rate_ <= 0 || seconds <= 0) return 0;
+  double total = 0;
+  for (const std::int64_t index : samples) total += operations(dataset.sample_size(index));
+  return total / seconds / peak_rate_;
+}
+
+}  // namespace keel

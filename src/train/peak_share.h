@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "data/dataset.h"
+#include "model/block.h"
+
+namespace keel {
+
+/// Sets the operations that an update's matrix products need against what the ranks could do at most. Work that is
+/// repeated to save memory does not count.
+class PeakShare {
+ public:
+  /// `peak_rate` is in operations a second over all ranks, or 0 if it is unknown.
+  PeakShare(const Model& model, double peak_rate);
+
+  double operations(SampleSize sample) const;
+  /// 0 if the peak is unknown.
+  double of(const Dataset& dataset, std::span<const std::int64_t> samples, double seconds) const;
+
+ private:
+  double peak_rate_;
+  double per_token_ = 0;
+  double per_target_ = 0;
+  std::map<std::int64_t, double> per_key_;  // by window
+};
+
+}  // namespace keel

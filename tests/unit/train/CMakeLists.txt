@@ -1,0 +1,1 @@
+keel_test(train SOURCES peak_share_test.cpp)
