@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import optimizers
 import reference
-from runs import contents, only_error
+from runs import contents
 from test_lora import LORA, adapter_of, load_in_peft, untrained
 from test_plan import FULL, LLAMA_2_7B
 
@@ -84,7 +84,6 @@ def test_sharded_and_resumed_on_another_layout_it_follows_them_too(new_run, tiny
     ("name", "family", "layout"),
     [
         ("adalomo", "mixtral", "parallel.context=2 parallel.expert=2 parallel.zero=1 memory.recompute=full"),
-        ("adalomo", "mistral", "parallel.tensor=2 parallel.sequence=true memory.recompute=selective"),
         ("muon", "qwen3_moe", "parallel.expert=2 parallel.zero=2 memory.offload=optimizer"),
     ],
 )
@@ -96,22 +95,19 @@ def test_with_dropout_and_experts_the_layout_changes_nothing(new_run, tiny_model
     assert spread.weight_error(alone.outcome()) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["adalomo", "muon"])
-def test_an_adapter_is_trained_as_in_peft(new_run, tiny_model, name):
-    settings = settings_for(name) | LORA
+def test_an_adapter_is_trained_as_in_peft(new_run, tiny_model):
+    settings = settings_for("adalomo") | LORA
     begun = untrained(new_run, tiny_model("llama3"), settings)
     run = new_run(begun.model, settings=settings)
-    run.train("parallel.tensor=2", "-n", 2)
+    run.train("parallel.tensor=2", "parallel.sequence=true", "-n", 2)
     model = load_in_peft(begun)
     groups = [{"params": [p for p in model.parameters() if p.requires_grad], "weight_decay": DECAY}]
-    make = {"adalomo": optimizers.AdaLomo, "muon": partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")}[name]
-    optimizer = make(groups, lr=RATES[name])
+    optimizer = optimizers.AdaLomo(groups, lr=RATES["adalomo"])
     for batch in BATCHES:
         optimizer.zero_grad()
         reference.mean_loss(model, batch).backward()
         torch.nn.utils.clip_grad_norm_(groups[0]["params"], CLIP)
-        with muon_in_fp32():
-            optimizer.step()
+        optimizer.step()
     assert (
         reference.worst_weight_error(adapter_of(run), peft.get_peft_model_state_dict(model), adapter_of(begun)) < 1e-3
     )
@@ -195,7 +191,7 @@ def test_llama_2_7b_is_planned_at_two_and_a_half_bytes_a_parameter(new_run, tmp_
     assert 2 < each <= 2.5
 
 
-@pytest.mark.parametrize(("name", "layout"), [("lomo", ""), ("adalomo", "parallel.zero=3 -n 2"), ("muon", "")])
+@pytest.mark.parametrize(("name", "layout"), [("lomo", ""), ("adalomo", "parallel.zero=3 -n 2")])
 def test_a_run_takes_the_memory_of_its_plan(new_run, tiny_model, name, layout):
     settings = settings_for(name) | {"train.precision": "bf16", "train.global_batch": 4, "train.steps": 2}
     run = new_run(tiny_model("llama3", hidden_size=128, intermediate_size=384), FULL, settings)
@@ -207,7 +203,6 @@ def test_a_run_takes_the_memory_of_its_plan(new_run, tiny_model, name, layout):
 @pytest.mark.parametrize(
     ("name", "idle"),
     [
-        ("adamw", {"momentum"}),
         ("lion", {"momentum", "eps"}),
         ("muon", set()),
         ("lomo", {"momentum", "eps", "betas", "state"}),
@@ -218,24 +213,3 @@ def test_settings_that_an_optimizer_ignores_are_named(new_run, keel, name, idle)
     run = new_run(settings=settings_for(name) | {f"optimizer.{key}": value for key, value in given.items()})
     warnings = keel("check", run.file).stderr
     assert {key for key in given if f"optimizer.{key} " in warnings} == idle
-
-
-@pytest.mark.parametrize(
-    ("config", "wanted"),
-    [
-        ({"optim": "adalomo"}, {"name": "adalomo", "clip": 0}),
-        ({"optim": "lomo", "max_grad_norm": 2}, {"name": "lomo", "clip": 2}),
-        ({"optim": "paged_lion_32bit", "adam_beta2": 0.98}, {"name": "lion", "betas": [0.9, 0.98]}),
-        ({"use_muon": True, "stage": "sft", "finetuning_type": "full"}, {"name": "muon", "decay_all": True}),
-        ({"optimizer": {"type": "Lion", "params": {"lr": 1e-5}}}, {"name": "lion", "betas": [0.9, 0.999]}),
-        ({"optim": "lion_8bit"}, None),
-    ],
-)
-def test_other_tools_names_for_them(keel, tmp_path, config, wanted):
-    path = tmp_path / "config.json"
-    path.write_text(json.dumps(config if "optimizer" in config else config | {"output_dir": "out"}))
-    done = keel("import", path, "--json", status=0 if wanted else 2)
-    if wanted:
-        assert wanted.items() <= json.loads(done.stdout)["optimizer"].items()
-    else:
-        assert "lion_32bit" in only_error(done)

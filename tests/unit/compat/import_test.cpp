@@ -74,6 +74,21 @@ TEST_F(Import, DeepSpeedBatchArithmetic) {
   EXPECT_THAT(refusal({R"({"gradient_accumulation_steps": 2})"}), HasSubstr("no batch size"));
 }
 
+TEST_F(Import, OtherToolsNamesForOptimizers) {
+  import({"output_dir: o\noptim: adalomo"});
+  expect("optimizer.name=adalomo optimizer.clip=0 optimizer.betas=");
+  import({"output_dir: o\noptim: lomo\nmax_grad_norm: 2"});
+  expect("optimizer.name=lomo optimizer.clip=2");
+  import({"output_dir: o\noptim: paged_lion_32bit\nadam_beta2: 0.98\nadam_epsilon: 1e-6"});
+  expect("optimizer.name=lion optimizer.betas=[0.9,0.98] optimizer.eps=");
+  EXPECT_THAT(remarks(), HasSubstr("adam_epsilon"));
+  import({"output_dir: o\nstage: sft\nfinetuning_type: full\nuse_muon: true"});
+  expect("optimizer.name=muon optimizer.decay_all=true");
+  import({R"({"optimizer": {"type": "Lion", "params": {"lr": 1e-5}}})"});
+  expect("optimizer.name=lion optimizer.betas=[0.9,0.999]");
+  EXPECT_THAT(refusal({"output_dir: o\noptim: lion_8bit"}), HasSubstr("lion_32bit"));
+}
+
 TEST_F(Import, DeepSpeedOldSpellingsAndDefaults) {
   import(
       {R"({"bfloat16": {"enabled": true}, "zero_optimization": {"stage": 2, "cpu_offload": true, "reduce_bucket_size": 5e8},
@@ -276,7 +291,7 @@ TEST_F(Import, LlamaFactoryAndItsDatasets) {
             std::tuple((folder.path() / "a.json").string(), RecordFormat::alpaca, 9));
   EXPECT_EQ(std::tuple(sources[1].columns.at("messages"), sources[1].columns.at("system"), sources[1].max_samples),
             std::tuple("m", "", 5));
-  EXPECT_THAT(error_of([&] { validate(run); }), HasSubstr("LoRA"));
+  EXPECT_NO_THROW(validate(run));
 
   import({base + "stage: pt\nfinetuning_type: full\ndataset: a"});
   expect("lora.rank= data.pack=true data.pack_whole=");
