@@ -1,8 +1,9 @@
 keel_layer(compat
   SOURCES accelerate.cpp batch_arithmetic.cpp collie.cpp dataset_info.cpp deepspeed.cpp draft.cpp flags.cpp hjson.cpp
           import.cpp llama_factory.cpp loss_scaling.cpp megatron.cpp megatron_model.cpp openmind.cpp section.cpp
-          trainer.cpp
-  PUBLIC keel_config)
+          trainer.cpp transformer_xl.cpp
+  PUBLIC keel_config
+  PRIVATE keel_tokenizer)
 
 # It runs once, on a few lines of text, so optimising it would only lengthen the build.
 target_compile_options(keel_compat PRIVATE -O0)

@@ -179,11 +179,6 @@ void read_data(Section& flags) {
   flags.refuse("mock_data", "mock data");
 }
 
-/// A checkpoint of keel's, or an output folder that holds some.
-bool is_keels_checkpoint(const fs::path& folder) {
-  return fs::exists(folder / "manifest.json") || fs::is_directory(folder / "checkpoints");
-}
-
 void read_checkpoints(Section& flags, const std::optional<Value>& save) {
   Draft& draft = flags.draft();
   for (const std::string name : {"pretrained_checkpoint", "load"}) {
@@ -232,17 +227,23 @@ void read_output(Section& flags) {
 
 }  // namespace
 
+bool is_keels_checkpoint(const fs::path& folder) {
+  return fs::exists(folder / "manifest.json") || fs::is_directory(folder / "checkpoints");
+}
+
 void import_megatron(Section& flags) {
-  if (const auto xl = flags.take("transformer_xl"); xl && !xl->is_off())
-    flags.draft().add_gap("", xl->refuse("this version cannot train Transformer-XL.").what());
-  flags.idle("mem_length xl_dataset", "they serve Transformer-XL");
   flags.refuse("is_instruction_dataset stage prompt_type",
                "reader for MindSpeed's instruction data; give the records as data.train");
   flags.refuse("train_tokens lr_decay_tokens lr_warmup_tokens", "schedule in tokens");
   flags.refuse("rope_scaling_type lora_r lora_target_modules", "such flag");
   flags.refuse("skip_train", "run without training in this command; `keel eval` evaluates");
   if (const auto config = flags.take("deepspeed_config")) import_deepspeed_reference(*config, flags);
-  import_megatron_model(flags);
+  if (const auto is_xl = flags.take_if_true("transformer_xl")) {
+    import_transformer_xl(flags, *is_xl);
+  } else {
+    flags.idle("mem_length xl_dataset", "they serve --transformer-xl");
+    import_megatron_model(flags);
+  }
   read_batch(flags);
   read_loss_scaling(flags);
   read_optimizer(flags);

@@ -32,6 +32,10 @@ void import_offload_devices(Section& block);
 void import_megatron_plugin(Section& plugin);
 /// Megatron-LM's flags on the model and its tokenizer.
 void import_megatron_model(Section& flags);
+/// Those flags of Transformer-XL's trainer that are not Megatron-LM's, or mean something else there.
+void import_transformer_xl(Section& flags, const Value& is_xl);
+/// A checkpoint of keel's, or an output folder that holds some.
+bool is_keels_checkpoint(const fs::path& folder);
 /// `adam_beta1` and `adam_beta2`, as Megatron-LM and Trainer both spell them.
 void import_betas(Section& file);
 /// Trainer and Accelerate use PyTorch's GradScaler.

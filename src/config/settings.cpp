@@ -126,7 +126,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("schedule.cycles", field(schedule.cycles, positive), fixed, "Of `cosine_with_restarts`.");
   add("schedule.power", field(schedule.power, positive), fixed, "Of `polynomial`.");
   add("schedule.timescale", field(schedule.timescale, 1, billion), fixed, "Of `inverse_sqrt`. By default the warm-up.");
-  add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed"}), fixed,
+  add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed", "transformer_xl"}), fixed,
       "Whose way of counting updates the schedule follows.");
 
   constexpr Bounds scales{.most = 1e30, .excludes_least = true};
@@ -188,6 +188,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");
   add("output.dir", field(output.dir), free, "The output folder.");
   add("output.tensorboard", field(output.tensorboard), free, "Write TensorBoard events to `tensorboard/`.");
+  add("output.profile", field(output.profile), free, "Write a trace for Perfetto to `profile/`; also `--profile`.");
   add("output.plot", field(output.plot), free, "Draw the loss when the run ends or stops.");
   add("lora.rank", field(lora.rank, 1, million), fixed, "Train adapters of this rank instead of the weights.");
   add("lora.alpha", field(lora.alpha, positive), fixed,

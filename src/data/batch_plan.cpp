@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/random.h"
 
 namespace keel {
@@ -178,6 +179,19 @@ std::size_t count_micro_batches(const std::vector<Group>& shares, std::int64_t c
   return count;
 }
 
+/// A stream's memory stays on one rank, so nothing is balanced. Windows are all about as long anyway.
+std::vector<std::vector<MicroBatchPlan>> deal_streams(std::span<const std::int64_t> samples,
+                                                      const std::vector<SampleSize>& sizes, const BatchLayout& layout,
+                                                      std::int64_t longest) {
+  const std::int64_t per_rank = *layout.streams_per_rank;
+  const std::int64_t per_micro_batch = std::max<std::int64_t>(1, layout.micro_batch_tokens / longest);
+  const std::int64_t count = divide_up(std::clamp<std::int64_t>(std::ssize(samples), 1, per_rank), per_micro_batch);
+  std::vector ranks(layout.data_ranks, std::vector<MicroBatchPlan>(count));
+  for (std::int64_t slot = 0; slot < std::ssize(samples); ++slot)
+    ranks.at(slot / per_rank)[slot % per_rank / per_micro_batch].push_back({samples[slot], slot, sizes[slot]});
+  return ranks;
+}
+
 }  // namespace
 
 BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> samples, const BatchLayout& layout) {
@@ -194,6 +208,10 @@ BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> sampl
     items.push_back({.work = work, .tokens = size.tokens, .slot = std::ssize(items)});
     plan.tokens += size.tokens;
     plan.targets += size.targets;
+  }
+  if (layout.streams_per_rank) {
+    plan.ranks = deal_streams(samples, sizes, layout, dataset.longest());
+    return plan;
   }
   sort_largest_first(items);
 

@@ -25,6 +25,8 @@ struct BatchLayout {
   double attention_weight = 0;
   /// If the shares need more, as ranks with many short samples may, they get equal numbers of samples instead.
   std::optional<std::int64_t> most_micro_batches;
+  /// For a model with memory: each rank takes this many of the batch's places, always the same, in their order.
+  std::optional<std::int64_t> streams_per_rank;
 };
 
 /// How one global batch is shared out. Every rank derives the same plan.

@@ -106,7 +106,9 @@ class SourceOpener {
     kinds_ = first->kinds;
   }
 
-  bool packs(RecordKinds kinds) const { return options_.pack.value_or(kinds.only_text || options_.pack_whole); }
+  bool packs(RecordKinds kinds) const {
+    return options_.pack.value_or(kinds.only_text || options_.pack_whole || options_.in_streams);
+  }
 
   bool guess_holds(RecordKinds guess) const {
     return packs(guess) == packs(kinds_) && guess.needs_tokenizer == kinds_.needs_tokenizer &&
@@ -121,6 +123,7 @@ class SourceOpener {
     key.add_field(options_.pack ? static_cast<std::int64_t>(*options_.pack) : -1).add_field(options_.pack_whole);
     key.add_field(options_.isolate_documents).add_field(options_.keep_packed_tail);
     key.add_field(static_cast<std::int64_t>(options_.unusable));
+    if (options_.in_streams) key.add_field("streams");
     return options_.cache_folder / (key.digest() + ".tokens");
   }
 

@@ -78,7 +78,8 @@ DocumentEncoder::DocumentEncoder(const DataSource& source, std::span<const fs::p
         "eos_token_id in config.json.",
         source.path);
   }
-  end_token_ = named ? *named : *options.fallback_end_token;
+  // Transformer-XL's end token lies beyond its tokenizer's pieces.
+  end_token_ = named && !(options.in_streams && options.fallback_end_token) ? *named : *options.fallback_end_token;
   if (expected.needs_template) conversations_.emplace(options, *tokenizer_, end_token_);
   if (options.media.empty()) return;
   marking_.emplace(*tokenizer_);
@@ -183,7 +184,10 @@ Document DocumentEncoder::encode_text(const Record& record, const Tokenizer& tok
                     .has_odd_text = is_odd(record.prompt) || is_odd(record.text)};
   const bool label_all = record.kind == RecordKind::text || options_.train_on_prompt;
   open_text(document, label_all);
-  if (record.prompt.empty()) {
+  if (record.prompt.empty() || options_.in_streams) {
+    if (!record.prompt.empty()) {
+      for (const TokenId id : tokenizer.encode(record.prompt)) append(document, id, label_all);
+    }
     for (const TokenId id : tokenizer.encode(record.text)) append(document, id, true);
   } else {
     // Joined, as inference will see them: a token may span the end of the prompt.
@@ -236,10 +240,12 @@ void DocumentEncoder::encode_piece(const Block& block, EncodedBlock& encoded) co
 }
 
 void DocumentEncoder::open_text(Document& document, bool labelled) const {
+  if (options_.in_streams) return;
   for (const TokenId id : tokenizer_->special_tokens().prefix) append(document, id, labelled);
 }
 
 void DocumentEncoder::close_text(Document& document, bool label_suffix) const {
+  if (options_.in_streams) return append(document, end_token_, true);
   const std::vector<TokenId>& suffix = tokenizer_->special_tokens().suffix;
   for (const TokenId id : suffix) append(document, id, label_suffix || id == end_token_);
   if (std::ranges::count(suffix, end_token_) == 0) append(document, end_token_, true);

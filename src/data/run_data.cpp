@@ -8,6 +8,8 @@
 #include "data/audit/overlaps.h"
 #include "data/compose/coverage.h"
 #include "data/compose/sources.h"
+#include "data/compose/streams.h"
+#include "data/window_cutter.h"
 
 namespace keel {
 namespace {
@@ -199,6 +201,9 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (audit.overlaps && !audit.is_exhaustive)
     summarise_audit("Between sources", *audit.overlaps, audit.settings, reporter);
 
+  for (const Shares* shares : {&sources, &eval, &test}) {
+    if (cuts_windows(options)) require_windows_in_order(run, *shares);
+  }
   Division division = reads_training ? divide(std::move(sources), run, options) : Division();
   if (trains) report_division(division, run, options.seq_length, reporter);
   if (!eval.empty()) division.eval = std::move(eval);
@@ -212,6 +217,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   const HeldOutUse testing{run.cite(data.test.empty() ? "data.split" : "data.test"), "test",
                            has_nominal_test_share(data)};
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);
+  if (cuts_windows(options)) arrange_in_streams(run, opened, reporter);
   return opened;
 }
 

@@ -32,6 +32,7 @@ std::string why_refused(FindingKind kind, std::int64_t seq_length) {
 
 SampleBuilder::SampleBuilder(const DatasetOptions& options, bool pack, TokenCacheWriter& writer, AuditWriter& audit)
     : options_(options), packs_(pack), writer_(writer), audit_(audit) {
+  if (cuts_windows(options)) windows_.emplace(options.seq_length, writer);
   clear();
 }
 
@@ -70,13 +71,14 @@ void SampleBuilder::leave_out(const Document& document) {
 void SampleBuilder::add_packed(const Document& document) {
   if (document.first_piece && document.last_piece) {
     // A document's first token is a target only where the one before may predict it.
-    const std::size_t unreachable = options_.isolate_documents && !document.labels.empty() ? 1 : 0;
+    const std::size_t unreachable = (options_.isolate_documents || windows_) && !document.labels.empty() ? 1 : 0;
     if (!admit(!document.tokens.empty(), any_label(std::span(document.labels).subspan(unreachable)))) return;
   } else if (document.last_piece && current_.is_blank) {
     audit_.add_broken(current_.place, "the file holds only white space. Give a file of text or records.");
   } else if (document.last_piece) {
     admit(true, true);
   }
+  if (windows_) return windows_->add(document);
   for (std::size_t from = 0; from < document.tokens.size();) {
     Place place = document.place;
     place.line += std::ranges::upper_bound(document.line_starts, from) - document.line_starts.begin();
@@ -208,6 +210,7 @@ void SampleBuilder::clear() {
 }
 
 void SampleBuilder::finish() {
+  if (windows_) return windows_->finish();
   if (options_.pack_whole) pack_held();
   if (!open_.tokens.empty() && (options_.keep_packed_tail || writer_.samples() == 0)) emit();
   for (const Finding& part : open_parts_) audit_.add(part);

@@ -8,6 +8,7 @@
 #include "data/dataset.h"
 #include "data/document.h"
 #include "data/token_cache.h"
+#include "data/window_cutter.h"
 
 namespace keel {
 
@@ -62,6 +63,7 @@ class SampleBuilder {
   bool packs_;
   TokenCacheWriter& writer_;
   AuditWriter& audit_;
+  std::optional<WindowCutter> windows_;
   Current current_;
   Sample open_;
   std::vector<Mark> open_marks_;

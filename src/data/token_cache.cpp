@@ -120,7 +120,10 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const Mark> marks) {
                    .first_target = static_cast<std::int32_t>(std::ranges::find_if(sample.targets, is_target) -
                                                              sample.targets.begin())};
   if (next_tokens(sample, entry.first_target) != sample.targets) entry.first_target = stored_targets;
-  data_ += bytes_of_rows(sample.document_starts.data(), entry.documents);
+  // A window's first document may start before it.
+  const std::int32_t first_start = -sample.history;
+  data_ += bytes_of_rows(&first_start);
+  data_ += bytes_of_rows(sample.document_starts.data() + 1, entry.documents - 1);
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
   const std::size_t media_start = data_.size();
@@ -144,6 +147,7 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const Mark> marks) {
   for (const auto* part : {&sample.tokens, &sample.targets, &sample.document_starts}) {
     fingerprint_.add_field(bytes_of_rows(part->data(), part->size()));
   }
+  if (sample.history > 0) fingerprint_.add_field(sample.history);
   ++header_.samples;
   header_.tokens += entry.size.tokens;
   header_.targets += entry.size.targets;
@@ -229,9 +233,10 @@ Sample TokenCache::sample(std::int64_t index) const {
   Sample sample;
   sample.document_starts = take<std::int32_t>(data, entry.documents);
   // The checksum does not cover the counts that divide the data.
-  const std::vector<std::int32_t>& starts = sample.document_starts;
-  if (starts.front() != 0 || starts.back() >= entry.size.tokens ||
-      std::ranges::adjacent_find(starts, std::greater_equal{}) != starts.end()) {
+  std::vector<std::int32_t>& starts = sample.document_starts;
+  if (starts.front() > 0 || starts.front() < -header_.longest) throw damaged();
+  sample.history = -std::exchange(starts.front(), 0);
+  if (starts.back() >= entry.size.tokens || std::ranges::adjacent_find(starts, std::greater_equal{}) != starts.end()) {
     throw damaged();
   }
   sample.tokens = take_ids(data, entry.size.tokens, header_.token_bytes);

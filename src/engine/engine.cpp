@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "engine/carried_memory.h"
 #include "model/objective.h"
 
 namespace keel {
@@ -20,21 +21,31 @@ std::vector<int> tensor_spans(const Model& model) {
   return spans;
 }
 
+bool shares_with_the_middle(const Outline& outline, int pipeline_ranks) {
+  for (int unit = 0; unit < std::ssize(outline.units); ++unit) {
+    if (outline.holders_of(unit, pipeline_ranks).size() > 2) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
                std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length)
     : device_(device),
       model_(std::move(model)),
-      mesh_(world, layout, tensor_spans(model_)),
       outline_(outline_model(model_, layout.stages(), sample_length)),
+      mesh_(world, layout, tensor_spans(model_), shares_with_the_middle(outline_, layout.pipeline)),
       settings_(program_settings(config, layout, mesh_.here().pipeline, updates_in_backward(optimizer.get()))),
       dtype_(dtype_of(config.train.precision)),
       optimizer_(std::move(optimizer)),
       state_(model_, outline_,
              {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
               config.optimizer.state == StatePrecision::bf16 ? at::kBFloat16 : at::kFloat,
-              static_cast<std::uint64_t>(config.train.seed)}) {}
+              static_cast<std::uint64_t>(config.train.seed)}),
+      memory_(hold_stream_memory(
+          model_, outline_, {device, mesh_, dtype_, config.train.global_batch, sample_length, optimizer_ != nullptr},
+          state_)) {}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);
@@ -69,6 +80,7 @@ Tensor Engine::run(const Workload& workload, Purpose purpose) {
     pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
     pass.sample_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.samples, 1));
     pass.loss_sum = totals[loss_total];
+    pass.memory = memory_.get();
     if (purpose == Purpose::train) pass.tallies = totals.slice(0, first_tally, first_measure);
     pass.objective = model_.objective.get();
     pass.measures = totals.slice(0, first_measure);

@@ -10,6 +10,7 @@
 #include "engine/model_state.h"
 #include "engine/program.h"
 #include "model/block.h"
+#include "model/stream_memory.h"
 
 namespace keel {
 
@@ -45,6 +46,8 @@ class Engine {
   const Outline& outline() const { return outline_; }
   ModelState& state() { return state_; }
   const ModelState& state() const { return state_; }
+  /// Null unless the model carries memory between the windows of streams.
+  StreamMemory* memory() const { return memory_.get(); }
   Program program(int micro_batches, bool training) const;
   /// What attention adds to the work of a sample of n tokens, as a multiple of n * n tokens' other work.
   double attention_weight() const;
@@ -70,12 +73,13 @@ class Engine {
 
   const Device& device_;
   Model model_;
-  Mesh mesh_;
   Outline outline_;
+  Mesh mesh_;
   ProgramSettings settings_;
   at::ScalarType dtype_;
   std::unique_ptr<Optimizer> optimizer_;
   ModelState state_;
+  std::unique_ptr<StreamMemory> memory_;
   std::vector<ActionWatcher*> watchers_;
 };
 

@@ -40,12 +40,9 @@ ModelState::ModelState(const Model& model, const Outline& outline, const StatePo
   for (int index = 0; index < std::ssize(outline.units); ++index) {
     const Unit& unit = outline.units[index];
     const std::set<int> holders = outline.holders_of(index, ranks);
-    if (holders.size() > 1 && holders != std::set{0, ranks - 1}) {
-      throw bad_input("{} is shared by blocks in the middle of the pipeline. Set parallel.pipeline to 1.", unit.name);
-    }
     if (!holders.contains(here)) continue;
     HeldUnit& held = units_[index];
-    held.is_on_both_ends = holders.size() > 1;
+    if (holders.size() > 1) held.stages = holders.size() > 2 ? &policy.mesh.pipeline() : &policy.mesh.pipeline_ends();
     held.holders = &policy.mesh.holders(unit.of_experts);
     held.residency = residency_for(policy.mesh.layout(), policy.offload, unit.of_experts);
     held.reduces_over_copies = held.holders->shards->size() == 1 &&
@@ -179,9 +176,7 @@ void ModelState::sum_gradients(const std::vector<const HeldUnit*>& units) const 
   sum_over([&](const HeldUnit&, const ParameterSpec& spec) {
     return spec.copies_add_up ? &mesh.tensor_span(spec.tensor_copies) : nullptr;
   });
-  sum_over([&](const HeldUnit& unit, const ParameterSpec&) {
-    return unit.is_on_both_ends ? &mesh.pipeline_ends() : nullptr;
-  });
+  sum_over([&](const HeldUnit& unit, const ParameterSpec&) { return unit.stages; });
 }
 
 Tensor ModelState::gradient_squares() const {

@@ -63,7 +63,7 @@ class ModelState {
     std::vector<const ShardedParameter*> elementwise;  // the other trained ones
     const Holders* holders = nullptr;
     Residency residency;
-    bool is_on_both_ends = false;      // of the pipeline
+    Group* stages = nullptr;           // The pipeline ranks that hold it, if there are several.
     bool reduces_over_copies = false;  // reduce() does, overlapped with the backward pass
   };
 

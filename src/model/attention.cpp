@@ -22,20 +22,19 @@ std::optional<ops::NormWeights> declare_head_norm(ModelBuilder& builder, const s
   return ops::NormWeights{spec->kind, spec->eps, builder.per_head({spec->name + ".weight", {head_size}, {.mean = 1}})};
 }
 
-/// Appends the new rows to the cached ones and returns them all.
-Tensor extend_cache(const Pass& pass, Tensor& cached, const Tensor& fresh) {
-  if (!cached.defined()) cached = at::empty({pass.cache->length, fresh.size(1)}, fresh.options());
-  const std::int64_t length = pass.batch.segments.front().keys;
-  cached.narrow(0, length - fresh.size(0), fresh.size(0)).copy_(fresh);
-  return cached.narrow(0, 0, length);
-}
-
 QueryKeyValue by_head(std::int64_t head_size, const Tensors& tensors) {
   const auto view = [&](const Tensor& x) { return x.view({x.size(0), -1, head_size}); };
   return {view(tensors[0]), view(tensors[1]), view(tensors[2])};
 }
 
 }  // namespace
+
+Tensor extend_cache(const Pass& pass, Tensor& cached, const Tensor& fresh) {
+  if (!cached.defined()) cached = at::empty({pass.cache->length, fresh.size(1)}, fresh.options());
+  const std::int64_t length = pass.batch.segments.front().keys;
+  cached.narrow(0, length - fresh.size(0), fresh.size(0)).copy_(fresh);
+  return cached.narrow(0, 0, length);
+}
 
 SelfAttention::SelfAttention(ModelBuilder& builder, const AttentionSpec& spec, std::int64_t hidden)
     : head_size_(spec.head_size),

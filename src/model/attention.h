@@ -27,6 +27,9 @@ struct AttentionSpec {
   bool causal = true;
 };
 
+/// When generating: appends the new rows to the cached ones and returns them all.
+Tensor extend_cache(const Pass& pass, Tensor& cached, const Tensor& fresh);
+
 /// Self-attention within each document. A tensor rank computes a share of the heads.
 class SelfAttention {
  public:

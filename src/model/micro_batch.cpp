@@ -34,6 +34,8 @@ class RowWriter {
 
   void add_sample(const KeyedSample& keyed) {
     const auto& [tokens, targets, starts, media, history] = keyed.sample;
+    const std::int64_t first_key = std::ssize(key_order_);
+    windows_.push_back({keyed.stream, {first_key, first_key + std::ssize(tokens)}, history, keyed.dropout_key});
     row_of_token_.assign(tokens.size(), -1);
     for (std::size_t i = 0; i < starts.size(); ++i)
       add_document(keyed, {starts[i], i + 1 < starts.size() ? starts[i + 1] : std::ssize(tokens)});
@@ -70,7 +72,8 @@ class RowWriter {
             .key_order = ranks > 1 ? upload(key_order_, ranks * capacity) : Tensor(),
             .samples = samples_,
             .sample_of_row = tensor_from(sample_of_row_, device),
-            .media = std::move(media_)};
+            .media = std::move(media_),
+            .windows = std::move(windows_)};
   }
 
  private:
@@ -131,6 +134,7 @@ class RowWriter {
   Indices sample_of_row_;
   Indices row_of_token_;  // in the sample that is being added; -1 if another rank has it
   std::vector<PlacedMedium> media_;
+  std::vector<StreamWindow> windows_;
 };
 
 }  // namespace

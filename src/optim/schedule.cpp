@@ -22,6 +22,7 @@ Clock read_clock(const ScheduleConfig& schedule, const Elapsed& elapsed) {
   const auto applied = static_cast<double>(elapsed.applied_updates);
   const double warmup = schedule.warmup_ratio ? *schedule.warmup_ratio * length : static_cast<double>(schedule.warmup);
   if (schedule.style == ScheduleStyle::megatron) return {applied, warmup, length};
+  if (schedule.style == ScheduleStyle::transformer_xl) return {applied, warmup, warmup + length};
   // DeepSpeed's counter starts at -1, and moves after an update.
   if (schedule.style == ScheduleStyle::deepspeed) return {applied - 1, std::max(2.0, std::ceil(warmup)), length};
   return {static_cast<double>(elapsed.steps), std::ceil(warmup), length};

@@ -11,7 +11,8 @@ Axis axis_of(const std::string& group) {
   if (group == "tensor") return Axis::tensor;
   if (group == "experts") return Axis::expert;
   if (group == "context") return Axis::context;
-  return group == "forward" || group == "backward" || group == "ends" ? Axis::pipeline : Axis::data;
+  return group == "forward" || group == "backward" || group == "ends" || group == "pipeline" ? Axis::pipeline
+                                                                                             : Axis::data;
 }
 
 std::vector<Tensor> wholes_of(const std::vector<WholeAndPart>& tensors) {

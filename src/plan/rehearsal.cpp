@@ -131,7 +131,8 @@ std::vector<KeyedSample> fullest_samples(const Job& job) {
     samples.push_back({{.tokens = ids,
                         .targets = ids,
                         .document_starts = {0},
-                        .media = media_filling(std::ssize(ids), *job.architecture)}});
+                        .media = media_filling(std::ssize(ids), *job.architecture),
+                        .history = static_cast<std::int32_t>(job.longest)}});
   }
   return samples;
 }

@@ -24,7 +24,11 @@ class Cursor {
   bool is_done() const { return action_ > script_->program.size(); }
   const Action* action() const { return action_ < script_->program.size() ? &script_->program[action_] : nullptr; }
   const Call& call() const { return cost().calls[call_]; }
-  int first_member() const { return call().group == "world" ? 0 : rank() + call().first; }
+  int first_member() const {
+    // Pipeline ranks that are alike share a book, whose `first` counts from only one of them.
+    if (call().group == "pipeline") return rank() % call().stride;
+    return call().group == "world" ? 0 : rank() + call().first;
+  }
 
   bool is_at_group_of(const Cursor& other) const {
     return !is_done() && first_member() == other.first_member() && call().stride == other.call().stride &&

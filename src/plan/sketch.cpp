@@ -3,6 +3,7 @@
 #include <set>
 
 #include "model/micro_batch.h"
+#include "model/stream_memory.h"
 #include "plan/recorder.h"
 
 namespace keel {
@@ -181,6 +182,17 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
   const Rehearsal& shortened = state_movements(job, 0);
   const std::vector<double>& shares = state_shares(job);
   if (!files_) files_ = file_footprint(model_for(job), shortened.slots, job);
+  // The shortened run has one stream. A rank holds its streams' memory twice.
+  std::vector<std::int64_t> carried(shares.size());
+  const std::int64_t streams = divide_up(job.config.train.global_batch, job.layout.data) - 1;
+  const auto shapes = job.architecture->reads_streams
+                          ? memory_shapes(model_for(job), streams, *job.config.data.seq_length)
+                          : std::map<int, Shape>();
+  for (const auto& [block, shape] : shapes) {
+    carried[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline] +=
+        2 * volume(whole_box(shape)) *
+        static_cast<std::int64_t>(c10::elementSize(dtype_of(job.config.train.precision)));
+  }
   std::vector<RankMemory> ranks;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
@@ -191,6 +203,7 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
                     .file = scaled(shortened.file),
                     .slots = shortened.slots,
                     .groups = shortened.groups + (job.layout.context > 1 ? 1 : 0) + 2 * links};
+    whole.state.total += carried[rank];
     whole.training_peak.total =
         whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));
     ranks.push_back(account_for(whole, *files_, job));

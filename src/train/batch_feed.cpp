@@ -28,6 +28,7 @@ BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int6
              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
              .attention_weight = engine.attention_weight(),
              .most_micro_batches = most_micro_batches(config, seq_length, longest, mesh_.layout().data)};
+  if (engine.memory() != nullptr) layout_.streams_per_rank = engine.memory()->streams();
 }
 
 void BatchFeed::prepare(const Dataset& dataset, std::span<const std::int64_t> samples) const {
@@ -49,13 +50,19 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
   }
   const std::vector<MicroBatchPlan>& own = plan.ranks[mesh_.here().data];
   const auto count = static_cast<int>(own.size());
-  auto make = [this, &dataset, own, pixels = std::move(pixels), step_key = subkey(dropout_key_, step)](int index) {
+  auto make = [this, &dataset, own, pixels = std::move(pixels), step,
+               step_key = subkey(dropout_key_, step)](int index) {
     std::vector<KeyedSample> keyed;
     for (const PlannedSample& planned : own[index]) {
       keyed.push_back({dataset.sample(planned.index), subkey(step_key, planned.slot)});
+      keyed.back().stream = planned.slot % layout_.streams_per_rank.value_or(1);
       if (pixels.contains(planned.slot)) keyed.back().pixels = pixels.at(planned.slot);
     }
-    return make_micro_batch(keyed, layout_.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_);
+    MicroBatch batch =
+        make_micro_batch(keyed, layout_.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_);
+    batch.step = step;
+    batch.step_key = step_key;
+    return batch;
   };
   return {.workload = {.micro_batches = count,
                        .micro_batch = std::move(make),

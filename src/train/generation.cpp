@@ -15,7 +15,7 @@ namespace {
 std::vector<TokenId> encode_prompt(const std::string& prompt, bool has_media, ModelSource& model) {
   if (valid_utf8_length(prompt) < prompt.size())
     throw bad_input("the prompt is not valid UTF-8. Check the terminal's encoding.");
-  const SpecialTokens& special = model.tokenizer().special_tokens();
+  const SpecialTokens special = model.special_tokens();
   std::vector<TokenId> tokens = special.prefix;
   std::ranges::copy(has_media ? MarkingTokenizer(model.tokenizer()).encode(prompt) : model.tokenizer().encode(prompt),
                     std::back_inserter(tokens));
@@ -113,7 +113,7 @@ void generate(const RankContext& context, const GenerationOptions& options) {
   const std::int64_t length = std::ssize(prompt.sample.tokens);
   const std::int64_t count = room_for_tokens(model.architecture(), length, options.max_tokens, observer);
   std::vector<TokenId> stop_tokens = model.stop_tokens();
-  if (const auto end = model.tokenizer().special_tokens().end) stop_tokens.push_back(*end);
+  if (const auto end = model.special_tokens().end) stop_tokens.push_back(*end);
 
   const std::optional weights = model.weights();
   Engine engine(build_model(model.architecture(), {}, 0), run.config, {}, world, device, nullptr, length);

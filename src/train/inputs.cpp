@@ -101,6 +101,7 @@ DatasetOptions dataset_options(const RunConfig& config, ModelSource& model) {
   options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
   options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
   options.media = model.media_formats();
+  options.in_streams = architecture.reads_streams;
   if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
   // One process builds the cache while the others wait.
   options.threads = static_cast<int>(config.threads.value_or(available_cores()));

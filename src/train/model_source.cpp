@@ -20,15 +20,20 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
     throw bad_input("{} holds only an adapter. Give the output folder of its run, or a model with it merged in.",
                     folder.string());
   }
-  if (!fs::exists(folder / "run.yaml"))
-    throw bad_input("{} has no config.json. Give the folder of a Hugging Face model, or its hub id.", folder.string());
+  if (!fs::exists(folder / "run.yaml")) {
+    if (settings.config.contains("model_type")) return folder;
+    throw bad_input(
+        "{} has no config.json. Give a Hugging Face folder or hub id, or describe the model in model.config.",
+        folder.string());
+  }
   if (fs::exists(folder / "model/config.json")) return folder / "model";
   throw bad_input("{} has no config.json, and no checkpoint yet. Give a model's folder, or let that run save.",
                   folder.string());
 }
 
 HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Reporter& reporter) {
-  if (!folder.empty()) return HfConfig::with_changes(folder / "config.json", settings.config);
+  if (!folder.empty() && fs::exists(folder / "config.json"))
+    return HfConfig::with_changes(folder / "config.json", settings.config);
   ConfigFields fields = settings.config;
   if (!fields.contains("vocab_size")) {
     if (!settings.tokenizer)
@@ -173,6 +178,12 @@ const Tokenizer& ModelSource::tokenizer() {
   return *tokenizer_;
 }
 
+SpecialTokens ModelSource::special_tokens_of(const Tokenizer& tokenizer) const {
+  if (!architecture().reads_streams) return tokenizer.special_tokens();
+  const std::vector<TokenId> stops = stop_tokens();
+  return {.end = stops.empty() ? tokenizer.special_tokens().end : stops.front()};
+}
+
 std::int64_t ModelSource::bytes_of_files_at_hand() const {
   const fs::path path = settings_.tokenizer.value_or(folder_);
   std::uintmax_t bytes = 256 << 10;  // for the configs
@@ -185,7 +196,7 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
   ModelFiles files = collect_model_files({.config = config().to_text(),
                                           .folder = folder_,
                                           .tokenizer_path = locate_tokenizer(),
-                                          .end_token = tokenizer_ ? tokenizer_->special_tokens().end : std::nullopt,
+                                          .end_token = tokenizer_ ? special_tokens_of(*tokenizer_).end : std::nullopt,
                                           .stop_token = stop_token});
   if (!architecture().media.empty())
     add_processor_files(files, config(), architecture(), processor_folders(), tokenizer_.get());

@@ -31,6 +31,8 @@ class ModelSource {
   /// The same with a checkpoint that has been verified.
   PretrainedWeights weights(const Checkpoint& saved) const;
   const Tokenizer& tokenizer();
+  /// Those that training puts around a text.
+  SpecialTokens special_tokens() { return special_tokens_of(tokenizer()); }
   MediaFormats media_formats() const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
   ModelFiles files(std::optional<TokenId> stop_token) const;
@@ -42,6 +44,7 @@ class ModelSource {
   fs::path locate_tokenizer() const;
 
  private:
+  SpecialTokens special_tokens_of(const Tokenizer& tokenizer) const;
   /// The folder that holds those parts, after any download.
   fs::path fetch(ModelParts parts) const;
   /// The same for each tower that the run adds.

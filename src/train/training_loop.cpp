@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::int64_t updates_between_memory_lines = 10;
 constexpr const char* first_doubtful_key = "first checkpoint with a high loss";
+constexpr const char* memory_step_key = "update that left the streams' memory";
 
 }  // namespace
 
@@ -44,6 +45,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()) {
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
+  take_up_memory();
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
@@ -126,6 +128,11 @@ UpdateMetrics TrainingLoop::update() {
     metrics.loss = metrics.grad_norm = std::numeric_limits<double>::quiet_NaN();
   } else if (batch.workload.targets > 0) {
     train_on(batch, elapsed, metrics);
+    if (!metrics.skipped) keep_memory();
+  } else if (engine_.memory() != nullptr) {
+    // The answer to a long prompt must still see it.
+    engine_.evaluate(batch.workload);
+    keep_memory();
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (metrics.has_throughput()) metrics.peak_share = peak_share_.of(*dataset, samples, metrics.seconds);
@@ -155,6 +162,17 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
                   .weight_decay = weight_decay(optimizer, elapsed)});
 }
 
+void TrainingLoop::keep_memory() {
+  if (engine_.memory() == nullptr) return;
+  writer_.release_state();
+  engine_.memory()->keep(position_.step);
+}
+
+void TrainingLoop::take_up_memory() {
+  if (engine_.memory() != nullptr)
+    engine_.memory()->set_kept_step(std::llround(saved_number(position_.guards, memory_step_key)));
+}
+
 void TrainingLoop::roll_back(const Divergence& divergence) {
   const RunConfig& config = job_.config;
   writer_.finish();
@@ -173,6 +191,7 @@ void TrainingLoop::roll_back(const Divergence& divergence) {
   load_state(context_, checkpoint, std::nullopt, engine_.state());
   position_ = earlier;
   guard_.return_to(position_);
+  take_up_memory();
   save_is_overdue_ = false;
   world_.together([&] {
     if (log_) log_.emplace(config.output, position_.step);
@@ -250,6 +269,8 @@ void TrainingLoop::save(bool is_doubtful) {
   position_.guards.clear();
   guard_.store(position_);
   rollbacks_.store(position_.guards);
+  if (const StreamMemory* memory = engine_.memory())
+    position_.guards[memory_step_key] = static_cast<double>(memory->kept_step());
   if (is_doubtful) position_.guards[first_doubtful_key] = static_cast<double>(first_doubtful_.value_or(position_.step));
   if (!is_doubtful) first_doubtful_.reset();
   writer_.start({position_, job_.identity, job_.config.train.precision}, /*prunes=*/!is_doubtful);

@@ -42,6 +42,9 @@ class TrainingLoop {
  private:
   UpdateMetrics update();
   void train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics);
+  /// For a model with memory: hands this update's to the next, or takes that of the checkpoint that was loaded.
+  void keep_memory();
+  void take_up_memory();
   void roll_back(const Divergence& divergence);
   [[noreturn]] void give_up(const Divergence& divergence);
   void save_if_due_and_sound();

@@ -26,6 +26,7 @@ Inputs model_seeds(const fs::path& /*folder*/) {
                 R"("sliding_window": 8, "head_dim": 8, "rope_parameters": {"rope_type": "linear", "factor": 2})"),
       of_family("qwen2",
                 R"("use_sliding_window": true, "max_window_layers": 1, "rope_scaling": {"type": "yarn", "factor": 4})"),
+      of_family("transformer_xl", R"("mem_length": 8, "hidden_dropout": 0.1)"),
       of_family("qwen3",
                 R"("head_dim": 8, "layer_types": ["full_attention", "full_attention"], "rms_norm_eps": 1e-6)")};
 }

@@ -20,7 +20,11 @@ class View final : public Dataset {
 
   std::int64_t size() const override { return size_; }
   SampleSize sample_size(std::int64_t index) const override { return ask(&Dataset::sample_size, index); }
-  Sample sample(std::int64_t index) const override { return ask(&Dataset::sample, index); }
+  Sample sample(std::int64_t index) const override {
+    Sample found = ask(&Dataset::sample, index);
+    if (found.history > 0 && locate_(index).lacks_history) found.history = 0;
+    return found;
+  }
   std::string origin(std::int64_t index) const override { return ask(&Dataset::origin, index); }
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
     return ask(&Dataset::origin_of_token, index, position);
@@ -101,8 +105,9 @@ std::unique_ptr<Dataset> concatenate(std::vector<SharedDataset> parts) {
 
 std::unique_ptr<Dataset> slice(SharedDataset whole, Range samples) {
   const std::string rule = samples.size() == whole->size() ? "" : fmt::format("{} to {}", samples.begin, samples.end);
-  return make_view({std::move(whole)}, samples.size(), rule,
-                   [samples](std::int64_t index) { return Pick{.index = samples.begin + index}; });
+  return make_view({std::move(whole)}, samples.size(), rule, [samples](std::int64_t index) {
+    return Pick{.index = samples.begin + index, .lacks_history = index == 0};
+  });
 }
 
 std::unique_ptr<Dataset> repeat(SharedDataset whole, std::int64_t size, std::optional<std::uint64_t> shuffle_key) {

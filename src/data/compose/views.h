@@ -16,6 +16,7 @@ using SharedDataset = std::shared_ptr<const Dataset>;
 struct Pick {
   std::size_t part = 0;
   std::int64_t index = 0;
+  bool lacks_history = false;  ///< It does not follow the sample that it follows in its part.
 };
 
 /// `rule` stands for `locate` in the fingerprint, beside the parts' own. The longest sample is that of the parts.

@@ -19,6 +19,7 @@ void add_built_in_families(Registry& registry) {
   add("qwen2_moe", "Qwen2Moe", read_qwen2_moe);
   add("qwen3", "Qwen3", read_qwen3);
   add("qwen3_moe", "Qwen3Moe", read_qwen3_moe);
+  registry.add("transformer_xl", ModelFamily{read_transformer_xl});
   add_with_towers("llava", "Llava", read_llava);
   add_with_towers("video_llava", "VideoLlava", read_video_llava);
 }

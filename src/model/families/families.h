@@ -22,6 +22,7 @@ Architecture read_qwen2(const HfConfig& config);
 Architecture read_qwen2_moe(const HfConfig& config);
 Architecture read_qwen3(const HfConfig& config);
 Architecture read_qwen3_moe(const HfConfig& config);
+Architecture read_transformer_xl(const HfConfig& config);
 Architecture read_video_llava(const HfConfig& config, const Registry& registry);
 
 /// A LLaVA's language model, with the sizes that transformers leaves out of a nested config when they are its defaults.
