@@ -2,8 +2,9 @@
 TOOLCHAIN := $(CURDIR)/.toolchain
 TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
 CUDA_TOOLS := env PATH="$(TOOLCHAIN)-cuda/bin:$(PATH)"
+PYTHON ?= python3
 
-.PHONY: run build test test-peers lint format sanitize fuzz cuda bench setup clean
+.PHONY: run build test test-peers lint format sanitize fuzz cuda gpu-kit gpu-check bench setup clean
 
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
@@ -46,6 +47,14 @@ cuda: ## Leave build/cuda/bin/keel, for NVIDIA GPUs. Building it needs no GPU
 	@CONDA_OVERRIDE_CUDA=13.0 scripts/create-environment environment-cuda.yml "$(TOOLCHAIN)-cuda"
 	$(CUDA_TOOLS) cmake --preset cuda
 	$(CUDA_TOOLS) cmake --build --preset cuda --target keel
+
+gpu-kit: setup ## Gather into .gpu-kit/ the libraries that gpu-check needs, to be carried to an offline machine
+	$(TOOLS) scripts/gather-gpu-kit "$(TOOLCHAIN)" .gpu-kit
+
+gpu-check: ## Build against PYTHON's PyTorch, then check and time keel on a GPU; CHECK passes arguments to bench/gpu_check.py
+	@test -d .gpu-kit || $(MAKE) gpu-kit
+	scripts/build-against-pip "$(PYTHON)" .gpu-kit build/gpu-check
+	"$(PYTHON)" bench/gpu_check.py --programs build/gpu-check/bin $(CHECK)
 
 bench: build ## keel against PyTorch; BENCH passes arguments to bench/compare.py
 	$(TOOLS) cmake --build --preset release --target keel_peak

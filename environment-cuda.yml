@@ -11,6 +11,8 @@ dependencies:
   - ninja
   - ccache
   - pkg-config
+  - cuda-version=13.0
+  - cuda-nvcc-impl
   # Libraries
   - libtorch=2.10.*=cuda130*
   - cuda-cudart-dev

@@ -212,7 +212,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "`--max-restarts`: how often to start again from the last checkpoint after a rank is lost.");
 
   add("device", field(device), free, "`auto`, `cpu` or `cuda`.");
-  add("kernels", choice(kernels, {"auto", "portable", "cpu"}), free, "The kernel back end.");
+  add("kernels", choice(kernels, {"auto", "portable", "cpu", "cuda"}), free,
+      "The kernel back end. With `device: cpu`, `cuda` is emulated, for tests.");
   add("threads", field(threads, 1, 4096), free, "For each rank. By default the machine's cores are shared out.");
   add("plugins", field(plugins), free, "Shared libraries that add to what the settings can name.");
   add("plugin_options", field(plugin_options), fixed, "Settings that the plug-ins read.");

@@ -2,6 +2,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "kernels/accelerator.h"
+#include "kernels/cuda/cuda_kernels.h"
 
 namespace keel {
 namespace {
@@ -27,7 +28,8 @@ void add_built_in_devices(Registry& registry) {
                                   .explain_absence = explain_missing_gpus,
                                   // Until then the allocator refuses to give its figures.
                                   .open = [](at::Device /*gpu*/) { at::globalContext().lazyInitDevice(at::kCUDA); },
-                                  .connect = connect_nccl});
+                                  .connect = connect_nccl,
+                                  .make_kernels = has_cuda_kernels() ? make_cuda_kernels : nullptr});
 }
 
 }  // namespace keel

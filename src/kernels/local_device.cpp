@@ -8,13 +8,27 @@
 #include "base/text.h"
 #include "comm/connect.h"
 #include "kernels/cpu/peak.h"
+#include "kernels/cuda/cuda_kernels.h"
 #include "kernels/traced_kernels.h"
 
 namespace keel {
 namespace {
 
+/// `kernels: cuda` needs a GPU, or the explicit wish to emulate one.
+void check_cuda_kernels_can_run(const RunFile& run, const std::optional<DeviceChoice>& choice) {
+  if (run.config.kernels != KernelChoice::cuda || run.config.device == "cpu") return;
+  if (!choice || choice->kind->type != at::kCUDA) {
+    throw bad_input("{} is `cuda`, but the device is {}. Remove it, or set device=cpu to emulate them, slowly.",
+                    run.cite("kernels"), choice ? choice->name : "the CPU");
+  }
+  if (!has_cuda_kernels())
+    throw bad_input("{} is `cuda`, but this keel was built without them. Build it with `make cuda`.",
+                    run.cite("kernels"));
+}
+
 std::unique_ptr<Accelerator> open_accelerator(const RunFile& run, const Placement& placement) {
   std::optional<DeviceChoice> choice = require_device(run);
+  check_cuda_kernels_can_run(run, choice);
   if (!choice) return nullptr;
   const auto [count, noun, visibility, prefixes] = visible_devices(run);
   // A launcher such as srun may show each rank its own device alone.
@@ -60,20 +74,22 @@ LocalDevice::LocalDevice(const RunFile& run, const Placement& placement, Reporte
       threads_(static_cast<int>(run.config.threads.value_or(share_of_cores(placement)))),
       portable_(run.config.kernels == KernelChoice::portable ||
                 (accelerator_ && !accelerator_->choice().kind->make_kernels)),
+      emulates_cuda_(!accelerator_ && run.config.kernels == KernelChoice::cuda),
       host_kernels_(make_host_kernels(run.config)),
       offload_dir_(run.config.memory.offload_dir) {
   at::set_num_threads(threads_);
   Reporter silent;
-  if (!accelerator_) {
+  Reporter& listener = reporter != nullptr ? *reporter : silent;
+  const at::ScalarType dtype = dtype_of(run.config.train.precision);
+  if (emulates_cuda_) {
+    kernels_ = make_cuda_kernels(at::kCPU, dtype, listener);
+  } else if (!accelerator_) {
     kernels_ = make_host_kernels(run.config);
   } else if (portable_) {
     kernels_ = make_portable_kernels(/*on_cpu=*/false);
   } else {
     const DeviceChoice& choice = accelerator_->choice();
-    kernels_ = call_foreign(choice.culprit, [&] {
-      return choice.kind->make_kernels(where(), dtype_of(run.config.train.precision),
-                                       reporter != nullptr ? *reporter : silent);
-    });
+    kernels_ = call_foreign(choice.culprit, [&] { return choice.kind->make_kernels(where(), dtype, listener); });
   }
 }
 
@@ -143,7 +159,10 @@ double LocalDevice::measure_peak(Precision precision) const {
 }
 
 std::string LocalDevice::description() const {
-  return fmt::format("{}, {} kernels, {}", where().str(), portable_ ? "portable" : "tuned",
+  return fmt::format("{}, {} kernels, {}", where().str(),
+                     portable_        ? "portable"
+                     : emulates_cuda_ ? "emulated CUDA"
+                                      : "tuned",
                      counted(threads_, "thread"));
 }
 

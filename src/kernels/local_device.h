@@ -63,6 +63,7 @@ class LocalDevice final : public Device {
   int threads_;
   TraceFile* trace_ = nullptr;
   bool portable_;
+  bool emulates_cuda_;
   std::unique_ptr<Kernels> kernels_;
   std::unique_ptr<Kernels> host_kernels_;
   std::optional<std::string> offload_dir_;

@@ -1,6 +1,7 @@
 #include "plan/clusters.h"
 
 #include "base/parallel.h"
+#include "kernels/cuda/cuda_kernels.h"
 #include "plan/accounts.h"
 
 namespace keel {
@@ -28,9 +29,12 @@ Cluster cpu_cluster(const RunFile& run, int ranks, int ranks_per_machine) {
 }
 
 /// keel knows the speeds of no plug-in's device, so one is timed as the GPU nearest in memory.
-Hardware hardware_of(const DeviceChoice& device, std::int64_t bytes) {
-  Hardware hardware = accelerator_like(bytes);
-  hardware.is_cuda = device.kind->type == at::kCUDA;
+Hardware hardware_of(const DeviceChoice& device, int index, std::int64_t bytes) {
+  const bool is_cuda = device.kind->type == at::kCUDA;
+  const int architecture = is_cuda ? cuda_architecture(index) : 0;
+  Hardware hardware = accelerator_like(bytes, architecture);
+  hardware.architecture = architecture;
+  hardware.is_cuda = is_cuda;
   if (!hardware.is_cuda) hardware.name = fmt::format("{} (timed as {})", device.name, hardware.name);
   return hardware;
 }
@@ -55,7 +59,7 @@ Cluster planned_cluster(const RunFile& run, int ranks, std::optional<int> ranks_
   }
   const std::int64_t size_here = is_here ? Accelerator(*device, 0).memory().total : 0;
   Cluster cluster{
-      .hardware = is_here ? hardware_of(*device, size_here) : accelerator_named(hardware.value_or("a100-80gb")),
+      .hardware = is_here ? hardware_of(*device, 0, size_here) : accelerator_named(hardware.value_or("a100-80gb")),
       .ranks = ranks,
       .threads = static_cast<int>(run.config.threads.value_or(usual_threads))};
   if (device && !hardware) cluster.hardware.is_cuda = device->kind->type == at::kCUDA;
@@ -81,7 +85,7 @@ Cluster running_cluster(const RunFile& run, const Placement& placement, const Lo
   if (accelerator == nullptr) return cluster;
 
   const AcceleratorMemory memory = accelerator->memory();
-  cluster.hardware = hardware_of(accelerator->choice(), memory.total);
+  cluster.hardware = hardware_of(accelerator->choice(), device.where().index(), memory.total);
   const std::int64_t within_reach = std::min(memory.total, memory.free + least_runtime(cluster.hardware));
   if (!cluster.rank_limit || within_reach < cluster.rank_limit->bytes)
     cluster.rank_limit = Allowance{within_reach, fmt::format("its {}'s free memory", accelerator->choice().kind->noun)};

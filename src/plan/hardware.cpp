@@ -14,13 +14,17 @@ constexpr std::int64_t gibibytes(std::int64_t count) { return count << 30; }
 /// Rates are about 70% of the makers' peaks. Memory is what a program can have, a little under the name.
 std::vector<Hardware> accelerators() {
   return {
-      // name, accelerator, memory, devices, host memory; fp32, 16-bit, memory, host, near, far; message, operation
-      {"a100-40gb", true, mebibytes(40'300), 8, gibibytes(1000), 15e12, 220e12, 1.2e12, 20e9, 220e9, 20e9, 8e-6, 6e-6},
-      {"a100-80gb", true, mebibytes(81'000), 8, gibibytes(1000), 15e12, 220e12, 1.5e12, 20e9, 220e9, 20e9, 8e-6, 6e-6},
-      {"h100", true, mebibytes(81'000), 8, gibibytes(2000), 45e12, 650e12, 2.5e12, 45e9, 340e9, 40e9, 8e-6, 6e-6},
-      {"h200", true, mebibytes(143'000), 8, gibibytes(2000), 45e12, 650e12, 3.5e12, 45e9, 340e9, 40e9, 8e-6, 6e-6},
-      {"rtx-3090", true, mebibytes(24'100), 4, gibibytes(250), 24e12, 55e12, 0.7e12, 18e9, 10e9, 1e9, 15e-6, 6e-6},
-      {"rtx-4090", true, mebibytes(24'100), 4, gibibytes(250), 50e12, 130e12, 0.75e12, 18e9, 10e9, 1e9, 15e-6, 6e-6},
+      // name, accelerator, memory, devices, host memory; fp32, 16-bit, memory, host, near, far; message, operation;
+      // architecture
+      {"a100-40gb", true, mebibytes(40'300), 8, gibibytes(1000), 15e12, 220e12, 1.2e12, 20e9, 220e9, 20e9, 8e-6, 6e-6,
+       80},
+      {"a100-80gb", true, mebibytes(81'000), 8, gibibytes(1000), 15e12, 220e12, 1.5e12, 20e9, 220e9, 20e9, 8e-6, 6e-6,
+       80},
+      {"h100", true, mebibytes(81'000), 8, gibibytes(2000), 45e12, 650e12, 2.5e12, 45e9, 340e9, 40e9, 8e-6, 6e-6, 90},
+      {"h200", true, mebibytes(143'000), 8, gibibytes(2000), 45e12, 650e12, 3.5e12, 45e9, 340e9, 40e9, 8e-6, 6e-6, 90},
+      {"rtx-3090", true, mebibytes(24'100), 4, gibibytes(250), 24e12, 55e12, 0.7e12, 18e9, 10e9, 1e9, 15e-6, 6e-6, 86},
+      {"rtx-4090", true, mebibytes(24'100), 4, gibibytes(250), 50e12, 130e12, 0.75e12, 18e9, 10e9, 1e9, 15e-6, 6e-6,
+       89},
   };
 }
 
@@ -41,9 +45,10 @@ Hardware accelerator_named(const std::string& name) {
                   printable(name));
 }
 
-Hardware accelerator_like(std::int64_t device_bytes) {
-  return std::ranges::min(accelerators(), {},
-                          [&](const Hardware& hardware) { return std::abs(hardware.device_bytes - device_bytes); });
+Hardware accelerator_like(std::int64_t device_bytes, int architecture) {
+  return std::ranges::min(accelerators(), {}, [&](const Hardware& hardware) {
+    return std::pair(hardware.architecture != architecture, std::abs(hardware.device_bytes - device_bytes));
+  });
 }
 
 Hardware cpu_hardware(double cores) {

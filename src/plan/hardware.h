@@ -23,13 +23,14 @@ struct Hardware {
   double far_link_rate = 0;   ///< Between machines, for each rank.
   double seconds_per_message = 0;
   double seconds_per_operation = 0;
+  int architecture = 0;  ///< The compute capability for which the CUDA kernels are rehearsed; 0 for none.
   bool is_cuda = true;  ///< Of an accelerator. A plug-in's is rehearsed with the portable kernels.
 };
 
 /// A row of the table, or an error that lists them. "cpu" is for cpu_hardware().
 Hardware accelerator_named(const std::string& name);
-/// The row whose memory is nearest.
-Hardware accelerator_like(std::int64_t device_bytes);
+/// The row whose memory is nearest, among those of that architecture if there are any.
+Hardware accelerator_like(std::int64_t device_bytes, int architecture = 0);
 /// That many of this machine's cores. It measures nothing, so that one machine always gives one plan.
 Hardware cpu_hardware(double cores);
 

@@ -3,6 +3,7 @@
 #include <source_location>
 
 #include "base/random.h"
+#include "kernels/cuda/cuda_kernels.h"
 
 namespace keel {
 namespace {
@@ -13,6 +14,7 @@ using Operands = std::initializer_list<Tensor>;
 struct Effort {
   double seconds = 0;
   std::uint64_t variant = 0;  ///< Whatever else decides its workspace.
+  bool falls_back = false;    ///< To the portable version.
 };
 
 /// The pairs of a query and a key that it sees.
@@ -34,6 +36,13 @@ class MeteredKernels final : public Kernels {
     const double operations = 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(1));
     meter({a, b, out}, {operations / rate_for(a.scalar_type()), accumulate},
           [&] { inner_.matmul(a, b, out, accumulate); });
+  }
+
+  void grouped_matmul(const std::vector<Product>& products, bool accumulate) const override {
+    // A group's workspace follows from the weights, and its time is that of its products.
+    if (back_end_.is_cuda && !products.empty())
+      meter({products[0].b, products[0].out}, {}, [&] { inner_.grouped_matmul({products[0]}, accumulate); });
+    Kernels::grouped_matmul(products, accumulate);
   }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
@@ -77,7 +86,7 @@ class MeteredKernels final : public Kernels {
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
-    meter({inputs.query, inputs.key, inputs.value, out}, attention_effort(attention, inputs.query, 2),
+    meter({inputs.query, inputs.key, inputs.value, out}, attention_effort(attention, inputs, 2),
           [&] { inner_.attend(attention, inputs, out, log_sum); });
   }
 
@@ -85,7 +94,7 @@ class MeteredKernels final : public Kernels {
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
     meter({inputs.query, inputs.key, inputs.value, out, out_gradient, gradients.query, gradients.key, gradients.value},
-          attention_effort(attention, inputs.query, 5),
+          attention_effort(attention, inputs, 5),
           [&] { inner_.attend_backward(attention, inputs, out, log_sum, out_gradient, gradients); });
   }
 
@@ -124,14 +133,18 @@ class MeteredKernels final : public Kernels {
     return {static_cast<double>(x.nbytes()) * count * (back_end_.is_portable ? 5 : 1) / back_end_.hardware.memory_rate};
   }
 
-  Effort attention_effort(const Attention& attention, const Tensor& query, int products) const {
+  Effort attention_effort(const Attention& attention, const QueryKeyValue& inputs, int products) const {
+    const Tensor& query = inputs.query;
+    const bool is_portable = back_end_.is_cuda
+                                 ? !cuda_fuses_attention(attention, inputs, back_end_.hardware.architecture)
+                                 : back_end_.is_portable;
     const double operations = 2.0 * products * attended_pairs(attention) * query.size(1) * query.size(2);
     // The portable version multiplies in fp32, and a fused one spends about a third of its time on the softmax.
-    const double rate = back_end_.is_portable ? rate_for(at::kFloat) : rate_for(query.scalar_type()) * 2 / 3;
+    const double rate = is_portable ? rate_for(at::kFloat) : rate_for(query.scalar_type()) * 2 / 3;
     std::uint64_t digest = subkey(attention.window, attention.dropout.rate > 0);
     for (const AttentionSegment& segment : attention.segments)
       digest = subkey(subkey(digest, segment.queries), segment.keys);
-    return {operations / rate, digest};
+    return {operations / rate, digest, is_portable};
   }
 
   void meter(Operands operands, Effort effort, const std::function<void()>& run,
@@ -152,7 +165,7 @@ class MeteredKernels final : public Kernels {
 
     // Each of the portable kernels' temporaries is one more operation, written and then read.
     double operations = 1;
-    if (back_end_.is_portable) {
+    if (back_end_.is_portable || effort.falls_back) {
       bytes += 2 * static_cast<double>(temporaries.bytes);
       operations += static_cast<double>(temporaries.count);
     }
@@ -168,6 +181,15 @@ class MeteredKernels final : public Kernels {
 };
 
 }  // namespace
+
+RehearsedBackEnd rehearsed_back_end(KernelChoice choice, const Hardware& hardware, int threads) {
+  const bool is_tuned = choice != KernelChoice::portable;
+  if (is_tuned && !hardware.is_accelerator)
+    return {.kernels = make_cpu_kernels_for_rehearsal(threads), .hardware = hardware};
+  if (is_tuned && hardware.is_cuda && hardware.architecture > 0)
+    return {.kernels = make_cuda_kernels_for_rehearsal(hardware.architecture), .is_cuda = true, .hardware = hardware};
+  return {.kernels = make_portable_kernels(!hardware.is_accelerator), .is_portable = true, .hardware = hardware};
+}
 
 std::unique_ptr<Kernels> make_metered_kernels(RehearsedBackEnd& back_end, Ledger& ledger, Location location,
                                               Cost& cost) {

@@ -15,9 +15,13 @@ namespace keel {
 struct RehearsedBackEnd {
   std::unique_ptr<Kernels> kernels;  ///< They take Meta tensors.
   bool is_portable = false;
+  bool is_cuda = false;
   Hardware hardware;
   std::map<std::vector<std::int64_t>, Temporaries> seen;
 };
+
+/// The back end that `choice` gives on that hardware, with that many threads if it is a CPU.
+RehearsedBackEnd rehearsed_back_end(KernelChoice choice, const Hardware& hardware, int threads);
 
 /// Kernels that take each call's workspace from `ledger`, at `location`, and add its estimated time to `cost`.
 std::unique_ptr<Kernels> make_metered_kernels(RehearsedBackEnd& back_end, Ledger& ledger, Location location,

@@ -13,11 +13,6 @@ namespace {
 /// A rehearsal writes out each token's position.
 constexpr std::int64_t most_rehearsed_tokens = 1 << 24;
 
-RehearsedBackEnd rehearsed_back_end(bool is_portable, const Hardware& hardware, int threads) {
-  return {is_portable ? make_portable_kernels(!hardware.is_accelerator) : make_cpu_kernels_for_rehearsal(threads),
-          is_portable, hardware};
-}
-
 /// Counts memory in a ledger, and time in `cost`.
 class RehearsedDevice final : public Device {
  public:
@@ -154,10 +149,8 @@ void run_phases(const Job& job, Engine& engine, Bookkeeper& bookkeeper, Rehearse
 
 Rehearser::Rehearser(const Cluster& cluster, KernelChoice kernels)
     : shape_kernels_(register_shape_kernels()),
-      device_(rehearsed_back_end(cluster.hardware.is_accelerator || kernels == KernelChoice::portable, cluster.hardware,
-                                 cluster.threads)),
-      host_(rehearsed_back_end(kernels == KernelChoice::portable, cpu_hardware(std::min(cluster.threads, 4)),
-                               cluster.threads)) {}
+      device_(rehearsed_back_end(kernels, cluster.hardware, cluster.threads)),
+      host_(rehearsed_back_end(kernels, cpu_hardware(std::min(cluster.threads, 4)), cluster.threads)) {}
 
 Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent extent) try {
   Ledger ledger(job.cluster.hardware.is_accelerator);

@@ -1,1 +1,1 @@
-keel_test(plan SOURCES plan_test.cpp)
+keel_test(plan SOURCES cuda_rehearsal_test.cpp plan_test.cpp)

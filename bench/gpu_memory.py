@@ -1,0 +1,39 @@
+"""The tensor memory that `keel plan` foresees, against the allocator's peak."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gpu_runs import Setup, random_samples, read_lines
+
+MEBIBYTE = 2**20
+# LibTorch takes cuBLAS's workspaces from the allocator. The plan counts them with the context, not as tensors.
+CUBLAS_BYTES = 128 * MEBIBYTE
+# The family, whether the samples are short, and the settings.
+RUNS = [
+    ("qwen2", False, "train.precision=bf16"),
+    ("qwen2", True, "train.precision=bf16 memory.recompute=full"),
+    ("llama", False, "train.precision=fp32"),
+    ("mixtral", False, "train.precision=bf16"),
+]
+
+
+def check_memory(setup: Setup) -> Iterator[tuple[str, bool]]:
+    hidden, length, vocabulary = (1024, 1024, 32000) if setup.on_gpu else (64, 64, 500)
+    shape: dict[str, Any] = {"hidden_size": hidden, "intermediate_size": 2 * hidden, "vocab_size": vocabulary}
+    shape |= {"num_hidden_layers": 4, "num_attention_heads": 8, "num_key_value_heads": 2, "num_local_experts": 8}
+    for number, (family, is_short, settings) in enumerate(RUNS):
+        # Many short samples are the worst case for flash attention's workspace.
+        lengths = [length] + [length // 64 + 1] * 1023 if is_short else [length] * 16
+        train = {"steps": 2, "global_batch": len(lengths), "micro_batch": 8}
+        samples = random_samples(2 * lengths, vocabulary)
+        run = setup.write_run(str(number), shape | {"model_type": family}, samples, train=train)
+        planned = json.loads(setup.keel("plan", run, "--json", *settings.split()))["tensor_bytes"]
+        setup.keel("train", run, *settings.split())
+        measured = max(line["tensor_bytes"] for line in read_lines(run.parent / "out/memory.jsonl"))
+        allowance = CUBLAS_BYTES if setup.on_gpu else 0
+        yield (
+            f"{family}, {'short' if is_short else 'full'} samples, {settings}: "
+            f"planned {planned / MEBIBYTE:.1f} MiB, measured {measured / MEBIBYTE:.1f} MiB",
+            measured - allowance <= planned <= 1.1 * measured + allowance,
+        )

@@ -1,0 +1,135 @@
+#include "kernels/cuda/back_end.h"
+
+#include <ATen/ops/empty.h>
+
+#include "kernels/cuda/flash_attention.h"
+#include "kernels/cuda/fused.h"
+#include "kernels/cuda/grouped_products.h"
+
+namespace keel::cuda {
+namespace {
+
+class BackEnd final : public Kernels {
+ public:
+  BackEnd(std::shared_ptr<const Gpu> gpu, std::set<Part> dropped)
+      : gpu_(std::move(gpu)),
+        dropped_(std::move(dropped)),
+        portable_(make_portable_kernels(/*on_cpu=*/gpu_->where().is_cpu())),
+        flash_(*gpu_) {}
+
+  void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
+    const bool widens_bf16 = a.scalar_type() == at::kBFloat16 && out.scalar_type() == at::kFloat;
+    if (!uses(Part::matmul) || (widens_bf16 && gpu_->architecture() < 80))
+      return portable_->matmul(a, b, out, accumulate);
+    gpu_->matmul(a, b, out, accumulate);
+  }
+
+  void grouped_matmul(const std::vector<Product>& products, bool accumulate) const override {
+    if (!uses(Part::grouped_matmul)) return Kernels::grouped_matmul(products, accumulate);
+    if (gpu_->where().is_meta()) {
+      // The routing decides which products are grouped, so a rehearsal takes the most that a group can.
+      if (!products.empty() && suits_grouping(products[0], gpu_->architecture()))
+        at::empty({group_workspace_bytes}, products[0].a.options().dtype(at::kByte));
+      return Kernels::grouped_matmul(products, accumulate);
+    }
+    for (std::span left(products); !left.empty();) {
+      const std::size_t count = size_of_group(left, gpu_->architecture());
+      count > 0 ? multiply_group(*gpu_, left.first(count), accumulate)
+                : matmul(left[0].a, left[0].b, left[0].out, accumulate);
+      left = left.subspan(std::max<std::size_t>(count, 1));
+    }
+  }
+
+  void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
+    route(Part::add, fused::add, &Kernels::add, a, b, out);
+  }
+
+  void add_column_sums(const Tensor& x, const Tensor& sums) const override {
+    route(Part::column_sums, fused::add_column_sums, &Kernels::add_column_sums, x, sums);
+  }
+
+  void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
+            const Tensor& statistics) const override {
+    route(Part::norm, fused::norm, &Kernels::norm, norm, x, branch, sum, out, statistics);
+  }
+
+  void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics, const Tensor& out_gradient,
+                     const Tensor& residual_gradient, const NormGradients& gradients) const override {
+    route(Part::norm_backward, fused::norm_backward, &Kernels::norm_backward, norm, input, statistics, out_gradient,
+          residual_gradient, gradients);
+  }
+
+  void rotary(const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) const override {
+    route(Part::rotary, fused::rotary, &Kernels::rotary, x, angles, inverse, out);
+  }
+
+  void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const override {
+    route(Part::activate, fused::activate, &Kernels::activate, activation, x, up, out);
+  }
+
+  void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
+                         const Tensor& x_gradient, const Tensor& up_gradient) const override {
+    route(Part::activate_backward, fused::activate_backward, &Kernels::activate_backward, activation, x, up,
+          out_gradient, x_gradient, up_gradient);
+  }
+
+  void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const override {
+    route(Part::dropout, fused::dropout, &Kernels::dropout, dropout, x, out);
+  }
+
+  void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+              const Tensor& log_sum) const override {
+    if (!uses_flash(attention, inputs)) return portable_->attend(attention, inputs, out, log_sum);
+    flash_.forward(attention, inputs, out, log_sum);
+  }
+
+  void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+                       const Tensor& log_sum, const Tensor& out_gradient,
+                       const QueryKeyValue& gradients) const override {
+    if (!uses_flash(attention, inputs) || !is_aligned(out) || !is_aligned(out_gradient))
+      return portable_->attend_backward(attention, inputs, out, log_sum, out_gradient, gradients);
+    flash_.backward(attention, inputs, out, log_sum, out_gradient, gradients);
+  }
+
+  void cross_entropy(const CrossEntropy& tensors) const override {
+    route(Part::cross_entropy, fused::cross_entropy, &Kernels::cross_entropy, tensors);
+  }
+
+  void add_sum_of_squares(const Tensor& x, const Tensor& total) const override {
+    route(Part::sum_of_squares, fused::add_sum_of_squares, &Kernels::add_sum_of_squares, x, total);
+  }
+
+  void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
+             const Tensor& variance) const override {
+    route(Part::adamw, fused::adamw, &Kernels::adamw, step, tensors, mean, variance);
+  }
+
+  void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const override {
+    route(Part::sgd, fused::sgd, &Kernels::sgd, step, tensors, velocity);
+  }
+
+ private:
+  bool uses(Part part) const { return !dropped_.contains(part); }
+
+  bool uses_flash(const Attention& attention, const QueryKeyValue& inputs) const {
+    return uses(Part::attention) && suits_flash_attention(attention, inputs, gpu_->architecture());
+  }
+
+  template <typename Own, typename Portable, typename... Arguments>
+  void route(Part part, Own own, Portable portable, const Arguments&... arguments) const {
+    uses(part) ? own(*gpu_, arguments...) : (*portable_.*portable)(arguments...);
+  }
+
+  std::shared_ptr<const Gpu> gpu_;
+  std::set<Part> dropped_;
+  std::unique_ptr<Kernels> portable_;
+  mutable FlashAttention flash_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> make_back_end(std::shared_ptr<const Gpu> gpu, std::set<Part> dropped) {
+  return std::make_unique<BackEnd>(std::move(gpu), std::move(dropped));
+}
+
+}  // namespace keel::cuda

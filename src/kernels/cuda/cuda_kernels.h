@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "base/reporter.h"
+#include "kernels/kernels.h"
+
+namespace keel {
+
+/// Whether this build can run them on a GPU.
+bool has_cuda_kernels();
+
+/// That GPU's compute capability, such as 90; 0 in a build without them.
+int cuda_architecture(int index);
+
+/// keel's CUDA kernels and ATen's fused ones, on the current stream. Each is first compared with its portable version
+/// in `dtype`, and dropped with a warning if they differ. On the CPU device they are emulated, slowly, for tests.
+std::unique_ptr<Kernels> make_cuda_kernels(at::Device device, at::ScalarType dtype, Reporter& reporter);
+
+/// The same code on Meta tensors, in any build: it takes the workspaces and the fall-backs that it would on a GPU of
+/// that compute capability, such as 90.
+std::unique_ptr<Kernels> make_cuda_kernels_for_rehearsal(int architecture);
+
+/// Whether such a GPU runs this attention in ATen's fused kernel, and not in the portable one.
+bool cuda_fuses_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture);
+
+}  // namespace keel

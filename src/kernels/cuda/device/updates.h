@@ -1,0 +1,75 @@
+#pragma once
+
+#include "kernels/cuda/device/team.h"
+
+// One thread for each pack, and one pass over every tensor. T is the type of the working copy.
+namespace keel::cuda {
+
+struct UpdatedWeights {
+  float* master;
+  float* gradient;
+  void* working;
+  float gradient_scale;
+
+  /// Stores the weights and their working copy, and zeroes the gradient.
+  template <typename T, int N>
+  KEEL_DEVICE void finish(Index at, const auto& new_weight) const {
+    const Floats<N> weights = store<float, N>(master, at, new_weight);
+    if (working != nullptr) store<T, N>(working, at, [&](int i) { return weights[i]; });
+    store<float, N>(gradient, at, [](int /*lane*/) { return 0.0F; });
+  }
+};
+
+struct AdamWKernel {
+  static constexpr int pack = 4;
+  UpdatedWeights weights;
+  float* mean;
+  float* variance;
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float deviation_correction;  ///< 1 / sqrt(1 - beta2 ^ count)
+  float eps;
+  float decay_factor;  ///< 1 - lr * weight_decay
+  float step_size;     ///< lr / (1 - beta1 ^ count)
+
+  template <typename T, int N>
+  KEEL_DEVICE void run(const auto& team) const {
+    const Index at = team.index();
+    const Floats<N> master = load<float, N>(weights.master, at);
+    Floats<N> gradient = load<float, N>(weights.gradient, at);
+    Floats<N> first = load<float, N>(mean, at);
+    Floats<N> second = load<float, N>(variance, at);
+    for_lanes<N>([&](int i) { gradient[i] *= weights.gradient_scale; });
+    first = store<float, N>(mean, at, [&](int i) { return first[i] + one_minus_beta1 * (gradient[i] - first[i]); });
+    second = store<float, N>(variance, at,
+                             [&](int i) { return beta2 * second[i] + one_minus_beta2 * gradient[i] * gradient[i]; });
+    weights.finish<T, N>(at, [&](int i) {
+      return master[i] * decay_factor - step_size * first[i] / (::sqrtf(second[i]) * deviation_correction + eps);
+    });
+  }
+};
+
+struct SgdKernel {
+  static constexpr int pack = 4;
+  UpdatedWeights weights;
+  float* velocity;
+  float lr;
+  float momentum;
+  float weight_decay;
+
+  template <typename T, int N>
+  KEEL_DEVICE void run(const auto& team) const {
+    const Index at = team.index();
+    const Floats<N> master = load<float, N>(weights.master, at);
+    Floats<N> direction = load<float, N>(weights.gradient, at);
+    for_lanes<N>([&](int i) { direction[i] = direction[i] * weights.gradient_scale + weight_decay * master[i]; });
+    if (velocity != nullptr) {
+      const Floats<N> before = load<float, N>(velocity, at);
+      direction = store<float, N>(velocity, at, [&](int i) { return momentum * before[i] + direction[i]; });
+    }
+    weights.finish<T, N>(at, [&](int i) { return master[i] - lr * direction[i]; });
+  }
+};
+
+}  // namespace keel::cuda

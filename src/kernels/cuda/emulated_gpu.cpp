@@ -1,0 +1,93 @@
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/gpu.h"
+
+namespace keel::cuda {
+namespace {
+
+void require(bool condition, const char* what) {
+  if (!condition) throw failure("a GPU would refuse or misread this call of ATen, which needs {}", what);
+}
+
+/// What flash attention would make of the call, after the checks that it makes or takes for granted.
+Attention as_attention(const FlashCall& call) {
+  const auto& [query, key, value] = call.inputs;
+  for (const Tensor& x : {query, key, value}) {
+    require(is_16_bit(x.scalar_type()), "16-bit inputs");
+    require(x.size(2) % 8 == 0 && x.size(2) <= 256, "a head size of up to 256 that divides by 8");
+    require(x.is_contiguous() && is_aligned(x), "aligned, contiguous inputs");
+  }
+  require(call.query_starts.numel() > 1 && call.key_starts.numel() == call.query_starts.numel(), "a sequence");
+  require(call.most_queries > 1, "max_q above 1 to keep the log-sum's layout");
+  const auto* query_starts = call.query_starts.data_ptr<std::int32_t>();
+  const auto* key_starts = call.key_starts.data_ptr<std::int32_t>();
+  const std::int64_t sequences = call.query_starts.numel() - 1;
+  require(query_starts[0] == 0 && query_starts[sequences] == query.size(0), "sequences that cover the queries");
+  require(key_starts[0] == 0 && key_starts[sequences] == key.size(0), "sequences that cover the keys");
+  Attention attention{.scale = call.scale, .causal = call.causal, .window = call.keys_to_the_left + 1};
+  require(call.causal || attention.window == 0, "no window unless it is causal");
+  for (std::int64_t i = 0; i < sequences; ++i) {
+    const AttentionSegment segment{query_starts[i], query_starts[i + 1] - query_starts[i], key_starts[i],
+                                   key_starts[i + 1] - key_starts[i]};
+    require(segment.queries > 0 && segment.queries <= call.most_queries, "from 1 to max_q queries in a sequence");
+    require(segment.keys > 0 && segment.keys <= call.most_keys, "from 1 to max_k keys in a sequence");
+    attention.segments.push_back(segment);
+  }
+  return attention;
+}
+
+class EmulatedGpu final : public Gpu {
+ public:
+  explicit EmulatedGpu(int architecture) : architecture_(architecture) {}
+
+  at::Device where() const override { return at::kCPU; }
+  int architecture() const override { return architecture_; }
+
+  void launch(const Launch& launch) const override { launch_on_host(launch); }
+
+  Tensor upload(const std::vector<std::int32_t>& numbers) const override {
+    Tensor copy = at::empty({std::ssize(numbers)}, at::kInt);
+    std::ranges::copy(numbers, copy.data_ptr<std::int32_t>());
+    return copy;
+  }
+
+  void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
+    require(a.scalar_type() != at::kBFloat16 || out.scalar_type() != at::kFloat || architecture_ >= 80, "sm_80");
+    portable_->matmul(a, b, out, accumulate);
+  }
+
+  FlashResult flash(const FlashCall& call) const override {
+    require(architecture_ >= 80, "sm_80");
+    const Tensor& query = call.inputs.query;
+    const Tensor out = like(query);
+    const Tensor log_sum = at::empty({query.size(0), query.size(1)}, at::kFloat);
+    portable_->attend(as_attention(call), call.inputs, out, log_sum);
+    return {out, log_sum.t().contiguous()};
+  }
+
+  QueryKeyValue flash_backward(const FlashCall& call, const FlashResult& result,
+                               const Tensor& out_gradient) const override {
+    require(result.log_sum.is_contiguous(), "a contiguous log-sum");
+    require(is_aligned(result.out) && is_aligned(out_gradient), "aligned inputs");
+    QueryKeyValue gradients{like(call.inputs.query), like(call.inputs.key), like(call.inputs.value)};
+    portable_->attend_backward(as_attention(call), call.inputs, result.out, result.log_sum.t().contiguous(),
+                               out_gradient, gradients);
+    return gradients;
+  }
+
+ private:
+  static Tensor like(const Tensor& x) { return at::empty(x.sizes(), x.options()); }
+
+  int architecture_;
+  std::unique_ptr<Kernels> portable_ = make_portable_kernels();
+};
+
+}  // namespace
+
+std::unique_ptr<Gpu> make_emulated_gpu(int architecture) { return std::make_unique<EmulatedGpu>(architecture); }
+
+}  // namespace keel::cuda

@@ -1,0 +1,169 @@
+#include "kernels/cuda/flash_attention.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <limits>
+#include <span>
+
+namespace keel::cuda {
+namespace {
+
+Tensor rows_of(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
+
+bool same_segment(const AttentionSegment& a, const AttentionSegment& b) {
+  return a.first_query == b.first_query && a.queries == b.queries && a.first_key == b.first_key && a.keys == b.keys;
+}
+
+bool tile_the_keys(const std::vector<AttentionSegment>& segments, std::int64_t keys) {
+  std::int64_t next = 0;
+  for (const AttentionSegment& segment : segments) {
+    if (segment.first_key != next) return false;
+    next += segment.keys;
+  }
+  return next == keys;
+}
+
+void add_call(FlashLayout& layout, std::span<const AttentionSegment> segments) {
+  std::vector<std::int32_t>& numbers = layout.numbers;
+  const auto add_starts = [&](std::int64_t AttentionSegment::* count, std::int64_t& most) {
+    const std::int64_t begin = std::ssize(numbers);
+    numbers.push_back(0);
+    for (const AttentionSegment& segment : segments) {
+      numbers.push_back(static_cast<std::int32_t>(numbers.back() + segment.*count));
+      most = std::max(most, segment.*count);
+    }
+    return Range{begin, std::ssize(numbers)};
+  };
+  const AttentionSegment& last = segments.back();
+  // Told of single queries only, ATen takes a path for decoding, which lays the log-sums out otherwise.
+  FlashLayout::Call call{.queries = {segments[0].first_query, last.first_query + last.queries},
+                         .keys = {segments[0].first_key, last.first_key + last.keys},
+                         .most_queries = 2};
+  call.query_starts = add_starts(&AttentionSegment::queries, call.most_queries);
+  call.key_starts = add_starts(&AttentionSegment::keys, call.most_keys);
+  if (layout.gathers) {
+    call.keys.begin = std::ssize(numbers);
+    for (const AttentionSegment& segment : segments) {
+      for (std::int64_t key = 0; key < segment.keys; ++key)
+        numbers.push_back(static_cast<std::int32_t>(segment.first_key + key));
+    }
+    call.keys.end = std::ssize(numbers);
+  }
+  layout.calls.push_back(call);
+}
+
+/// One call that takes as much memory as any that lay_out() can make of so many queries and keys.
+FlashLayout fullest_layout(bool gathers, std::int64_t queries, std::int64_t keys) {
+  const Range starts{0, most_sequences(queries) + 1};
+  return {.calls = {{{0, queries}, {0, keys}, starts, starts, queries, keys}}, .gathers = gathers};
+}
+
+}  // namespace
+
+bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {
+  const auto& [query, key, value] = inputs;
+  const std::int64_t head_size = query.size(2);
+  // The backward pass of wider heads needs more shared memory than consumer cards have.
+  const std::int64_t widest_head = architecture == 80 || architecture == 90 || architecture == 100 ? 256 : 192;
+  const auto is_usable = [](const Tensor& x) {
+    return x.size(0) > 0 && x.size(0) <= std::numeric_limits<std::int32_t>::max() && x.is_contiguous() && is_aligned(x);
+  };
+  const auto sees_keys = [](const AttentionSegment& segment) { return segment.queries == 0 || segment.keys > 0; };
+  // Its dropout takes no seed, and its running maximum assumes a positive scale.
+  return architecture >= 80 && architecture <= 121 && is_16_bit(query.scalar_type()) && head_size % 8 == 0 &&
+         head_size <= widest_head && attention.dropout.rate == 0 && attention.scale > 0 && is_usable(query) &&
+         is_usable(key) && is_usable(value) && std::ranges::all_of(attention.segments, sees_keys);
+}
+
+FlashLayout lay_out(std::vector<AttentionSegment> segments, std::int64_t queries, std::int64_t keys) {
+  std::erase_if(segments, [](const AttentionSegment& segment) { return segment.queries == 0; });
+  std::ranges::sort(segments, {}, &AttentionSegment::first_query);
+  FlashLayout layout{.gathers = !tile_the_keys(segments, keys)};
+  for (std::span<const AttentionSegment> left = segments; !left.empty();) {
+    std::int64_t count = 1;
+    for (std::int64_t taken = left[0].keys; count < std::min(std::ssize(left), most_sequences(queries)); ++count) {
+      taken += left[count].keys;
+      if (taken > keys) break;
+    }
+    add_call(layout, left.first(count));
+    left = left.subspan(count);
+  }
+  return layout;
+}
+
+FlashCall FlashAttention::Uploaded::call(const FlashLayout::Call& part, const Attention& attention,
+                                         const QueryKeyValue& inputs) const {
+  const auto keys_of = [&](const Tensor& x) {
+    return layout.gathers ? x.index_select(0, rows_of(numbers, part.keys)) : rows_of(x, part.keys);
+  };
+  return {.inputs = QueryKeyValue{rows_of(inputs.query, part.queries), keys_of(inputs.key), keys_of(inputs.value)},
+          .query_starts = rows_of(numbers, part.query_starts),
+          .key_starts = rows_of(numbers, part.key_starts),
+          .most_queries = part.most_queries,
+          .most_keys = part.most_keys,
+          .scale = attention.scale,
+          .causal = attention.causal,
+          .keys_to_the_left = attention.causal && attention.window < part.most_keys ? attention.window - 1 : -1};
+}
+
+std::shared_ptr<const FlashAttention::Uploaded> FlashAttention::prepare(const Attention& attention,
+                                                                        const QueryKeyValue& inputs) {
+  const std::int64_t queries = inputs.query.size(0);
+  const std::int64_t keys = inputs.key.size(0);
+  if (last_ && last_->keys == keys && std::ranges::equal(last_->segments, attention.segments, same_segment))
+    return last_;
+  const auto fresh = std::make_shared<Uploaded>();
+  if (gpu_.where().is_meta()) {
+    // A rehearsal stands for samples of any lengths, and may keep nothing.
+    fresh->layout = fullest_layout(queries != keys || !tile_the_keys(attention.segments, keys), queries, keys);
+    const std::int64_t most_numbers = 4 * (queries + most_sequences(queries)) + (fresh->layout.gathers ? 3 * keys : 0);
+    fresh->numbers = at::empty({most_numbers}, inputs.query.options().dtype(at::kInt));
+    return fresh;
+  }
+  fresh->segments = attention.segments;
+  fresh->keys = keys;
+  fresh->layout = lay_out(attention.segments, queries, keys);
+  fresh->numbers = gpu_.upload(fresh->layout.numbers);
+  return last_ = fresh;
+}
+
+void FlashAttention::forward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+                             const Tensor& log_sum) {
+  const auto uploaded = prepare(attention, inputs);
+  for (const FlashLayout::Call& part : uploaded->layout.calls) {
+    const FlashResult result = gpu_.flash(uploaded->call(part, attention, inputs));
+    rows_of(out, part.queries).copy_(result.out);
+    rows_of(log_sum, part.queries).copy_(result.log_sum.t());
+  }
+}
+
+void FlashAttention::backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
+                              const Tensor& log_sum, const Tensor& out_gradient, const QueryKeyValue& gradients) {
+  const auto uploaded = prepare(attention, inputs);
+  const bool gathers = uploaded->layout.gathers;
+  const auto new_sums = [&] {
+    return gathers ? at::empty(inputs.key.sizes(), inputs.key.options().dtype(at::kFloat)).zero_() : Tensor();
+  };
+  const Tensor key_sums = new_sums();
+  const Tensor value_sums = new_sums();
+  for (const FlashLayout::Call& part : uploaded->layout.calls) {
+    const FlashResult result{rows_of(out, part.queries), rows_of(log_sum, part.queries).t().contiguous()};
+    const QueryKeyValue found =
+        gpu_.flash_backward(uploaded->call(part, attention, inputs), result, rows_of(out_gradient, part.queries));
+    rows_of(gradients.query, part.queries).copy_(found.query);
+    if (gathers) {
+      const Tensor rows = rows_of(uploaded->numbers, part.keys);
+      key_sums.index_add_(0, rows, found.key.to(at::kFloat));
+      value_sums.index_add_(0, rows, found.value.to(at::kFloat));
+    } else {
+      rows_of(gradients.key, part.keys).copy_(found.key);
+      rows_of(gradients.value, part.keys).copy_(found.value);
+    }
+  }
+  if (!gathers) return;
+  gradients.key.copy_(key_sums);
+  gradients.value.copy_(value_sums);
+}
+
+}  // namespace keel::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+// Launches keel's own kernels on tensors. Each function does what its namesake in Kernels does.
+namespace keel::cuda::fused {
+
+void add(const Gpu& gpu, const Tensor& a, const Tensor& b, const Tensor& out);
+void add_column_sums(const Gpu& gpu, const Tensor& x, const Tensor& sums);
+void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
+          const Tensor& statistics);
+void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const Tensor& statistics,
+                   const Tensor& out_gradient, const Tensor& residual_gradient, const NormGradients& gradients);
+void rotary(const Gpu& gpu, const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out);
+void activate(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up, const Tensor& out);
+void activate_backward(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up,
+                       const Tensor& out_gradient, const Tensor& x_gradient, const Tensor& up_gradient);
+void dropout(const Gpu& gpu, const Dropout& dropout, const Tensor& x, const Tensor& out);
+void cross_entropy(const Gpu& gpu, const CrossEntropy& tensors);
+void add_sum_of_squares(const Gpu& gpu, const Tensor& x, const Tensor& total);
+void adamw(const Gpu& gpu, const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
+           const Tensor& variance);
+void sgd(const Gpu& gpu, const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity);
+
+}  // namespace keel::cuda::fused

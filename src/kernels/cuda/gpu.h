@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace keel::cuda {
+
+struct Launch;
+
+/// One call of ATen's variable-length flash attention. Sequence i has the queries from query_starts[i] to
+/// query_starts[i + 1], and likewise its keys.
+struct FlashCall {
+  QueryKeyValue inputs;
+  Tensor query_starts;  ///< [sequences + 1] int32
+  Tensor key_starts;
+  std::int64_t most_queries = 0;
+  std::int64_t most_keys = 0;
+  double scale = 1;
+  bool causal = true;
+  std::int64_t keys_to_the_left = -1;  ///< How many a query sees besides its own; -1 for all.
+};
+
+struct FlashResult {
+  Tensor out;
+  Tensor log_sum;  ///< [heads, queries] fp32
+};
+
+/// All that the back end asks of a GPU, so that the rest of it can be run and rehearsed without one.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual at::Device where() const = 0;
+  /// The compute capability, such as 90 for an H100.
+  virtual int architecture() const = 0;
+
+  virtual void launch(const Launch& launch) const = 0;
+  /// Does not wait for the GPU.
+  virtual Tensor upload(const std::vector<std::int32_t>& numbers) const = 0;
+  /// Kernels::matmul() in one cuBLAS call. `out` has the factors' dtype, or is fp32.
+  virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
+  virtual FlashResult flash(const FlashCall& call) const = 0;
+  virtual QueryKeyValue flash_backward(const FlashCall& call, const FlashResult& result,
+                                       const Tensor& out_gradient) const = 0;
+};
+
+std::unique_ptr<Gpu> make_real_gpu(at::Device device);
+/// On host tensors. It runs keel's kernels, and stands in for ATen's, refusing what they would.
+std::unique_ptr<Gpu> make_emulated_gpu(int architecture);
+/// On Meta tensors. It allocates what ATen's kernels do.
+std::unique_ptr<Gpu> make_rehearsed_gpu(int architecture);
+
+/// Whether its first element lies on a multiple of 16 bytes. A Meta tensor's storage is taken to.
+inline bool is_aligned(const Tensor& tensor) {
+  const auto address = tensor.is_meta() ? static_cast<std::uintptr_t>(tensor.storage_offset()) * tensor.itemsize()
+                                        : reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+  return address % 16 == 0;
+}
+
+inline bool is_16_bit(at::ScalarType dtype) { return dtype == at::kBFloat16 || dtype == at::kHalf; }
+
+}  // namespace keel::cuda

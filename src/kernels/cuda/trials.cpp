@@ -1,0 +1,256 @@
+#include "kernels/cuda/trials.h"
+
+#include <ATen/ops/empty.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace keel::cuda {
+namespace {
+
+constexpr std::array activations{Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu,
+                                 Activation::quick_gelu};
+
+Tensor only_if(bool wanted, const Tensor& tensor) { return wanted ? tensor : Tensor(); }
+
+/// A linear layer's three products.
+void try_matmul(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t rows = make.size().rows;
+  const std::int64_t width = make.size().width;
+  constexpr std::int64_t outputs = 24;
+  const Tensor x = make.rows();
+  const Tensor weight = make.normal({outputs, width}, 0.25);
+  const Tensor gradient = make.normal({rows, outputs});
+  kernels.matmul(x, weight.t(), make.normal({rows, outputs}), false);
+  kernels.matmul(gradient, weight, make.normal({rows, width}), true);
+  for (const bool accumulate : {false, true}) kernels.matmul(gradient.t(), x, make.fp32({outputs, width}), accumulate);
+}
+
+void try_grouped_matmul(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t depth = std::min<std::int64_t>(make.size().width, 136);
+  constexpr std::int64_t outputs = 40;
+  const std::array<std::int64_t, 5> counts{3, make.size().rows, 1, 130, 16};
+  const Tensor x = make.normal({150 + make.size().rows, depth});
+  for (const bool backward : {false, true}) {
+    const Tensor out = make.normal({x.size(0), outputs});
+    std::vector<Product> products;
+    std::int64_t first = 0;
+    for (const std::int64_t count : counts) {
+      const Tensor weight = backward ? make.normal({depth, outputs}) : make.normal({outputs, depth}).t();
+      products.push_back({x.narrow(0, first, count), weight, out.narrow(0, first, count)});
+      first += count;
+    }
+    kernels.grouped_matmul(products, /*accumulate=*/backward);
+  }
+}
+
+void try_add(const Kernels& kernels, TrialTensors& make) {
+  const Tensor x = make.rows();
+  const Tensor other = make.rows();
+  kernels.add(x, other, make.rows());
+  kernels.add(x, make.normal({x.size(1)}), x);
+}
+
+void try_column_sums(const Kernels& kernels, TrialTensors& make) {
+  const Tensor x = make.rows();
+  kernels.add_column_sums(x, make.fp32({x.size(1)}));
+}
+
+/// With each kind of norm, without the optional tensors and with them.
+template <typename Work>
+void for_each_norm(TrialTensors& make, const Work& work) {
+  for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
+    for (const bool has_options : {false, true}) {
+      const Tensor weight = make.normal({make.size().width});
+      work(Norm{kind, 1e-2, weight, only_if(has_options, make.normal({make.size().width}))}, has_options);
+    }
+  }
+}
+
+void try_norm(const Kernels& kernels, TrialTensors& make) {
+  for_each_norm(make, [&](const Norm& norm, bool has_options) {
+    const std::array x{make.rows(3), make.rows(), make.rows(), make.rows()};
+    kernels.norm(norm, x[0], only_if(has_options, x[1]), only_if(has_options, x[2]), x[3],
+                 make.fp32({make.size().rows, 2}));
+  });
+}
+
+void try_norm_backward(const Kernels& kernels, TrialTensors& make) {
+  for_each_norm(make, [&](const Norm& norm, bool has_options) {
+    const std::array x{make.rows(), make.rows(), make.rows(), make.rows()};
+    const std::array sums{make.fp32({make.size().width}), make.fp32({make.size().width})};
+    kernels.norm_backward(norm, x[0], make.fp32({make.size().rows, 2}), x[1], only_if(has_options, x[2]),
+                          {x[3], only_if(has_options, sums[0]), only_if(has_options, sums[1])});
+  });
+}
+
+void try_rotary(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t rows = make.size().rows;
+  const std::int64_t head_size = 2 * std::min<std::int64_t>(make.size().width, 72);
+  const Tensor x = make.normal({rows, 3, head_size});
+  const Tensor angles = make.fp32({rows, head_size});
+  kernels.rotary(x, angles, false, make.normal(x.sizes()));
+  kernels.rotary(x, angles, true, x);
+}
+
+void try_activate(const Kernels& kernels, TrialTensors& make) {
+  const std::array x{make.rows(3), make.rows(), make.rows(300)};
+  for (const Activation activation : activations) {
+    kernels.activate(activation, x[0], x[1], make.rows());
+    kernels.activate(activation, x[2], {}, make.rows());
+  }
+}
+
+void try_activate_backward(const Kernels& kernels, TrialTensors& make) {
+  const std::array x{make.rows(), make.rows(300)};
+  for (const Activation activation : activations) {
+    const std::array inputs{make.rows(3), make.rows()};
+    kernels.activate_backward(activation, inputs[0], inputs[1], x[0], inputs[0], inputs[1]);
+    kernels.activate_backward(activation, x[1], {}, x[0], make.rows(), {});
+  }
+}
+
+void try_dropout(const Kernels& kernels, TrialTensors& make) {
+  const Tensor x = make.rows();
+  const Tensor row_keys = make.place(make.draw_integers(x.size(0), 0, std::int64_t{1} << 32));
+  kernels.dropout({}, x, make.rows());
+  kernels.dropout({0.3, 0xfffffffd, row_keys}, x, x);
+}
+
+void try_attention_of(const Kernels& kernels, TrialTensors& make, const Attention& attention, std::int64_t keys,
+                      std::int64_t heads, std::int64_t head_size) {
+  std::int64_t queries = 0;
+  for (const AttentionSegment& segment : attention.segments) queries += segment.queries;
+  const auto draw = [&](std::int64_t rows, std::int64_t count) {
+    return make.draw({rows, count, head_size}).to(make.dtype());
+  };
+  const auto place = [&](const QueryKeyValue& x) {
+    return QueryKeyValue{make.place(x.query), make.place(x.key), make.place(x.value)};
+  };
+  // Every back end goes backward from the same forward result, whose rounding would otherwise set them apart.
+  const QueryKeyValue on_host{draw(queries, heads), draw(keys, 2), draw(keys, 2)};
+  const Tensor out = draw(queries, heads);
+  const Tensor log_sum = make.draw({queries, heads});
+  const std::array results{make.place(out), make.place(log_sum)};
+  make_portable_kernels()->attend(attention, on_host, out, log_sum);
+  const std::array given{make.place(out), make.place(log_sum), make.normal(out.sizes())};
+  const QueryKeyValue inputs = place(on_host);
+  kernels.attend(attention, inputs, results[0], results[1]);
+  kernels.attend_backward(attention, inputs, given[0], given[1], given[2], place(on_host));
+}
+
+void try_attention(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t head_size = std::min<std::int64_t>(make.size().width, 128);
+  const double scale = 0.8 / std::sqrt(head_size);
+  const std::int64_t rows = make.size().rows;
+  const std::vector<AttentionSegment> samples{{0, 1, 0, 1}, {1, rows, 1, rows}, {1 + rows, 131, 1 + rows, 131}};
+  try_attention_of(kernels, make, {samples, scale}, 132 + rows, 4, head_size);
+  try_attention_of(kernels, make, {samples, scale, /*causal=*/false}, 132 + rows, 2, head_size);
+  // As under context parallelism: keys that are shared or left over, and a filler row. Then in a window.
+  const std::vector<AttentionSegment> shares{{0, 9, 2, 20}, {9, 21, 2, 170}, {30, 1, 0, 1}};
+  try_attention_of(kernels, make, {shares, scale}, 180, 4, head_size);
+  try_attention_of(kernels, make, {shares, scale, /*causal=*/true, /*window=*/5}, 180, 4, head_size);
+  // Generation.
+  try_attention_of(kernels, make, {{{0, 1, 0, 7}}, scale}, 7, 4, head_size);
+}
+
+void try_cross_entropy(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t rows = make.size().rows;
+  const std::int64_t words = make.size().width;
+  // A quarter of the targets are another rank's.
+  const Tensor targets = make.place(make.draw_integers(rows, -words / 6 - 1, words + words / 6 + 1));
+  const auto run = [&](const Tensor& logits, bool log_sum_is_given, double gradient_scale) {
+    const Tensor log_sum = make.place(make.draw({rows}).add_(8));
+    kernels.cross_entropy({logits, targets, log_sum, log_sum_is_given, make.fp32({rows}), gradient_scale});
+  };
+  run(make.rows(3), false, 0);
+  run(make.rows(3), false, 3);
+  run(make.rows(), true, 64);
+  const Tensor far_and_masked = make.draw({rows, words}, 5).sub_(150);
+  far_and_masked.narrow(1, 0, words / 4).fill_(-std::numeric_limits<float>::infinity());
+  run(make.place(far_and_masked.to(make.dtype())), false, 3);
+}
+
+void try_sum_of_squares(const Kernels& kernels, TrialTensors& make) {
+  for (const double deviation : {1.0, 1e30}) {
+    const Tensor x = make.place(make.draw({make.size().rows, make.size().width}, deviation));
+    kernels.add_sum_of_squares(x, make.place(at::empty({}, at::kDouble).fill_(100)));
+  }
+}
+
+UpdateTensors new_weights(TrialTensors& make) {
+  const std::int64_t count = make.size().rows * make.size().width;
+  return {make.fp32({count}), make.fp32({count}), only_if(make.dtype() != at::kFloat, make.normal({count}))};
+}
+
+void try_adamw(const Kernels& kernels, TrialTensors& make) {
+  const UpdateTensors weights = new_weights(make);
+  const Tensor mean = make.fp32(weights.master.sizes());
+  const Tensor variance = make.place(make.draw(mean.sizes()).abs_());
+  kernels.adamw({0.1, 0.9, 0.95, 1e-2, 0.2, 3, 0.5}, weights, mean, variance);
+}
+
+void try_sgd(const Kernels& kernels, TrialTensors& make) {
+  const UpdateTensors weights = new_weights(make);
+  kernels.sgd({0.1, 0.8, 0.2, 0.5}, weights, make.fp32(weights.master.sizes()));
+  kernels.sgd({0.1, 0, 0.2, 0.5}, new_weights(make), {});
+}
+
+constexpr std::array all_trials{
+    Trial{Part::matmul, "matrix products", try_matmul},
+    Trial{Part::grouped_matmul, "grouped products", try_grouped_matmul},
+    Trial{Part::add, "addition", try_add},
+    Trial{Part::column_sums, "column sums", try_column_sums},
+    Trial{Part::norm, "norms", try_norm},
+    Trial{Part::norm_backward, "the gradient of norms", try_norm_backward},
+    Trial{Part::rotary, "rotary positions", try_rotary},
+    Trial{Part::activate, "activations", try_activate},
+    Trial{Part::activate_backward, "the gradient of activations", try_activate_backward},
+    Trial{Part::dropout, "dropout", try_dropout},
+    // Flash attention rounds the probabilities and their gradients to 16 bits.
+    Trial{Part::attention, "attention", try_attention, /*slack=*/4},
+    Trial{Part::cross_entropy, "cross-entropy", try_cross_entropy},
+    Trial{Part::sum_of_squares, "the sum of squares", try_sum_of_squares},
+    Trial{Part::adamw, "AdamW", try_adamw},
+    Trial{Part::sgd, "SGD", try_sgd},
+};
+
+}  // namespace
+
+std::span<const Trial> trials() { return all_trials; }
+
+std::optional<std::string> find_fault(const Trial& trial, const Kernels& candidate, at::Device device,
+                                      at::ScalarType dtype, std::span<const TrialSize> sizes) {
+  for (const TrialSize& size : sizes) {
+    TrialTensors wanted(at::kCPU, dtype, size);
+    trial.play(*make_portable_kernels(), wanted);
+    std::optional<std::string> fault;
+    try {
+      TrialTensors got(device, dtype, size);
+      trial.play(candidate, got);
+      fault = got.difference_from(wanted, trial.slack);
+    } catch (const std::exception& error) {
+      // LibTorch's messages go on with a stack trace.
+      const std::string_view message = error.what();
+      fault = message.substr(0, message.find('\n'));
+    }
+    if (fault) return fmt::format("{} x {}: {}", size.rows, size.width, *fault);
+  }
+  return std::nullopt;
+}
+
+std::vector<TrialSize> thorough_sizes() {
+  return {{.rows = 0, .width = 8},
+          {.rows = 1, .width = 3},
+          {.rows = 300, .width = 24},
+          {.rows = 9, .width = 264},
+          {.rows = 2, .width = 8208},
+          {.rows = 37, .width = 263},
+          {.rows = 5, .width = 64, .offset = 1},
+          {.rows = 5, .width = 64, .offset = 4},
+          {.rows = 3, .width = 40, .has_nan = true}};
+}
+
+}  // namespace keel::cuda

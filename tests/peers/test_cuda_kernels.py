@@ -1,0 +1,43 @@
+"""The CUDA back end in whole runs, on its emulated GPU, and in plans for real ones."""
+
+import pytest
+
+import reference
+from runs import BATCHES, CLIP, SGD, assert_matches, only_error
+
+EMULATED = {"device": "cpu", "kernels": "cuda"}
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3_moe"])
+def test_training_matches_transformers(new_run, tiny_model, family, record_property):
+    run = new_run(tiny_model(family), settings=EMULATED)
+    done = run.train()
+    assert "failed its check" not in done.stderr
+    assert "emulated CUDA kernels" in done.stdout + done.stderr
+    assert_matches(run, reference.train(run.model, BATCHES, SGD, CLIP), record_property)
+
+
+def test_flash_attention_on_shared_keys_is_as_near_transformers_as_the_portable_kernels(new_run, tiny_model):
+    # In bf16, which flash attention needs. Context parallelism makes segments share keys, and adds filler rows.
+    settings = {"device": "cpu", "train.precision": "bf16", "parallel.context": 2}
+    wanted = reference.train(tiny_model("mistral"), BATCHES, SGD, CLIP)
+    errors = {}
+    for kernels in ("cuda", "portable"):
+        run = new_run(tiny_model("mistral"), settings=settings | {"kernels": kernels})
+        assert "failed its check" not in run.train("-n", 2).stderr
+        errors[kernels] = run.weight_error(wanted)
+    assert errors["cuda"] < 1.5 * errors["portable"]
+
+
+def test_a_plan_for_a_gpu_rehearses_the_kernels_that_it_would_run(new_run, tiny_model):
+    model = tiny_model("llama", max_position_embeddings=4096, attention_dropout=0.0)
+    run = new_run(model, settings={"data.seq_length": 4096, "train.precision": "bf16"})
+    fused, portable = (run.plan("--hardware", "h100", f"kernels={kernels}") for kernels in ("auto", "portable"))
+    # Portable attention holds two fp32 tensors of 4 heads x 256 queries x 4,096 keys, which make 32 MiB. Flash
+    # attention's workspace is 4 MiB of padded fp32 sums, and under 2 MiB of gradients.
+    assert portable["tensor_bytes"] - fused["tensor_bytes"] > (32 - 6) * 2**20
+
+
+def test_the_emulation_must_be_asked_for(new_run):
+    done = new_run(settings={"kernels": "cuda"}).train(env={"CUDA_VISIBLE_DEVICES": ""}, status=2)
+    assert "device=cpu" in only_error(done)

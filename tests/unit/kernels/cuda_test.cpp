@@ -1,0 +1,295 @@
+// The CUDA back end on an emulated GPU: its kernels' own arithmetic and indexing, and all that surrounds ATen's calls.
+#include <ATen/ops/empty.h>
+
+#include <functional>
+
+#include "kernels/cuda/cuda_kernels.h"
+#include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/flash_attention.h"
+#include "kernels/cuda/grouped_products.h"
+#include "kernels/cuda/trials.h"
+#include "kernels/random_tensors.h"
+#include "support/fixtures.h"
+
+namespace keel::testing {
+namespace {
+
+using cuda::Launch;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+/// An emulated GPU that counts its calls, and can be made to go wrong.
+class WatchedGpu final : public cuda::Gpu {
+ public:
+  explicit WatchedGpu(int architecture = 90) : gpu_(cuda::make_emulated_gpu(architecture)) {}
+
+  at::Device where() const override { return at::kCPU; }
+  int architecture() const override { return gpu_->architecture(); }
+
+  void launch(const Launch& launch) const override {
+    Launch changed = launch;
+    if (tamper) tamper(changed);
+    launches.push_back(changed);
+    if (changed.teams > 0) gpu_->launch(changed);
+  }
+  Tensor upload(const std::vector<std::int32_t>& numbers) const override {
+    ++uploads;
+    return gpu_->upload(numbers);
+  }
+  void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
+    ++products;
+    gpu_->matmul(a, b, out, accumulate);
+    if (rounds_products) out.copy_(out.to(a.scalar_type()));
+  }
+  cuda::FlashResult flash(const cuda::FlashCall& call) const override {
+    ++flash_calls;
+    cuda::FlashCall changed = call;
+    if (changed.keys_to_the_left >= 0) changed.keys_to_the_left += extra_window;
+    return gpu_->flash(changed);
+  }
+  QueryKeyValue flash_backward(const cuda::FlashCall& call, const cuda::FlashResult& result,
+                               const Tensor& out_gradient) const override {
+    ++flash_calls;
+    return gpu_->flash_backward(call, result, out_gradient);
+  }
+
+  std::function<void(Launch&)> tamper;
+  bool rounds_products = false;
+  int extra_window = 0;
+  mutable std::vector<Launch> launches;
+  mutable int uploads = 0;
+  mutable int products = 0;
+  mutable int flash_calls = 0;
+
+ private:
+  std::unique_ptr<Gpu> gpu_;
+};
+
+struct KeptWarnings final : Reporter {
+  void warn(std::string_view message) override { all.emplace_back(message); }
+  std::vector<std::string> all;
+};
+
+std::vector<std::string> start_up_warnings(const std::shared_ptr<WatchedGpu>& gpu) {
+  KeptWarnings warnings;
+  cuda::make_checked_back_end(gpu, at::kBFloat16, warnings);
+  return warnings.all;
+}
+
+std::vector<AttentionSegment> samples_of(std::int64_t count, std::int64_t length) {
+  std::vector<AttentionSegment> samples(count);
+  for (std::int64_t i = 0; i < count; ++i) samples[i] = {i * length, length, i * length, length};
+  return samples;
+}
+
+class Cuda : public ::testing::TestWithParam<at::ScalarType> {};
+
+INSTANTIATE_TEST_SUITE_P(Dtypes, Cuda, ::testing::Values(at::kFloat, at::kBFloat16, at::kHalf),
+                         [](const auto& instance) { return c10::toString(instance.param); });
+
+TEST_P(Cuda, EveryPartAgreesWithPortable) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  const auto kernels = cuda::make_back_end(gpu);
+  for (const cuda::Trial& trial : cuda::trials())
+    EXPECT_EQ(find_fault(trial, *kernels, at::kCPU, GetParam(), cuda::thorough_sizes()), std::nullopt) << trial.name;
+
+  std::set<std::pair<std::size_t, bool>> forms;
+  for (const Launch& launch : gpu->launches) forms.emplace(launch.kernel.index(), launch.is_packed);
+  EXPECT_EQ(forms.size(), 2 * std::variant_size_v<cuda::AnyKernel>) << "each kernel ran with packs and without";
+  EXPECT_EQ(gpu->flash_calls > 0, GetParam() != at::kFloat);
+}
+
+TEST_P(Cuda, StartUpKeepsEveryPartThatIsRight) {
+  KeptWarnings warnings;
+  make_cuda_kernels(at::kCPU, GetParam(), warnings);
+  EXPECT_THAT(warnings.all, ElementsAre());
+}
+
+TEST(CudaKernels, LoadPacksOnlyFromAlignedTensorsOfWholePacks) {
+  const auto is_packed = [](std::int64_t offset, std::int64_t width) {
+    const auto gpu = std::make_shared<WatchedGpu>();
+    RandomTensors random(at::kBFloat16);
+    const Tensor x = random.normal({8, width});
+    cuda::make_back_end(gpu)->add(x, random.normal({offset + width}).narrow(0, offset, width), x);
+    return gpu->launches.at(0).is_packed;
+  };
+  EXPECT_TRUE(is_packed(0, 16));
+  EXPECT_TRUE(is_packed(8, 16));
+  EXPECT_FALSE(is_packed(4, 16));
+  EXPECT_FALSE(is_packed(0, 12));
+}
+
+TEST(CudaKernels, IndexPastTwoBillionElements) {
+  // The last thread of a launch over 2^33 elements. The address is moved back so that only its own pack need exist.
+  struct LastThread {
+    static cuda::Index index() { return (cuda::Index{1} << 30) - 1; }
+  };
+  alignas(16) std::array<float, 8> values{-1, 2, -3, 4, -5, 6, -7, 8};
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(values.data()) - LastThread::index() * sizeof(values);
+  void* const x = reinterpret_cast<void*>(first);  // NOLINT(performance-no-int-to-ptr)
+  cuda::ActivateKernel{Activation::relu, x, nullptr, x}.run<float, 8>(LastThread{});
+  EXPECT_THAT(values, ElementsAre(0, 2, 0, 4, 0, 6, 0, 8));
+}
+
+TEST(CudaKernels, RefuseTensorsThatTheyWouldMisread) {
+  const Tensor x = RandomTensors().normal({4, 4});
+  const auto kernels = cuda::make_back_end(cuda::make_emulated_gpu(90));
+  const auto refusal = [&](const Tensor& b) { return error_of([&] { kernels->add(x, b, x); }, ExitStatus::failed); };
+  EXPECT_THAT(refusal(x.t()), HasSubstr("not contiguous"));
+  EXPECT_THAT(refusal(x.to(at::kDouble)), HasSubstr("Double"));
+  EXPECT_THAT(refusal(x.narrow(0, 0, 3)), HasSubstr("needs 16"));
+  EXPECT_THAT(refusal(x.to(at::kMeta)), HasSubstr("on meta"));
+}
+
+TEST(CudaStartUp, DropsAWrongKernelAndKeepsTheRest) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->tamper = [](Launch& launch) {
+    if (auto* rotary = std::get_if<cuda::RotaryKernel>(&launch.kernel)) rotary->direction = 1;
+  };
+  KeptWarnings warnings;
+  const auto kernels = cuda::make_checked_back_end(gpu, at::kBFloat16, warnings);
+  EXPECT_THAT(warnings.all, ElementsAre(HasSubstr("kernel for rotary positions failed its check (41 x 64: ")));
+
+  gpu->launches.clear();
+  for (const cuda::Trial& trial : cuda::trials())
+    EXPECT_EQ(find_fault(trial, *kernels, at::kCPU, at::kBFloat16, {{{3, 16}}}), std::nullopt) << trial.name;
+  std::set<std::size_t> launched;
+  for (const Launch& launch : gpu->launches) launched.insert(launch.kernel.index());
+  EXPECT_EQ(launched.size(), std::variant_size_v<cuda::AnyKernel> - 1);
+  EXPECT_FALSE(launched.contains(cuda::AnyKernel(cuda::RotaryKernel{}).index()));
+}
+
+TEST(CudaStartUp, NoticesAnyKernelThatLeavesItsLastTeamOut) {
+  for (std::size_t kernel = 0; kernel < std::variant_size_v<cuda::AnyKernel>; ++kernel) {
+    const auto gpu = std::make_shared<WatchedGpu>();
+    gpu->tamper = [&](Launch& launch) { launch.teams -= launch.kernel.index() == kernel ? 1 : 0; };
+    const auto kernels = cuda::make_back_end(gpu);
+    EXPECT_TRUE(std::ranges::any_of(cuda::trials(), [&](const cuda::Trial& trial) {
+      return trial.part != cuda::Part::attention && find_fault(trial, *kernels, at::kCPU, at::kBFloat16, {{{41, 64}}});
+    })) << kernel;
+  }
+}
+
+TEST(CudaStartUp, NoticesAKernelThatWritesPastItsResult) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->tamper = [](Launch& launch) { launch.teams += std::holds_alternative<cuda::SgdKernel>(launch.kernel) ? 1 : 0; };
+  EXPECT_THAT(start_up_warnings(gpu), ElementsAre(HasSubstr("instead of 1000 at element 2624")));
+}
+
+TEST(CudaStartUp, NoticesSixteenBitWeightGradientsAndAWindowThatIsOneTooWide) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->rounds_products = true;
+  gpu->extra_window = 1;
+  EXPECT_THAT(start_up_warnings(gpu), ElementsAre(HasSubstr("matrix products"), HasSubstr("attention")));
+}
+
+TEST(CudaStartUp, DropsKernelsThatCannotStart) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->tamper = [](Launch& /*launch*/) { throw failure("no kernel image\nstack trace"); };
+  const std::vector<std::string> warnings = start_up_warnings(gpu);
+  EXPECT_EQ(warnings.size(), 12);
+  EXPECT_THAT(warnings, ::testing::Each(HasSubstr("no kernel image). Its portable version")));
+}
+
+TEST(FlashAttention, IsUsedOnlyWhereItsConditionsHold) {
+  const auto suits = [](const Attention& attention, at::ScalarType dtype, std::int64_t head_size, int architecture,
+                        std::int64_t offset = 0) {
+    const Tensor x = at::empty({offset + 8 * head_size}, dtype).narrow(0, offset, 8 * head_size).view({4, 2, -1});
+    return cuda_fuses_attention(attention, {x, x, x}, architecture);
+  };
+  const Attention plain{samples_of(1, 4)};
+  EXPECT_TRUE(suits(plain, at::kBFloat16, 128, 90));
+  EXPECT_TRUE(suits(plain, at::kHalf, 256, 80));
+  EXPECT_TRUE(suits(plain, at::kHalf, 192, 89));
+  EXPECT_FALSE(suits(plain, at::kHalf, 200, 89));
+  EXPECT_FALSE(suits(plain, at::kHalf, 264, 90));
+  EXPECT_FALSE(suits(plain, at::kHalf, 20, 90));
+  EXPECT_FALSE(suits(plain, at::kHalf, 64, 75));
+  EXPECT_FALSE(suits(plain, at::kFloat, 64, 90));
+  EXPECT_FALSE(suits(plain, at::kHalf, 64, 90, /*offset=*/4));
+  EXPECT_FALSE(suits({.segments = plain.segments, .dropout = {.rate = 0.1}}, at::kHalf, 64, 90));
+  EXPECT_FALSE(suits({.segments = plain.segments, .scale = -1}, at::kHalf, 64, 90));
+  EXPECT_FALSE(suits({.segments = {{0, 4, 0, 0}}, .causal = false}, at::kHalf, 64, 90));
+}
+
+TEST(FlashAttention, TakesSamplesWhereTheyLieAndGathersSharedKeys) {
+  const cuda::FlashLayout samples = cuda::lay_out({{3, 5, 3, 5}, {8, 0, 0, 2}, {0, 3, 0, 3}}, 8, 8);
+  EXPECT_FALSE(samples.gathers);
+  EXPECT_THAT(samples.numbers, ElementsAre(0, 3, 8, 0, 3, 8));
+
+  const cuda::FlashLayout shares = cuda::lay_out({{0, 1, 1, 2}, {1, 2, 1, 4}, {3, 1, 0, 1}}, 4, 6);
+  EXPECT_TRUE(shares.gathers);
+  EXPECT_EQ(shares.calls.size(), 2) << "together they have more keys than there are";
+  EXPECT_THAT(shares.numbers, ElementsAre(0, 1, 3, 0, 2, 6, 1, 2, 1, 2, 3, 4, /* next call */ 0, 1, 0, 1, 0));
+}
+
+TEST(FlashAttention, SplitsManyShortSamplesAndUploadsTheirBoundariesOnce) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  const auto kernels = cuda::make_back_end(gpu);
+  const auto play = [](const Kernels& played, std::int64_t samples) {
+    RandomTensors random(at::kHalf);
+    const AttentionCase problem(random, {samples_of(samples, 120 / samples), 0.3}, 120, 4, 2, 8);
+    problem.forward(played);
+    problem.backward(played);
+    const auto& [query, key, value] = problem.gradients;
+    return std::vector{problem.out, problem.log_sum, query, key, value};
+  };
+  for (const std::int64_t samples : {40, 40, 40, 3}) {
+    const auto got = play(*kernels, samples);
+    const auto wanted = play(*make_portable_kernels(), samples);
+    for (std::size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(is_close(got[i], wanted[i], 0x1p-10)) << i;
+  }
+  EXPECT_EQ(gpu->uploads, 2);
+  EXPECT_EQ(gpu->flash_calls, 2 * (3 * 3 + 1));
+}
+
+/// Experts with `rows` rows each, which follow each other.
+std::vector<Product> expert_products(std::int64_t experts, std::int64_t rows, std::int64_t inputs, std::int64_t outputs,
+                                     const at::TensorOptions& options) {
+  const Tensor x = at::empty({experts, rows, inputs}, options).zero_();
+  const Tensor out = at::empty({experts, rows, outputs}, options);
+  std::vector<Product> products(experts);
+  for (std::int64_t i = 0; i < experts; ++i) products[i] = {x[i], at::empty({outputs, inputs}, options).t(), out[i]};
+  return products;
+}
+
+TEST(GroupedProducts, AreSmallAlignedBf16RunsOnHopperOrLater) {
+  const auto bf16 = at::TensorOptions(at::kMeta).dtype(at::kBFloat16);
+  std::vector<Product> products = expert_products(8, 100, 512, 256, bf16);
+  EXPECT_EQ(cuda::size_of_group(products, 90), 8);
+  EXPECT_EQ(cuda::size_of_group(products, 100), 8);
+  EXPECT_EQ(cuda::size_of_group(products, 80), 0);
+  EXPECT_EQ(cuda::size_of_group(products, 120), 0);
+  products.erase(products.begin() + 5);
+  EXPECT_EQ(cuda::size_of_group(products, 90), 5) << "a gap in the rows ends a group";
+
+  const auto group = [](const std::vector<Product>& some) { return cuda::size_of_group(some, 90); };
+  EXPECT_EQ(group(expert_products(8, 100, 512, 256, bf16.dtype(at::kHalf))), 0);
+  EXPECT_EQ(group(expert_products(8, 100, 512, 260, bf16)), 0);
+  EXPECT_EQ(group(expert_products(8, 100, 516, 256, bf16)), 0);
+  EXPECT_EQ(group(expert_products(3, 100, 512, 256, bf16)), 0);
+  EXPECT_EQ(group(expert_products(8, 1, 4096, 14336, bf16)), 0);
+  EXPECT_EQ(group(expert_products(8, 4096, 2048, 768, bf16)), 0);
+  EXPECT_EQ(group(expert_products(1100, 1, 8, 8, bf16)), 1023);
+  EXPECT_EQ(group(expert_products(64, 1024, 1024, 1024, bf16)), 32) << "of 4 MiB each";
+}
+
+TEST(GroupedProducts, ReplaceTheSingleProducts) {
+  for (const int architecture : {80, 90}) {
+    const auto gpu = std::make_shared<WatchedGpu>(architecture);
+    cuda::make_back_end(gpu)->grouped_matmul(expert_products(6, 3, 16, 8, at::kBFloat16), false);
+    EXPECT_EQ(gpu->products, architecture == 90 ? 0 : 6);
+  }
+}
+
+TEST(CudaMatmul, WidensBf16InsideTheProductFromAmpereOn) {
+  for (const int architecture : {75, 80}) {
+    const auto gpu = std::make_shared<WatchedGpu>(architecture);
+    const Tensor x = RandomTensors(at::kBFloat16).normal({4, 4});
+    cuda::make_back_end(gpu)->matmul(x.t(), x, blank({4, 4}), false);
+    EXPECT_EQ(gpu->products, architecture == 80 ? 1 : 0);
+  }
+}
+
+}  // namespace
+}  // namespace keel::testing

@@ -1,0 +1,55 @@
+// The workspaces that a rehearsal of the CUDA kernels takes.
+#include <ATen/ops/empty.h>
+#include <gtest/gtest.h>
+
+#include "plan/metered_kernels.h"
+#include "plan/shape_kernels.h"
+
+namespace keel::testing {
+namespace {
+
+constexpr std::int64_t mebibyte = 1 << 20;
+
+std::int64_t workspace_on(const std::string& card, const std::function<void(const Kernels&)>& call) {
+  const auto shape_kernels = register_shape_kernels();
+  Ledger ledger(/*is_accelerator=*/true);
+  Cost cost;
+  RehearsedBackEnd back_end = rehearsed_back_end(KernelChoice::automatic, accelerator_named(card), 1);
+  call(*make_metered_kernels(back_end, ledger, Location::device, cost));
+  EXPECT_EQ(ledger.totals().live.total, 0);
+  return ledger.totals().peak.total;
+}
+
+Tensor shaped(at::IntArrayRef shape, at::ScalarType dtype = at::kBFloat16) {
+  return at::empty(shape, at::TensorOptions(at::kMeta).dtype(dtype));
+}
+
+TEST(CudaRehearsal, TakesFlashAttentionsWorkspaceForAnySamplesOrThatOfTheFallBack) {
+  const Tensor query = shaped({8192, 8, 128});
+  const Tensor key = shaped({8192, 2, 128});
+  const Tensor log_sum = shaped({8192, 8}, at::kFloat);
+  const auto workspace = [&](const Attention& attention) {
+    return workspace_on("h100", [&](const Kernels& kernels) {
+      kernels.attend_backward(attention, {query, key, key}, query, log_sum, query, {query, key, key});
+    });
+  };
+  const std::int64_t one_sample = workspace({{{0, 8192, 0, 8192}}});
+  // In MiB: the three gradients 24, the queries' in fp32 with as much padding 64, those of ungrouped keys and
+  // values 32.
+  EXPECT_EQ(one_sample / mebibyte, 24 + 64 + 32);
+  EXPECT_EQ(workspace({{{0, 192, 0, 192}, {192, 8000, 192, 8000}}}), one_sample);
+  // Copies of the keys and values 8, and fp32 sums of their gradients 16.
+  EXPECT_EQ(workspace({{{0, 192, 0, 192}, {192, 8000, 0, 8192}}}) / mebibyte, 120 + 8 + 16);
+  const Dropout dropout{0.1, 0, shaped({8192}, at::kLong)};
+  EXPECT_GT(workspace({.segments = {{0, 8192, 0, 8192}}, .dropout = dropout}), 2 * one_sample);
+}
+
+TEST(CudaRehearsal, TakesTheCopiesOfGroupedProductsOnlyWhereTheyAreMade) {
+  const Product product{shaped({64, 512}), shaped({256, 512}).t(), shaped({64, 256})};
+  const auto multiply = [&](const Kernels& kernels) { kernels.grouped_matmul({product}, false); };
+  EXPECT_EQ(workspace_on("h100", multiply), 128 * mebibyte);
+  EXPECT_EQ(workspace_on("a100", multiply), 0);
+}
+
+}  // namespace
+}  // namespace keel::testing
