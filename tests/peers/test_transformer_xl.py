@@ -100,7 +100,7 @@ def test_a_window_with_no_target_still_fills_the_memory(xl_run):
 def test_resuming_on_another_layout_carries_the_memory(xl_run, wanted):
     run = xl_run()
     run.train("-n", 4, "parallel.tensor=2", "train.stop_after=2")
-    run.train("-n", 2, "parallel.pipeline=2", "train.micro_batch=2")
+    run.train("-n", 2, "parallel.pipeline=2", "parallel.zero_bubble=true", "train.micro_batch=2")
     assert_same_training(outcome_of(run), wanted)
     assert run.evaluate()["eval_loss"] == pytest.approx(xl.evaluate(wanted.weights, CONFIG, WINDOWS, STREAMS), abs=1e-5)
 

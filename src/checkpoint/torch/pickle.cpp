@@ -196,7 +196,8 @@ class Unpickler {
   Error lack_of_values() const { return fault("uses a value that it does not have"); }
 
   void spend(std::int64_t memory) {
-    if ((spent_ += memory) > most_memory) throw fault("outgrows any list of tensors");
+    spent_ += memory;
+    if (spent_ > most_memory) throw fault("outgrows any list of tensors");
   }
 
   int next_opcode() {
