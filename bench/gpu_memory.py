@@ -1,8 +1,13 @@
-"""The tensor memory that `keel plan` foresees, against the allocator's peak."""
+"""The memory that `keel plan` foresees, against the allocator's peak and what the GPU gives up in all."""
 
 import json
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from gpu_runs import Setup, random_samples, read_lines
 
@@ -18,6 +23,22 @@ RUNS = [
 ]
 
 
+def train_watching_the_gpu(setup: Setup, run: Path, settings: list[str]) -> int:
+    """Returns the most by which the GPU's free memory fell. keel keeps what it takes, so sampling finds that."""
+
+    def free_bytes() -> int:
+        return int(torch.cuda.mem_get_info()[0]) if setup.on_gpu else 0
+
+    before = least = free_bytes()
+    with ThreadPoolExecutor() as threads:
+        training = threads.submit(setup.keel, "train", run, *settings)
+        while not training.done():
+            least = min(least, free_bytes())
+            time.sleep(0.02)
+    training.result()
+    return before - least
+
+
 def check_memory(setup: Setup) -> Iterator[tuple[str, bool]]:
     hidden, length, vocabulary = (1024, 1024, 32000) if setup.on_gpu else (64, 64, 500)
     shape: dict[str, Any] = {"hidden_size": hidden, "intermediate_size": 2 * hidden, "vocab_size": vocabulary}
@@ -28,8 +49,9 @@ def check_memory(setup: Setup) -> Iterator[tuple[str, bool]]:
         train = {"steps": 2, "global_batch": len(lengths), "micro_batch": 8}
         samples = random_samples(2 * lengths, vocabulary)
         run = setup.write_run(str(number), shape | {"model_type": family}, samples, train=train)
-        planned = json.loads(setup.keel("plan", run, "--json", *settings.split()))["tensor_bytes"]
-        setup.keel("train", run, *settings.split())
+        plan = json.loads(setup.keel("plan", run, "--json", *settings.split()))
+        planned, peak = plan["tensor_bytes"], plan["peak_bytes"]
+        taken = train_watching_the_gpu(setup, run, settings.split())
         measured = max(line["tensor_bytes"] for line in read_lines(run.parent / "out/memory.jsonl"))
         allowance = CUBLAS_BYTES if setup.on_gpu else 0
         yield (
@@ -37,3 +59,6 @@ def check_memory(setup: Setup) -> Iterator[tuple[str, bool]]:
             f"planned {planned / MEBIBYTE:.1f} MiB, measured {measured / MEBIBYTE:.1f} MiB",
             measured - allowance <= planned <= 1.1 * measured + allowance,
         )
+        if setup.on_gpu:
+            in_all = f"planned {peak / MEBIBYTE:.0f} MiB, taken {taken / MEBIBYTE:.0f} MiB"
+            yield f"the same with the context and the allocator's reserve: {in_all}", taken <= peak

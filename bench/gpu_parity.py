@@ -30,7 +30,10 @@ MODELS: dict[str, dict[str, Any]] = {
     | {"eos_token_id": 2, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
 }
 # One SGD update at this rate dwarfs the weights, so that even a bf16 export gives the gradient back.
-RATE = 65536
+RATE = 4096
+FP16_RATE = 64  # keel refuses weights that overflow fp16 activations.
+# What the first family also runs with.
+VARIANTS = [("bf16", "memory.offload=optimizer"), ("bf16", "memory.offload=all"), ("fp16", "loss_scaling.static=256")]
 
 Gradients = dict[str, Any]
 
@@ -57,14 +60,15 @@ def peer_gradients(folder: Path, samples: list[list[int]], device: str, dtype: A
     return {name: parameter.grad.float().cpu() for name, parameter in model.named_parameters()}
 
 
-def keel_gradients(setup: Setup, run: Path, precision: str) -> tuple[Gradients, float]:
+def keel_gradients(setup: Setup, run: Path, precision: str, extra: str) -> tuple[Gradients, float]:
     """And their norm, as keel reports it."""
-    output = run.parent / precision
+    output = run.parent / f"{precision}{extra}"
     # Room for four times the tokens lets all experts' rows form one group.
-    settings = ["model.init=pretrained", "kernels=cuda", f"train.micro_batch={4 * len(LENGTHS)}"]
-    setup.keel("train", run, *settings, f"train.precision={precision}", f"output.dir={output}")
+    settings = ["model.init=pretrained", "kernels=cuda", f"train.micro_batch={4 * len(LENGTHS)}", *extra.split()]
+    rate = FP16_RATE if precision == "fp16" else RATE
+    setup.keel("train", run, *settings, f"optimizer.lr={rate}", f"train.precision={precision}", f"output.dir={output}")
     before, after = (dict(load(folder, torch.float32).named_parameters()) for folder in (run.parent, output / "model"))
-    gradients = {name: (before[name] - after[name]).detach() / RATE for name in before}
+    gradients = {name: (before[name] - after[name]).detach() / rate for name in before}
     return gradients, read_lines(output / "metrics.jsonl")[0]["grad_norm"]
 
 
@@ -75,23 +79,25 @@ def worst_error(got: Gradients, wanted: Gradients) -> float:
 def check_parity(setup: Setup) -> Iterator[tuple[str, bool]]:
     transformers.logging.disable_progress_bar()
     samples = random_samples(LENGTHS, VOCABULARY)
-    for family in MODELS:
+    for number, family in enumerate(MODELS):
         run = setup.write_run(
             family,
             {},
             samples,
             train={"steps": 1, "global_batch": len(samples)},
-            optimizer={"name": "sgd", "lr": RATE, "clip": 0},
+            optimizer={"name": "sgd", "clip": 0},
             schedule={"kind": "constant", "warmup": 0},
         )
         save_random_model(family, run.parent)
         wanted = peer_gradients(run.parent, samples, setup.device, torch.float32)
         wanted_norm = float(torch.stack([gradient.norm() for gradient in wanted.values()]).norm())
         peer_error = worst_error(peer_gradients(run.parent, samples, setup.device, torch.bfloat16), wanted)
-        for precision, bound, why in (("fp32", 1e-3, ""), ("bf16", 2 * peer_error, ", twice transformers' in bf16")):
-            got, norm = keel_gradients(setup, run, precision)
+        bounds = {"fp32": 1e-3, "bf16": 2 * peer_error, "fp16": peer_error / 2}
+        for precision, extra in [("fp32", ""), ("bf16", ""), *(VARIANTS if number == 0 else [])]:
+            got, norm = keel_gradients(setup, run, precision, extra)
             errors = (worst_error(got, wanted), abs(norm / wanted_norm - 1))
             yield (
-                f"{family}, {precision}: worst tensor {errors[0]:.1e}, norm {errors[1]:.1e} (bound {bound:.1e}{why})",
-                all(error <= bound for error in errors),
+                f"{family}, {f'{precision} {extra}'.strip()}: worst tensor {errors[0]:.1e}, norm {errors[1]:.1e} "
+                f"(bound {bounds[precision]:.1e})",
+                all(error <= bounds[precision] for error in errors),
             )

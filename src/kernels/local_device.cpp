@@ -153,6 +153,7 @@ void LocalDevice::trace_to(TraceFile& trace) {
 }
 
 double LocalDevice::measure_peak(Precision precision) const {
+  if (where().is_cuda()) return nominal_peak(cuda_device_name(where().index()), dtype_of(precision));
   if (accelerator_) return 0;
   const cpu::Storage factors = precision == Precision::bf16 ? cpu::Storage::bf16 : cpu::Storage::fp32;
   return cpu::measure_peak(threads_, factors, /*trials=*/10, /*steps=*/500'000);

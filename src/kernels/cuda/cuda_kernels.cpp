@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "kernels/cuda/back_end.h"
 #include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/trials.h"
@@ -35,6 +37,26 @@ std::unique_ptr<Kernels> make_cuda_kernels(at::Device device, at::ScalarType dty
 
 std::unique_ptr<Kernels> make_cuda_kernels_for_rehearsal(int architecture) {
   return cuda::make_back_end(cuda::make_rehearsed_gpu(architecture));
+}
+
+double nominal_peak(std::string_view device_name, at::ScalarType dtype) {
+  struct Card {
+    std::string_view name;
+    double fp32;  // without tensor cores, as keel does not use TF32
+    double narrow;
+  };
+  // The first match counts. A MIG slice has an unknown share of its card.
+  constexpr std::array cards{Card{" MIG ", 0, 0},
+                             Card{"NVIDIA A100", 19.5e12, 312e12},
+                             Card{"NVIDIA H100 PCIe", 51e12, 756e12},
+                             Card{"NVIDIA H100 NVL", 60e12, 835e12},
+                             Card{"NVIDIA H200 NVL", 60e12, 835e12},
+                             Card{"NVIDIA H100", 67e12, 989e12},
+                             Card{"NVIDIA H200", 67e12, 989e12}};
+  for (const Card& card : cards) {
+    if (device_name.find(card.name) != std::string_view::npos) return dtype == at::kFloat ? card.fp32 : card.narrow;
+  }
+  return 0;
 }
 
 bool cuda_fuses_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {

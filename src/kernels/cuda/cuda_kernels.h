@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <string_view>
 
 #include "base/reporter.h"
 #include "kernels/kernels.h"
@@ -12,6 +14,10 @@ bool has_cuda_kernels();
 
 /// That GPU's compute capability, such as 90; 0 in a build without them.
 int cuda_architecture(int index);
+/// Its name, or nothing in such a build.
+std::string cuda_device_name(int index);
+/// NVIDIA's figure for dense products in `dtype` on a GPU of that name, in operations a second; 0 if keel has none.
+double nominal_peak(std::string_view device_name, at::ScalarType dtype);
 
 /// keel's CUDA kernels and ATen's fused ones, on the current stream. Each is first compared with its portable version
 /// in `dtype`, and dropped with a warning if they differ. On the CPU device they are emulated, slowly, for tests.

@@ -24,6 +24,8 @@ namespace {
 #ifdef KEEL_WITH_CUDA
 constexpr bool is_built_in = true;
 
+std::string name_of(int index) { return name_of_gpu(index); }
+
 int architecture_of(int index) {
   const int architecture = architecture_of_gpu(index);
   if (architecture == 0) throw failure("cannot read the compute capability of GPU {}. Check the driver.", index);
@@ -37,6 +39,8 @@ void launch_on_current_stream(const Launch& launch, at::Device device) {
 }
 #else
 constexpr bool is_built_in = false;
+
+std::string name_of(int /*index*/) { return {}; }
 
 int architecture_of(int /*index*/) { return 0; }
 
@@ -114,6 +118,8 @@ std::unique_ptr<Gpu> make_real_gpu(at::Device device) { return std::make_unique<
 }  // namespace cuda
 
 bool has_cuda_kernels() { return cuda::is_built_in; }
+
+std::string cuda_device_name(int index) { return cuda::name_of(index); }
 
 int cuda_architecture(int index) { return cuda::architecture_of(index); }
 

@@ -282,6 +282,13 @@ TEST(GroupedProducts, ReplaceTheSingleProducts) {
   }
 }
 
+TEST(NominalPeak, TellsACardsFormsApart) {
+  EXPECT_GT(nominal_peak("NVIDIA H100 80GB HBM3", at::kBFloat16), nominal_peak("NVIDIA H100 PCIe", at::kBFloat16));
+  EXPECT_EQ(nominal_peak("NVIDIA A100-SXM4-80GB", at::kHalf), 16 * nominal_peak("NVIDIA A100 80GB PCIe", at::kFloat));
+  EXPECT_EQ(nominal_peak("NVIDIA A100-SXM4-40GB MIG 1g.5gb", at::kHalf), 0);
+  EXPECT_EQ(nominal_peak("NVIDIA RTX A1000", at::kHalf), 0);
+}
+
 TEST(CudaMatmul, WidensBf16InsideTheProductFromAmpereOn) {
   for (const int architecture : {75, 80}) {
     const auto gpu = std::make_shared<WatchedGpu>(architecture);

@@ -18,7 +18,8 @@ namespace {
 using cuda::warp_threads;
 
 struct SimulatedBlock {
-  SimulatedBlock(unsigned threads, unsigned teams) : team_size(threads), team_count(teams), all(threads * teams) {}
+  SimulatedBlock(unsigned threads, unsigned teams)
+      : team_size(threads), team_count(teams), all(std::ptrdiff_t{threads} * teams) {}
 
   std::barrier<>& lanes(unsigned warp, unsigned mask) {
     const std::scoped_lock lock(mutex);

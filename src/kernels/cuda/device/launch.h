@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <variant>
 
 #include "kernels/cuda/device/cross_entropy.h"
@@ -44,6 +45,8 @@ const char* launch_on_gpu(const Launch& launch, void* stream);
 
 /// The compute capability, such as 90, or 0 if CUDA cannot tell.
 int architecture_of_gpu(int index);
+/// Such as "NVIDIA H100 80GB HBM3", or empty.
+std::string name_of_gpu(int index);
 
 /// Runs the kernel now, on host memory, a thread at a time.
 void launch_on_host(const Launch& launch);

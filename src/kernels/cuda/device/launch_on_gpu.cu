@@ -62,6 +62,12 @@ const char* launch_on_gpu(const Launch& launch, void* stream) {
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
 
+std::string name_of_gpu(int index) {
+  cudaDeviceProp properties{};
+  cudaGetDeviceProperties(&properties, index);
+  return properties.name;
+}
+
 int architecture_of_gpu(int index) {
   int major = 0;
   int minor = 0;
