@@ -9,10 +9,22 @@
 namespace keel {
 namespace {
 
-Pending gather_weights(std::span<ShardedParameter> parameters, Group& shards) {
+Pending gather_weights(std::span<ShardedParameter> parameters, Group& shards, const StatePolicy& policy) {
   std::vector<WholeAndPart> tensors;
   for (ShardedParameter& parameter : parameters) tensors.push_back(parameter.weights_to_gather());
-  return tensors.empty() ? Pending() : shards.all_gather(tensors);
+  if (tensors.empty()) return {};
+  Pending gathering;
+  const auto start = [&] {
+    std::ranges::for_each(parameters, &ShardedParameter::place_own_weights);
+    gathering = shards.all_gather(tensors);
+  };
+  Pending upload;
+  if (policy.offload == Offload::all) {
+    upload = policy.device.upload(start);
+  } else {
+    start();
+  }
+  return std::move(upload).then(std::move(gathering));
 }
 
 /// All of the model's, by name.
@@ -113,7 +125,7 @@ void ModelState::group_by_tensor(HeldUnit& unit, const std::map<std::string, Ten
 }
 
 Pending ModelState::gather(int unit) {
-  return gather_weights(units_.at(unit).parameters, *units_.at(unit).holders->shards);
+  return gather_weights(units_.at(unit).parameters, *units_.at(unit).holders->shards, policy_);
 }
 
 void ModelState::release(int unit) {
@@ -130,8 +142,13 @@ Pending ModelState::reduce(int unit) {
   std::vector<Tensor> wholes;
   for (const ShardedParameter& parameter : held.trained)
     wholes.push_back(tensors.emplace_back(parameter.gradient_to_reduce()).whole);
-  return held.reduces_over_copies ? held.holders->copies->all_reduce(wholes)
-                                  : held.holders->shards->reduce_scatter(tensors);
+  Pending sum = held.reduces_over_copies ? held.holders->copies->all_reduce(wholes)
+                                         : held.holders->shards->reduce_scatter(tensors);
+  if (!policy_.device.copies_beside() || held.trained.empty() || !held.trained[0].gradient_is_offloaded()) return sum;
+  return policy_.device.download([&] {
+    sum.wait();
+    std::ranges::for_each(held.trained, &ShardedParameter::download_gradient);
+  });
 }
 
 void ModelState::close_gradients(int unit) {
@@ -180,7 +197,7 @@ void ModelState::sum_gradients(const std::vector<const HeldUnit*>& units) const 
 }
 
 Tensor ModelState::gradient_squares() const {
-  const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
+  const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(policy_.device.total_type()));
   const Tensor on_host = policy_.device.allocate(1, at::kDouble, Location::host, Role::buffers).zero_()[0];
   for_each_trained([&](const ShardedParameter& parameter) { parameter.add_gradient_squares(on_device, on_host); });
   return on_device.add_(on_host);
@@ -190,7 +207,8 @@ std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) con
   std::map<std::string, double> squares;
   if (!units_.contains(unit)) return squares;
   for (const ShardedParameter& parameter : units_.at(unit).trained) {
-    const Tensor on_device = at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(at::kDouble));
+    const Tensor on_device =
+        at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(policy_.device.total_type()));
     const Tensor on_host = at::zeros({}, at::kDouble);
     parameter.add_gradient_squares(on_device, on_host);
     squares[parameter.spec().name] += policy_.device.to_host(on_device).item<double>() + on_host.item<double>();
@@ -226,7 +244,7 @@ void ModelState::share_weights(bool trained_only) {
   std::vector<Pending> gathers;
   for (auto& [index, unit] : units_) {
     if (!unit.residency.whole_weights_are_transient)
-      gathers.push_back(gather_weights(trained_only ? unit.trained : unit.parameters, *unit.holders->shards));
+      gathers.push_back(gather_weights(trained_only ? unit.trained : unit.parameters, *unit.holders->shards, policy_));
   }
   std::ranges::for_each(gathers, &Pending::wait);
 }

@@ -10,6 +10,16 @@ constexpr std::int64_t stretch_size = 1 << 21;
 
 Tensor stretch(const Tensor& flat, Range range) { return flat.narrow(0, range.begin, range.size()); }
 
+/// An accelerator would spend longer on launching a small chunk's operations than on doing them.
+std::vector<Range> chunks_for(const Box& box, bool is_on_accelerator) {
+  const std::size_t joined = is_on_accelerator ? 16 : 1;
+  const std::vector<Range> small = row_chunks(box);
+  std::vector<Range> chunks;
+  for (std::size_t first = 0; first < small.size(); first += joined)
+    chunks.push_back({small[first].begin, small[std::min(small.size(), first + joined) - 1].end});
+  return chunks;
+}
+
 }  // namespace
 
 void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const {
@@ -53,7 +63,7 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
   optimizer_state_.resize(state_names_.size());
   for (Tensor& state : optimizer_state_) state = zeros(part_size_, policy.state_dtype, state_location, Role::optimizer);
   if (!policy.keeps_gradients()) {
-    measured_squares_ = zeros(1, at::kDouble, Location::device, Role::buffers)[0];
+    measured_squares_ = zeros(1, policy.device.total_type(), Location::device, Role::buffers)[0];
   } else if (residency_.whole_gradients_are_transient) {
     gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
@@ -70,6 +80,11 @@ Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Locatio
 
 Tensor ShardedParameter::staged(const Tensor& values, at::ScalarType dtype) const {
   return policy_.device.allocate(values.numel(), dtype, Location::staging, Role::buffers).copy_(values);
+}
+
+std::pair<Tensor, Pending> ShardedParameter::start_staging(Range range) const {
+  const Tensor copy = policy_.device.allocate(range.size(), at::kFloat, Location::staging, Role::buffers);
+  return {copy, policy_.device.download([&] { copy.copy_(stretch(gradient_, range), /*non_blocking=*/true); })};
 }
 
 Tensor ShardedParameter::own_part(const Tensor& whole) const {
@@ -103,10 +118,14 @@ WholeAndPart ShardedParameter::weights_to_gather() {
     whole_weights_ =
         policy_.device.allocate(part_size_ * holders_.shards->size(), policy_.dtype, Location::device, Role::buffers);
     fill_hollow(parameter_.value, whole_weights_);
-    const Tensor part = own_part(whole_weights_);
-    in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
   }
   return {whole_weights_, own_part(whole_weights_)};
+}
+
+void ShardedParameter::place_own_weights() const {
+  if (!residency_.whole_weights_are_transient) return;
+  const Tensor part = own_part(whole_weights_);
+  in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
 }
 
 void ShardedParameter::release_weights() {
@@ -124,13 +143,16 @@ void ShardedParameter::open_gradient() {
 
 WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradient_, own_part(whole_gradient_)}; }
 
+void ShardedParameter::download_gradient() {
+  downloaded_gradient_ = policy_.device.allocate(part_size_, at::kFloat, Location::staging, Role::buffers);
+  downloaded_gradient_.copy_(own_part(whole_gradient_), /*non_blocking=*/true);
+}
+
 void ShardedParameter::close_gradient() {
   if (!residency_.whole_gradients_are_transient || !policy_.keeps_gradients()) return;
-  const Tensor part = own_part(whole_gradient_);
-  in_stretches([&](Range range) {
-    stretch(gradient_, range)
-        .add_(gradient_is_offloaded() ? staged(stretch(part, range), at::kFloat) : stretch(part, range));
-  });
+  const Tensor part =
+      downloaded_gradient_.defined() ? std::exchange(downloaded_gradient_, {}) : own_part(whole_gradient_);
+  in_stretches([&](Range range) { stretch(gradient_, range).add_(stretch(part, range)); });
   parameter_.gradient.reset();
   whole_gradient_.reset();
 }
@@ -188,10 +210,17 @@ void ShardedParameter::update(const UpdateSettings& settings) const {
 }
 
 void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {
+  std::pair<Tensor, Pending> next;
+  Pending last_upload;
   in_stretches([&](Range range) {
     Tensor gradient = stretch(gradient_, range);
     if (!gradient_is_offloaded()) {
-      gradient = staged(gradient, at::kFloat);
+      auto [copy, arrival] = next.first.defined() ? std::exchange(next, {}) : start_staging(range);
+      // The next stretch travels while the host updates this one.
+      const Range following{range.end, std::min(part_size_, range.end + stretch_size)};
+      if (!following.empty() && policy_.device.copies_beside()) next = start_staging(following);
+      arrival.wait();
+      gradient = std::move(copy);
       stretch(gradient_, range).zero_();
     }
     std::vector<Tensor> state = optimizer_state_;
@@ -199,11 +228,14 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_
     policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {stretch(master_, range), gradient},
                               state);
     if (policy_.offload == Offload::optimizer) {
-      stretch(working_, range).copy_(staged(stretch(master_, range), policy_.dtype), /*non_blocking=*/true);
+      const Tensor weights = staged(stretch(master_, range), policy_.dtype);
+      last_upload = policy_.device.upload([&] { stretch(working_, range).copy_(weights, /*non_blocking=*/true); });
     } else if (!master_.is_same(working_)) {
       stretch(working_, range).copy_(stretch(master_, range));
     }
   });
+  // Uploads end in order, and the allocator keeps their pinned sources until they do.
+  last_upload.wait();
 }
 
 void ShardedParameter::update_in_chunks(const UpdateSettings& settings, bool is_matrix) const {
@@ -223,7 +255,7 @@ void ShardedParameter::for_each_chunk(ChunkUse use, Location where, std::int64_t
   const bool state_is_offloaded = policy_.offload != Offload::none;
   const bool master_is_offloaded = policy_.keeps_gradients() ? state_is_offloaded : policy_.offload == Offload::all;
   const Box part = rows_of(spec().box, rows_);
-  for (const Range& rows : row_chunks(part)) {
+  for (const Range& rows : chunks_for(part, where == Location::device && policy_.device.copies_beside())) {
     const Range range{rows.begin * row_size_, rows.end * row_size_};
     Chunk chunk{.box = rows_of(part, rows)};
     const auto place_in = [&](const Tensor& flat) { return stretch(flat, range).view(shape_of(chunk.box)); };

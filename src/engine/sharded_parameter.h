@@ -54,18 +54,23 @@ class ShardedParameter {
 
   const ParameterSpec& spec() const { return parameter_.spec; }
 
-  /// Makes the whole weights exist, with this rank's part in place, and returns them for an all-gather.
+  /// Makes the whole weights exist, and returns them for an all-gather.
   WholeAndPart weights_to_gather();
+  /// Puts this rank's part of them in place.
+  void place_own_weights() const;
   void release_weights();
   void open_gradient();
   /// The whole gradient, and the place in it for this rank's part of the sum.
   WholeAndPart gradient_to_reduce() const;
+  /// Starts the reduced part on its way to the host, within Device::download(). It must arrive before close_gradient().
+  void download_gradient();
   /// Adds the reduced part to the update's gradient, if it is kept elsewhere, and frees the whole.
   void close_gradient();
   /// For a gradient that is not kept: records its squares, for add_gradient_squares().
   void measure_gradient() const;
   void drop_gradient();
 
+  bool gradient_is_offloaded() const;
   /// Replaces this rank's part of the update's gradient by its sum over `group`.
   Pending sum_gradient(Group& group) const;
   /// Adds the squares of the elements that this rank answers for.
@@ -86,11 +91,12 @@ class ShardedParameter {
   Tensor zeros(std::int64_t count, at::ScalarType dtype, Location location, Role role) const;
   /// A copy in pinned host memory, on its way to or from the device.
   Tensor staged(const Tensor& values, at::ScalarType dtype) const;
+  /// The same for a stretch of the gradient, which arrives with the wait.
+  std::pair<Tensor, Pending> start_staging(Range range) const;
   Tensor own_part(const Tensor& whole) const;
   Range owned_rows() const;
   void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;
   void update_in_chunks(const UpdateSettings& settings, bool is_matrix) const;
-  bool gradient_is_offloaded() const;
   /// This rank's term, from the gradient itself.
   void add_present_squares(const Tensor& device_total, const Tensor& host_total) const;
   /// Visits stretches of the part, then drops them from memory if they are in a file.
@@ -110,6 +116,7 @@ class ShardedParameter {
   Tensor working_;  // in the training precision
   Tensor master_;
   Tensor gradient_;
+  Tensor downloaded_gradient_;
   Tensor measured_squares_;
   std::vector<std::string> state_names_;
   std::vector<Tensor> optimizer_state_;

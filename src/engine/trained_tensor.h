@@ -15,6 +15,7 @@ class TrainedTensor final : public TensorShare {
 
   const TensorFacts& facts() const override { return facts_; }
   at::TensorOptions options() const override { return at::TensorOptions(policy_.device.where()).dtype(policy_.dtype); }
+  at::ScalarType total_type() const override { return policy_.device.total_type(); }
   const std::vector<Tensor>& summaries() const override { return summaries_; }
   void for_each_chunk(ChunkUse use, const std::function<void(const Chunk&)>& visit) const override;
   void sum(const Tensor& terms) const override;

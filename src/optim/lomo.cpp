@@ -82,7 +82,7 @@ class AdaLomo final : public Lomo {
     const Whitening whiten = (is_matrix ? advance_factors : advance_variance)(
         share, settings.gradient_scale, std::pow(static_cast<double>(settings.count), -0.8));
 
-    const Tensor sizes = at::zeros({2}, share.options().dtype(at::kDouble));
+    const Tensor sizes = at::zeros({2}, share.options().dtype(share.total_type()));
     const Tensor weight_size = sizes[0];
     const Tensor direction_size = sizes[1];
     share.for_each_chunk({.weights = ChunkUse::read, .state = ChunkUse::read}, [&](const Chunk& chunk) {

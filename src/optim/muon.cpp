@@ -62,7 +62,7 @@ class Muon final : public TensorOptimizer {
       if (chunk.counts) box_in(whole, chunk.box).copy_(gradient.lerp_(chunk.state[0], momentum_));
     });
     share.sum(whole);
-    const Tensor squares = at::zeros({}, whole.options().dtype(at::kDouble));
+    const Tensor squares = at::zeros({}, whole.options().dtype(share.total_type()));
     kernels.add_sum_of_squares(whole, squares);
     whole.div_(squares.sqrt_().clamp_min_(1e-7));
     // fp16 would lose the small elements.

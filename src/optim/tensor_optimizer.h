@@ -44,6 +44,8 @@ class TensorShare {
   virtual const TensorFacts& facts() const = 0;
   /// Of the device, with the training precision.
   virtual at::TensorOptions options() const = 0;
+  /// For Kernels::add_sum_of_squares(): fp64, if the device has it.
+  virtual at::ScalarType total_type() const = 0;
   virtual const std::vector<Tensor>& summaries() const = 0;
   virtual void for_each_chunk(ChunkUse use, const std::function<void(const Chunk&)>& visit) const = 0;
   /// Replaces `terms`, which come from the chunks that count, by their sum over the whole tensor. It communicates.

@@ -81,7 +81,7 @@ RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, c
   memory.margin = static_cast<std::int64_t>(margin_share(hardware) * static_cast<double>(placed - state));
   if (hardware.is_accelerator) {
     memory.runtime = context_bytes + rehearsal.groups * communicator_bytes;
-    memory.reserved = placed + memory.margin;
+    memory.reserved = placed - rehearsal.loose + memory.margin;
     memory.host = host_runtime(rehearsal, job) + files.bookkeeping +
                   std::max({rehearsal.host_state + files.loading, rehearsal.host_peak + files.saving, files.exporting});
   } else {

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <bit>
+#include <map>
 
 #include "base/numbers.h"
 #include "kernels/free_list.h"
@@ -12,8 +13,10 @@ namespace keel {
 namespace {
 
 /// LibTorch's caching allocator hands out multiples of 512 bytes, and gives a tensor of 10 MiB or more a segment of
-/// its own, in steps of 2 MiB.
-std::int64_t accelerator_block(std::int64_t bytes) { return round_up(bytes, bytes < (10 << 20) ? 512 : 2 << 20); }
+/// its own, in steps of 2 MiB. Those of up to 1 MiB come from a pool apart, and so are loose.
+std::int64_t accelerator_block(std::int64_t bytes) {
+  return bytes <= (1 << 20) ? 0 : round_up(bytes, bytes < (10 << 20) ? 512 : 2 << 20);
+}
 
 }  // namespace
 
@@ -22,7 +25,7 @@ class Ledger::Books final : public c10::Allocator, public std::enable_shared_fro
   explicit Books(bool is_accelerator) : is_accelerator_(is_accelerator) {}
 
   c10::DataPtr allocate(std::size_t size) override {
-    // Pinned memory comes in powers of two.
+    // Pinned memory comes in powers of two, and a freed block is kept for the next of its size.
     const bool is_pinned = is_accelerator_ && location == Location::staging;
     const auto bytes = static_cast<std::int64_t>(is_pinned ? std::bit_ceil(size) : size);
     auto* entry = new Entry{shared_from_this(), account(), role, bytes};
@@ -34,7 +37,12 @@ class Ledger::Books final : public c10::Allocator, public std::enable_shared_fro
       temporaries.bytes += bytes;
       ++temporaries.count;
     }
-    enter(*entry, bytes);
+    entry->is_kept = is_pinned && entry->account == Account::host;
+    if (entry->is_kept && spare_pinned_[bytes] > 0) {
+      --spare_pinned_[bytes];
+    } else {
+      enter(*entry, bytes);
+    }
     // The address is never read. It is not null, which ATen would take for a tensor with no storage.
     return {entry, entry, &release, c10::kMeta};
   }
@@ -58,6 +66,7 @@ class Ledger::Books final : public c10::Allocator, public std::enable_shared_fro
     std::int64_t bytes;
     std::int64_t block = 0;
     std::int64_t offset = 0;
+    bool is_kept = false;
   };
 
   Account account() const {
@@ -90,12 +99,17 @@ class Ledger::Books final : public c10::Allocator, public std::enable_shared_fro
 
   static void release(void* address) {
     const std::unique_ptr<Entry> entry(static_cast<Entry*>(address));
+    if (entry->is_kept) {
+      ++entry->books->spare_pinned_[entry->bytes];
+      return;
+    }
     entry->books->enter(*entry, -entry->bytes);
     if (entry->block > 0) entry->books->blocks.give_back(entry->offset, entry->block);
   }
 
   bool is_accelerator_;
   std::int64_t aside_ = 0;
+  std::map<std::int64_t, std::int64_t> spare_pinned_;  // size to count
 };
 
 Ledger::Ledger(bool is_accelerator)

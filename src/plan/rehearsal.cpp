@@ -35,6 +35,8 @@ class RehearsedDevice final : public Device {
     return tensor;
   }
 
+  bool copies_beside() const override { return hardware_.is_accelerator; }
+
   void evict(const Tensor& tensor) const override { cost_.seconds += static_cast<double>(tensor.nbytes()) / disk_rate; }
 
   Tensor to_host(const Tensor& tensor) const override { return at::zeros(tensor.sizes(), tensor.scalar_type()); }

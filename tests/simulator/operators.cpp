@@ -156,7 +156,7 @@ Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
   if (!to.is_cpu() && !from.is_cpu()) return to;
 
   ++(to.is_cpu() ? machine.counts.downloads : machine.counts.uploads);
-  if (Machine::current_stream() != 0) ++machine.counts.side_stream_copies;
+  if (Machine::current_stream() != 0) ++(to.is_cpu() ? machine.counts.side_downloads : machine.counts.side_uploads);
   // Any other copy goes through a temporary in pageable memory, for which the host may have to wait.
   const Tensor& host = to.is_cpu() ? to : from;
   const bool is_direct = host.is_contiguous() && to.dtype() == from.dtype() && to.sizes() == from.sizes();
