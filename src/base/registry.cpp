@@ -5,11 +5,11 @@
 
 namespace keel {
 
-void Registry::insert(const std::string& kind, const std::string& name, std::shared_ptr<const void> entry) {
+void Registry::insert(const std::string& kind, const std::string& name, const std::shared_ptr<const void>& entry) {
   if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
     throw bad_input("a {} cannot be named `{}`. Use lower-case letters, digits, `_` and `-`.", kind, printable(name));
   }
-  const auto [found, is_new] = entries_.try_emplace({kind, name}, std::move(entry), origin_);
+  const auto [found, is_new] = entries_.try_emplace({kind, name}, entry, origin_);
   if (is_new) return;
   throw bad_input("{} already has a {} named `{}`. Give it another name.",
                   found->second.origin.empty() ? "keel" : found->second.origin, kind, printable(name));

@@ -54,7 +54,7 @@ class Registry {
     std::string origin;
   };
 
-  void insert(const std::string& kind, const std::string& name, std::shared_ptr<const void> entry);
+  void insert(const std::string& kind, const std::string& name, const std::shared_ptr<const void>& entry);
   Registered look_up(const std::string& kind, const std::string& name) const;
   std::vector<std::string> names_of(const std::string& kind) const;
   std::string describe_foreign(const std::string& kind, const std::string& name) const;

@@ -8,7 +8,8 @@ namespace keel {
 constexpr const char* peft_config_name = "adapter_config.json";
 constexpr const char* adapter_record_name = "keel_adapter.json";
 
-/// Adds PEFT's config, and the record that lets a checkpoint be exported without its run file.
+/// Adds PEFT's config, which names `settings.path` as the base model, and the record that lets a checkpoint be exported
+/// without its run file.
 void add_adapter_files(ModelFiles& files, const Architecture& architecture, const ModelConfig& settings);
 
 /// For each tensor of an export, the one in the checkpoint that it is made from.

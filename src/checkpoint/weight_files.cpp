@@ -152,7 +152,8 @@ StoredBox WeightFiles::checked_box(const Found& found, const Shape& shape) {
   const SafetensorsEntry& entry = found.entry;
   if (entry.shape != shape) {
     throw bad_input(
-        "{}: `{}` has the shape {}, but config.json asks for {}. Use the config.json that belongs to these weights.",
+        "{}: `{}` has the shape {}, but config.json asks for {}. Use the config.json, or the sizes, that belong to "
+        "these weights.",
         found.file->string(), entry.name, describe(entry.shape), describe(shape));
   }
   const auto dtype = dtype_from_safetensors(entry.dtype);

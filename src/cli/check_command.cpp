@@ -8,7 +8,9 @@
 #include "compat/batch_arithmetic.h"
 #include "config/validation.h"
 #include "data/audit/listing.h"
+#include "data/batch_order.h"
 #include "plugin/plugins.h"
+#include "train/batch_transformer.h"
 #include "train/inputs.h"
 
 namespace keel {
@@ -30,12 +32,20 @@ void check_settings(RunFile& run, const Architecture& architecture, Reporter& re
     reporter.note(fmt::format("The layout takes a multiple of {} ranks. Give -n to check one.", ranks));
 }
 
+void transform_first_batch(const RunFile& run, const RunData& data, const Architecture& architecture) {
+  const World alone({}, at::kCPU);
+  const BatchTransformer transform(run, alone, sequence_length(run.config, architecture), architecture.vocabulary);
+  const TrainConfig& train = run.config.train;
+  transform(*data.train, BatchOrder(data.train->size(), train.global_batch, data.shuffle, train.seed).batch(1), 1);
+}
+
 RunAudit audit_data(const RunFile& run, ModelSource& model, Reporter& reporter) {
   RunAudit audit{.is_exhaustive = true};
   const std::string fault = complaint_of([&] {
     RunData data = open_run_data(run, DataUse::train, dataset_options(run.config, model), reporter, audit);
     if (!data.train) return;
     fit_data_to_model(data, run, DataUse::train, model.architecture(), reporter);
+    transform_first_batch(run, data, model.architecture());
     // Training also refuses what the saved model's folder could not be made from.
     model.files(data.train->stop_token());
   });

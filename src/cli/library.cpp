@@ -19,22 +19,28 @@ namespace {
 constexpr const char* run_variable = "KEEL_RUN";
 constexpr const char* program_origin = "the program's RunConfig";
 
-/// Passes the settings through the checks that a run file's get.
-RunFile checked_run(RunConfig config) {
-  RunFile run{.name = program_origin};
+/// A list of [key, value as YAML, origin] for each setting that the program gives.
+Node list_settings(RunConfig config) {
   RunConfig defaults;
   const std::vector<Setting> usual = settings_of(defaults);
+  Node list = Node::list();
   for (std::size_t i = 0; const Setting& setting : settings_of(config)) {
-    if (const std::string value = setting.field.show(); value != usual[i++].field.show())
-      run.assign(setting.key, parse_yaml(value, setting.key), program_origin);
+    const std::string value = setting.field.show();
+    const auto given = config.given.find(setting.key);
+    if (value == usual[i++].field.show() && (given == config.given.end() || value == "\"\"")) continue;
+    const std::string origin = given == config.given.end() ? program_origin : given->second;
+    list.items.push_back(Node::list({Node::string(setting.key), Node::string(value), Node::string(origin)}));
   }
-  return run;
+  return list;
 }
 
-RunFile handed_run(const std::string& text) {
+/// The settings pass the checks that a run file's do.
+RunFile run_of(const Node& settings) {
   RunFile run{.name = program_origin};
-  for (const Assignment& assignment : read_assignments(parse_yaml(text, run_variable), run_variable))
-    run.assign(assignment.key, assignment.value, program_origin);
+  for (const Node& setting : settings.items) {
+    const std::string& key = setting.items.at(0).text;
+    run.assign(key, parse_yaml(setting.items.at(1).text, key), setting.items.at(2).text);
+  }
   return run;
 }
 
@@ -89,7 +95,7 @@ class CallbackObserver final : public Observer {
 
 class HandedRun {
  public:
-  explicit HandedRun(const RunFile& run) { ::setenv(run_variable, to_json(given_settings(run)).c_str(), 1); }
+  explicit HandedRun(const Node& settings) { ::setenv(run_variable, to_json(settings).c_str(), 1); }
   HandedRun(const HandedRun&) = delete;
   HandedRun& operator=(const HandedRun&) = delete;
   ~HandedRun() { ::unsetenv(run_variable); }
@@ -98,20 +104,22 @@ class HandedRun {
 }  // namespace
 
 RunConfig read_run_config(const std::vector<std::string>& words) {
-  const RunFile run = import_run(sort_words(words), ImportPurpose::run);
+  RunFile run = import_run(sort_words(words), ImportPurpose::run);
   if (!is_supervised()) {
     for (const std::string& remark : run.remarks) Console(stderr).warn(remark);
   }
+  run.config.given = run.origins;
   return run.config;
 }
 
 void train(const RunConfig& config, const Callbacks& callbacks, const Registration& entries) {
   const std::optional<std::string> handed = is_supervised() ? environment_variable(run_variable) : std::nullopt;
-  RankJob job = training_job([&] { return handed ? handed_run(*handed) : checked_run(config); }, entries);
+  const Node settings = handed ? parse_yaml(*handed, run_variable) : list_settings(config);
+  RankJob job = training_job([&] { return run_of(settings); }, entries);
   if (handed) std::exit(static_cast<int>(run_job(job, {})));
 
   const SignalKeeper signals;
-  const HandedRun for_ranks(checked_run(config));
+  const HandedRun for_ranks(settings);
   CallbackObserver observer(callbacks);
   std::optional<Error> error;
   job.display = {&observer, [&](const Error& fault) { error = fault; }};

@@ -60,7 +60,12 @@ void read_weights(Section& flags) {
   const std::optional<Value> folder = peek(flags, "load");
   if (!folder) return draft.set_default("model.init", "random", flags.file());
   const std::optional<Value> save = peek(flags, "save");
-  if (is_keels_checkpoint(folder->text()) || (save && save->text() == folder->text() && !flags.has("finetune"))) {
+  const fs::path path = folder->text();
+  const bool holds_weights =
+      fs::exists(path / "mp_rank_00_model_states.pt") || fs::exists(path / "latest_checkpointed_iteration.txt");
+  // Loading from where it saves is how a script resumes, which keel does by itself.
+  if (!holds_weights &&
+      (is_keels_checkpoint(path) || (save && save->text() == folder->text() && !flags.has("finetune")))) {
     if (!flags.has("finetune")) draft.set_default("model.init", "random", flags.file());
     return;
   }

@@ -275,6 +275,8 @@ struct RunConfig {
   std::optional<std::int64_t> threads;
   NameList plugins;
   ConfigFields plugin_options;
+  /// For keel::train(): the keys that count as given even at their default value, and where each is from.
+  std::map<std::string, std::string> given;
 };
 
 }  // namespace keel

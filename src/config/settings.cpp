@@ -10,7 +10,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr auto fixed = OnResume::fixed;
   constexpr auto free = OnResume::free;
   auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
-         launch, device, kernels, threads, plugins, plugin_options] = config;
+         launch, device, kernels, threads, plugins, plugin_options, given] = config;
   std::vector<Setting> all;
   const auto add = [&all](const char* key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});

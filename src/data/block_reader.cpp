@@ -59,8 +59,8 @@ class JsonBlockReader final : public BlockReader {
  public:
   explicit JsonBlockReader(const fs::path& file) : stream_(file) {}
 
-  std::optional<Block> next() override {
-    Block block;
+  std::optional<RecordBlock> next() override {
+    RecordBlock block;
     while (block.spans.empty()) {
       if (is_too_long_) {
         throw broken_record(
@@ -190,12 +190,13 @@ class TextBlockReader final : public BlockReader {
  public:
   explicit TextBlockReader(const fs::path& file) : stream_(file) {}
 
-  std::optional<Block> next() override {
+  std::optional<RecordBlock> next() override {
     const std::size_t wanted = begin_ + block_bytes + 2 * context_bytes;
     if (pending_.size() <= wanted) stream_.append_to(pending_, wanted + 1 - pending_.size());
     if (pending_.size() == begin_) return std::nullopt;
 
-    Block block{.is_plain_text = true, .ends_file = pending_.size() <= wanted, .file_offset = stream_.file_offset()};
+    RecordBlock block{
+        .is_plain_text = true, .ends_file = pending_.size() <= wanted, .file_offset = stream_.file_offset()};
     const std::size_t end = block.ends_file ? pending_.size() : cut_before(begin_ + block_bytes);
     block.text = pending_.substr(0, block.ends_file ? end : character_start(end + context_bytes));
     block.spans.push_back({begin_, end, {line_}});

@@ -24,7 +24,7 @@ struct Span {
 };
 
 /// A part of a file that one thread can tokenise alone. Where blocks end depends only on the file.
-struct Block {
+struct RecordBlock {
   std::string text;
   /// Records, each a JSON object, whatever the file's format; or one piece of plain text, with the text before and
   /// after it left around it as context.
@@ -40,7 +40,7 @@ class BlockReader {
   virtual ~BlockReader() = default;
   /// Nothing once the file has ended. A fault that it can read past is a span. It throws for any other, but only
   /// after returning all the records before it.
-  virtual std::optional<Block> next() = 0;
+  virtual std::optional<RecordBlock> next() = 0;
 };
 
 std::unique_ptr<BlockReader> open_blocks(const fs::path& file, FileFormat format);

@@ -98,7 +98,7 @@ class SourceOpener {
     const DocumentEncoder encoder(source_, files_, options_, {}, false);
     std::optional<EncodedBlock> first;
     read_in_order(files_, {.max_records = 1, .lines_are_records = reading_.lines_are_records},
-                  [&](const Block& block, std::size_t) {
+                  [&](const RecordBlock& block, std::size_t) {
                     first = encoder.encode(block);
                     return [] { return false; };
                   });
@@ -162,19 +162,20 @@ class SourceOpener {
     std::optional<MediaListWriter> media;
     if (!options_.media.empty()) media.emplace(media_list_path(entry));
     std::int64_t decoding_bytes = 0;
-    const std::optional<Place> left_out = read_in_order(files_, reading_, [&](const Block& block, std::size_t file) {
-      return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
-        kinds_.add(encoded.kinds);
-        if (!guess_holds(guess)) return false;
-        for (const Document& document : encoded.documents) {
-          builder.add(document);
-          for (const FileStamp& stamp : document.media_files) media->add(stamp);
-          decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
-        }
-        if (done < starts.back()) reporter_.progress(task, done, starts.back());
-        return true;
-      };
-    });
+    const std::optional<Place> left_out =
+        read_in_order(files_, reading_, [&](const RecordBlock& block, std::size_t file) {
+          return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
+            kinds_.add(encoded.kinds);
+            if (!guess_holds(guess)) return false;
+            for (const Document& document : encoded.documents) {
+              builder.add(document);
+              for (const FileStamp& stamp : document.media_files) media->add(stamp);
+              decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
+            }
+            if (done < starts.back()) reporter_.progress(task, done, starts.back());
+            return true;
+          };
+        });
     if (!guess_holds(guess)) return;
     refuse_changed_files();
     builder.finish();

@@ -36,7 +36,7 @@ std::vector<std::int64_t> odd_lines(std::string_view text, std::int64_t line) {
 }
 
 /// The block's text with `?` for each byte that is not text. Each line of the piece that has one becomes a fault.
-std::string valid_text(const Block& block, std::vector<Document>& faults) {
+std::string valid_text(const RecordBlock& block, std::vector<Document>& faults) {
   const Span& piece = block.spans.front();
   std::string text = block.text;
   std::ranges::replace(text, '\0', '\xFF');
@@ -104,7 +104,7 @@ std::string DocumentEncoder::fingerprint() const {
   return hasher.digest();
 }
 
-EncodedBlock DocumentEncoder::encode(const Block& block) const {
+EncodedBlock DocumentEncoder::encode(const RecordBlock& block) const {
   EncodedBlock encoded;
   if (!block.is_plain_text) {
     encode_records(block, encoded);
@@ -122,7 +122,7 @@ EncodedBlock DocumentEncoder::encode(const Block& block) const {
   return encoded;
 }
 
-void DocumentEncoder::encode_records(const Block& block, EncodedBlock& encoded) const {
+void DocumentEncoder::encode_records(const RecordBlock& block, EncodedBlock& encoded) const {
   RecordParser parser(source_, options_.vocabulary, block.ignores_case, !options_.media.empty());
   for (const Span& span : block.spans) {
     const std::string_view json = std::string_view(block.text).substr(span.begin, span.end - span.begin);
@@ -211,7 +211,7 @@ Document DocumentEncoder::encode_conversation(Conversation conversation, const C
   return document;
 }
 
-void DocumentEncoder::encode_piece(const Block& block, EncodedBlock& encoded) const {
+void DocumentEncoder::encode_piece(const RecordBlock& block, EncodedBlock& encoded) const {
   const Span& piece = block.spans.front();
   const std::string text = valid_text(block, encoded.documents);
   const std::string_view own = std::string_view(text).substr(piece.begin, piece.end - piece.begin);

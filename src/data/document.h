@@ -73,19 +73,19 @@ class DocumentEncoder {
   DocumentEncoder(const DataSource& source, std::span<const fs::path> files, const DatasetOptions& options,
                   RecordKinds expected, bool reads_past_faults);
 
-  EncodedBlock encode(const Block& block) const;
+  EncodedBlock encode(const RecordBlock& block) const;
   /// A digest of everything besides the files that shapes the documents.
   std::string fingerprint() const;
   /// Null unless conversations are expected.
   const ChatTemplate* chat_template() const { return conversations_ ? &conversations_->chat_template() : nullptr; }
 
  private:
-  void encode_records(const Block& block, EncodedBlock& encoded) const;
+  void encode_records(const RecordBlock& block, EncodedBlock& encoded) const;
   Document encode_record(Record record) const;
   Document encode_with_media(Record record) const;
   Document encode_text(const Record& record, const Tokenizer& tokenizer) const;
   Document encode_conversation(Conversation conversation, const ConversationEncoder& encoder) const;
-  void encode_piece(const Block& block, EncodedBlock& encoded) const;
+  void encode_piece(const RecordBlock& block, EncodedBlock& encoded) const;
   void open_text(Document& document, bool labelled) const;
   void close_text(Document& document, bool label_suffix) const;
   void append(Document& document, TokenId id, bool labelled) const;

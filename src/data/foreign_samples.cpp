@@ -26,6 +26,7 @@ std::string find_flaw(const Sample& sample, const SampleLimits& limits) {
   if (starts.empty() || starts.front() != 0 || starts.back() >= length ||
       std::ranges::adjacent_find(starts, std::greater_equal()) != starts.end())
     return "must have document_starts that rise from 0 and lie within its tokens";
+  if (sample.history < 0) return "has a negative history";
   const auto sticks_out = [&](const Medium& medium) { return medium.tokens.begin < 0 || medium.tokens.end > length; };
   return std::ranges::any_of(sample.media, sticks_out) ? "has an image or a video outside its tokens" : "";
 }
@@ -79,6 +80,7 @@ SampleSize check_sample(const Sample& sample, const SampleLimits& limits, const 
 }
 
 void add_sample_to(Hasher& hasher, const Sample& sample) {
+  hasher.add_field(std::int64_t{sample.history});
   for (const auto* numbers : {&sample.tokens, &sample.targets, &sample.document_starts})
     hasher.add_field(
         std::string_view(reinterpret_cast<const char*>(numbers->data()), numbers->size() * sizeof(TokenId)));

@@ -30,8 +30,8 @@ class BrokenRow : public Error {
 /// Gathers rows into blocks, and holds back a fault until the rows before it have been returned.
 class RowReader : public BlockReader {
  public:
-  std::optional<Block> next() final {
-    Block block{.ignores_case = ignores_case()};
+  std::optional<RecordBlock> next() final {
+    RecordBlock block{.ignores_case = ignores_case()};
     try {
       for (bool more = !fault_; more;) more = add_row(block) && block.text.size() < block_bytes;
     } catch (const Error&) {
@@ -44,7 +44,7 @@ class RowReader : public BlockReader {
   }
 
  private:
-  bool add_row(Block& block) {
+  bool add_row(RecordBlock& block) {
     const std::size_t begin = block.text.size();
     try {
       const std::optional<std::int64_t> line = append_row(block.text);

@@ -58,7 +58,7 @@ struct Division {
 
 Division divide_by_split(const Shares& sources, const DataConfig& data) {
   Division division;
-  for (const Share& source : sources) {
+  for (const SourceShare& source : sources) {
     const auto [train, eval, test] = split_share(source, *data.split);
     division.train.push_back(train);
     if (holds_out_validation(data)) division.eval.push_back(eval);
@@ -69,7 +69,7 @@ Division divide_by_split(const Shares& sources, const DataConfig& data) {
 
 Division divide_by_draw(Shares sources, const RunFile& run, const DatasetOptions& options) {
   std::vector<SharedDataset> parts;
-  for (const Share& source : sources) {
+  for (const SourceShare& source : sources) {
     if (source.corpus) {
       throw bad_input("{} cannot draw from {}, as Megatron data has no fixed samples. Use data.split instead.",
                       run.cite("data.eval_size"), source.path);
@@ -96,7 +96,7 @@ Division divide(Shares sources, const RunFile& run, const DatasetOptions& option
 
 void require_training_samples(const Shares& shares, const RunFile& run, std::int64_t seq_length) {
   const std::string cut = run.cite(run.config.data.split ? "data.split" : "data.eval_size");
-  for (const Share& share : shares) {
+  for (const SourceShare& share : shares) {
     // Among others that simply follow it, a source may well be drawn empty.
     if (share.records && share.records->size() == 0 && (run.config.data.split || !is_concatenation(shares))) {
       throw bad_input("{} leaves nothing of {} to train on. Hold out less, or give more data.", cut, share.path);
@@ -122,7 +122,7 @@ std::unique_ptr<Dataset> open_held_out(const Shares& shares, const HeldOutUse& u
                                        Reporter& reporter) {
   Shares kept;
   std::vector<std::string> empty;
-  for (const Share& share : shares) {
+  for (const SourceShare& share : shares) {
     if (share.samples(mixing.seq_length) > 0) {
       kept.push_back(share);
     } else {

@@ -133,7 +133,7 @@ void SampleBuilder::pack_held() {
     }
     const Held longest = std::move(held_.extract(std::prev(too_long)).mapped());
     const auto start = static_cast<std::int32_t>(open_.tokens.size());
-    for (const Mark& mark : longest.marks) open_marks_.push_back({start + mark.position, mark.place});
+    for (const CacheMark& mark : longest.marks) open_marks_.push_back({start + mark.position, mark.place});
     if (start > 0 && options_.isolate_documents) {
       open_.document_starts.push_back(start);
     } else if (start > 0) {

@@ -55,7 +55,7 @@ class SampleBuilder {
 
   struct Held {
     Sample sample;
-    std::vector<Mark> marks;
+    std::vector<CacheMark> marks;
     TokenId first_label = no_target;
   };
 
@@ -66,7 +66,7 @@ class SampleBuilder {
   std::optional<WindowCutter> windows_;
   Current current_;
   Sample open_;
-  std::vector<Mark> open_marks_;
+  std::vector<CacheMark> open_marks_;
   TokenId open_first_label_ = no_target;
   std::multimap<std::size_t, Held> held_;  ///< By length.
   std::size_t held_tokens_ = 0;

@@ -19,9 +19,9 @@ class FileChain {
         lines_are_records_(options.lines_are_records),
         records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
 
-  std::optional<Block> next() {
+  std::optional<RecordBlock> next() {
     if (first_left_out_ || is_abandoned_) return std::nullopt;
-    std::optional<Block> block = next_whole();
+    std::optional<RecordBlock> block = next_whole();
     if (!block) return std::nullopt;
     for (Span& span : block->spans) span.place.file = static_cast<std::int64_t>(file_);
     if (std::ssize(block->spans) > records_left_) {
@@ -37,17 +37,17 @@ class FileChain {
   void abandon() { is_abandoned_ = true; }
 
  private:
-  std::optional<Block> next_whole() {
+  std::optional<RecordBlock> next_whole() {
     for (; file_ < files_.size(); ++file_, reader_.reset()) {
       // A reader that has thrown is not asked again.
       if (std::exchange(has_thrown_, false)) continue;
-      std::optional<Block> block;
+      std::optional<RecordBlock> block;
       std::string fault = complaint_of([&] {
         if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_], lines_are_records_));
         block = reader_->next();
       });
       has_thrown_ = !fault.empty();
-      if (has_thrown_) return Block{.spans = {{.fault = std::move(fault)}}};
+      if (has_thrown_) return RecordBlock{.spans = {{.fault = std::move(fault)}}};
       if (block) return block;
     }
     return std::nullopt;
@@ -66,7 +66,7 @@ class FileChain {
 }  // namespace
 
 std::optional<Place> read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
-                                   const std::function<InOrder(const Block&, std::size_t file)>& parse) {
+                                   const std::function<InOrder(const RecordBlock&, std::size_t file)>& parse) {
   FileChain chain(files, options);
   std::mutex reading;
   std::int64_t blocks_read = 0;
@@ -78,7 +78,7 @@ std::optional<Place> read_in_order(std::span<const fs::path> files, const Readin
   const int threads = std::max(options.threads, 1);
   parallel_for_each(threads, threads, [&](std::int64_t, int) {
     for (bool more = true; more;) {
-      std::optional<Block> block;
+      std::optional<RecordBlock> block;
       InOrder finish;
       std::exception_ptr error;
       std::unique_lock read_lock(reading);

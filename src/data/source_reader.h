@@ -23,6 +23,6 @@ using InOrder = std::function<bool()>;
 /// exists. A fault that ends a file is a block with one span, at line 0. It returns the place of the first record
 /// that `max_records` left out, if there is one.
 std::optional<Place> read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
-                                   const std::function<InOrder(const Block&, std::size_t file)>& parse);
+                                   const std::function<InOrder(const RecordBlock&, std::size_t file)>& parse);
 
 }  // namespace keel

@@ -108,7 +108,7 @@ TokenCacheWriter::~TokenCacheWriter() {
   ::unlink(index_file_.path().c_str());
 }
 
-void TokenCacheWriter::add(const Sample& sample, std::span<const Mark> marks) {
+void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> marks) {
   const auto is_target = [](TokenId id) { return id != no_target; };
   const std::size_t start = data_.size();
   IndexEntry entry{.offset = flushed_bytes_ + static_cast<std::int64_t>(start),
@@ -270,7 +270,7 @@ std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t positio
   const IndexEntry entry = entry_at(index);
   std::string_view marks = data_of(entry);
   marks.remove_prefix(marks.size() - entry.mark_bytes);
-  Mark mark{.place = {.line = entry.line, .file = entry.file}};
+  CacheMark mark{.place = {.line = entry.line, .file = entry.file}};
   while (!marks.empty()) {
     advance(mark.position, marks);
     if (mark.position > position) break;

@@ -40,7 +40,7 @@ struct CacheHeader {
 };
 
 /// From this position in a sample on, its tokens come from this place.
-struct Mark {
+struct CacheMark {
   std::int64_t position = 0;
   Place place;
 };
@@ -54,7 +54,7 @@ class TokenCacheWriter {
   ~TokenCacheWriter();
 
   /// The marks are in order, and the first is at position 0.
-  void add(const Sample& sample, std::span<const Mark> marks);
+  void add(const Sample& sample, std::span<const CacheMark> marks);
   std::int64_t samples() const { return header_.samples; }
   void commit(const ReadingSummary& summary);
 

@@ -29,7 +29,7 @@ class WindowCutter {
   std::int64_t length_;
   TokenCacheWriter& writer_;
   Sample open_{.document_starts = {0}};
-  std::vector<Mark> marks_;
+  std::vector<CacheMark> marks_;
   // The latest token, which waits for its target.
   TokenId token_ = 0;
   Place place_;

@@ -15,7 +15,7 @@ std::unique_ptr<StreamMemory> hold_stream_memory(const Model& model, const Outli
     const std::int64_t width = shape[1];
     const ModelBlock& block = model.blocks[index];
     const std::string name = "the memory of " + block.name;
-    if (rows == 0) continue;
+    if (rows == 0 || policy.samples_stand_alone) continue;
     if (policy.trains) state.declare_extra(name, shape, policy.dtype);
     if (outline.stage_of(index) % layout.pipeline != here.pipeline) continue;
     const auto zeros = [&] {
@@ -26,8 +26,8 @@ std::unique_ptr<StreamMemory> hold_stream_memory(const Model& model, const Outli
     const Tensor kept = policy.trains ? zeros() : Tensor();
     memory->add(*block.block, kept, zeros());
     if (!policy.trains) continue;
-    state.hold_extra(name, {{own.begin * rows, own.end * rows}, {0, width}},
-                     kept.narrow(0, 0, own.size() * rows), /*is_owned=*/here.tensor == 0 && here.context == 0);
+    state.hold_extra(name, {{own.begin * rows, own.end * rows}, {0, width}}, kept.narrow(0, 0, own.size() * rows),
+                     /*is_owned=*/here.tensor == 0 && here.context == 0);
   }
   return memory;
 }

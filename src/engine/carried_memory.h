@@ -15,6 +15,7 @@ struct StreamPolicy {
   std::int64_t streams = 0;
   std::int64_t window = 0;
   bool trains = false;
+  bool samples_stand_alone = false;  ///< Nothing is then carried.
 };
 
 /// Allocates what this rank's blocks carry for its streams, and has checkpoints hold it. Null if no block has memory.

@@ -43,9 +43,10 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
              {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
               config.optimizer.state == StatePrecision::bf16 ? at::kBFloat16 : at::kFloat,
               static_cast<std::uint64_t>(config.train.seed)}),
-      memory_(hold_stream_memory(
-          model_, outline_, {device, mesh_, dtype_, config.train.global_batch, sample_length, optimizer_ != nullptr},
-          state_)) {}
+      memory_(hold_stream_memory(model_, outline_,
+                                 {device, mesh_, dtype_, config.train.global_batch, sample_length,
+                                  optimizer_ != nullptr, config.data.pack == false || config.data.pack_whole},
+                                 state_)) {}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);

@@ -63,6 +63,7 @@ struct Model {
   // Of the whole model, with the experts that other ranks hold.
   std::map<std::string, Shape> shapes;
   std::set<std::string> frozen;
+  std::map<std::string, std::string> tied_names;  ///< As in an Architecture.
   std::set<std::string> linear_layers;
   std::map<std::string, AdaptedLayer> adapted;
   /// What the output layer adds up in a Pass's `measures`. Null for cross-entropy alone.

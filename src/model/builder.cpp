@@ -2,14 +2,17 @@
 
 #include <cmath>
 
+#include "model/architecture.h"
 #include "model/freezing.h"
 #include "model/layers.h"
 #include "model/lora.h"
 
 namespace keel {
 
-ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, LoraConfig lora)
-    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)), lora_(std::move(lora)) {}
+ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
+    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)), lora_(architecture.lora) {
+  model_.tied_names = architecture.tied_names;
+}
 
 void ModelBuilder::move_last_block_to(std::int64_t place) {
   std::rotate(model_.blocks.begin() + place, model_.blocks.end() - 1, model_.blocks.end());
@@ -51,8 +54,8 @@ Parameter* ModelBuilder::linear(Parameter* weight, const LinearLayer& layer) {
 }
 
 bool ModelBuilder::freezes(const std::string& name) const {
-  if (!lora_.rank) return is_frozen(name, settings_);
-  return !is_adapter_factor(name) && (settings_.trainable.patterns.empty() || is_frozen(name, settings_));
+  if (is_adapter_factor(name)) return false;
+  return (lora_.rank && settings_.trainable.patterns.empty()) || is_frozen(name, model_, settings_);
 }
 
 void ModelBuilder::within(const Scope& scope, const std::function<void()>& declare) {

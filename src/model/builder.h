@@ -11,6 +11,8 @@
 
 namespace keel {
 
+struct Architecture;
+
 /// What a parameter is, before it is split over tensor ranks. `part` is the range of its last dimension that it
 /// takes, if the stored tensor fuses several.
 struct Stored {
@@ -52,7 +54,7 @@ struct LinearLayer {
 /// Collects a model's blocks and parameters for one rank.
 class ModelBuilder {
  public:
-  ModelBuilder(const Layout& layout, int rank, ModelConfig settings, LoraConfig lora);
+  ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture);
 
   /// Constructs a B from this builder and `arguments`. It uses the parameters that its constructor declares or shares.
   template <typename B, typename... Arguments>

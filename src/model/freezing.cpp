@@ -16,6 +16,12 @@ bool contains_in_order(const std::string& name, const std::string& pattern) {
   return true;
 }
 
+/// A tied tensor goes by either of its names.
+bool is_named(const std::string& name, const Model& model, const std::string& pattern) {
+  return name_matches(name, pattern) ||
+         (model.tied_names.contains(name) && name_matches(model.tied_names.at(name), pattern));
+}
+
 }  // namespace
 
 // Users know a name from the model's files, or from transformers' named_parameters().
@@ -23,15 +29,15 @@ bool name_matches(const std::string& name, const std::string& pattern) {
   return contains_in_order(name, pattern) || contains_in_order(plain_name(name), pattern);
 }
 
-bool is_frozen(const std::string& name, const ModelConfig& settings) {
+bool is_frozen(const std::string& name, const Model& model, const ModelConfig& settings) {
   const bool is_in_tower = name.find("_tower.") != std::string::npos;
   const auto trains = [&](const std::string& pattern) {
-    return name_matches(name, pattern) && (!is_in_tower || pattern.find("tower") != std::string::npos);
+    return is_named(name, model, pattern) && (!is_in_tower || pattern.find("tower") != std::string::npos);
   };
   const std::vector<std::string>& trainable = settings.trainable.patterns;
   if (trainable.empty() ? is_in_tower : std::ranges::none_of(trainable, trains)) return true;
   return std::ranges::any_of(settings.freeze.patterns,
-                             [&](const auto& pattern) { return name_matches(name, pattern); });
+                             [&](const auto& pattern) { return is_named(name, model, pattern); });
 }
 
 void check_freezing(const Model& model, const RunFile& run) {
@@ -39,8 +45,8 @@ void check_freezing(const Model& model, const RunFile& run) {
   for (const auto& [key, names] :
        {std::pair{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
     for (const std::string& pattern : run.is_tools_default(key) ? std::vector<std::string>() : names.patterns) {
-      const auto is_named = [&](const auto& entry) { return name_matches(entry.first, pattern); };
-      if (std::ranges::any_of(model.shapes, is_named)) continue;
+      if (std::ranges::any_of(model.shapes, [&](const auto& entry) { return is_named(entry.first, model, pattern); }))
+        continue;
       throw bad_input("{} has `{}`, but no parameter's name contains that. They are named like `{}` and `{}`.",
                       run.cite(key), printable(pattern), model.parameters.front()->spec.name,
                       model.parameters[model.parameters.size() / 2]->spec.name);

@@ -11,7 +11,7 @@ namespace keel {
 bool name_matches(const std::string& name, const std::string& pattern);
 
 /// As `model.trainable` and `model.freeze` say. A tower is trained only by an entry that has "tower" in it.
-bool is_frozen(const std::string& name, const ModelConfig& settings);
+bool is_frozen(const std::string& name, const Model& model, const ModelConfig& settings);
 
 /// Refuses an entry that matches no parameter, and settings that leave nothing to train or tell experts apart.
 void check_freezing(const Model& model, const RunFile& run);

@@ -43,6 +43,13 @@ bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConf
   });
 }
 
+bool has_adapters_in_mixtures(const Model& model) {
+  return std::ranges::any_of(model.adapted, [](const auto& entry) {
+    const std::string plain = plain_name(entry.first + ".");
+    return split_expert_name(plain) || plain.ends_with(".mlp.gate.");
+  });
+}
+
 void check_adapters(const Model& model, const RunFile& run) {
   for (const std::string& target : run.config.lora.targets.names) {
     const auto is_named = [&](const auto& entry) { return is_target(entry.first, target); };

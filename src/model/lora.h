@@ -22,4 +22,7 @@ bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConf
 /// Refuses a target that gives no layer an adapter, and what PEFT's files could not hold.
 void check_adapters(const Model& model, const RunFile& run);
 
+/// Whether any is on an expert or a router.
+bool has_adapters_in_mixtures(const Model& model);
+
 }  // namespace keel

@@ -1,5 +1,7 @@
 #include "model/stream_memory.h"
 
+#include <cmath>
+
 #include "base/random.h"
 #include "kernels/autograd.h"
 #include "model/tensor_parallel.h"
@@ -83,6 +85,12 @@ void StreamMemory::remember(const Pass& pass, const Block& block, const Tensor& 
     const std::int64_t count = std::min(window.keys.size(), fresh.size(1));
     last_rows(fresh[window.stream], count).copy_(all.narrow(0, window.keys.end - count, count));
   }
+}
+
+bool StreamMemory::is_finite(const Device& device) const {
+  const auto holds = [&](const Tensor& extreme) { return std::isfinite(device.to_host(extreme).item<double>()); };
+  return std::ranges::all_of(
+      buffers_, [&](const auto& entry) { return holds(entry.second.fresh.min()) && holds(entry.second.fresh.max()); });
 }
 
 void StreamMemory::keep(std::int64_t step) {

@@ -33,6 +33,9 @@ class StreamMemory {
   /// `input` is [residual rows, width]. Call it after recall(), on all ranks.
   void remember(const Pass& pass, const Block& block, const Tensor& input) const;
 
+  bool carries_anything() const { return !buffers_.empty(); }
+  /// Of what the latest passes remembered on this rank. It waits for the device.
+  bool is_finite(const Device& device) const;
   /// What the latest passes remembered is what update `step` leaves to the next.
   void keep(std::int64_t step);
   /// The update that left the kept memory, or 0. No update but the next sees it, as the text would have a gap.

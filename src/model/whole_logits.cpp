@@ -46,7 +46,9 @@ Tensor WholeLogits::measure(const Tensor& own, const Tensor& targets, double gra
   const auto& measures = pass_.objective->measures;
   for (std::int64_t i = 0; i < (training ? 1 : std::ssize(measures)); ++i) {
     const at::AutoGradMode recording(training);
-    const Tensor values = measures[i](chunk);
+    // Each may change its chunk, so all but the last get a copy.
+    const bool is_last = training || i + 1 == std::ssize(measures);
+    const Tensor values = measures[i](is_last ? chunk : LogitChunk{chunk.logits.clone(), chunk.targets.clone()});
     if (rank == 0) pass_.measures[i].add_(values.detach().narrow(0, 0, rows).sum(pass_.measures.scalar_type()));
     if (!training) continue;
     const Tensor weights = at::zeros({most_rows_}, values.options());

@@ -1,7 +1,6 @@
 #include "optim/optimizer.h"
 
 #include "base/error.h"
-#include "config/settings.h"
 #include "optim/rules.h"
 #include "optim/tensor_optimizer.h"
 
@@ -63,13 +62,9 @@ void add_built_in_optimizers(Registry& registry) {
 
 void take_optimizer_defaults(RunFile& run, const Registry& registry) {
   const std::string name = run.config.optimizer.name;
-  const std::map<std::string, std::string> usual = fixed_settings({});
-  const std::map<std::string, std::string> present = fixed_settings(run.config);
   for (const std::string& text : registry.at<OptimizerKind>(name, run.cite("optimizer.name")).defaults) {
     for (const auto& [key, value, origin] : read_override(text)) {
-      // A program that fills a RunConfig leaves no origins.
-      const bool was_changed = usual.contains(key) && usual.at(key) != present.at(key);
-      if (!run.is_given(key) && !was_changed) run.assign(key, value, default_origin + name);
+      if (!run.is_given(key)) run.assign(key, value, default_origin + name);
     }
   }
 }

@@ -50,6 +50,17 @@ Tensor& abs_shape(const Tensor& x, Tensor& out) {
   return out;
 }
 
+Tensor scalar_shape(const Tensor& x) { return at::empty({}, x.options()); }
+
+Tensor spread_shape(const Tensor& x, at::OptionalIntArrayRef dims, const std::optional<at::Scalar>& /*correction*/,
+                    bool keeps_dims) {
+  return x.sum(dims, keeps_dims);
+}
+
+std::tuple<Tensor, Tensor> log_sigmoid_shapes(const Tensor& x) {
+  return {at::empty(x.sizes(), x.options()), at::empty(x.sizes(), x.options())};
+}
+
 }  // namespace
 
 std::shared_ptr<void> register_shape_kernels() {
@@ -65,9 +76,12 @@ std::shared_ptr<void> register_shape_kernels() {
   for (const char* name : {"index_select.out", "masked_fill_.Scalar", "masked_fill_.Tensor", "_index_put_impl_",
                            "index_fill_.int_Scalar", "relu_"})
     add(name, torch::CppFunction::makeFromBoxedFunction<&return_what_is_written>());
-  for (const char* name : {"relu", "flip", "roll"})
+  for (const char* name : {"relu", "flip", "roll", "log_sigmoid_backward"})
     add(name, torch::CppFunction::makeFromBoxedFunction<&return_one_like_the_first>());
   for (const char* name : {"logical_or.out", "logical_and.out"}) add(name, torch::CppFunction(&logical_shape));
+  for (const char* name : {"max", "min"}) add(name, torch::CppFunction(&scalar_shape));
+  for (const char* name : {"var.correction", "std.correction"}) add(name, torch::CppFunction(&spread_shape));
+  add("log_sigmoid_forward", torch::CppFunction(&log_sigmoid_shapes));
   add("abs.out", torch::CppFunction(&abs_shape));
   add("index_select", torch::CppFunction(&index_select_shape));
   add("where.self", torch::CppFunction(&where_shape));

@@ -34,30 +34,30 @@ double size_of(const Extent& extent) { return std::max(std::abs(extent.low), std
 
 }  // namespace
 
-Axis Axis::of_steps(Extent steps) {
+ChartAxis ChartAxis::of_steps(Extent steps) {
   if (steps.empty()) steps = {0, 1};
   if (steps.low <= 0.1 * steps.high) steps.low = 0;
   const double margin = steps.low == steps.high ? 1 : 0.02 * (steps.high - steps.low);
-  Axis axis(widened(steps, std::max(margin, 1e-4 * steps.high)), false);
+  ChartAxis axis(widened(steps, std::max(margin, 1e-4 * steps.high)), false);
   axis.add_even_ticks(std::max(1.0, round_spacing(axis.extent_)));
   return axis;
 }
 
-Axis Axis::linear(Extent values) {
+ChartAxis ChartAxis::linear(Extent values) {
   if (values.empty() || size_of(values) < 1e-300) values = {0, 1};
   // Labels have six digits, which must tell the ticks apart.
   const double span = values.high - values.low;
   const bool is_flat = span < 1e-3 * size_of(values);
-  Axis axis(widened(values, is_flat ? 0.01 * size_of(values) : 0.05 * span), false);
+  ChartAxis axis(widened(values, is_flat ? 0.01 * size_of(values) : 0.05 * span), false);
   axis.add_even_ticks(round_spacing(axis.extent_));
   return axis;
 }
 
-Axis Axis::fitting(Extent values) {
+ChartAxis ChartAxis::fitting(Extent values) {
   if (values.empty() || values.low < 1e-300 || values.high < 30 * values.low) return linear(values);
   const Extent exponents{std::log10(values.low), std::log10(values.high)};
   const double decades = exponents.high - exponents.low;
-  Axis axis(widened(exponents, 0.04 * decades), true);
+  ChartAxis axis(widened(exponents, 0.04 * decades), true);
   const int stride = static_cast<int>(std::ceil(decades / 7));
   for (int exponent = static_cast<int>(exponents.low) - 2; exponent <= axis.extent_.high; ++exponent) {
     if (exponent % stride != 0) continue;
@@ -71,11 +71,11 @@ Axis Axis::fitting(Extent values) {
   return axis;
 }
 
-double Axis::position(double value) const {
+double ChartAxis::position(double value) const {
   return ((is_logarithmic_ ? std::log10(value) : value) - extent_.low) / (extent_.high - extent_.low);
 }
 
-void Axis::add_even_ticks(double spacing) {
+void ChartAxis::add_even_ticks(double spacing) {
   const auto first = static_cast<std::int64_t>(std::ceil(extent_.low / spacing));
   const auto last = static_cast<std::int64_t>(std::floor(extent_.high / spacing));
   const double size = spacing * static_cast<double>(std::max(std::abs(first), std::abs(last)));

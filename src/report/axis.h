@@ -25,13 +25,13 @@ struct Tick {
 };
 
 /// An axis that covers an extent, with ticks at round numbers.
-class Axis {
+class ChartAxis {
  public:
   /// Ticks fall on whole numbers.
-  static Axis of_steps(Extent steps);
-  static Axis linear(Extent values);
+  static ChartAxis of_steps(Extent steps);
+  static ChartAxis linear(Extent values);
   /// Logarithmic where a spike or the first updates would flatten the rest of a linear one.
-  static Axis fitting(Extent values);
+  static ChartAxis fitting(Extent values);
 
   /// From 0 to 1.
   double position(double value) const;
@@ -39,7 +39,7 @@ class Axis {
   bool is_logarithmic() const { return is_logarithmic_; }
 
  private:
-  Axis(Extent extent, bool is_logarithmic) : extent_(extent), is_logarithmic_(is_logarithmic) {}
+  ChartAxis(Extent extent, bool is_logarithmic) : extent_(extent), is_logarithmic_(is_logarithmic) {}
   void add_even_ticks(double spacing);
 
   Extent extent_;  ///< Of the logarithms, if it is logarithmic.

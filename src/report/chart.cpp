@@ -43,7 +43,8 @@ std::string describe(const Mark& mark) {
 class Plot {
  public:
   /// The value axis counts in `unit`s.
-  Plot(Axis steps, Axis values, double unit) : steps_(std::move(steps)), values_(std::move(values)), unit_(unit) {}
+  Plot(ChartAxis steps, ChartAxis values, double unit)
+      : steps_(std::move(steps)), values_(std::move(values)), unit_(unit) {}
 
   bool is_logarithmic() const { return values_.is_logarithmic(); }
 
@@ -97,8 +98,8 @@ class Plot {
   double x_of(double step) const { return std::lerp(left, right, steps_.position(step)); }
   Point place(Point point) const { return {x_of(point.x), std::lerp(bottom, top, values_.position(point.y / unit_))}; }
 
-  Axis steps_;
-  Axis values_;
+  ChartAxis steps_;
+  ChartAxis values_;
   double unit_;
 };
 
@@ -148,7 +149,7 @@ std::string render_chart(const ChartKind& kind, const std::vector<RunDigest>& ru
       caption.insert(0, is_large ? "GiB, " : "MiB, ");
     }
     if (kind.scale != ChartKind::Scale::fitting) values.include(0);
-    const Plot plot(Axis::of_steps(steps), Axis::fitting({values.low / unit, values.high / unit}), unit);
+    const Plot plot(ChartAxis::of_steps(steps), ChartAxis::fitting({values.low / unit, values.high / unit}), unit);
     if (plot.is_logarithmic()) caption += "; logarithmic scale";
     body = fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{} by step\">\n{}\n{}</svg>", width,
                        height, kind.title, plot.axes(), draw_traces(plot, kind, runs, names));

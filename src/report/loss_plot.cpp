@@ -39,7 +39,7 @@ void write(Canvas& canvas, std::string_view text, Point at, const TextStyle& sty
   canvas.draw(lettering.strokes, {frame_pen.colour, style.size / 9});
 }
 
-void draw_axes(Canvas& canvas, const Axis& steps, const Axis& values) {
+void draw_axes(Canvas& canvas, const ChartAxis& steps, const ChartAxis& values) {
   std::vector<Curve> grid;
   std::vector<Curve> frame{{{left, top}, {right, top}, {right, bottom}, {left, bottom}, {left, top}}};
   for (const Tick& tick : steps.ticks()) {
@@ -65,7 +65,7 @@ void draw_key(Canvas& canvas, std::string_view label, double x, const Pen& pen) 
   write(canvas, label, {x + 42, y}, {.anchor = 0});
 }
 
-void draw_curve(Canvas& canvas, const Curve& curve, const Axis& steps, const Axis& values, Pen pen) {
+void draw_curve(Canvas& canvas, const Curve& curve, const ChartAxis& steps, const ChartAxis& values, Pen pen) {
   constexpr std::size_t most_dots = 40;
   Curve line = keep_extremes(curve, static_cast<std::size_t>(right - left));
   std::vector<Curve> dots;
@@ -87,8 +87,8 @@ std::string plot_loss(const Curve& losses, const std::string& name) {
     step_extent.include(point.x);
     value_extent.include(point.y);
   }
-  const Axis steps = Axis::of_steps(step_extent);
-  const Axis values = Axis::linear(value_extent);
+  const ChartAxis steps = ChartAxis::of_steps(step_extent);
+  const ChartAxis values = ChartAxis::linear(value_extent);
 
   Canvas canvas(width, height);
   draw_axes(canvas, steps, values);

@@ -22,7 +22,8 @@ BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int6
       global_batch_(context.run.config.train.global_batch),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
       media_(std::make_unique<MediaFeed>(context, media, mesh_.here().pipeline == 0)),
-      transformer_(context, seq_length, engine.model().vocabulary) {
+      transformer_(context.run, context.world, seq_length, engine.model().vocabulary,
+                   engine.memory() != nullptr && engine.memory()->carries_anything()) {
   const TrainConfig& config = context.run.config.train;
   layout_ = {.data_ranks = mesh_.layout().data,
              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),

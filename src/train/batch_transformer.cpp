@@ -8,19 +8,26 @@ namespace {
 
 class TransformedBatch final : public Dataset {
  public:
-  TransformedBatch(const Dataset& whole, std::span<const std::int64_t> indices)
-      : whole_(whole), indices_(indices.begin(), indices.end()), sizes_(indices.size()) {
+  TransformedBatch(const Dataset& whole, std::span<const std::int64_t> indices, std::int64_t seq_length)
+      : whole_(whole), seq_length_(seq_length), indices_(indices.begin(), indices.end()), sizes_(indices.size()) {
     for (const std::int64_t index : indices) {
       places_[index] = samples_.size();
       samples_.push_back(whole.sample(index));
     }
   }
 
-  void transform(const BatchTransform& transform, const BatchContext& context) {
+  void transform(const BatchTransform& transform, const BatchContext& context, bool are_windows) {
+    const std::vector<Sample> before = are_windows ? samples_ : std::vector<Sample>();
     transform.apply(samples_, context);
     if (samples_.size() != indices_.size()) {
       throw bad_input("it made {} samples of {}. To leave one out, set its targets to no_target.", samples_.size(),
                       indices_.size());
+    }
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      if (samples_[i].tokens.size() != before[i].tokens.size())
+        throw bad_input(
+            "it changed the length of a window, which the model's memory joins to the next. Keep the lengths.");
+      samples_[i].history = before[i].history;
     }
     for (std::size_t i = 0; i < samples_.size(); ++i) {
       sizes_[i] = check_sample(samples_[i], {context.seq_length, context.vocabulary},
@@ -31,7 +38,7 @@ class TransformedBatch final : public Dataset {
   std::int64_t size() const override { return whole_.size(); }
   SampleSize sample_size(std::int64_t index) const override { return sizes_[places_.at(index)]; }
   Sample sample(std::int64_t index) const override { return samples_[places_.at(index)]; }
-  std::int64_t longest() const override { return std::ranges::max(sizes_, {}, &SampleSize::tokens).tokens; }
+  std::int64_t longest() const override { return seq_length_; }
   std::string origin(std::int64_t index) const override { return whole_.origin(index); }
   std::int64_t decoding_bytes() const override { return whole_.decoding_bytes(); }
 
@@ -43,6 +50,7 @@ class TransformedBatch final : public Dataset {
 
  private:
   const Dataset& whole_;
+  std::int64_t seq_length_;
   std::vector<std::int64_t> indices_;
   std::map<std::int64_t, std::size_t> places_;
   std::vector<Sample> samples_;
@@ -51,8 +59,13 @@ class TransformedBatch final : public Dataset {
 
 }  // namespace
 
-BatchTransformer::BatchTransformer(const RankContext& context, std::int64_t seq_length, std::int64_t vocabulary)
-    : run_(context.run), world_(context.world), seq_length_(seq_length), vocabulary_(vocabulary) {}
+BatchTransformer::BatchTransformer(const RunFile& run, const World& world, std::int64_t seq_length,
+                                   std::int64_t vocabulary, bool samples_are_windows)
+    : run_(run),
+      world_(world),
+      seq_length_(seq_length),
+      vocabulary_(vocabulary),
+      samples_are_windows_(samples_are_windows) {}
 
 std::shared_ptr<const Dataset> BatchTransformer::operator()(const Dataset& dataset,
                                                             std::span<const std::int64_t> samples,
@@ -63,11 +76,12 @@ std::shared_ptr<const Dataset> BatchTransformer::operator()(const Dataset& datas
   const std::uint64_t step_key = subkey(root_key(run_.config.train.seed, RandomUse::transform), step);
   std::shared_ptr<TransformedBatch> batch;
   world_.together([&] {
-    batch = std::make_shared<TransformedBatch>(dataset, samples);
+    batch = std::make_shared<TransformedBatch>(dataset, samples, seq_length_);
     for (std::size_t i = 0; i < names.size(); ++i) {
       const auto& transform = run_.registry->at<BatchTransform>(names[i], setting);
-      call_foreign(run_.registry->describe_foreign<BatchTransform>(names[i]),
-                   [&] { batch->transform(transform, {step, seq_length_, vocabulary_, subkey(step_key, i)}); });
+      call_foreign(run_.registry->describe_foreign<BatchTransform>(names[i]), [&] {
+        batch->transform(transform, {step, seq_length_, vocabulary_, subkey(step_key, i)}, samples_are_windows_);
+      });
     }
   });
   const std::vector<std::string> digests = world_.gather_text(batch->fingerprint());

@@ -2,15 +2,17 @@
 
 #include <span>
 
+#include "comm/world.h"
+#include "config/run_file.h"
 #include "data/provider.h"
-#include "train/inputs.h"
 
 namespace keel {
 
 /// Applies the run's `data.transforms`.
 class BatchTransformer {
  public:
-  BatchTransformer(const RankContext& context, std::int64_t seq_length, std::int64_t vocabulary);
+  BatchTransformer(const RunFile& run, const World& world, std::int64_t seq_length, std::int64_t vocabulary,
+                   bool samples_are_windows = false);
 
   /// `dataset` as the batch of those samples sees it; only they may be read from the result. `step` is 0 in an
   /// evaluation. All ranks call it, and all throw if a transform fails on any or gives them different results.
@@ -22,6 +24,7 @@ class BatchTransformer {
   const World& world_;
   std::int64_t seq_length_;
   std::int64_t vocabulary_;
+  bool samples_are_windows_;  // of streams, whose lengths must stay
 };
 
 }  // namespace keel

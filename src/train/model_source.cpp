@@ -1,6 +1,7 @@
 #include "train/model_source.h"
 
 #include "checkpoint/adapters.h"
+#include "checkpoint/model_export.h"
 #include "data/media/placeholders.h"
 #include "model/freezing.h"
 #include "model/lora.h"
@@ -67,6 +68,7 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     const Model model = build_model(architecture(), {}, 0, settings_);
     if (run.config.lora.rank) check_adapters(model, run);
     check_freezing(model, run);
+    if (run.config.lora.rank) warn_if_adapter_needs_merging(model, run);
   }
   if (settings_.experts && settings_.experts_per_token == 1)
     reporter.warn(run.cite("model.experts_per_token") + " is 1, so only the balance loss trains the routers.");
@@ -83,6 +85,26 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     reporter.warn(fmt::format("{} has no effect on the training of a {} model.", run.cite("model.config." + field),
                               architecture().family));
   }
+}
+
+std::string ModelSource::adapter_base() const {
+  if (settings_.init != Init::pretrained) return "";
+  if (!saved_) return fs::exists(settings_.path) ? folder_.string() : settings_.path;
+  const fs::path exported = fs::path(settings_.path) / "model";
+  const std::optional<Exported> last = last_export(exported);
+  return last && last->step == saved_->label().position.step ? exported : "";
+}
+
+void ModelSource::warn_if_adapter_needs_merging(const Model& model, const RunFile& run) const {
+  const auto warn_if = [&](bool holds, const std::string& reason) {
+    if (holds)
+      reporter_.warn(
+          fmt::format("{}. For a model that works as it was trained, merge the adapter with `keel export`.", reason));
+  };
+  warn_if(adapter_base().empty(), "no Hugging Face folder holds the weights that this run adapts");
+  warn_if(!adapter_base().empty() && !settings_.config.empty(), "PEFT's files cannot hold " + run.cite("model.config"));
+  warn_if(has_adapters_in_mixtures(model),
+          run.cite("lora.targets") + " names experts or routers, whose adapters PEFT leaves out under transformers 5");
 }
 
 std::vector<TokenId> ModelSource::stop_tokens() const {
@@ -200,7 +222,11 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
                                           .stop_token = stop_token});
   if (!architecture().media.empty())
     add_processor_files(files, config(), architecture(), processor_folders(), tokenizer_.get());
-  if (architecture().lora.rank) add_adapter_files(files, architecture(), settings_);
+  if (architecture().lora.rank) {
+    ModelConfig on_base = settings_;
+    on_base.path = adapter_base();
+    add_adapter_files(files, architecture(), on_base);
+  }
   return files;
 }
 

@@ -50,6 +50,9 @@ class ModelSource {
   /// The same for each tower that the run adds.
   std::map<MediumKind, fs::path> fetch_towers(ModelParts parts) const;
   std::map<MediumKind, AddedTower> read_towers();
+  /// The Hugging Face folder or hub id to which an adapter applies; empty if there is none.
+  std::string adapter_base() const;
+  void warn_if_adapter_needs_merging(const Model& model, const RunFile& run) const;
   /// Where the preprocessing of each kind of medium is described.
   std::map<MediumKind, fs::path> processor_folders() const;
 

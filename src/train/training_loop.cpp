@@ -130,9 +130,7 @@ UpdateMetrics TrainingLoop::update() {
     train_on(batch, elapsed, metrics);
     if (!metrics.skipped) keep_memory();
   } else if (engine_.memory() != nullptr) {
-    // The answer to a long prompt must still see it.
-    engine_.evaluate(batch.workload);
-    keep_memory();
+    read_into_memory(batch);
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (metrics.has_throughput()) metrics.peak_share = peak_share_.of(*dataset, samples, metrics.seconds);
@@ -160,6 +158,15 @@ void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetri
                   .count = ++position_.applied_updates,
                   .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
                   .weight_decay = weight_decay(optimizer, elapsed)});
+}
+
+void TrainingLoop::read_into_memory(const FedBatch& batch) {
+  engine_.evaluate(batch.workload);
+  if (largest_on_any_rank(world_, engine_.memory()->is_finite(context_.device) ? 0 : 1) == 0) return keep_memory();
+  observer_.warn(fmt::format(
+      "update {} has no labelled token, and its activations were not finite. The next update starts with no memory. "
+      "Look at the records from {} on.",
+      position_.step, batch.dataset->origin(order_.batch(position_.step).front())));
 }
 
 void TrainingLoop::keep_memory() {

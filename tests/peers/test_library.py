@@ -118,6 +118,9 @@ def check_program(example, folder):
         refused = train_until(100, name, *words, "data.train=few")
         assert refused.returncode == 2
         assert "the dataset provider `sums`" in only_error(refused)
+    # keel's own default, which is not Muon's.
+    assert train_until(100, "muon", "optimizer.name=muon", "optimizer.momentum=0").returncode == 0
+    assert "momentum: 0\n" in (folder / "muon/run.yaml").read_text()
 
 
 # One test, so that the project is built only once.
@@ -148,6 +151,33 @@ def test_the_plan_allows_for_samples_that_a_transform_lengthens(run_of_all_entri
     run.train()
     assert run.column("tokens") == [7 * 40, 5 * 40, 7 * 40]
     assert run.measured_tensor_bytes() <= run.plan()["tensor_bytes"]
+
+
+def test_a_metric_cannot_spoil_the_next(run_of_all_entries):
+    run_of_all_entries.train()
+    results = [
+        json.loads(run_of_all_entries.keel("eval", run_of_all_entries.file, f"eval.metrics={names}").stdout)
+        for names in ("accuracy", "[target,accuracy]")
+    ]
+    assert results[0]["eval_accuracy"] == results[1]["eval_accuracy"] > 0.5
+
+
+def test_a_provider_s_samples_without_labels_are_skipped_or_refused(run_of_all_entries):
+    run, options = run_of_all_entries, ["plugin_options.fails=labels", "data.pack=true"]
+    assert "x, sample 3 has no labelled token" in only_error(run.train(*options, "data.unusable=refuse", status=2))
+    said = run.train(*options, "data.transforms=null").stderr
+    assert "2 samples with no labelled token will be skipped, from x, sample 3 on" in said
+    assert "does not apply data.pack" in said
+    assert run.column("tokens") == [7 * 3, 3 * 3, 7 * 3]
+
+
+def test_faults_of_losses_and_transforms_are_explained(run_of_all_entries):
+    run = run_of_all_entries
+    assert "has the id 4000" in only_error(run.keel("check", run.file, "plugin_options.fails=filling", status=2))
+    refusal = only_error(run.train("plugin_options.fails=item", status=2))
+    assert re.search("the loss `plain` of .* cannot be planned: it reads a tensor's value", refusal)
+    assert run.plan("plugin_options.fails=rare operations")["fits"]
+    assert "Suspect the loss `plain`" in run.train("plugin_options.fails=nan", "guards.patience=1", status=4).stderr
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,8 @@ def test_experts_and_routers_take_adapters(new_run, tiny_model, tmp_path, record
             torch.nn.utils.parametrize.register_parametrization(module, name, WithAdapters(groups, factors))
     losses, norms = train(model, list(factors.values()))
     run = new_run(start.model, settings=settings)
-    run.train("-n", 4, "parallel.tensor=2", "parallel.expert=2", "parallel.zero=3")
+    said = run.train("-n", 4, "parallel.tensor=2", "parallel.expert=2", "parallel.zero=3").stderr
+    assert "merge the adapter with `keel export`" in said
     assert_same_training(run, losses, norms, factors, adapter_of(start), record_property)
     assert_merges(run, model, tmp_path / "merged")
 
@@ -181,7 +182,7 @@ def test_llama_factorys_keys_train_an_adapter_that_generates(keel, tmp_path):
         "max_steps": 8,
     }
     (file := tmp_path / "lora.yaml").write_text(
-        json.dumps(keys | {"use_rslora": True, "additional_target": "embed_tokens"})
+        json.dumps(keys | {"use_rslora": True, "additional_target": "embed_tokens,lm_head"})
     )
     keel("train", file, f"data.cache_dir={tmp_path / 'cache'}")
     config = peft.LoraConfig.from_pretrained(tmp_path / "out/adapter")
@@ -201,6 +202,16 @@ def test_llama_factorys_keys_train_an_adapter_that_generates(keel, tmp_path):
         for name in ("out", "merged", "model")
     ]
     assert texts[0] == texts[1] != texts[2]
+
+
+def test_an_adapter_names_its_base_or_says_that_there_is_none(new_run):
+    (first := new_run()).train()
+    run = new_run(first.output, settings=LORA)
+    assert "keel export" not in run.train().stderr
+    loss = reference.mean_loss(peft.AutoPeftModelForCausalLM.from_pretrained(run.output / "adapter"), run.records)
+    assert run.evaluate()["eval_loss"] == pytest.approx(loss.item(), abs=1e-5)
+    for override in [f"model.path={run.output}", "model.init=random", "model.config.rms_norm_eps=0.01"]:
+        assert "merge the adapter with `keel export`" in run.keel("plan", run.file, override).stderr
 
 
 @pytest.mark.parametrize(

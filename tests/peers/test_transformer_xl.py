@@ -116,6 +116,36 @@ def test_a_skipped_update_leaves_no_memory(xl_run):
     assert run.column("loss") != pytest.approx(losses().losses, abs=1e-2)
 
 
+def test_memory_that_is_not_finite_is_dropped_even_without_a_loss(xl_run):
+    weights = {name: tensor.clone() for name, tensor in START.items()}
+    weights["word_embeddings.weight"][100, :2] = 3e38
+    for end in ("weight", "bias"):
+        weights[f"transformer.final_layernorm.{end}"][:2] = 0
+    ids = [100] + [number % 97 for number in range(2 * LENGTH)]
+    records = [{"input_ids": ids, "labels": [-100] * (LENGTH + 1) + ids[LENGTH + 1 :]}]
+    run = xl_run({"train.global_batch": 1, "train.steps": 2, "model.freeze": "final_layernorm"}, records, weights)
+    assert "its activations were not finite" in run.train().stderr
+    assert run.column("skipped") == [True, False]
+
+
+def test_samples_that_stand_alone_carry_no_memory(xl_run):
+    records = [{"input_ids": [1, 2, 3]}] * 64
+    run = xl_run(
+        {"data.pack": False, "train.global_batch": 64, "train.steps": 1},
+        records,
+        max_position_embeddings=256,
+        mem_length=128,
+    )
+    run.train()
+    assert run.measured_tensor_bytes() <= run.plan()["tensor_bytes"]
+
+
+def test_weights_in_the_save_folder_are_not_passed_over(keel, tmp_path):
+    (tmp_path / "mp_rank_00_model_states.pt").touch()
+    flags = ["--transformer-xl", "--num-layers", 2, "--load", tmp_path, "--save", tmp_path]
+    assert "Add --finetune" in only_error(keel("import", *flags, status=2))
+
+
 def test_a_rollback_restores_the_memory(xl_run):
     # Word 100 overflows as an input. The final norm hides its large features from the tied output layer.
     weights = {name: tensor.clone() for name, tensor in START.items()}

@@ -1,4 +1,5 @@
 // An entry of each kind. The one that plugin_options.fails names goes wrong, on the rank plugin_options.rank alone.
+#include <ATen/ops/log_sigmoid.h>
 #include <keel/layers.h>
 
 #include <cstdlib>
@@ -62,6 +63,7 @@ void add_data_entries(Registry& registry, const Fault& fault) {
   const auto open = [fault](const DataRequest& request) {
     fault.strike_in("provider");
     return make_dataset(request, 12, [fault](std::int64_t index) {
+      if (fault.is_in("labels") && index % 5 == 3) return next_token_sample({1});
       return next_token_sample({1, 2, fault.is_in("ids") && index == 5 ? 4000 : static_cast<TokenId>(index)});
     });
   };
@@ -70,7 +72,7 @@ void add_data_entries(Registry& registry, const Fault& fault) {
     if (context.step == 2) fault.strike_in("transform");
     for (Sample& sample : batch) {
       std::vector<TokenId> tokens = sample.tokens;
-      tokens.resize(context.seq_length, fault.is_in("agreement") ? 8 : 7);
+      tokens.resize(context.seq_length, fault.is_in("agreement") ? 8 : fault.is_in("filling") ? 4000 : 7);
       sample = next_token_sample(tokens);
     }
   };
@@ -99,11 +101,15 @@ KEEL_PLUGIN(registry, options) {
 
   const auto loss = [fault, usual = registry.find<Loss>("cross_entropy")->of_tokens](const LogitChunk& chunk) {
     fault.strike_in("loss", chunk.logits);
+    if (fault.is_in("item")) return usual(chunk).mul(chunk.logits.mean().item<double>());
+    if (fault.is_in("nan")) return usual(chunk).neg().sqrt();
+    if (fault.is_in("rare operations")) return usual(chunk).add(at::log_sigmoid(chunk.logits).var(1));
     return fault.is_in("shape") ? usual(chunk).sum() : usual(chunk);
   };
   registry.add("plain", Loss{loss});
   const auto metric = [fault](const LogitChunk& chunk) {
     if (fault.is_in("metric") && !chunk.logits.is_meta()) throw 42;  // NOLINT(bugprone-std-exception-baseclass)
+    chunk.logits.zero_();
     return chunk.targets;
   };
   registry.add("target", Metric{metric});

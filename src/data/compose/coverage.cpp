@@ -14,10 +14,10 @@ void report_coverage(const Shares& shares, std::int64_t taken, std::int64_t seq_
     }
     return;
   }
-  const auto weight_of = [&](const Share& share) { return share.weight.value_or(share.samples(seq_length)); };
+  const auto weight_of = [&](const SourceShare& share) { return share.weight.value_or(share.samples(seq_length)); };
   double weights = 0;
-  for (const Share& share : shares) weights += weight_of(share);
-  for (const Share& share : shares) {
+  for (const SourceShare& share : shares) weights += weight_of(share);
+  for (const SourceShare& share : shares) {
     const std::int64_t own = share.samples(seq_length);
     // A blend stays within a sample or so of its weights.
     const std::int64_t drawn = std::llround(static_cast<double>(taken) * weight_of(share) / weights);

@@ -9,12 +9,12 @@
 namespace keel {
 namespace {
 
-std::int64_t sample_length(const Share& share, std::int64_t seq_length) {
+std::int64_t sample_length(const SourceShare& share, std::int64_t seq_length) {
   return std::min(seq_length, share.corpus->tokens(share.sequences) - 1);
 }
 
 /// `size` samples of the share at `place` in its list.
-std::unique_ptr<Dataset> draw(const Share& share, std::size_t place, std::int64_t size, const Mixing& mixing) {
+std::unique_ptr<Dataset> draw(const SourceShare& share, std::size_t place, std::int64_t size, const Mixing& mixing) {
   if (share.corpus) {
     const megatron::OrderRequest request{.sequences = share.sequences,
                                          .seq_length = sample_length(share, mixing.seq_length),
@@ -34,16 +34,16 @@ std::int64_t with_surplus(std::int64_t size, double weight) {
 
 }  // namespace
 
-std::int64_t Share::samples(std::int64_t seq_length) const {
+std::int64_t SourceShare::samples(std::int64_t seq_length) const {
   if (records) return records->size();
   const std::int64_t length = sample_length(*this, seq_length);
   return length < 1 ? 0 : (corpus->tokens(sequences) - 1) / length;
 }
 
-std::array<Share, 3> split_share(const Share& whole, const DataSplit& split) {
+std::array<SourceShare, 3> split_share(const SourceShare& whole, const DataSplit& split) {
   const auto count = static_cast<double>(whole.records ? whole.records->size() : whole.sequences.size());
   const std::vector<double> fractions = normalised({split.shares.begin(), split.shares.end()});
-  std::array<Share, 3> parts{whole, whole, whole};
+  std::array<SourceShare, 3> parts{whole, whole, whole};
   double reached = 0;
   Range range;
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -61,26 +61,26 @@ std::array<Share, 3> split_share(const Share& whole, const DataSplit& split) {
 
 std::int64_t count_samples(const Shares& shares, std::int64_t seq_length) {
   std::int64_t total = 0;
-  for (const Share& share : shares) total += share.samples(seq_length);
+  for (const SourceShare& share : shares) total += share.samples(seq_length);
   return total;
 }
 
 bool is_concatenation(const Shares& shares) {
   return std::ranges::all_of(
-      shares, [&](const Share& share) { return share.records && (!share.weight || shares.size() == 1); });
+      shares, [&](const SourceShare& share) { return share.records && (!share.weight || shares.size() == 1); });
 }
 
 std::unique_ptr<Dataset> mix(const Shares& shares, std::int64_t size, const Mixing& mixing) {
   std::vector<SharedDataset> parts;
   if (is_concatenation(shares)) {
-    for (const Share& share : shares) parts.push_back(share.records);
+    for (const SourceShare& share : shares) parts.push_back(share.records);
     return concatenate(std::move(parts));
   }
   const bool is_weighted = shares.front().weight.has_value();
   if (shares.size() == 1 && !is_weighted) return draw(shares.front(), 0, size, mixing);
 
   std::vector<double> weights;
-  for (const Share& share : shares) weights.push_back(share.weight.value_or(share.samples(mixing.seq_length)));
+  for (const SourceShare& share : shares) weights.push_back(share.weight.value_or(share.samples(mixing.seq_length)));
   // `blend` normalises them once more, as Megatron-LM does.
   if (is_weighted) weights = normalised(weights);
   const std::int64_t passes = divide_up(size, count_samples(shares, mixing.seq_length));

@@ -8,7 +8,7 @@
 namespace keel {
 
 /// A source, or the part of one that serves for training, validation or the test.
-struct Share {
+struct SourceShare {
   std::string path;
   std::optional<double> weight;
   SharedDataset records;                           ///< Null for Megatron data.
@@ -19,10 +19,10 @@ struct Share {
   std::int64_t samples(std::int64_t seq_length) const;
 };
 
-using Shares = std::vector<Share>;
+using Shares = std::vector<SourceShare>;
 
 /// Cuts a whole source's samples, or its Megatron sequences, where Megatron-LM would.
-std::array<Share, 3> split_share(const Share& whole, const DataSplit& split);
+std::array<SourceShare, 3> split_share(const SourceShare& whole, const DataSplit& split);
 
 std::int64_t count_samples(const Shares& shares, std::int64_t seq_length);
 

@@ -53,9 +53,9 @@ std::optional<TokenId> find_end_token(const DatasetOptions& options, Reporter& r
   return options.fallback_end_token;
 }
 
-Share open_share(const RunFile& run, const DataSource& source, bool reads_ids, const DatasetOptions& options,
-                 Reporter& reporter, SourceAudit& audit) {
-  Share share{.path = source.path, .weight = source.weight};
+SourceShare open_share(const RunFile& run, const DataSource& source, bool reads_ids, const DatasetOptions& options,
+                       Reporter& reporter, SourceAudit& audit) {
+  SourceShare share{.path = source.path, .weight = source.weight};
   if (const auto prefix = megatron_prefix(run.config.data, source)) {
     share.corpus = std::make_shared<megatron::Corpus>(*prefix, reads_ids, options, reporter, audit);
     share.sequences = {0, share.corpus->files().sequences()};

@@ -13,6 +13,12 @@ std::unique_ptr<Dataset> training_streams(SharedDataset windows, std::int64_t st
   const std::int64_t read = std::min(count, (streams - 1) * std::min(spacing, steps) + steps);
   reporter.note(fmt::format("training reads {} of its {}, in {} that start {} apart", with_commas(read),
                             counted(count, "window"), counted(streams, "stream"), with_commas(spacing)));
+  if (read < count && steps * streams >= count) {
+    reporter.warn(
+        fmt::format("the run lasts an epoch or more, but never reads the last {}. Train for {} or more, or lower "
+                    "train.global_batch.",
+                    counted(count - read, "window"), counted(count - (streams - 1) * spacing, "update")));
+  }
   return make_view({std::move(windows)}, steps * streams, fmt::format("{} streams", streams), [=](std::int64_t index) {
     return Pick{.index = (index / streams + index % streams * spacing) % count};
   });
@@ -41,7 +47,7 @@ void require_windows_in_order(const RunFile& run, const Shares& shares) {
   };
   if (run.config.data.eval_size)
     throw refuse(run.cite("data.eval_size") + " would draw windows at random", "Use data.split");
-  for (const Share& share : shares) {
+  for (const SourceShare& share : shares) {
     if (share.corpus) throw refuse(share.path + " is Megatron data", "Give the records that it was made of");
   }
   if (!is_concatenation(shares)) throw refuse("sources with weights take turns", "Remove the weights");
@@ -51,6 +57,8 @@ void arrange_in_streams(const RunFile& run, RunData& data, Reporter& reporter) {
   const std::int64_t streams = run.config.train.global_batch;
   if (run.is_given("data.shuffle") && run.config.data.shuffle)
     reporter.warn(run.cite("data.shuffle") + " has no effect: the model's memory needs the windows in their order.");
+  if (run.is_given("data.isolate_documents") && !run.config.data.isolate_documents)
+    reporter.warn(run.cite("data.isolate_documents") + " has no effect: in this model a record never sees another.");
   data.shuffle = false;
   if (data.train) data.train = training_streams(std::move(data.train), streams, data.total_steps, reporter);
   data.eval = held_out_streams(std::move(data.eval), streams);

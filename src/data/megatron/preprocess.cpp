@@ -22,7 +22,7 @@ class KeyEncoder {
  public:
   KeyEncoder(const PreprocessOptions& options, const Tokenizer& tokenizer) : options_(options), tokenizer_(tokenizer) {}
 
-  std::vector<Documents> encode(const Block& block, const fs::path& file) const {
+  std::vector<Documents> encode(const RecordBlock& block, const fs::path& file) const {
     std::vector<Documents> encoded(options_.json_keys.size());
     dom::parser parser;
     // Metadata may hold hashes too large for 64 bits.
@@ -128,7 +128,7 @@ std::int64_t id_limit(const Tokenizer& tokenizer) {
 /// Records with no tokens stay as documents with no sequence, which no sample will hold.
 class EmptyRecords {
  public:
-  void add(const Documents& documents, const Block& block, const fs::path& file) {
+  void add(const Documents& documents, const RecordBlock& block, const fs::path& file) {
     for (std::size_t i = 0; i < documents.ends.size(); ++i) {
       if (documents.ends[i] > (i == 0 ? 0 : documents.ends[i - 1])) continue;
       if (++count_ <= 20) places_.push_back(fmt::format("{}:{}", file.string(), block.spans[i].place.line));
@@ -156,7 +156,7 @@ void write_documents(const std::vector<fs::path>& files, const PreprocessOptions
   const ReadingOptions reading{.threads = options.workers > 0 ? options.workers : available_cores(),
                                .lines_are_records = true};
   std::vector<EmptyRecords> empty(writers.size());
-  read_in_order(files, reading, [&](const Block& block, std::size_t file) -> InOrder {
+  read_in_order(files, reading, [&](const RecordBlock& block, std::size_t file) -> InOrder {
     return [&, file, encoded = encoder.encode(block, files[file]), done = starts[file] + block.file_offset] {
       for (std::size_t i = 0; i < writers.size(); ++i) {
         writers[i].add(encoded[i]);

@@ -100,6 +100,9 @@ std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_si
   const auto is_like_first = [&](const Fault::Token& token) { return id_of(token) == id_of(fault.tokens.front()); };
   if (samples > 0 && is_in_embedding(fault) && (!is_widespread || std::ranges::all_of(fault.tokens, is_like_first)))
     return "Repair that token's embedding, or remove the records that use it.";
+  if (config_.train.loss != TrainConfig().loss && fault.block + 1 == std::ssize(model_.blocks) &&
+      fault.pass == Direction::backward)
+    return fmt::format("Suspect the loss `{}`, whose gradient that is.{}", config_.train.loss, range);
   if (is_widespread) return "Suspect that block's weights, or too high a learning rate." + range;
   return "Look at that data, and remove it if it is faulty." + range;
 }

@@ -175,17 +175,17 @@ TEST(Curves, ThinningKeepsSpikesAndEnds) {
   EXPECT_THAT(stretch_means(Curve{{1, 1}, {2, 3}, {3, 0}, {4, 8}}, 2), ElementsAre(Point{1.5, 2}, Point{3.5, 4}));
 }
 
-std::vector<std::string> labels(const Axis& axis) {
+std::vector<std::string> labels(const ChartAxis& axis) {
   std::vector<std::string> texts;
   for (const Tick& tick : axis.ticks()) texts.push_back(tick.label);
   return texts;
 }
 
 TEST(Axes, TicksAreRoundNumbers) {
-  EXPECT_THAT(labels(Axis::of_steps({1, 3})), ElementsAre("1", "2", "3"));
-  EXPECT_THAT(labels(Axis::of_steps({1, 40'000})), ElementsAre("0", "10k", "20k", "30k", "40k"));
-  EXPECT_THAT(labels(Axis::linear({0, 1.5e-4})), ElementsAre("0", "5e-5", "1e-4", "1.5e-4"));
-  EXPECT_THAT(labels(Axis::fitting({0.1, 10})), ElementsAre("0.1", "0.3", "1", "3", "10"));
+  EXPECT_THAT(labels(ChartAxis::of_steps({1, 3})), ElementsAre("1", "2", "3"));
+  EXPECT_THAT(labels(ChartAxis::of_steps({1, 40'000})), ElementsAre("0", "10k", "20k", "30k", "40k"));
+  EXPECT_THAT(labels(ChartAxis::linear({0, 1.5e-4})), ElementsAre("0", "5e-5", "1e-4", "1.5e-4"));
+  EXPECT_THAT(labels(ChartAxis::fitting({0.1, 10})), ElementsAre("0.1", "0.3", "1", "3", "10"));
 }
 
 TEST(Axes, AnyExtentFitsAndGetsDistinctLabelsThatCanBeDrawn) {
@@ -193,7 +193,7 @@ TEST(Axes, AnyExtentFitsAndGetsDistinctLabelsThatCanBeDrawn) {
   for (auto low = values.begin(); low != values.end(); ++low) {
     for (auto high = low; high != values.end(); ++high) {
       SCOPED_TRACE(fmt::format("{} to {}", *low, *high));
-      const Axis axis = Axis::fitting({*low, *high});
+      const ChartAxis axis = ChartAxis::fitting({*low, *high});
       EXPECT_TRUE(axis.position(*low) > 0 && axis.position(*high) < 1);
       const std::vector<std::string> texts = labels(axis);
       EXPECT_TRUE(texts.size() >= 2 && texts.size() <= 9) << texts.size();
