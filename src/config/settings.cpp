@@ -211,7 +211,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("launch.max_restarts", field(launch.max_restarts, 0, million), free,
       "`--max-restarts`: how often to start again from the last checkpoint after a rank is lost.");
 
-  add("device", field(device), free, "`auto`, `cpu` or `cuda`.");
+  add("device", field(device), free, "`auto`, `cpu`, `cuda` or a plug-in's name.");
   add("kernels", choice(kernels, {"auto", "portable", "cpu", "cuda"}), free,
       "The kernel back end. With `device: cpu`, `cuda` is emulated, for tests.");
   add("threads", field(threads, 1, 4096), free, "For each rank. By default the machine's cores are shared out.");
