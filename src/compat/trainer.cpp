@@ -23,7 +23,7 @@ void read_length(Section& file) {
 
 /// keel's name for Trainer's `optim`.
 std::string optimizer_named(const Value& optim) {
-  const std::string name = optim.word();
+  std::string name = optim.word();
   if (is_among(name, "sgd lomo adalomo")) return name;
   if (is_among(name, "lion_32bit paged_lion_32bit")) return "lion";
   if (is_among(name, "adamw_hf adamw_torch adamw_torch_fused adamw_torch_npu_fused adamw_apex_fused paged_adamw_32bit"))

@@ -15,7 +15,7 @@ decltype(auto) call_foreign_on_tensors(const std::string& culprit, const Work& w
   } catch (const c10::NotImplementedError& error) {
     const std::string message = error.what_without_backtrace();
     const std::size_t name = message.find("aten::");
-    if (culprit.empty() || name == std::string::npos || message.find("'Meta'") == std::string::npos) blame(culprit);
+    if (culprit.empty() || name == std::string::npos || message.find("Meta") == std::string::npos) blame(culprit);
     const std::string operation = message.substr(name, message.find_first_of("' :", name + 6) - name);
     throw bad_input("{} cannot be planned: {}.", culprit,
                     operation == "aten::_local_scalar_dense"

@@ -24,7 +24,7 @@ struct Hardware {
   double seconds_per_message = 0;
   double seconds_per_operation = 0;
   int architecture = 0;  ///< The compute capability for which the CUDA kernels are rehearsed; 0 for none.
-  bool is_cuda = true;  ///< Of an accelerator. A plug-in's is rehearsed with the portable kernels.
+  bool is_cuda = true;   ///< Of an accelerator. A plug-in's is rehearsed with the portable kernels.
 };
 
 /// A row of the table, or an error that lists them. "cpu" is for cpu_hardware().

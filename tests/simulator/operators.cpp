@@ -196,7 +196,7 @@ Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, Dtype dtype
 const Tensor& resize_in_place(const Tensor& tensor, at::IntArrayRef sizes, std::optional<at::MemoryFormat> /*format*/) {
   Tensor handle = tensor;
   resize(handle, sizes);
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the dispatcher asks for this signature
 }
 
 }  // namespace
