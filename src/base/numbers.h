@@ -29,4 +29,10 @@ constexpr Range share_of(Range whole, std::int64_t index, std::int64_t count) {
   return {std::min(whole.end, whole.begin + index * size), std::min(whole.end, whole.begin + (index + 1) * size)};
 }
 
+/// Part `index` of `parts` nearly equal ones, cut at multiples of `unit`.
+constexpr Range even_part(std::int64_t size, std::int64_t unit, std::int64_t index, std::int64_t parts) {
+  const std::int64_t units = divide_up(size, unit);
+  return {index * units / parts * unit, std::min(size, (index + 1) * units / parts * unit)};
+}
+
 }  // namespace keel

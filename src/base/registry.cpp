@@ -5,8 +5,12 @@
 
 namespace keel {
 
+bool is_entry_name(const std::string& name) {
+  return !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos;
+}
+
 void Registry::insert(const std::string& kind, const std::string& name, const std::shared_ptr<const void>& entry) {
-  if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+  if (!is_entry_name(name)) {
     throw bad_input("a {} cannot be named `{}`. Use lower-case letters, digits, `_` and `-`.", kind, printable(name));
   }
   const auto [found, is_new] = entries_.try_emplace({kind, name}, entry, origin_);

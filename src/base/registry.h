@@ -7,6 +7,9 @@
 
 namespace keel {
 
+/// Whether an entry of a Registry may have that name.
+bool is_entry_name(const std::string& name);
+
 /// What a run file can ask for by name. Each layer declares its own types of entry, with a `kind` such as
 /// "model family", and keel's own entries are added as a plug-in's are.
 class Registry {

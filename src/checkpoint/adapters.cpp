@@ -59,7 +59,6 @@ Json peft_config(const Architecture& architecture, const ModelConfig& settings) 
 
 /// The layers' last names, if those pick out no other layer, as users and servers expect; else their whole names.
 Json peft_targets(const Model& model, const Architecture& architecture) {
-  const auto last_name = [](const std::string& layer) { return layer.substr(layer.rfind('.') + 1); };
   std::set<std::string> last_names;
   std::set<std::string> whole_names;
   for (const auto& [layer, stored] : model.adapted) {

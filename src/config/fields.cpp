@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/registry.h"
 #include "config/scalars.h"
 
 namespace keel {
@@ -181,7 +182,7 @@ Field field(NameList& value) {
 Field registered(std::string& name, const std::string& built_in) {
   const auto read = [&name](const std::string& text) {
     name = lower_case(text);
-    return !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos;
+    return is_entry_name(name);
   };
   return scalar_field(built_in + ", or a plug-in's", read, [&name] { return name; });
 }

@@ -40,6 +40,10 @@ std::map<std::string, TensorFacts> describe_tensors(const Model& model, const Ou
   return tensors;
 }
 
+std::int64_t bytes_of(const Shape& shape, at::ScalarType dtype) {
+  return volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
+}
+
 std::string extra_name(const std::string& state, const std::string& tensor) { return state + "/" + tensor; }
 
 }  // namespace
@@ -85,9 +89,6 @@ std::vector<std::string> ModelState::state_names_of(const TensorFacts& tensor) c
 }
 
 void ModelState::declare_state(const Model& model, const std::map<std::string, TensorFacts>& tensors) {
-  const auto bytes_of = [](const Shape& shape, at::ScalarType dtype) {
-    return volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
-  };
   for (const auto& [name, tensor] : tensors) {
     const bool is_trained = !model.frozen.contains(name) && volume(whole_box(tensor.shape)) > 0;
     saved_bytes_ += bytes_of(tensor.shape, is_trained && policy_.keeps_gradients() ? at::kFloat : policy_.dtype);
@@ -276,7 +277,7 @@ std::vector<StatePiece> ModelState::pieces(bool owned_only) const {
 
 void ModelState::declare_extra(const std::string& name, const Shape& shape, at::ScalarType dtype) {
   extras_[name] = {.name = name, .shape = shape};
-  saved_bytes_ += volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
+  saved_bytes_ += bytes_of(shape, dtype);
 }
 
 void ModelState::hold_extra(const std::string& name, const Box& box, const Tensor& tensor, bool is_owned) {

@@ -8,8 +8,6 @@ namespace {
 
 constexpr std::int64_t stretch_size = 1 << 21;
 
-Tensor stretch(const Tensor& flat, Range range) { return flat.narrow(0, range.begin, range.size()); }
-
 /// An accelerator would spend longer on launching a small chunk's operations than on doing them.
 std::vector<Range> chunks_for(const Box& box, bool is_on_accelerator) {
   const std::size_t joined = is_on_accelerator ? 16 : 1;
@@ -24,7 +22,7 @@ std::vector<Range> chunks_for(const Box& box, bool is_on_accelerator) {
 
 void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const {
   for (const Range& rows : row_chunks(box)) {
-    const Tensor chunk = stretch(tensor, rows);
+    const Tensor chunk = rows_in(tensor, rows);
     visit(rows_of(box, rows), chunk);
     device->evict(chunk);
   }
@@ -84,7 +82,7 @@ Tensor ShardedParameter::staged(const Tensor& values, at::ScalarType dtype) cons
 
 std::pair<Tensor, Pending> ShardedParameter::start_staging(Range range) const {
   const Tensor copy = policy_.device.allocate(range.size(), at::kFloat, Location::staging, Role::buffers);
-  return {copy, policy_.device.download([&] { copy.copy_(stretch(gradient_, range), /*non_blocking=*/true); })};
+  return {copy, policy_.device.download([&] { copy.copy_(rows_in(gradient_, range), /*non_blocking=*/true); })};
 }
 
 Tensor ShardedParameter::own_part(const Tensor& whole) const {
@@ -109,7 +107,7 @@ void ShardedParameter::evict(Range range) const {
   std::vector<Tensor> tensors = optimizer_state_;
   tensors.insert(tensors.end(), {working_, master_, gradient_});
   for (const Tensor& tensor : tensors) {
-    if (tensor.defined()) policy_.device.evict(stretch(tensor, range));
+    if (tensor.defined()) policy_.device.evict(rows_in(tensor, range));
   }
 }
 
@@ -125,7 +123,7 @@ WholeAndPart ShardedParameter::weights_to_gather() {
 void ShardedParameter::place_own_weights() const {
   if (!residency_.whole_weights_are_transient) return;
   const Tensor part = own_part(whole_weights_);
-  in_stretches([&](Range range) { stretch(part, range).copy_(stretch(working_, range), /*non_blocking=*/true); });
+  in_stretches([&](Range range) { rows_in(part, range).copy_(rows_in(working_, range), /*non_blocking=*/true); });
 }
 
 void ShardedParameter::release_weights() {
@@ -152,7 +150,7 @@ void ShardedParameter::close_gradient() {
   if (!residency_.whole_gradients_are_transient || !policy_.keeps_gradients()) return;
   const Tensor part =
       downloaded_gradient_.defined() ? std::exchange(downloaded_gradient_, {}) : own_part(whole_gradient_);
-  in_stretches([&](Range range) { stretch(gradient_, range).add_(stretch(part, range)); });
+  in_stretches([&](Range range) { rows_in(gradient_, range).add_(rows_in(part, range)); });
   parameter_.gradient.reset();
   whole_gradient_.reset();
 }
@@ -168,9 +166,9 @@ void ShardedParameter::drop_gradient() {
 Pending ShardedParameter::sum_gradient(Group& group) const {
   if (!gradient_is_offloaded()) return group.all_reduce({gradient_});
   in_stretches([&](Range range) {
-    const Tensor staged = stretch(gradient_, range).to(policy_.device.where(), at::kFloat, false, /*copy=*/true);
+    const Tensor staged = rows_in(gradient_, range).to(policy_.device.where(), at::kFloat, false, /*copy=*/true);
     group.all_reduce({staged}).wait();
-    stretch(gradient_, range).copy_(staged);
+    rows_in(gradient_, range).copy_(staged);
   });
   return {};
 }
@@ -189,10 +187,10 @@ void ShardedParameter::add_present_squares(const Tensor& device_total, const Ten
   const Range rows = owned_rows();
   const Range owned{(rows.begin - rows_.begin) * row_size_, (rows.end - rows_.begin) * row_size_};
   if (!gradient_is_offloaded())
-    return policy_.device.kernels().add_sum_of_squares(stretch(gradient_, owned), device_total);
+    return policy_.device.kernels().add_sum_of_squares(rows_in(gradient_, owned), device_total);
   in_stretches([&](Range range) {
     const Range counted = overlap(range, owned);
-    if (!counted.empty()) policy_.device.host_kernels().add_sum_of_squares(stretch(gradient_, counted), host_total);
+    if (!counted.empty()) policy_.device.host_kernels().add_sum_of_squares(rows_in(gradient_, counted), host_total);
   });
 }
 
@@ -213,7 +211,7 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_
   std::pair<Tensor, Pending> next;
   Pending last_upload;
   in_stretches([&](Range range) {
-    Tensor gradient = stretch(gradient_, range);
+    Tensor gradient = rows_in(gradient_, range);
     if (!gradient_is_offloaded()) {
       auto [copy, arrival] = next.first.defined() ? std::exchange(next, {}) : start_staging(range);
       // The next stretch travels while the host updates this one.
@@ -221,17 +219,17 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_
       if (!following.empty() && policy_.device.copies_beside()) next = start_staging(following);
       arrival.wait();
       gradient = std::move(copy);
-      stretch(gradient_, range).zero_();
+      rows_in(gradient_, range).zero_();
     }
     std::vector<Tensor> state = optimizer_state_;
-    for (Tensor& tensor : state) tensor = stretch(tensor, range);
-    policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {stretch(master_, range), gradient},
+    for (Tensor& tensor : state) tensor = rows_in(tensor, range);
+    policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {rows_in(master_, range), gradient},
                               state);
     if (policy_.offload == Offload::optimizer) {
-      const Tensor weights = staged(stretch(master_, range), policy_.dtype);
-      last_upload = policy_.device.upload([&] { stretch(working_, range).copy_(weights, /*non_blocking=*/true); });
+      const Tensor weights = staged(rows_in(master_, range), policy_.dtype);
+      last_upload = policy_.device.upload([&] { rows_in(working_, range).copy_(weights, /*non_blocking=*/true); });
     } else if (!master_.is_same(working_)) {
-      stretch(working_, range).copy_(stretch(master_, range));
+      rows_in(working_, range).copy_(rows_in(master_, range));
     }
   });
   // Uploads end in order, and the allocator keeps their pinned sources until they do.
@@ -258,7 +256,7 @@ void ShardedParameter::for_each_chunk(ChunkUse use, Location where, std::int64_t
   for (const Range& rows : chunks_for(part, where == Location::device && policy_.device.copies_beside())) {
     const Range range{rows.begin * row_size_, rows.end * row_size_};
     Chunk chunk{.box = rows_of(part, rows)};
-    const auto place_in = [&](const Tensor& flat) { return stretch(flat, range).view(shape_of(chunk.box)); };
+    const auto place_in = [&](const Tensor& flat) { return rows_in(flat, range).view(shape_of(chunk.box)); };
     const auto load = [&](const Tensor& flat, bool is_offloaded) -> Tensor {
       Tensor stored = place_in(flat);
       if (stored.scalar_type() == at::kFloat && is_offloaded == (where != Location::device)) return stored;
@@ -291,13 +289,13 @@ void ShardedParameter::zero_gradient() const {
   if (whole_gradient_.defined()) {
     whole_gradient_.zero_();
   } else {
-    in_stretches([&](Range range) { stretch(gradient_, range).zero_(); });
+    in_stretches([&](Range range) { rows_in(gradient_, range).zero_(); });
   }
 }
 
 void ShardedParameter::refresh_from_master() const {
   if (!master_.is_same(working_))
-    in_stretches([&](Range range) { stretch(working_, range).copy_(stretch(master_, range)); });
+    in_stretches([&](Range range) { rows_in(working_, range).copy_(rows_in(master_, range)); });
 }
 
 std::vector<StatePiece> ShardedParameter::pieces(bool owned_only) const {

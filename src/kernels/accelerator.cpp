@@ -23,6 +23,11 @@ const c10::impl::DeviceGuardImplInterface& guard_of(at::Device device) {
 
 }  // namespace
 
+VisibleDevices DeviceChoice::visible() const {
+  return {count, kind->noun, kind->visibility_variable.empty() ? "its driver" : kind->visibility_variable,
+          kind->variable_prefixes};
+}
+
 std::string DeviceChoice::explain_absence() const {
   if (kind->explain_absence) return call_foreign(culprit, kind->explain_absence);
   return fmt::format("no {} is visible. Check the driver{}{}", kind->noun,
@@ -61,10 +66,7 @@ std::optional<DeviceChoice> require_device(const RunFile& run) {
 
 VisibleDevices visible_devices(const RunFile& run) {
   const std::optional<DeviceChoice> choice = require_device(run);
-  if (!choice) return {};
-  const DeviceKind& kind = *choice->kind;
-  return {choice->count, kind.noun, kind.visibility_variable.empty() ? "its driver" : kind.visibility_variable,
-          kind.variable_prefixes};
+  return choice ? choice->visible() : VisibleDevices();
 }
 
 Accelerator::Accelerator(DeviceChoice choice, int index)

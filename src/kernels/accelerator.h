@@ -21,6 +21,7 @@ struct DeviceChoice {
   std::string culprit;  ///< For call_foreign().
   int count = 0;
 
+  VisibleDevices visible() const;
   /// Such as "no NPU is visible. Check the driver and ASCEND_RT_VISIBLE_DEVICES".
   std::string explain_absence() const;
 };

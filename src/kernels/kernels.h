@@ -6,11 +6,15 @@
 #include <memory>
 #include <vector>
 
+#include "base/numbers.h"
 #include "kernels/kernel_types.h"
 
 namespace keel {
 
 using Tensor = at::Tensor;
+
+/// A view of those rows, or of those elements of a flat tensor.
+inline Tensor rows_in(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
 
 /// Kept elements are divided by 1 - rate. dropout_mask.h says which are kept.
 struct Dropout {

@@ -30,7 +30,7 @@ std::unique_ptr<Accelerator> open_accelerator(const RunFile& run, const Placemen
   std::optional<DeviceChoice> choice = require_device(run);
   check_cuda_kernels_can_run(run, choice);
   if (!choice) return nullptr;
-  const auto [count, noun, visibility, prefixes] = visible_devices(run);
+  const auto [count, noun, visibility, prefixes] = choice->visible();
   // A launcher such as srun may show each rank its own device alone.
   const bool sees_own_only = count == 1 && environment_variable("SLURM_LOCALID");
   if (placement.local_ranks > count && !sees_own_only) {

@@ -52,7 +52,8 @@ class LocalDevice final : public Device {
   void trace_to(TraceFile& trace);
   /// Null unless the run is profiled.
   TraceFile* trace() const { return trace_; }
-  /// The most operations a second in products of that precision, from 10 ms of them; 0 on an accelerator.
+  /// The most operations a second in products of that precision, from 10 ms of them on a CPU. For a GPU it is NVIDIA's
+  /// figure, and 0 where none is known.
   double measure_peak(Precision precision) const;
   int threads() const { return threads_; }
   std::string description() const;

@@ -38,7 +38,7 @@ Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*input
   Tensor x = ops::leave_split(pass, ops::look_up(pass, *words_, pass.batch.tokens, padding_id_));
   if (positions_ != nullptr) {
     const Range rows = pass.residual_rows();
-    x = ops::add(pass, x, ops::look_up(pass, *positions_, pass.batch.positions.narrow(0, rows.begin, rows.size())));
+    x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
   }
   return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
 }

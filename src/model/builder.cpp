@@ -73,9 +73,9 @@ Range ModelBuilder::add_router(std::int64_t experts) {
 
 Share ModelBuilder::share(std::int64_t count, std::int64_t width) const {
   if (scope_.is_unsplit) return {{0, count * width}};
-  const std::int64_t first = count * here_.tensor / layout_.tensor;
+  const auto [first, end] = even_part(count, 1, here_.tensor, layout_.tensor);
   if (count < layout_.tensor) return {{first * width, (first + 1) * width}, static_cast<int>(layout_.tensor / count)};
-  return {{first * width, count * (here_.tensor + 1) / layout_.tensor * width}};
+  return {{first * width, end * width}};
 }
 
 double ModelBuilder::dropout_rate(double configured) const {

@@ -13,8 +13,6 @@
 namespace keel {
 namespace {
 
-Tensor rows_in(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
-
 Tensor pick_rows(const Tensor& x, const Tensor& rows, const Tensor& buffer) {
   Tensor picked = buffer.narrow(0, 0, rows.size(0));
   return at::index_select_out(picked, x, 0, rows);

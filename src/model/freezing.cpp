@@ -22,6 +22,8 @@ bool is_named(const std::string& name, const Model& model, const std::string& pa
          (model.tied_names.contains(name) && name_matches(model.tied_names.at(name), pattern));
 }
 
+bool is_in_tower(const std::string& name) { return name.find("_tower.") != std::string::npos; }
+
 }  // namespace
 
 // Users know a name from the model's files, or from transformers' named_parameters().
@@ -29,13 +31,16 @@ bool name_matches(const std::string& name, const std::string& pattern) {
   return contains_in_order(name, pattern) || contains_in_order(plain_name(name), pattern);
 }
 
+bool may_train(const std::string& pattern, const std::string& name) {
+  return !is_in_tower(name) || pattern.find("tower") != std::string::npos;
+}
+
 bool is_frozen(const std::string& name, const Model& model, const ModelConfig& settings) {
-  const bool is_in_tower = name.find("_tower.") != std::string::npos;
   const auto trains = [&](const std::string& pattern) {
-    return is_named(name, model, pattern) && (!is_in_tower || pattern.find("tower") != std::string::npos);
+    return is_named(name, model, pattern) && may_train(pattern, name);
   };
   const std::vector<std::string>& trainable = settings.trainable.patterns;
-  if (trainable.empty() ? is_in_tower : std::ranges::none_of(trainable, trains)) return true;
+  if (trainable.empty() ? is_in_tower(name) : std::ranges::none_of(trainable, trains)) return true;
   return std::ranges::any_of(settings.freeze.patterns,
                              [&](const auto& pattern) { return is_named(name, model, pattern); });
 }

@@ -19,7 +19,7 @@ bool means_the_usual(const std::string& target) { return target == "all" || targ
 
 std::string list_layer_names(const Model& model) {
   std::set<std::string> names;
-  for (const std::string& layer : model.linear_layers) names.insert(layer.substr(layer.rfind('.') + 1));
+  for (const std::string& layer : model.linear_layers) names.insert(last_name(layer));
   return either({names.begin(), names.end()});
 }
 
@@ -36,10 +36,9 @@ bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConf
   const auto freezes = [&](const std::string& pattern) { return name_matches(layer + ".weight", pattern); };
   if (!lora.rank || std::ranges::any_of(settings.freeze.patterns, freezes)) return false;
   if (lora.targets.names.empty()) return is_usual_target;
-  const bool is_in_tower = layer.find("_tower.") != std::string::npos;
   return std::ranges::any_of(lora.targets.names, [&](const std::string& target) {
     if (means_the_usual(target)) return is_usual_target;
-    return is_target(layer, target) && (!is_in_tower || target.find("tower") != std::string::npos);
+    return is_target(layer, target) && may_train(target, layer);
   });
 }
 

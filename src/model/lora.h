@@ -13,6 +13,9 @@ inline bool is_adapter_factor(const std::string& name) {
   return name.ends_with(lora_a_suffix) || name.ends_with(lora_b_suffix);
 }
 
+/// Such as "q_proj".
+inline std::string last_name(const std::string& layer) { return layer.substr(layer.rfind('.') + 1); }
+
 double lora_alpha(const LoraConfig& lora);
 double adapter_scale(const LoraConfig& lora);
 

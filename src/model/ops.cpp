@@ -161,7 +161,7 @@ Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& 
   if (rate == 0 || pass.purpose != Purpose::train) return x;
   Operation operation({x});
   const Range rows = pass.residual_rows();
-  const Dropout settings{rate, site, pass.batch.dropout_keys.narrow(0, rows.begin, rows.size())};
+  const Dropout settings{rate, site, rows_in(pass.batch.dropout_keys, rows)};
   const auto apply = [&pass, settings](const Tensors& inputs) {
     const Tensor out = pass.new_like(inputs[0]);
     pass.kernels.dropout(settings, inputs[0], out);

@@ -35,22 +35,22 @@ class Band {
     distances_ = std::min(span, key_count());
   }
 
-  Tensor read_queries(const Tensor& x) const { return by_head(stretch(x, queries_).flip(0)); }
-  void write_queries(const Tensor& x, const Tensor& rows) const { stretch(x, queries_).copy_(by_row(rows).flip(0)); }
+  Tensor read_queries(const Tensor& x) const { return by_head(rows_in(x, queries_).flip(0)); }
+  void write_queries(const Tensor& x, const Tensor& rows) const { rows_in(x, queries_).copy_(by_row(rows).flip(0)); }
 
   Tensor read_keys(const KeyRows& x) const {
-    const Tensor own = stretch(x.own, keys_);
-    return by_head((memory_.empty() ? own : at::cat({stretch(x.memory, memory_), own})).flip(0));
+    const Tensor own = rows_in(x.own, keys_);
+    return by_head((memory_.empty() ? own : at::cat({rows_in(x.memory, memory_), own})).flip(0));
   }
 
   void add_to_keys(const KeyRows& sums, const Tensor& rows) const {
     const Tensor in_order = by_row(rows).flip(0);
-    if (!memory_.empty()) stretch(sums.memory, memory_).add_(stretch(in_order, {0, memory_.size()}));
-    stretch(sums.own, keys_).add_(stretch(in_order, {memory_.size(), key_count()}));
+    if (!memory_.empty()) rows_in(sums.memory, memory_).add_(rows_in(in_order, {0, memory_.size()}));
+    rows_in(sums.own, keys_).add_(rows_in(in_order, {memory_.size(), key_count()}));
   }
 
   /// A view, if `x` is fp32.
-  Tensor read_distances(const Tensor& x) const { return by_head(stretch(x, {0, distances_})); }
+  Tensor read_distances(const Tensor& x) const { return by_head(rows_in(x, {0, distances_})); }
 
   /// [heads, queries, keys] to [heads, queries, distances], with `filler` where there is no key that far back.
   Tensor to_distances(const Tensor& x, double filler) const {
@@ -70,7 +70,7 @@ class Band {
   /// On a contiguous [heads, queries, distances]. The mask follows from the token, the head and the distance.
   Tensor dropped(const Pass& pass, const RelativeSettings& settings, const Tensor& x) const {
     if (settings.dropout == 0 || pass.purpose != Purpose::train) return x;
-    const Tensor tokens = stretch(pass.batch.dropout_keys, queries_).flip(0);
+    const Tensor tokens = rows_in(pass.batch.dropout_keys, queries_).flip(0);
     const Range heads = settings.content_bias->spec.box[0];
     const Tensor keys = at::arange(heads.begin, heads.end, tokens.options()).unsqueeze(1).bitwise_xor(tokens);
     Tensor out = at::empty(x.sizes(), x.options());
@@ -80,7 +80,6 @@ class Band {
   }
 
  private:
-  static Tensor stretch(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
   static Tensor by_row(const Tensor& x) { return x.transpose(0, 1).flatten(1); }
   Tensor by_head(const Tensor& x) const { return x.to(at::kFloat).view({x.size(0), heads_, -1}).transpose(0, 1); }
 

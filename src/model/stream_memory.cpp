@@ -70,7 +70,7 @@ StreamMemory::Recalled StreamMemory::recall(const Pass& pass, const Block& block
     const Range place = recalled.of_window[i];
     if (place.empty()) continue;
     const Tensor stream = (batch.step == 0 ? fresh : kept)[batch.windows[i].stream];
-    recalled.rows.narrow(0, place.begin, place.size()).copy_(last_rows(stream, place.size()));
+    rows_in(recalled.rows, place).copy_(last_rows(stream, place.size()));
   }
   return recalled;
 }

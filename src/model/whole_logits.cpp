@@ -14,10 +14,7 @@ bool needs_whole_logits(const Pass& pass) {
 WholeLogits::WholeLogits(const Pass& pass, std::int64_t most_rows, std::int64_t vocabulary)
     : pass_(pass), most_rows_(most_rows), vocabulary_(vocabulary) {}
 
-Range WholeLogits::words_of(int rank) const {
-  const int ranks = pass_.mesh.tensor().size();
-  return {vocabulary_ * rank / ranks, vocabulary_ * (rank + 1) / ranks};
-}
+Range WholeLogits::words_of(int rank) const { return even_part(vocabulary_, 1, rank, pass_.mesh.tensor().size()); }
 
 Tensor WholeLogits::gather(const Tensor& own) const {
   Group& group = pass_.mesh.tensor();

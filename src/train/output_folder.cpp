@@ -177,8 +177,11 @@ void OutputFolder::record_settings(const RunConfig& config) const {
   for (std::string* path : {&resolved.model.path, &resolved.output.dir}) make_absolute(*path);
   for (DataSources* sources : {&resolved.data.train, &resolved.data.eval, &resolved.data.test}) {
     for (DataSource& source : *sources) {
-      if (config.data.provider == DataConfig().provider) source.path = fs::absolute(source.path);
-      if (config.data.provider != DataConfig().provider) make_absolute(source.path);
+      if (config.data.provider == DataConfig().provider) {
+        source.path = fs::absolute(source.path);
+      } else {
+        make_absolute(source.path);
+      }
     }
   }
   std::ranges::for_each(resolved.plugins.names, make_absolute);

@@ -42,9 +42,9 @@ class TrainingLoop {
  private:
   UpdateMetrics update();
   void train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics);
-  /// For a model with memory: hands this update's to the next, or takes that of the checkpoint that was loaded.
   /// For a batch with no labelled token: the answer to a long prompt must still see it.
   void read_into_memory(const FedBatch& batch);
+  /// For a model with memory: hands this update's to the next, or takes that of the checkpoint that was loaded.
   void keep_memory();
   void take_up_memory();
   void roll_back(const Divergence& divergence);

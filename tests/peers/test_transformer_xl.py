@@ -116,11 +116,17 @@ def test_a_skipped_update_leaves_no_memory(xl_run):
     assert run.column("loss") != pytest.approx(losses().losses, abs=1e-2)
 
 
-def test_memory_that_is_not_finite_is_dropped_even_without_a_loss(xl_run):
+def overflowing_weights():
+    """Word 100 overflows as an input. The final norm hides its large features from the tied output layer."""
     weights = {name: tensor.clone() for name, tensor in START.items()}
     weights["word_embeddings.weight"][100, :2] = 3e38
     for end in ("weight", "bias"):
         weights[f"transformer.final_layernorm.{end}"][:2] = 0
+    return weights
+
+
+def test_memory_that_is_not_finite_is_dropped_even_without_a_loss(xl_run):
+    weights = overflowing_weights()
     ids = [100] + [number % 97 for number in range(2 * LENGTH)]
     records = [{"input_ids": ids, "labels": [-100] * (LENGTH + 1) + ids[LENGTH + 1 :]}]
     run = xl_run({"train.global_batch": 1, "train.steps": 2, "model.freeze": "final_layernorm"}, records, weights)
@@ -147,11 +153,7 @@ def test_weights_in_the_save_folder_are_not_passed_over(keel, tmp_path):
 
 
 def test_a_rollback_restores_the_memory(xl_run):
-    # Word 100 overflows as an input. The final norm hides its large features from the tied output layer.
-    weights = {name: tensor.clone() for name, tensor in START.items()}
-    weights["word_embeddings.weight"][100, :2] = 3e38
-    for end in ("weight", "bias"):
-        weights[f"transformer.final_layernorm.{end}"][:2] = 0
+    weights = overflowing_weights()
     ids = [number % 97 for number in range(7 * LENGTH)]
     ids[3 * LENGTH + 2] = 100
     records = [{"input_ids": ids, "labels": [-100 if token == 100 else token for token in ids]}]

@@ -10,12 +10,6 @@ namespace keel::cpu {
 
 class BlockedProduct;
 
-/// Part `index` of `parts` nearly equal ones, cut at multiples of `unit`.
-inline Range even_part(Index size, Index unit, Index index, Index parts) {
-  const Index units = divide_up(size, unit);
-  return {index * units / parts * unit, std::min(size, (index + 1) * units / parts * unit)};
-}
-
 /// A rectangle of a product's result, as wide as a block of the right factor.
 struct Patch {
   const BlockedProduct* product = nullptr;

@@ -9,8 +9,6 @@
 namespace keel::cuda {
 namespace {
 
-Tensor rows_of(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
-
 bool same_segment(const AttentionSegment& a, const AttentionSegment& b) {
   return a.first_query == b.first_query && a.queries == b.queries && a.first_key == b.first_key && a.keys == b.keys;
 }
@@ -95,11 +93,11 @@ FlashLayout lay_out(std::vector<AttentionSegment> segments, std::int64_t queries
 FlashCall FlashAttention::Uploaded::call(const FlashLayout::Call& part, const Attention& attention,
                                          const QueryKeyValue& inputs) const {
   const auto keys_of = [&](const Tensor& x) {
-    return layout.gathers ? x.index_select(0, rows_of(numbers, part.keys)) : rows_of(x, part.keys);
+    return layout.gathers ? x.index_select(0, rows_in(numbers, part.keys)) : rows_in(x, part.keys);
   };
-  return {.inputs = QueryKeyValue{rows_of(inputs.query, part.queries), keys_of(inputs.key), keys_of(inputs.value)},
-          .query_starts = rows_of(numbers, part.query_starts),
-          .key_starts = rows_of(numbers, part.key_starts),
+  return {.inputs = QueryKeyValue{rows_in(inputs.query, part.queries), keys_of(inputs.key), keys_of(inputs.value)},
+          .query_starts = rows_in(numbers, part.query_starts),
+          .key_starts = rows_in(numbers, part.key_starts),
           .most_queries = part.most_queries,
           .most_keys = part.most_keys,
           .scale = attention.scale,
@@ -133,8 +131,8 @@ void FlashAttention::forward(const Attention& attention, const QueryKeyValue& in
   const auto uploaded = prepare(attention, inputs);
   for (const FlashLayout::Call& part : uploaded->layout.calls) {
     const FlashResult result = gpu_.flash(uploaded->call(part, attention, inputs));
-    rows_of(out, part.queries).copy_(result.out);
-    rows_of(log_sum, part.queries).copy_(result.log_sum.t());
+    rows_in(out, part.queries).copy_(result.out);
+    rows_in(log_sum, part.queries).copy_(result.log_sum.t());
   }
 }
 
@@ -148,17 +146,17 @@ void FlashAttention::backward(const Attention& attention, const QueryKeyValue& i
   const Tensor key_sums = new_sums();
   const Tensor value_sums = new_sums();
   for (const FlashLayout::Call& part : uploaded->layout.calls) {
-    const FlashResult result{rows_of(out, part.queries), rows_of(log_sum, part.queries).t().contiguous()};
+    const FlashResult result{rows_in(out, part.queries), rows_in(log_sum, part.queries).t().contiguous()};
     const QueryKeyValue found =
-        gpu_.flash_backward(uploaded->call(part, attention, inputs), result, rows_of(out_gradient, part.queries));
-    rows_of(gradients.query, part.queries).copy_(found.query);
+        gpu_.flash_backward(uploaded->call(part, attention, inputs), result, rows_in(out_gradient, part.queries));
+    rows_in(gradients.query, part.queries).copy_(found.query);
     if (gathers) {
-      const Tensor rows = rows_of(uploaded->numbers, part.keys);
+      const Tensor rows = rows_in(uploaded->numbers, part.keys);
       key_sums.index_add_(0, rows, found.key.to(at::kFloat));
       value_sums.index_add_(0, rows, found.value.to(at::kFloat));
     } else {
-      rows_of(gradients.key, part.keys).copy_(found.key);
-      rows_of(gradients.value, part.keys).copy_(found.value);
+      rows_in(gradients.key, part.keys).copy_(found.key);
+      rows_in(gradients.value, part.keys).copy_(found.value);
     }
   }
   if (!gathers) return;

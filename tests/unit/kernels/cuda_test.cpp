@@ -65,15 +65,10 @@ class WatchedGpu final : public cuda::Gpu {
   std::unique_ptr<Gpu> gpu_;
 };
 
-struct KeptWarnings final : Reporter {
-  void warn(std::string_view message) override { all.emplace_back(message); }
-  std::vector<std::string> all;
-};
-
 std::vector<std::string> start_up_warnings(const std::shared_ptr<WatchedGpu>& gpu) {
-  KeptWarnings warnings;
-  cuda::make_checked_back_end(gpu, at::kBFloat16, warnings);
-  return warnings.all;
+  RecordingReporter reporter;
+  cuda::make_checked_back_end(gpu, at::kBFloat16, reporter);
+  return reporter.warnings;
 }
 
 std::vector<AttentionSegment> samples_of(std::int64_t count, std::int64_t length) {
@@ -100,9 +95,9 @@ TEST_P(Cuda, EveryPartAgreesWithPortable) {
 }
 
 TEST_P(Cuda, StartUpKeepsEveryPartThatIsRight) {
-  KeptWarnings warnings;
-  make_cuda_kernels(at::kCPU, GetParam(), warnings);
-  EXPECT_THAT(warnings.all, ElementsAre());
+  RecordingReporter reporter;
+  make_cuda_kernels(at::kCPU, GetParam(), reporter);
+  EXPECT_THAT(reporter.warnings, ElementsAre());
 }
 
 TEST(CudaKernels, LoadPacksOnlyFromAlignedTensorsOfWholePacks) {
@@ -146,9 +141,9 @@ TEST(CudaStartUp, DropsAWrongKernelAndKeepsTheRest) {
   gpu->tamper = [](Launch& launch) {
     if (auto* rotary = std::get_if<cuda::RotaryKernel>(&launch.kernel)) rotary->direction = 1;
   };
-  KeptWarnings warnings;
-  const auto kernels = cuda::make_checked_back_end(gpu, at::kBFloat16, warnings);
-  EXPECT_THAT(warnings.all, ElementsAre(HasSubstr("kernel for rotary positions failed its check (41 x 64: ")));
+  RecordingReporter reporter;
+  const auto kernels = cuda::make_checked_back_end(gpu, at::kBFloat16, reporter);
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("kernel for rotary positions failed its check (41 x 64: ")));
 
   gpu->launches.clear();
   for (const cuda::Trial& trial : cuda::trials())
