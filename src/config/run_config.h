@@ -72,6 +72,10 @@ struct DataSource {
   std::string path;                         ///< A file, a folder, a glob or a Megatron prefix.
   std::optional<double> weight;             ///< All the sources of a list have one, or none does.
   std::optional<std::int64_t> max_samples;  ///< Only the first records, up to this many.
+  std::optional<std::int64_t> num_samples;  ///< Draw exactly this many records, repeating some if there are fewer.
+  std::optional<std::string> split;         ///< Of a data set with splits, as `datasets` names them.
+  std::optional<std::string> subset;
+  std::optional<std::string> revision;  ///< Of a hub id.
   RecordFormat format = RecordFormat::automatic;
   /// The records' own names for LLaMA-Factory's columns and tags. An empty name says that there is none.
   std::map<std::string, std::string> columns;
@@ -106,6 +110,7 @@ struct ModelConfig {
   std::optional<double> balance_loss;
   std::optional<std::string> vision_tower;
   std::optional<std::string> video_tower;
+  NameList add_tokens;
 };
 
 struct DataConfig {
@@ -116,20 +121,27 @@ struct DataConfig {
   std::optional<double> eval_size;
   std::optional<std::int64_t> seq_length;
   bool shuffle = true;
+  std::optional<std::int64_t> seed;
+  std::optional<std::int64_t> max_samples;
   std::optional<bool> pack;
   bool pack_whole = false;
   bool isolate_documents = false;
+  bool restart_positions = false;
   bool label_after_end = true;
+  std::optional<FreeText> end_token;
   TemplateConfig chat_template;
+  ConfigFields template_kwargs;
   std::optional<FreeText> system;
   bool train_on_prompt = false;
   bool last_answer_only = false;
   Truncation truncate = Truncation::end;
   Unusable unusable = Unusable::skip;
   std::optional<std::string> cache_dir;
+  ByteCount cache_limit{std::int64_t{50} << 30};
   std::optional<std::string> image_dir;
   std::optional<std::string> video_dir;
   std::int64_t max_pixels = 100'000'000;
+  std::optional<double> video_fps;
   std::string provider = "files";
   NameList transforms;
 };
@@ -143,6 +155,8 @@ struct TrainConfig {
   Precision precision = Precision::fp32;
   std::int64_t seed = 1234;
   std::optional<std::int64_t> stop_after;
+  std::optional<std::int64_t> stop_every;
+  std::optional<double> stop_after_minutes;
   std::string loss = "cross_entropy";
 };
 

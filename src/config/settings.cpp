@@ -62,6 +62,9 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "In Megatron data, predict the token after an end token.");
   add("data.template", field(data.chat_template), free,
       "How conversations become text. `auto` follows the model's chat template.");
+  add("data.template_kwargs", field(data.template_kwargs), free,
+      "Variables for the template, such as `enable_thinking`. A record's `chat_template_kwargs` override them.");
+  add("data.end_token", field(data.end_token), free, "The token that ends each text, if not the tokenizer's own.");
   add("data.system", field(data.system), free, "The system message of conversations that have none.");
   add("data.train_on_prompt", field(data.train_on_prompt), free, "Label prompts as well as answers.");
   add("data.last_answer_only", field(data.last_answer_only), free, "Label only a conversation's last answer.");

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -76,7 +77,11 @@ struct DatasetOptions {
 
   // See the settings of these names.
   bool pack_whole = false;
+  bool restart_positions = false;
+  std::int64_t cache_limit = std::numeric_limits<std::int64_t>::max();
+  std::optional<std::string> end_token;
   TemplateConfig chat_template;
+  ConfigFields template_kwargs;
   std::optional<std::string> system;
   bool train_on_prompt = false;
   bool last_answer_only = false;

@@ -26,6 +26,8 @@ void follow_settings(const DataConfig& data, DatasetOptions& options) {
   options.isolate_documents = data.isolate_documents;
   options.unusable = data.unusable;
   options.chat_template = data.chat_template;
+  options.template_kwargs = data.template_kwargs;
+  if (data.end_token) options.end_token = data.end_token->text;
   if (data.system) options.system = data.system->text;
   options.train_on_prompt = data.train_on_prompt;
   options.last_answer_only = data.last_answer_only;
