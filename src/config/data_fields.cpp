@@ -43,6 +43,9 @@ std::map<std::string, Field> members_of(DataSource& source) {
   return {{"path", field(source.path)},
           {"weight", field(source.weight, positive)},
           {"max_samples", field(source.max_samples, 1, most_records)},
+          {"split", field(source.split)},
+          {"subset", field(source.subset)},
+          {"revision", field(source.revision)},
           {"format", choice(source.format, {"auto", "text", "alpaca", "sharegpt"})},
           {"columns", texts_field(source.columns, column_roles())}};
 }
@@ -51,9 +54,11 @@ bool read_source(const Node& node, DataSource& source) {
   if (!node.is_map()) return field(source.path).read(node);
   const std::map<std::string, Field> members = members_of(source);
   for (const Node& member : node.items) {
-    if (!members.contains(member.key))
-      throw bad_input("a source has no key `{}`. Use path, weight, max_samples, format or columns.",
-                      printable(member.key));
+    if (!members.contains(member.key)) {
+      std::vector<std::string> keys;
+      for (const auto& known : members) keys.push_back(known.first);
+      throw bad_input("a source has no key `{}`. Use {}.", printable(member.key), either(keys));
+    }
     const Field& value = members.at(member.key);
     if (!value.read(member))
       throw bad_input("a source's {} must be {}, but is {}.", member.key, value.expects, describe(member));
