@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens. Each folder in stored/ holds a run that one of them stopped halfway."""
+"""What earlier releases stored still opens. store_runs.py wrote the folders in stored/, which are never edited."""
 
 import json
 import shutil
@@ -8,17 +8,54 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from runs import contents
 
-@pytest.mark.parametrize("stored", sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
-def test_an_earlier_release_s_run_resumes(keel, tmp_path, stored):
-    folder = shutil.copytree(stored, tmp_path / "run")
+STORED = Path(__file__).parent / "stored"
+RUNS = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/wanted"))
+# Their files give other samples today.
+READ_DIFFERENTLY = ["126baa1/assistant-masks"]
+
+
+def column(folder, key):
+    return [json.loads(line).get(key) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def result_of(output):
+    (path,) = output.glob("*/*model.safetensors")
+    return load_file(path)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_exports_and_resumes_as_it_did_in_its_release(keel, tmp_path, name):
+    folder = shutil.copytree(STORED / name, tmp_path / "run")
+    output, wanted = folder / "out", folder / "wanted"
+    keel("export", "out", "export", cwd=folder)
+    exported = [load_file(path) for path in (folder / "export/model.safetensors", wanted / "export.safetensors")]
+    # Only merging adapters computes anything.
+    torch.testing.assert_close(*exported, atol=1e-6 if "lora" in name else 0, rtol=0)
+    if name in READ_DIFFERENTLY:
+        return
+
+    assert "Resuming from out/checkpoints/step-000003" in keel("train", "run.yaml", cwd=folder).stdout
+    rounding = 2e-3 if "fp16" in name else 1e-5
+    for key in ("step", "tokens", "skipped", "loss_scale"):
+        assert column(output, key) == column(wanted, key)
+    assert column(output, "lr") == pytest.approx(column(wanted, "lr"), rel=1e-12)
+    assert column(output, "loss") == pytest.approx(column(wanted, "loss"), abs=rounding)
+    torch.testing.assert_close(result_of(output), load_file(wanted / "result.safetensors"), atol=5 * rounding, rtol=0)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if "finished" in name])
+def test_a_finished_run_is_known_as_finished(keel, tmp_path, name):
+    folder = shutil.copytree(STORED / name, tmp_path / "run")
+    assert "Finished 3 updates" in keel("train", "run.yaml", "train.steps=3", cwd=folder).stdout
+    assert contents(folder / "out") == contents(STORED / name / "out")
+
+
+def test_a_run_from_before_the_first_release_resumes(keel, tmp_path):
+    folder = shutil.copytree(STORED / "version-1", tmp_path / "run")
     keel("export", "out", "halfway", cwd=folder)
     assert "Resuming from" in keel("train", "run.yaml", cwd=folder).stdout
     keel("train", "run.yaml", "output.dir=anew", cwd=folder)
-
-    def losses(name):
-        return [json.loads(line)["loss"] for line in (folder / name / "metrics.jsonl").read_text().splitlines()]
-
-    assert losses("out") == pytest.approx(losses("anew"), abs=1e-5)
-    weights = [load_file(folder / name / "model/model.safetensors") for name in ("out", "anew")]
-    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+    assert column(folder / "out", "loss") == pytest.approx(column(folder / "anew", "loss"), abs=1e-5)
+    torch.testing.assert_close(result_of(folder / "out"), result_of(folder / "anew"), atol=1e-4, rtol=0)
