@@ -124,7 +124,7 @@ void run_import(const ImportCommand& command, Console& console) {
   const std::optional<std::int64_t> ranks = ranks_asked_for(run);
   const bool has_batch_size = run.is_given("train.micro_batch") || run.is_given("train.global_batch");
   settle_batch(run, has_batch_size ? ranks : std::nullopt);
-  for (const std::string& remark : run.remarks) console.warn(remark);
+  run.report_remarks(console);
   const Node settings = given_settings(run);
   console.result(command.as_json ? to_json(settings) + "\n" : as_run_file(settings));
 }

@@ -43,6 +43,7 @@ std::map<std::string, Field> members_of(DataSource& source) {
   return {{"path", field(source.path)},
           {"weight", field(source.weight, positive)},
           {"max_samples", field(source.max_samples, 1, most_records)},
+          {"num_samples", field(source.num_samples, 1, most_records)},
           {"split", field(source.split)},
           {"subset", field(source.subset)},
           {"revision", field(source.revision)},

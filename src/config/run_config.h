@@ -21,6 +21,7 @@ enum class DecayRamp { constant, linear, cosine };
 enum class LayerStyle { any, llama, gpt2 };
 enum class RecordFormat { automatic, text, alpaca, sharegpt };
 enum class Truncation { end, turns };
+enum class EpochEnd { together, first_exhausted, all_exhausted };
 enum class Recompute { none, selective, full };
 enum class Offload { none, optimizer, all };
 enum class KernelChoice { automatic, portable, cpu, cuda };
@@ -108,6 +109,7 @@ struct ModelConfig {
   std::int64_t experts_per_token = 2;
   LayerChoice expert_layers;
   std::optional<double> balance_loss;
+  bool balance_if_asked = false;
   std::optional<std::string> vision_tower;
   std::optional<std::string> video_tower;
   NameList add_tokens;
@@ -123,6 +125,7 @@ struct DataConfig {
   bool shuffle = true;
   std::optional<std::int64_t> seed;
   std::optional<std::int64_t> max_samples;
+  EpochEnd epoch = EpochEnd::together;
   std::optional<bool> pack;
   bool pack_whole = false;
   bool isolate_documents = false;
@@ -133,6 +136,7 @@ struct DataConfig {
   ConfigFields template_kwargs;
   std::optional<FreeText> system;
   bool train_on_prompt = false;
+  bool whole_conversations = false;
   bool last_answer_only = false;
   Truncation truncate = Truncation::end;
   Unusable unusable = Unusable::skip;
@@ -141,7 +145,6 @@ struct DataConfig {
   std::optional<std::string> image_dir;
   std::optional<std::string> video_dir;
   std::int64_t max_pixels = 100'000'000;
-  std::optional<double> video_fps;
   std::string provider = "files";
   NameList transforms;
 };
@@ -182,6 +185,7 @@ struct ScheduleConfig {
   double warmup_lr = 0;
   WarmupShape warmup_shape = WarmupShape::linear;
   std::optional<std::int64_t> decay_steps;
+  std::optional<std::int64_t> cooldown;
   double min_lr = 0;
   double cycles = 1;
   double power = 1;
@@ -231,6 +235,7 @@ struct MemoryConfig {
 struct EvalConfig {
   Interval every;
   std::optional<std::int64_t> batches;
+  std::optional<std::int64_t> max_samples;
   NameList metrics;
 };
 

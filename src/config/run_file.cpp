@@ -107,6 +107,11 @@ void RunFile::forget(const std::string& key) {
   origins.erase(key);
 }
 
+void RunFile::report_remarks(Reporter& reporter) const {
+  if (!note.empty()) reporter.note(note);
+  for (const std::string& remark : remarks) reporter.warn(remark);
+}
+
 std::vector<Assignment> read_assignments(const Node& root, const std::string& file) {
   if (!root.is_map() && !root.is_null()) {
     throw bad_input("{} is not a run file: it should hold sections such as `model:` and `data:`.", file);

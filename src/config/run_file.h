@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/registry.h"
+#include "base/reporter.h"
 #include "config/node.h"
 #include "config/run_config.h"
 
@@ -22,8 +23,10 @@ struct RunFile {
   RunConfig config;
   /// For every key that was given: "file:line", or "the command line".
   std::map<std::string, std::string> origins;
-  /// What other tools' files say that changes nothing here, a sentence each.
+  /// Warnings about its files, a sentence each.
   std::vector<std::string> remarks;
+  /// Names the keys of other tools' files that have no effect on the training. Empty if there are none.
+  std::string note;
   /// The batch was worked out from `train.accumulation`, so another layout would change it.
   bool batch_follows_ranks = false;
   /// What its settings can name. Null until load_plugins().
@@ -40,6 +43,7 @@ struct RunFile {
   void assign(const std::string& key, const Node& value, const std::string& origin);
   /// Puts back the default.
   void forget(const std::string& key);
+  void report_remarks(Reporter& reporter) const;
 };
 
 /// A value for one setting.

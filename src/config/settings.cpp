@@ -40,6 +40,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("model.expert_layers", field(model.expert_layers), fixed, "The layers to turn; `sparse` is 0, 2, 4 and so on.");
   add("model.balance_loss", field(model.balance_loss, Bounds{}), fixed,
       "The weight of each layer's balance loss. By default it follows `router_aux_loss_coef`.");
+  add("model.balance_if_asked", field(model.balance_if_asked), free,
+      "As in Trainer, that default holds only if `config.json` sets `output_router_logits`, and is otherwise 0.");
   add("model.vision_tower", field(model.vision_tower), free,
       "A CLIP folder or hub id. With a new projector, it makes the model a LLaVA.");
   add("model.video_tower", field(model.video_tower), free, "Likewise for videos, as a CLIP or LanguageBind tower.");
@@ -54,10 +56,18 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.seq_length", field(data.seq_length, 2, billion), fixed,
       "The most tokens in a sample. By default the model's context length, up to 2,048.");
   add("data.shuffle", field(data.shuffle), fixed, "A new order every epoch.");
+  add("data.seed", field(data.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
+      "For the order of samples, instead of `train.seed`.");
+  add("data.max_samples", field(data.max_samples, 1, 1000 * billion), fixed,
+      "Train on only the first samples, counted after packing and holding out.");
+  add("data.epoch", choice(data.epoch, {"together", "first_exhausted", "all_exhausted"}), fixed,
+      "A mixture's epoch is as long as its sources together, or ends when the first or the last of them runs out.");
   add("data.pack", field(data.pack), free, "Join records and cut full samples. By default, only for plain texts.");
   add("data.pack_whole", field(data.pack_whole), free, "Packing never cuts a record.");
   add("data.isolate_documents", field(data.isolate_documents), fixed,
       "Documents in one packed sample do not attend to each other.");
+  add("data.restart_positions", field(data.restart_positions), fixed,
+      "Positions restart at each document of a packed sample, even where attention crosses them.");
   add("data.label_after_end", field(data.label_after_end), fixed,
       "In Megatron data, predict the token after an end token.");
   add("data.template", field(data.chat_template), free,
@@ -67,6 +77,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.end_token", field(data.end_token), free, "The token that ends each text, if not the tokenizer's own.");
   add("data.system", field(data.system), free, "The system message of conversations that have none.");
   add("data.train_on_prompt", field(data.train_on_prompt), free, "Label prompts as well as answers.");
+  add("data.whole_conversations", field(data.whole_conversations), free,
+      "As in TRL, label all of a conversation, unless its record has a `completion` or a mask.");
   add("data.last_answer_only", field(data.last_answer_only), free, "Label only a conversation's last answer.");
   add("data.truncate", choice(data.truncate, {"end", "turns"}), free,
       "A long conversation loses its end, or is shortened turn by turn as in LLaMA-Factory.");
@@ -95,6 +107,10 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.seed", field(train.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
       "For random weights, the order of samples, and dropout.");
   add("train.stop_after", field(train.stop_after, 1, billion), free, "Save and exit after this update.");
+  add("train.stop_every", field(train.stop_every, 1, billion), free,
+      "Save and exit after each update whose number is a multiple of this.");
+  add("train.stop_after_minutes", field(train.stop_after_minutes, positive), free,
+      "Save and exit after the first update that ends this long after the command started.");
   add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
 
   add("optimizer.name", registered(optimizer.name, "adamw, sgd, lion, muon, lomo, adalomo"), fixed,
@@ -125,6 +141,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("schedule.warmup_shape", choice(schedule.warmup_shape, {"linear", "log"}), fixed, "How the rate rises.");
   add("schedule.decay_steps", field(schedule.decay_steps, 1, billion), fixed,
       "The length of the schedule, if not the run's.");
+  add("schedule.cooldown", field(schedule.cooldown, 1, billion), fixed,
+      "The rate stays at its peak until this many updates before the schedule's end.");
   add("schedule.min_lr", field(schedule.min_lr, Bounds{}), fixed, "The rate at which the decay ends.");
   add("schedule.cycles", field(schedule.cycles, positive), fixed, "Of `cosine_with_restarts`.");
   add("schedule.power", field(schedule.power, positive), fixed, "Of `polynomial`.");
@@ -186,6 +204,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("eval.every", field(eval.every), free, "How often to evaluate; 0 is only at the end, as always.");
   add("eval.batches", field(eval.batches, 0, billion), free,
       "Evaluate on at most this many global batches; 0 turns evaluation off.");
+  add("eval.max_samples", field(eval.max_samples, 1, 1000 * billion), free,
+      "Validate on only the first samples, counted after packing.");
   add("eval.metrics", field(eval.metrics), free, "What to report besides the loss: `accuracy`, or a plug-in's.");
   add("checkpoint.every", field(checkpoint.every), free, "How often to save; 0 is only at the end, as always.");
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");

@@ -72,7 +72,7 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
       reporter.warn(fmt::format("{} has no effect: {}.", run.cite(key), reason));
     }
   };
-  for (const std::string& remark : run.remarks) reporter.warn(remark);
+  run.report_remarks(reporter);
   const ParallelConfig& parallel = config.parallel;
   const std::string& optimizer = config.optimizer.name;
   const std::string by_optimizer = "the optimizer is " + optimizer;

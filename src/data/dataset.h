@@ -74,6 +74,7 @@ struct DatasetOptions {
   MediaFormats media;
   fs::path cache_folder;
   int threads = 1;
+  std::uint64_t seed = 0;  ///< For a source's `num_samples`.
 
   // See the settings of these names.
   bool pack_whole = false;
@@ -84,6 +85,7 @@ struct DatasetOptions {
   ConfigFields template_kwargs;
   std::optional<std::string> system;
   bool train_on_prompt = false;
+  bool whole_conversations = false;
   bool last_answer_only = false;
   Truncation truncate = Truncation::end;
   /// Where the tokenizer's files are, and with them the model's chat template. Called only for conversations.

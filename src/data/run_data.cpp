@@ -24,12 +24,14 @@ void follow_settings(const DataConfig& data, DatasetOptions& options) {
   options.pack = data.pack;
   options.pack_whole = data.pack_whole;
   options.isolate_documents = data.isolate_documents;
+  options.restart_positions = data.restart_positions;
   options.unusable = data.unusable;
   options.chat_template = data.chat_template;
   options.template_kwargs = data.template_kwargs;
   if (data.end_token) options.end_token = data.end_token->text;
   if (data.system) options.system = data.system->text;
   options.train_on_prompt = data.train_on_prompt;
+  options.whole_conversations = data.whole_conversations;
   options.last_answer_only = data.last_answer_only;
   options.truncate = data.truncate;
   options.cache_folder = data.cache_dir ? fs::path(*data.cache_dir) : user_cache_folder() / "keel" / "tokens";

@@ -56,6 +56,7 @@ struct KeyedSample {
   std::uint64_t dropout_key = 0;
   std::vector<std::shared_ptr<const Pixels>> pixels;  ///< For each of its media, or empty.
   std::int64_t stream = 0;                            ///< Among its data rank's.
+  bool attends_across = false;                        ///< Only positions restart at its documents.
 };
 
 /// The values on the device, in the memory of `most`, so that they take the same in every micro-batch.

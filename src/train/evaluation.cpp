@@ -52,7 +52,7 @@ void evaluate_run(const RankContext& context, bool untrained) {
   require_same_inputs(world, config, {data.eval.get()},
                       {{model_config_key, model->config().fingerprint()},
                        {initial_weights_key, weights ? weights->fingerprint() : ""}});
-  for (const std::string& remark : run.remarks) observer.warn(remark);
+  run.report_remarks(observer);
   observer.note("Evaluating " + (checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path));
 
   Engine engine(build_model(model->architecture(), layout, world.rank(), config.model), config, layout, world, device,

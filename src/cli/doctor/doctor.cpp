@@ -63,7 +63,7 @@ double time_sum(const RankContext& context, std::int64_t count, Findings& findin
 
 void examine_device(const RankContext& context, Findings& findings) {
   // An installed device that could not be loaded is among these.
-  for (const std::string& remark : context.run.remarks) context.observer.warn(remark);
+  context.run.report_remarks(context.observer);
   const Accelerator* accelerator = context.device.accelerator();
   if (accelerator == nullptr) return findings.facts.push_back({"Device", "cpu", true});
   const DeviceChoice& choice = accelerator->choice();
