@@ -83,7 +83,7 @@ void add_run_command(CLI::App& app, RunCommand& command, Command& chosen) {
     const auto script = std::ranges::find_if(
         words, [](const std::string& word) { return word.ends_with(".py") && word.find('=') == std::string::npos; });
     if (app.get_name() == "launch" && script != words.end()) {
-      command.script = *script;
+      command.request.script = *script;
       words.erase(script);
     }
     add_words(app, words, command.request);

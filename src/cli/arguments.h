@@ -17,7 +17,6 @@ struct RunCommand {
   bool trains = true;
   bool untrained = false;
   RunRequest request;
-  std::optional<std::string> script;  ///< The Python file of a launch line.
 };
 
 struct ImportCommand {

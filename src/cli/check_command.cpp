@@ -36,7 +36,7 @@ void transform_first_batch(const RunFile& run, const RunData& data, const Archit
   const World alone({}, at::kCPU);
   const BatchTransformer transform(run, alone, sequence_length(run.config, architecture), architecture.vocabulary);
   const TrainConfig& train = run.config.train;
-  transform(*data.train, BatchOrder(data.train->size(), train.global_batch, data.shuffle, train.seed).batch(1), 1);
+  transform(*data.train, BatchOrder(data.train->size(), train.global_batch, data.shuffle, data.seed).batch(1), 1);
 }
 
 RunAudit audit_data(const RunFile& run, ModelSource& model, Reporter& reporter) {

@@ -87,11 +87,7 @@ RankJob training_job(const std::function<RunFile()>& read, const Registration& e
 }
 
 RankJob job_for(const RunCommand& command) {
-  const auto read = [&] {
-    RunFile run = import_run(command.request, ImportPurpose::run);
-    if (command.script) run.remarks.push_back(*command.script + " is not run: keel does the training itself.");
-    return run;
-  };
+  const auto read = [&] { return import_run(command.request, ImportPurpose::run); };
   if (command.trains) return training_job(read, nullptr);
   RankJob job = job_on_ranks(read, nullptr);
   job.work = [&](RunFile& run, const RankContext& context) {

@@ -18,7 +18,7 @@ void read_machines(Section& file) {
     file.copy("main_process_ip", "launch.master_addr");
     file.copy("main_process_port", "launch.master_port");
   }
-  file.idle("machine_rank main_process_ip main_process_port", "the run is on one machine");
+  file.harmless("machine_rank main_process_ip main_process_port");
   if (const auto ids = file.take("gpu_ids"); ids && ids->node.text != "all") {
     std::string list = join(ids->items(), ",");
     std::erase_if(list, [](char letter) { return letter == '[' || letter == ']'; });
@@ -66,23 +66,9 @@ void read_deepspeed(Section block, bool has_mixed_precision) {
   block.copy("deepspeed_hostfile", "launch.hostfile");
   block.copy("deepspeed_inclusion_filter", "launch.include");
   block.copy("deepspeed_exclusion_filter", "launch.exclude");
-  block.idle("deepspeed_multinode_launcher", "keel starts a hostfile's ranks through mpirun");
-  block.idle("zero3_init_flag zero3_save_16bit_model deepspeed_moe_layer_cls_names",
-             "a sharded model is always loaded in shards and exported whole");
+  block.harmless("deepspeed_multinode_launcher");
+  block.harmless("zero3_init_flag zero3_save_16bit_model deepspeed_moe_layer_cls_names");
   block.finish(tool);
-}
-
-void read_fsdp_strategy(const Value& strategy, Draft& draft) {
-  // FSDP2's reshard_after_forward is true or false.
-  const std::vector<std::string> spellings{"1 full_shard true", "2 shard_grad_op false", "3 no_shard", "4 hybrid_shard",
-                                           "5 hybrid_shard_zero2 _hybrid_shard_zero2"};
-  const auto index =
-      std::ranges::find_if(spellings, [&](const std::string& names) { return is_among(strategy.word(), names); }) -
-      spellings.begin();
-  if (index == std::ssize(spellings))
-    throw strategy.refuse("it must be FULL_SHARD, SHARD_GRAD_OP, NO_SHARD, HYBRID_SHARD or HYBRID_SHARD_ZERO2.");
-  draft.set("parallel.zero", std::string(1, "32032"[index]), strategy);
-  if (index >= 3) draft.set("parallel.shard_within", "node", strategy);
 }
 
 void read_fsdp(Section block) {
@@ -92,17 +78,16 @@ void read_fsdp(Section block) {
   const bool prefers_reshard =
       block.has("reshard_after_forward") && ((version && version->integer() == 2) || !block.has("sharding_strategy"));
   if (const auto strategy = block.take(prefers_reshard ? "reshard_after_forward" : "sharding_strategy"))
-    read_fsdp_strategy(*strategy, draft);
-  block.idle("reshard_after_forward sharding_strategy", "it belongs to the other version of FSDP");
+    import_fsdp_strategy(*strategy, draft);
+  block.harmless("reshard_after_forward sharding_strategy");
   draft.set_default("parallel.zero", "3", block.file());
   if (const auto offload = block.take_if_true("offload_params")) draft.set("memory.offload", "all", *offload);
   if (const auto recompute = block.take_if_true("activation_checkpointing"))
     draft.set("memory.recompute", "full", *recompute);
-  block.idle(
+  block.harmless(
       "auto_wrap_policy transformer_layer_cls_to_wrap min_num_params backward_prefetch* forward_prefetch "
       "state_dict_type cpu_ram_efficient_loading "
-      "sync_module_states use_orig_params limit_all_gathers",
-      "keel shards, prefetches, loads and saves block by block");
+      "sync_module_states use_orig_params limit_all_gathers");
   block.finish(tool);
 }
 
@@ -115,8 +100,8 @@ void read_parallelism(Section block) {
   }
   if (const auto copies = block.take("dp_replicate_size"); copies && copies->integer() > 1)
     block.copy("dp_shard_size", "parallel.shard_within");
-  block.idle("dp_shard_size", "data parallelism takes the ranks that the other axes leave");
-  block.idle("cp_* sp_*", tuning_reason);
+  block.harmless("dp_shard_size");
+  block.harmless("cp_* sp_*");
   block.finish(tool);
 }
 
@@ -147,14 +132,26 @@ void import_accelerate(Section& file) {
   read_parallelism(file.section("parallelism_config"));
   Section mpirun = file.section("mpirun_config");
   mpirun.copy("mpirun_hostfile", "launch.hostfile");
-  mpirun.idle("mpirun_ccl", tuning_reason);
+  mpirun.harmless("mpirun_ccl");
   mpirun.finish(tool);
-  file.idle(
+  file.harmless(
       "rdzv_backend rdzv_conf same_network main_training_function debug enable_cpu_affinity downcast_bf16 tpu_* "
       "commands command_file dynamo_* ipex_config "
-      "fp8_config num_cpu_threads_per_process",
-      "they set up Python's launcher, compilers or other hardware");
+      "fp8_config num_cpu_threads_per_process");
   file.finish(tool);
+}
+
+void import_fsdp_strategy(const Value& strategy, Draft& draft) {
+  // FSDP2's reshard_after_forward is true or false.
+  const std::vector<std::string> spellings{"1 full_shard true", "2 shard_grad_op false", "3 no_shard", "4 hybrid_shard",
+                                           "5 hybrid_shard_zero2 _hybrid_shard_zero2"};
+  const auto index =
+      std::ranges::find_if(spellings, [&](const std::string& names) { return is_among(strategy.word(), names); }) -
+      spellings.begin();
+  if (index == std::ssize(spellings))
+    throw strategy.refuse("it must be FULL_SHARD, SHARD_GRAD_OP, NO_SHARD, HYBRID_SHARD or HYBRID_SHARD_ZERO2.");
+  draft.set("parallel.zero", std::string(1, "32032"[index]), strategy);
+  if (index >= 3) draft.set("parallel.shard_within", "node", strategy);
 }
 
 void import_offload_devices(Section& block) {
@@ -175,7 +172,7 @@ void import_offload_devices(Section& block) {
   }
   if (offloaded)
     draft.set("memory.offload", offloaded->node.key == "offload_param_device" ? "all" : "optimizer", *offloaded);
-  block.idle("offload_optimizer_nvme_path offload_param_nvme_path", "nothing is offloaded to NVMe");
+  block.harmless("offload_optimizer_nvme_path offload_param_nvme_path");
 }
 
 void import_megatron_plugin(Section& plugin) {

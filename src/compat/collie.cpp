@@ -18,7 +18,7 @@ void import_collie(Section& file) {
   if (const auto epochs = file.take("eval_per_n_epochs"); epochs && !epochs->is_off()) {
     const bool is_usable = epochs->integer() == 1 && draft.stated("eval.every") == nullptr;
     is_usable ? draft.set("eval.every", "epoch", *epochs)
-              : draft.report_idle(*epochs, "keel evaluates by updates or at every epoch; set eval.every");
+              : draft.remark(epochs->origin() + ": keel evaluates by updates or at every epoch. Set eval.every.");
   }
   if (const auto on = file.take("checkpointing")) draft.set("memory.recompute", on->flag() ? "full" : "none", *on);
   draft.set_default("memory.recompute", "full", file.file());
@@ -36,18 +36,21 @@ void import_collie(Section& file) {
     // PEFT's default for Llama and its like.
     if (!peft.copy("target_modules", "lora.targets"))
       draft.set_default("lora.targets", Node::list({Node::string("q_proj"), Node::string("v_proj")}), file.file());
-    peft.refuse("bias use_dora layers_to_transform rank_pattern alpha_pattern", "such variant of LoRA");
-    peft.idle("*", "keel takes that from the model, or has no use for it");
+    peft.refuse_unless("init_lora_weights", "true", "such start for an adapter");
+    peft.refuse_unless("task_type", "CAUSAL_LM", "such task", "Remove the key to train a language model.");
+    peft.harmless(
+        "base_model_name_or_path revision auto_mapping peft_version fan_in_fan_out megatron_core qalora_group_size");
+    peft.refuse("*", "such variant of LoRA");
   }
   peft.idle("*", "peft_type is not set");
   Section quantisation = file.section("quantization_config");
   quantisation.refuse("load_in_8bit load_in_4bit", "quantised training");
-  quantisation.idle("*", "nothing is quantised");
+  quantisation.harmless("*");
 
-  file.idle("dp_size", "as in CoLLiE, data parallelism takes the ranks that the other axes leave");
-  file.idle("pp_partition_method", "keel balances stages by their cost");
-  file.idle("eval_batch_size", evaluation_batch_reason);
-  file.idle("use_flash use_cpu_initialization low_cpu_mem_usage dataloader_num_workers", tuning_reason);
+  file.harmless("dp_size");
+  file.harmless("pp_partition_method");
+  file.harmless("eval_batch_size");
+  file.harmless("use_flash use_cpu_initialization low_cpu_mem_usage dataloader_num_workers");
   file.finish("CoLLiE's config");
 }
 

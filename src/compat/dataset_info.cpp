@@ -20,13 +20,13 @@ void read_names(Section& entry, const std::string& section, const std::string& r
   names.finish(tool);
 }
 
-Node read_entry(Section& entry, const fs::path& file, bool as_text) {
+Node read_entry(Section& entry, const std::string& path, bool as_text) {
   const std::optional<Value> formatting = entry.take("formatting");
   if (formatting && !is_among(formatting->word(), "alpaca sharegpt openai"))
     throw formatting->refuse("it must be alpaca or sharegpt.");
   const bool is_alpaca = !formatting || formatting->word() == "alpaca";
   Node source = Node::map()
-                    .set("path", Node::string(file))
+                    .set("path", Node::string(path))
                     .set("format", Node::scalar(as_text     ? "text"
                                                 : is_alpaca ? "alpaca"
                                                             : "sharegpt"));
@@ -40,14 +40,17 @@ Node read_entry(Section& entry, const fs::path& file, bool as_text) {
   read_names(entry, "tags", "role_tag content_tag user_tag assistant_tag system_tag observation_tag function_tag",
              columns);
   source.set("columns", columns);
-  if (const auto count = entry.take("num_samples")) {
-    source.set("max_samples", count->node);
-    entry.draft().remark(
-        count->origin() +
-        ": keel takes the first records, where LLaMA-Factory draws them at random and may repeat them.");
+  if (const auto count = entry.take("num_samples")) source.set("num_samples", count->node);
+  const bool is_on_hub = entry.has("hf_hub_url");
+  if (const auto split = entry.take("split"); split || is_on_hub)
+    source.set("split", split ? split->node : Node::string("train"));
+  if (is_on_hub) {
+    if (const auto subset = entry.take("subset")) source.set("subset", subset->node);
+    entry.refuse("folder", "choice of a hub data set's folder", "Download that folder, and name it as file_name.");
   }
-  entry.refuse("ranking", "preference training");
-  entry.idle("file_sha1 split subset folder hf_hub_url ms_hub_url om_hub_url script_url", "keel reads the local file");
+  entry.idle("subset folder", "a local file has none");
+  entry.refuse("ranking", "preference training", "Choose a dataset of answers.");
+  entry.harmless("file_sha1 ms_hub_url om_hub_url");
   entry.finish(tool);
   return source;
 }
@@ -70,11 +73,17 @@ std::optional<Node> look_up_datasets(const Value& names, const std::string& key,
     if (found == nullptr || !found->is_map())
       return gap(fmt::format("{} has no entry `{}`", info_file.string(), printable(name)), "Add one");
     Section entry(*found, info_file, draft, name + ".");
+    if (const auto id = entry.take("hf_hub_url")) {
+      entry.idle("file_name script_url", "hf_hub_url takes their place");
+      sources.items.push_back(read_entry(entry, id->text(), as_text));
+      continue;
+    }
     const std::optional<Value> file = entry.take("file_name");
-    if (!file)
-      return gap(fmt::format("`{}` has no file_name in {}, and keel does not download datasets", printable(name),
-                             info_file.string()),
-                 "Download it and name its file there");
+    if (!file || entry.has("ms_hub_url om_hub_url script_url cloud_file_name")) {
+      return gap(fmt::format("keel reads only a file_name or an hf_hub_url, and `{}` in {} comes from elsewhere",
+                             printable(name), info_file.string()),
+                 "Download it and name only its file there");
+    }
     sources.items.push_back(read_entry(entry, info_file.parent_path() / file->text(), as_text));
   }
   return sources;

@@ -43,21 +43,41 @@ void read_loss_scaling(Section& block) {
     block.draft().set("loss_scaling.hysteresis", std::to_string(std::max<std::int64_t>(1, count->integer())), *count);
   block.copy("consecutive_hysteresis", "loss_scaling.consecutive_hysteresis");
   if (const auto least = block.take("min_loss_scale"); least && least->real() <= 0) {
-    block.draft().report_idle(*least, "a scale needs a floor above 0, and loss_scaling.minimum is that");
+    block.draft().remark(least->origin() + ": a scale needs a floor above 0, so loss_scaling.minimum holds.");
   } else if (least) {
     block.draft().set("loss_scaling.minimum", least->node, *least);
   }
 }
 
+/// A key that Trainer fills in if it is "auto", but not if it is absent.
+void copy_or_omit(Section& block, const std::string& prefix, const std::string& name, const std::string& key,
+                  const std::string& usual) {
+  if (!block.copy(name, key) && !block.is_auto(name))
+    block.draft().note_omission(prefix + name, key, usual, block.file());
+}
+
+void read_autocast(Section block) {
+  if (const auto on = block.take_if_true("enabled")) {
+    const std::optional<Value> dtype = block.take("dtype");
+    if (!dtype) throw on->refuse("it has no `dtype`. Add bfloat16 or float16.");
+    block.draft().set("train.precision", precision_named(*dtype), *dtype);
+  }
+  block.harmless("dtype lower_precision_safe_modules");
+  block.finish(tool);
+}
+
 void read_precision(Section& file) {
   Draft& draft = file.draft();
+  read_autocast(file.section("torch_autocast"));
+  // Autocast goes with both of the others turned off.
+  const bool autocasts = draft.stated("train.precision") != nullptr && file.has("torch_autocast");
   bool is_open = false;
   for (const auto& [names, precision] : {std::pair{"fp16", "fp16"}, {"bf16 bfloat16", "bf16"}}) {
     Section block = file.section(names);
     is_open |= block.is_auto("enabled");
     const std::optional<Value> enabled = block.take("enabled");
     if (enabled && enabled->flag()) draft.set("train.precision", precision, *enabled);
-    if (enabled && !enabled->flag()) {
+    if (enabled && !enabled->flag() && !autocasts) {
       draft.after_overrides([value = *enabled, chosen = precision == std::string("fp16")
                                                             ? Precision::fp16
                                                             : Precision::bf16](RunFile& run) {
@@ -67,11 +87,10 @@ void read_precision(Section& file) {
       });
     }
     if (precision == std::string("fp16")) read_loss_scaling(block);
-    block.idle("loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale",
-               "bf16 needs no loss scaling");
-    block.idle("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow", tuning_reason);
+    block.harmless("loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale");
+    block.harmless("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow");
     block.refuse("fp16_master_weights_and_grads bf16_master_weights_and_grads bf16_optimizer_states",
-                 "16-bit master weights; optimizer.state=bf16 narrows the moments alone");
+                 "16-bit master weights", "Remove the key. To narrow the moments alone, add optimizer.state=bf16.");
     block.finish(tool);
   }
   if (!is_open) draft.set_default("train.precision", "fp32", file.file());
@@ -96,20 +115,28 @@ std::optional<Value> read_optimizer(Section& file) {
   draft.set("optimizer.name", is_sgd || is_lion ? type->word() : "adamw", *type);
   draft.set("optimizer.decay_all", "true", *type);
   const std::optional<Value> rate = params.take("lr");
-  if (!rate && !params.is_auto("lr")) draft.set_default("optimizer.lr", "1e-3", file.file());
-  params.copy("weight_decay", "optimizer.weight_decay", "0");
+  const bool has_peak = Section(file).section("scheduler").section("params").has("warmup_max_lr");
+  if (!rate && !params.is_auto("lr") && !has_peak)
+    draft.note_omission("optimizer.params.lr", "optimizer.lr", "1e-3", file.file());
+  const auto copy = [&](const char* name, const char* usual) {
+    copy_or_omit(params, "optimizer.params.", name, std::string("optimizer.") + name, usual);
+  };
+  const std::optional<Value> decoupled = params.take("adam_w_mode");
+  const bool is_coupled = decoupled && !decoupled->flag() && type->word() != "adamw";
+  // PyTorch's AdamW decays unless it is told not to.
+  copy("weight_decay", params.take_if_true("torch_adam") && !is_coupled ? "0.01" : "0");
   if (is_sgd) {
     params.copy("momentum", "optimizer.momentum");
     params.refuse("nesterov dampening", "such variant of SGD");
   } else if (is_lion) {
-    params.copy("betas", "optimizer.betas", "[0.9, 0.999]");
+    copy("betas", "[0.9, 0.999]");
   } else {
-    params.copy("betas", "optimizer.betas", "[0.9, 0.999]");
-    params.copy("eps", "optimizer.eps", "1e-8");
+    copy("betas", "[0.9, 0.999]");
+    copy("eps", "1e-8");
     params.refuse("amsgrad", "AMSGrad");
     params.refuse_unless("bias_correction", "true", "Adam without bias correction");
   }
-  if (const auto decoupled = params.take("adam_w_mode"); decoupled && !decoupled->flag() && type->word() != "adamw") {
+  if (is_coupled) {
     draft.after_overrides([value = *decoupled](RunFile& run) {
       if (run.config.optimizer.weight_decay > 0)
         throw value.refuse("keel's Adam has only decoupled weight decay. Remove it, or set the decay to 0.");
@@ -117,8 +144,8 @@ std::optional<Value> read_optimizer(Section& file) {
   }
   if (const auto norm = params.take("max_grad_norm"))
     throw norm->refuse("DeepSpeed itself rejects it there. Move it to `gradient_clipping`, at the top level.");
-  params.idle("torch_adam fused foreach fp32_optimizer_states", tuning_reason);
-  block.idle("legacy_fusion", tuning_reason);
+  params.harmless("fused foreach fp32_optimizer_states");
+  block.harmless("legacy_fusion");
   params.finish(tool);
   block.finish(tool);
   return rate;
@@ -140,7 +167,7 @@ std::optional<Value> read_scheduler(Section& file) {
   draft.deepspeed_schedules = true;
   draft.set("schedule.kind", kind, *type);
   draft.set("schedule.style", "deepspeed", *type);
-  params.copy("warmup_num_steps", "schedule.warmup", "1000");
+  copy_or_omit(params, "scheduler.params.", "warmup_num_steps", "schedule.warmup", "1000");
   params.copy("warmup_type", "schedule.warmup_shape", "log");
   params.refuse_unless("last_batch_iteration", "-1", "schedule that starts midway");
   if (kind != "constant") params.copy("total_num_steps", "schedule.decay_steps");
@@ -174,10 +201,9 @@ std::optional<Value> read_offload(Section& zero, const std::string& name, const 
   if (device && !is_among(device->word(), "none cpu nvme")) throw device->refuse("it must be none, cpu or nvme.");
   if (device && device->word() == "nvme" && !block.copy("nvme_path", "memory.offload_dir"))
     throw device->refuse("it has no nvme_path. Add one.");
-  block.idle(
+  block.harmless(
       "nvme_path pin_memory buffer_count buffer_size max_in_cpu fast_init pipeline* ratio super_offload "
-      "cpuadam_cores_perc",
-      tuning_reason);
+      "cpuadam_cores_perc");
   block.finish(tool);
   return device && !device->is_off() ? device : old;
 }
@@ -202,54 +228,50 @@ void read_zero(Section& file) {
     draft.set("parallel.shard_within", size->node, *size);
   zero.refuse("zero_quantized_*", "quantised communication");
   zero.refuse("zenflow", "ZenFlow updates");
-  zero.idle("stage3_gather_* gather_* elastic_checkpoint load_from_fp32_weights",
-            "checkpoints hold fp32 tensors that any layout reads, and the model is always exported whole");
-  zero.idle(
+  zero.harmless("stage3_gather_* gather_* elastic_checkpoint load_from_fp32_weights");
+  zero.harmless(
       "contiguous_gradients reduce_scatter allgather_* reduce_bucket_size round_robin_gradients sub_group_size "
       "zero_hpz_partition_size stage3_* "
       "cpu_offload_use_pin_memory ignore_unused_parameters legacy_stage1 memory_efficient_linear "
       "mics_hierarchical_params_gather override_module_apply "
       "use_multi_rank_bucket_allreduce pipeline_loading_checkpoint log_trace_cache_warnings leaf_module "
       "prefetch_bucket_size param_persistence_threshold "
-      "max_live_parameters max_reuse_distance model_persistence_threshold",
-      tuning_reason);
+      "max_live_parameters max_reuse_distance model_persistence_threshold");
   zero.finish(tool);
 }
 
 void read_the_rest(Section& file) {
   Draft& draft = file.draft();
-  file.copy("gradient_clipping", "optimizer.clip");
+  copy_or_omit(file, "", "gradient_clipping", "optimizer.clip", "1.0");
   file.copy("sequence_parallel_size", "parallel.context");
   Section tensor = file.section("tensor_parallel");
   if (const auto size = tensor.take("autotp_size"); size && size->integer() > 0)
     draft.set("parallel.tensor", size->node, *size);
-  tensor.idle("*", tuning_reason);
+  tensor.harmless("*");
   Section tensorboard = file.section("tensorboard");
   tensorboard.copy("enabled", "output.tensorboard");
-  tensorboard.idle("output_path job_name", "events go to tensorboard/ in the output folder");
+  tensorboard.harmless("output_path job_name");
   tensorboard.finish(tool);
 
   file.refuse("sparse_attention", "sparse attention");
   file.refuse("curriculum_learning data_efficiency", "curriculum or token dropping");
   file.refuse("progressive_layer_drop", "layer dropping");
   file.refuse("compression_training quantize_training weight_quantization eigenvalue", "compression or quantisation");
+  file.refuse("autotuning", "search for a batch size");
   file.refuse("elasticity", "elastic batch size");
-  file.idle("activation_checkpointing",
-            "in DeepSpeed too it only tunes recomputation, which memory.recompute turns on");
-  file.idle(
+  file.harmless("activation_checkpointing");
+  file.harmless(
       "steps_per_print wall_clock_breakdown memory_breakdown dump_state flops_profiler comms_logger wandb csv_monitor "
       "monitor_config "
-      "comet timers",
-      logging_reason);
-  file.idle("checkpoint nebula", "keel has its own checkpoints");
-  file.idle(
+      "comet timers");
+  file.harmless("checkpoint nebula");
+  file.harmless(
       "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer prescale_gradients gradient_predivide_factor "
       "sparse_gradients communication_data_type "
-      "seq_parallel_communication_data_type fp32_allreduce disable_allgather allgather_size data_types aio autotuning "
+      "seq_parallel_communication_data_type fp32_allreduce disable_allgather allgather_size data_types aio "
       "compile graph_harvesting pipeline "
-      "hybrid_engine torch_autocast use_data_before_expert_parallelism",
-      tuning_reason);
-  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch");
+      "hybrid_engine use_data_before_expert_parallelism");
+  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch", "Remove the key to train on every sample.");
 }
 
 }  // namespace

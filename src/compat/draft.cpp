@@ -33,6 +33,11 @@ void Draft::set_default(const std::string& key, const Node& node, const std::str
   entries_.insert({key, {{key, node, default_origin + (file.empty() ? "those flags" : file)}, Strength::tool_default}});
 }
 
+void Draft::replace_default(const std::string& key, const std::string& text, const std::string& file) {
+  if (takes_defaults && stated(key) == nullptr) entries_.erase(key);
+  set_default(key, text, file);
+}
+
 void Draft::let_yield() {
   for (auto& [key, entry] : entries_) entry.strength = std::min(entry.strength, Strength::yielding);
 }
@@ -51,6 +56,34 @@ const Assignment* Draft::stated(const std::string& key) const {
   const auto found = entries_.find(key);
   return found == entries_.end() || found->second.strength == Strength::tool_default ? nullptr
                                                                                      : &found->second.assignment;
+}
+
+void Draft::note_omission(const std::string& name, const std::string& key, const std::string& text,
+                          const std::string& file) {
+  set_default(key, parse_yaml(text, key), file);
+  omissions_.push_back({key, parse_yaml(text, key),
+                        fmt::format("{} leaves out `{}`", file.empty() ? "DeepSpeed's config" : file, name)});
+}
+
+void Draft::fill_only_auto(const std::function<void()>& read) {
+  const auto stated_or_rival = [this](const std::string& key) {
+    return stated(key) != nullptr ? stated(key) : stated(rival_of(key));
+  };
+  std::erase_if(omissions_, [&](const Assignment& omitted) { return stated_or_rival(omitted.key) != nullptr; });
+  read();
+  for (const Assignment& omitted : omissions_) {
+    const Assignment* flag = stated_or_rival(omitted.key);
+    if (flag == nullptr || (flag->key == omitted.key && means_the_same(flag->value, omitted.value))) continue;
+    conflicts_.push_back(
+        {omitted.key,
+         fmt::format("{} sets {} to {}, but {}, so DeepSpeed would take {}. Add that key there as \"auto\".",
+                     flag->origin, flag->key, describe(flag->value), omitted.origin, describe(omitted.value))});
+  }
+}
+
+void Draft::report_harmless(const Value& value) {
+  const std::string name = "`" + printable(value.name) + "`";
+  if (std::ranges::count(harmless_, name) == 0) harmless_.push_back(name);
 }
 
 void Draft::report_idle(const Value& value, const std::string& reason) {
@@ -73,6 +106,10 @@ RunFile Draft::finish(const std::vector<std::string>& overrides) const {
     const auto& [file, reason] = where_and_why;
     run.remarks.push_back(fmt::format("{}: {} {} no effect here: {}.", file, join(names, ", "),
                                       names.size() == 1 ? "has" : "have", reason));
+  }
+  if (!harmless_.empty()) {
+    run.note = fmt::format("{} {} no effect on the training: keel has its own loading, kernels, logs and checkpoints.",
+                           join(harmless_, ", "), harmless_.size() == 1 ? "has" : "have");
   }
   return run;
 }

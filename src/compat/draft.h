@@ -29,6 +29,8 @@ class Draft {
   void set_default(const std::string& key, const std::string& text, const std::string& file) {
     set_default(key, Node::scalar(text), file);
   }
+  /// The same, but earlier defaults yield to it.
+  void replace_default(const std::string& key, const std::string& text, const std::string& file);
   /// What has been set so far yields to what follows, as a tool's rules of precedence demand.
   void let_yield();
   /// Ends that: whatever is set must be agreed with again.
@@ -37,6 +39,13 @@ class Draft {
   /// Null if it is unset, or only a default.
   const Assignment* stated(const std::string& key) const;
 
+  /// The DeepSpeed config leaves out `name`, so DeepSpeed takes `text` for `key`.
+  void note_omission(const std::string& name, const std::string& key, const std::string& text, const std::string& file);
+  /// Runs `read`. Trainer fills only "auto", so what `read` sets for an omitted key must agree with DeepSpeed's
+  /// default.
+  void fill_only_auto(const std::function<void()>& read);
+
+  void report_harmless(const Value& value);
   void report_idle(const Value& value, const std::string& reason);
   void remark(std::string sentence) { remarks_.push_back(std::move(sentence)); }
   void add_gap(std::string key, std::string message) { gaps_.push_back({std::move(key), std::move(message)}); }
@@ -69,6 +78,8 @@ class Draft {
   std::map<std::string, Entry> entries_;
   /// Names by file and reason.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> idle_;
+  std::vector<std::string> harmless_;
+  std::vector<Assignment> omissions_;
   std::vector<std::string> remarks_;
   std::vector<Gap> gaps_;
   std::vector<Gap> conflicts_;

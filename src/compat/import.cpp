@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "compat/flags.h"
 #include "compat/hjson.h"
+#include "compat/scripts/launched_script.h"
 #include "compat/tools.h"
 
 namespace keel {
@@ -31,7 +32,7 @@ bool is_trainers(const Node& root) {
                  "model_name_or_path stage finetuning_type dataset template cutoff_len output_dir do_train "
                  "learning_rate max_steps num_train_epochs "
                  "per_device_* lr_scheduler_type warmup_ratio warmup_steps max_grad_norm train_file save_steps "
-                 "logging_steps gradient_checkpointing");
+                 "logging_steps gradient_checkpointing dataset_name datasets accelerator_config");
 }
 
 Format recognise(const Node& root) {
@@ -193,7 +194,10 @@ RunRequest sort_words(const std::vector<std::string>& words) {
   bool follows_flag = false;
   for (const std::string& word : words) {
     const bool is_flag = word.starts_with("--");
-    if (is_override(word)) {
+    // TRL's way of naming a file.
+    if (word == "--config") {
+      follows_flag = false;
+    } else if (is_override(word)) {
       request.overrides.push_back(word);
       follows_flag = false;
     } else if (is_flag || follows_flag) {
@@ -230,6 +234,7 @@ RunFile import_run(const RunRequest& request, ImportPurpose purpose) {
   }
   RunFile run = draft.finish(overrides);
   run.name = request.files.empty() ? command_line_origin : join(request.files, " and ");
+  if (request.script) examine_script(*request.script, run);
   for (const Draft::Gap& gap : draft.gaps()) {
     if (run.is_overridden(gap.key)) continue;
     if (purpose == ImportPurpose::run) throw bad_input("{}", gap.message);

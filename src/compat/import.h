@@ -14,6 +14,7 @@ struct RunRequest {
   std::vector<std::string> flags;      ///< Megatron-LM's or Trainer's, with their values.
   std::vector<std::string> pairs;      ///< "key=value" in the keys of another tool's file.
   std::vector<std::string> overrides;  ///< "dotted.key=value"
+  std::optional<std::string> script;   ///< The Python file of a launch line.
 };
 
 /// Sorts a command's words. Files come before any flag.

@@ -32,12 +32,6 @@ void read_frozen_parts(Section& file, bool uses_lora) {
   if (last) file.draft().set("model.freeze", frozen, *last);
 }
 
-Node list_of(const Value& names) {
-  Node list = Node::list();
-  std::ranges::transform(names.items(), std::back_inserter(list.items), Node::string);
-  return list;
-}
-
 void read_lora(Section& file) {
   Draft& draft = file.draft();
   const std::optional<Value> rank = file.copy("lora_rank", "lora.rank", "8");
@@ -47,8 +41,8 @@ void read_lora(Section& file) {
   if (const auto targets = file.take("lora_target")) draft.set("lora.targets", list_of(*targets), *targets);
   if (const auto modules = file.take("additional_target")) draft.set("model.trainable", list_of(*modules), *modules);
   file.refuse("use_dora pissa_init pissa_convert loraplus_lr_ratio", "such variant of LoRA");
-  file.idle("loraplus_* pissa_*", "that variant of LoRA is off");
-  file.idle("create_new_adapter", "the adapter is always new");
+  file.harmless("loraplus_* pissa_*");
+  file.harmless("create_new_adapter");
 }
 
 void read_method(Section& file) {
@@ -64,11 +58,12 @@ void read_method(Section& file) {
   if (uses_lora) read_lora(file);
   file.idle("lora_* loraplus_* use_rslora use_dora pissa_* additional_target create_new_adapter freeze_*",
             "all weights are trained");
-  file.refuse("adapter_name_or_path", "loading of adapters; merge it into the model first");
+  file.refuse("adapter_name_or_path", "loading of adapters",
+              "Merge the adapter into the model, name that as model_name_or_path, and remove the key.");
   file.refuse("quantization_bit", "quantised training");
   file.refuse("use_galore use_apollo use_badam use_adam_mini", "such optimizer");
-  file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss", "such method");
-  file.refuse("rope_scaling", "key for that; set rope_scaling under model.config");
+  file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss use_asft_loss use_eaft_loss", "such method");
+  file.refuse("rope_scaling", "such key", "Remove it, and set model.config.rope_scaling instead.");
   file.refuse("resize_vocab add_tokens add_special_tokens new_special_tokens split_special_tokens",
               "changes to the vocabulary");
   file.refuse("early_stopping_steps", "early stopping");
@@ -108,11 +103,9 @@ void read_datasets(Section& file, bool is_pretraining) {
   const bool interleaves = strategy && strategy->word() != "concat";
   if (interleaves && !is_among(strategy->word(), "interleave_under interleave_over"))
     throw strategy->refuse("it must be concat, interleave_under or interleave_over.");
-  if (interleaves) {
-    draft.remark(strategy->origin() +
-                 ": an epoch of a mixture is as many samples as its datasets hold together. For LLaMA-Factory's "
-                 "length, set max_steps.");
-  }
+  if (interleaves)
+    draft.set("data.epoch", strategy->word() == "interleave_under" ? "first_exhausted" : "all_exhausted", *strategy);
+  const bool streams = file.take_if_true("streaming").has_value();
   if (!interleaves) file.idle("interleave_probs", "mix_strategy is concat");
   const std::optional<Value> weights = file.take("interleave_probs");
   for (const auto& [name, key] : {std::pair{"dataset", "data.train"}, {"eval_dataset", "data.eval"}}) {
@@ -125,10 +118,11 @@ void read_datasets(Section& file, bool is_pretraining) {
       throw weights->refuse("it needs one number for each dataset.");
     for (std::size_t i = 0; i < sources->items.size(); ++i) {
       Node& source = sources->items[i];
-      const Node* own_limit = source.find("max_samples");
-      if (limit &&
-          (own_limit == nullptr || Value{*own_limit, "num_samples", names->place}.integer(1) > limit->integer(1)))
-        source.set("max_samples", limit->node);
+      // A stream is never drawn from. Otherwise max_samples cuts the draw, which leaves a smaller one.
+      if (streams) std::erase_if(source.items, [](const Node& member) { return member.key == "num_samples"; });
+      const Node* drawn = source.find("num_samples");
+      if (limit && (drawn == nullptr || Value{*drawn, "num_samples", names->place}.integer(1) > limit->integer(1)))
+        source.set(drawn == nullptr ? "max_samples" : "num_samples", limit->node);
       if (is_mixed) source.set("weight", Node::scalar(weights ? weights->items()[i] : "1"));
     }
     draft.set(key, *sources, *names);
@@ -138,15 +132,73 @@ void read_datasets(Section& file, bool is_pretraining) {
 
 void read_packing(Section& file, bool is_pretraining) {
   Draft& draft = file.draft();
-  file.copy("cutoff_len", "data.seq_length", "2048");
   const std::optional<Value> neat = file.take_if_true("neat_packing");
   if (neat) draft.set("data.isolate_documents", "true", *neat);
-  const std::optional<Value> packing = file.take("packing");
-  if (neat || packing) draft.set("data.pack", neat || packing->flag() ? "true" : "false", neat ? *neat : *packing);
+  const std::optional<Value> packing = neat ? neat : file.take("packing");
+  file.take("packing");
+  const bool asks_to_pack = packing && packing->flag();
+  if (packing) draft.set("data.pack", asks_to_pack ? "true" : "false", *packing);
   draft.set_default("data.pack", is_pretraining ? "true" : "false", file.file());
-  if (!is_pretraining && (neat || (packing && packing->flag())))
+  // When it is told to pack, it keeps one place of each sample for padding.
+  const std::int64_t spare = asks_to_pack ? 1 : 0;
+  if (const auto length = file.take("cutoff_len"))
+    draft.set("data.seq_length", std::to_string(length->integer(2) - spare), *length);
+  draft.set_default("data.seq_length", std::to_string(2048 - spare), file.file());
+  if (!is_pretraining && asks_to_pack) {
     draft.set_default("data.pack_whole", "true", file.file());
+    // Flash attention, given one sample at a time, takes each restart of the positions for a boundary.
+    const std::optional<Value> attention = file.take("flash_attn");
+    const Assignment* micro = draft.stated("train.micro_batch");
+    const bool isolates =
+        attention && is_among(attention->word(), "fa2 fa3") && micro != nullptr && micro->value.text == "1";
+    if (!neat) draft.set_default(isolates ? "data.isolate_documents" : "data.restart_positions", "true", file.file());
+  }
+  if (packing ? asks_to_pack : is_pretraining)
+    file.refuse_unless("preprocessing_batch_size", "1000", "packing in groups of that size", "Remove the key.");
   if (const auto ordered = file.take_if_true("disable_shuffling")) draft.set("data.shuffle", "false", *ordered);
+}
+
+/// Pre-training renders no template, but some of them replace the token that ends each text.
+void read_pretraining_template(Section& file) {
+  file.idle("default_system train_on_prompt mask_history", "pre-training uses no template");
+  const std::optional<Value> name = file.take("template");
+  if (!name) return;
+  for (const auto& [names, token] :
+       {std::pair{"chatml chatml_de dbrx keye_vl lfm2* llava_next_qwen mimo* moonlight phi4 qwen*", "<|im_end|>"},
+        {"llama3 youtu", "<|end_of_text|>"},
+        {"mllama llava_next_llama3", "<|eot_id|>"},
+        {"llama4", "<|eot|>"},
+        {"gemma gemma3* paligemma_chat", "<end_of_turn>"},
+        {"gemma4*", "<turn|>"},
+        {"phi phi_small phi4_mini", "<|end|>"},
+        {"ernie_vl", "<|end_of_sentence|>"},
+        {"hy3", "<｜hy_eos｜>"}}) {
+    if (is_among(name->word(), names)) file.draft().set("data.end_token", Node::string(token), *name);
+  }
+}
+
+/// LLaMA-Factory shrinks a picture to these areas before the model's processor sees it.
+void read_media_sizes(Section& file) {
+  const auto takes = [&](const std::string& column) {
+    const Assignment* data = file.draft().stated("data.train");
+    return data == nullptr || std::ranges::any_of(data->value.items, [&](const Node& source) {
+             const Node* columns = source.find("columns");
+             const Node* name = columns != nullptr ? columns->find(column) : nullptr;
+             return name != nullptr && !name->text.empty();
+           });
+  };
+  // Larger ones are still above the size that the towers take.
+  constexpr std::int64_t least_area = std::int64_t{512} * 512;
+  for (const std::string medium : {"image", "video"}) {
+    const std::optional<Value> area = file.take(medium + "_max_pixels");
+    if (area && area->integer() < least_area && takes(medium + "s"))
+      throw area->refuse("keel resizes pictures only to the tower's own size. Remove the key to train on that.");
+    if (area) file.draft().report_harmless(*area);
+  }
+  file.refuse("video_fps video_maxlen", "frame rate, as a tower takes a fixed number of frames",
+              "Remove the key, and set model.config.num_frames for another number.");
+  file.refuse("image_do_pan_and_scan crop_to_patches use_audio_in_video", "such treatment of media");
+  file.harmless("image_min_pixels video_min_pixels audio_sampling_rate");
 }
 
 }  // namespace
@@ -161,33 +213,32 @@ void import_llama_factory(Section& file) {
     throw stage->refuse("keel has only the stages pt and sft. Choose one of those.");
   const bool is_pretraining = stage && stage->word() == "pt";
   read_method(file);
-  if (is_pretraining)
-    file.idle("template default_system train_on_prompt mask_history", "pre-training uses no template");
-  if (!is_pretraining) read_template(file);
+  is_pretraining ? read_pretraining_template(file) : read_template(file);
   read_datasets(file, is_pretraining);
   read_packing(file, is_pretraining);
   file.copy("plot_loss", "output.plot");
+  if (const auto on = file.take_if_true("compute_accuracy")) file.draft().set("eval.metrics", "accuracy", *on);
+  file.copy("ray_num_workers", "launch.ranks");
   file.refuse_unless("ignore_pad_token_for_loss", "true", "loss on padding");
-  file.refuse("tokenized_path", "reader for LLaMA-Factory's cache");
-  file.idle(
+  file.refuse("tokenized_path", "reader for LLaMA-Factory's cache", "Remove the key: keel keeps a cache of its own.");
+  file.harmless(
       "flash_attn use_unsloth* enable_liger_kernel use_reentrant_gc upcast_* buffer_size data_shared_file_system "
-      "infer_* quantization_* double_quantization",
-      tuning_reason);
-  file.idle("use_swanlab swanlab_* compute_accuracy print_param_status eval_on_each_dataset", logging_reason);
-  file.idle("hf_hub_token ms_hub_token om_hub_token", "keel loads models itself, following HF_HOME and HF_TOKEN");
+      "infer_* quantization_* double_quantization");
+  file.harmless("use_swanlab swanlab_* print_param_status eval_on_each_dataset");
+  file.harmless("hf_hub_token ms_hub_token om_hub_token");
   file.refuse_unless("enable_thinking", "true", "way to leave the empty reasoning block unlabelled");
   file.refuse("use_kt visual_inputs", "such method");
   if (const auto folder = file.take("media_dir")) {
     for (const char* key : {"data.image_dir", "data.video_dir"}) file.draft().set(key, folder->node, *folder);
   }
-  file.idle("image_* video_*", "the model's own processor settles the size and the frames");
-  file.idle("audio_* tool_format pref_* galore_* apollo_* badam_*",
-            "they serve sound, tools, or other stages and optimizers");
-  file.idle(
+  read_media_sizes(file);
+  file.harmless("tool_format pref_* galore_* apollo_* badam_*");
+  file.harmless(
       "max_length max_new_tokens temperature top_p top_k do_sample num_beams eval_num_beams repetition_penalty "
-      "length_penalty",
-      "nothing is generated");
-  file.idle("offload_folder resources_per_worker placement_strategy", tuning_reason);
+      "length_penalty");
+  file.harmless(
+      "offload_folder resources_per_worker placement_strategy ray_run_name ray_storage_* ray_init_kwargs "
+      "preprocessing_batch_size");
 }
 
 }  // namespace keel

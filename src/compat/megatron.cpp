@@ -41,7 +41,7 @@ void read_loss_scaling(Section& flags) {
   flags.copy("loss_scale_window", "loss_scaling.window");
   flags.copy("hysteresis", "loss_scaling.hysteresis");
   import_scaler_defaults(flags, LossScalerOf::megatron);
-  flags.idle("fp16_lm_cross_entropy", "the loss is always computed in fp32");
+  flags.harmless("fp16_lm_cross_entropy");
 }
 
 void read_optimizer(Section& flags) {
@@ -110,7 +110,7 @@ void read_schedule(Section& flags) {
     draft.set("schedule.decay_steps", show_real(*decay_updates), *samples);
   }
   read_warmup(flags, decay_updates);
-  flags.refuse("lr_decay_ratio", "such floor on the rate; min_lr gives one");
+  flags.refuse("lr_decay_ratio", "such floor on the rate", "Remove it, and give min_lr instead.");
 }
 
 void read_layout(Section& flags) {
@@ -156,7 +156,7 @@ void read_layout(Section& flags) {
     if (!is_among(method->word(), "uniform block")) throw method->refuse("it must be uniform or block.");
     if (method->word() == "block") flags.copy("recompute_num_layers", "memory.recompute_layers");
   }
-  flags.idle("recompute_num_layers checkpoint_num_layers recompute_modules", "keel recomputes layer by layer");
+  flags.harmless("recompute_num_layers checkpoint_num_layers recompute_modules");
 }
 
 void read_data(Section& flags) {
@@ -187,7 +187,16 @@ void read_checkpoints(Section& flags, const std::optional<Value>& save) {
     const fs::path folder = source->text();
     // Loading from where it saves is how a script resumes, which keel does by itself.
     const bool is_own = save && (fs::path(save->text()) / "").lexically_normal() == (folder / "").lexically_normal();
-    if (is_own && !fs::exists(folder / "latest_checkpointed_iteration.txt")) continue;
+    if (is_own && !fs::exists(folder / "latest_checkpointed_iteration.txt")) {
+      if (is_keels_checkpoint(folder)) {
+        if (const auto partly = flags.take_if_true("finetune no_load_optim no_load_rng"))
+          draft.remark(partly->origin() +
+                       ": keel resumes this run whole. For a new optimizer, save to another folder.");
+      } else if (const auto needed = flags.take_if_true("exit_on_missing_checkpoint")) {
+        draft.add_gap("", needed->refuse(folder.string() + " holds no checkpoint. Remove it to start anew.").what());
+      }
+      continue;
+    }
     if (is_own || !is_keels_checkpoint(folder)) {
       draft.add_gap("model.init", source
                                       ->refuse("keel cannot read Megatron-LM's checkpoints. Convert it to a Hugging "
@@ -213,16 +222,24 @@ void read_output(Section& flags) {
   flags.copy("eval_iters", "eval.batches", "100");
   if (const auto folder = flags.take("tensorboard_dir")) {
     draft.set("output.tensorboard", "true", *folder);
-    draft.report_idle(*folder, "events go to tensorboard/ in the output folder");
+    draft.report_harmless(*folder);
   }
   read_checkpoints(flags, save);
-  flags.idle(
+  flags.refuse("ckpt_step", "choice of a checkpoint by that flag", "Remove it, and name the checkpoint's own folder.");
+  flags.refuse("ckpt_convert_*", "conversion by that flag", "Use `keel export`.");
+  flags.harmless(
       "finetune no_load_* no_save_* resume_dataloader use_checkpoint_* override_opt_param_scheduler "
-      "override_lr_scheduler ckpt_* dist_ckpt_* auto_detect_ckpt_format async_save use_dist_ckpt",
-      "keel loads only its own checkpoints, and resumes them whole");
-  flags.idle("log_* no_log_* tensorboard_* wandb_* timing_log_* profile* no_barrier_with_level_1_timing logging_level",
-             logging_reason);
-  flags.idle("exit_*", "train.stop_after stops a run early");
+      "override_lr_scheduler ckpt_* dist_ckpt_* auto_detect_ckpt_format async_save use_dist_ckpt");
+  flags.harmless(
+      "log_* no_log_* tensorboard_* wandb_* timing_log_* profile* no_barrier_with_level_1_timing logging_level");
+  for (const auto& [name, key] :
+       {std::pair{"exit_interval", "train.stop_every"}, {"exit_duration_in_mins", "train.stop_after_minutes"}}) {
+    if (const auto limit = flags.take(name); limit && !limit->is_off()) draft.set(key, limit->node, *limit);
+  }
+  // keel always saves and exits on SIGTERM.
+  flags.take("exit_signal_handler");
+  flags.refuse_unless("exit_signal", "SIGTERM", "choice of that signal", "Remove it, and send SIGTERM.");
+  flags.harmless("exit_on_missing_checkpoint");
 }
 
 }  // namespace
@@ -232,11 +249,11 @@ bool is_keels_checkpoint(const fs::path& folder) {
 }
 
 void import_megatron(Section& flags) {
-  flags.refuse("is_instruction_dataset stage prompt_type",
-               "reader for MindSpeed's instruction data; give the records as data.train");
+  flags.refuse("is_instruction_dataset stage prompt_type", "reader for MindSpeed's instruction data",
+               "Remove it, and give the records as data.train.");
   flags.refuse("train_tokens lr_decay_tokens lr_warmup_tokens", "schedule in tokens");
   flags.refuse("rope_scaling_type lora_r lora_target_modules", "such flag");
-  flags.refuse("skip_train", "run without training in this command; `keel eval` evaluates");
+  flags.refuse("skip_train", "run without training in this command", "Use `keel eval` to evaluate.");
   if (const auto config = flags.take("deepspeed_config")) import_deepspeed_reference(*config, flags);
   if (const auto is_xl = flags.take_if_true("transformer_xl")) {
     import_transformer_xl(flags, *is_xl);
@@ -251,7 +268,13 @@ void import_megatron(Section& flags) {
   read_layout(flags);
   read_data(flags);
   read_output(flags);
-  flags.idle(
+  // That is how keel always takes the mean.
+  flags.take("calculate_per_token_loss");
+  flags.refuse("fp32_residual_connection", "residual stream wider than the layers",
+               "Remove it, or train wholly in fp32.");
+  flags.refuse("sparse_mode next_tockens", "such mask for attention");
+  flags.refuse_unless("pre_tockens", "65536", "such mask for attention");
+  flags.harmless(
       "deepspeed deepspeed_activation_checkpointing distributed_backend distributed_timeout_minutes local_rank "
       "DDP_impl use_flash_attn* attention_backend "
       "transformer_impl use_mcore_models use_legacy_models attention_softmax_in_fp32 apply_query_key_layer_scaling "
@@ -265,10 +288,9 @@ void import_megatron(Section& flags) {
       "empty_unused_memory_level use_cpu_initialization no_pipeline_parallel distribute_saved_activations data_impl "
       "num_workers mmap_warmup no_mmap_bin_files "
       "lazy_loader no_create_attention_mask_in_dataloader no_scatter_gather_tensors_in_pipeline "
-      "no_check_for_nan_in_loss_and_grad calculate_per_token_loss "
-      "deterministic_mode fp32_residual_connection",
-      tuning_reason);
-  flags.idle(
+      "no_check_for_nan_in_loss_and_grad "
+      "deterministic_mode");
+  flags.harmless(
       "grad_reduce_in_bf16 ddp_* num_dataset_builder_threads check_weight_hash_* use_precision_aware_optimizer "
       "no_initialization enable_cuda_graph cuda_graph_* "
       "cp_comm_type use_contiguous_buffers_in_local_ddp no_contiguous_buffers_in_local_ddp "
@@ -279,14 +301,12 @@ void import_megatron(Section& flags) {
       "no_pad_to_seq_lengths use_deter_comp "
       "npu_deterministic use_ascend_* coc_* swap_* recompute_activation_function* recompute_norm recompute_in_advance "
       "jit_compile context_parallel_algo "
-      "use_cp_send_recv_overlap shape_order sparse_mode pre_tockens next_tockens tokenizer_padding_side",
-      tuning_reason);
-  flags.idle(
+      "use_cp_send_recv_overlap shape_order tokenizer_padding_side");
+  flags.harmless(
       "decoder_first_pipeline_num_layers decoder_last_pipeline_num_layers account_for_* standalone_embedding_stage "
-      "num_layer_list",
-      "keel balances stages by their cost");
-  flags.idle("one_logger* no_one_logger enable_one_logger set_all_logging_options", logging_reason);
-  flags.idle("save_retain_interval", "checkpoint.keep says which checkpoints stay");
+      "num_layer_list");
+  flags.harmless("one_logger* no_one_logger enable_one_logger set_all_logging_options");
+  flags.harmless("save_retain_interval");
   flags.finish("Megatron-LM");
 }
 

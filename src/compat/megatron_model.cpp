@@ -1,11 +1,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/numbers.h"
 #include "compat/tools.h"
 #include "config/scalars.h"
 
 namespace keel {
 namespace {
+
+constexpr const char* by_config = "Remove it, and give a config.json that has it as model.path.";
 
 /// A flag, or the absence of one, that tells Llama's layers from GPT-2's.
 struct StyleClue {
@@ -111,9 +114,8 @@ void read_experts(Section& flags) {
   const std::optional<Value> weight = flags.copy("moe_aux_loss_coeff moe_loss_coeff", "model.balance_loss", "0");
   if (weight && !weight->is_off() && (!kind || kind->word() == "aux_loss"))
     draft.remark(weight->origin() + ": keel takes the balance loss over each sample, as seq_aux_loss does.");
-  flags.idle("moe_grouped_gemm moe_token_dispatcher_type moe_permut* moe_router_dtype moe_per_layer_logging",
-             tuning_reason);
-  flags.refuse_unless("expert_interval", "1", "flag for that; give a config.json that has it as model.path");
+  flags.harmless("moe_grouped_gemm moe_token_dispatcher_type moe_permut* moe_router_dtype moe_per_layer_logging");
+  flags.refuse_unless("expert_interval", "1", "flag for that", by_config);
   flags.refuse("moe_*", "such option for experts");
 }
 
@@ -127,9 +129,27 @@ void read_tokenizer(Section& flags) {
                              (normal(file->text()) == normal(folder->value.text) ||
                               normal(fs::path(file->text()).parent_path()) == normal(folder->value.text));
   if (file && !is_models_own) draft.set("model.tokenizer", file->node, *file);
-  flags.idle("tokenizer_type tokenizer_not_use_fast", "keel tells the kind of tokenizer from its files");
-  flags.idle("merge_file", "indexed data needs no tokenizer, and keel reads only tokenizer.json and .model files");
-  flags.idle("make_vocab_size_divisible_by", "keel does not pad the vocabulary");
+  flags.harmless("tokenizer_type tokenizer_not_use_fast");
+  flags.harmless("merge_file");
+}
+
+/// The extra rows take part in the softmax, so they change the loss.
+void pad_vocabulary(RunFile& run, const Value& multiple) {
+  const ModelConfig& model = run.config.model;
+  if (run.is_overridden("model.config.vocab_size")) return;
+  const Json size = model.config.contains("vocab_size")
+                        ? Json::parse(model.config.at("vocab_size"))
+                        : read_model_file(run, "config.json").value("vocab_size", Json());
+  if (!size.is_number_integer()) return;
+  const std::int64_t step = std::min<std::int64_t>(multiple.integer(1), 1 << 30) * run.config.parallel.tensor;
+  const std::int64_t padded = round_up(size.get<std::int64_t>(), step);
+  if (size == padded) return;
+  if (model.init != Init::random) {
+    throw multiple.refuse(
+        fmt::format("keel does not pad trained weights from {} words to {}. Remove it to train on them as they are.",
+                    size.dump(), padded));
+  }
+  run.assign("model.config.vocab_size", Node::scalar(std::to_string(padded)), multiple.origin());
 }
 
 }  // namespace
@@ -163,10 +183,13 @@ void import_megatron_model(Section& flags) {
   read_style(flags);
   read_experts(flags);
   read_tokenizer(flags);
-  flags.idle("no_position_embedding add_position_embedding", "the kind of layers decides that");
+  if (flags.has("padded_vocab_size")) flags.harmless("make_vocab_size_divisible_by");
+  if (const auto multiple = flags.take("make_vocab_size_divisible_by"))
+    draft.after_overrides([value = *multiple](RunFile& run) { pad_vocabulary(run, value); });
+  flags.harmless("no_position_embedding add_position_embedding");
   flags.refuse_unless("rotary_percent", "1", "partial rotation");
   flags.refuse("add_qkv_bias qk_layernorm window_size use_rope_scaling rotary_seq_len_interpolation_factor",
-               "flag for that; give a config.json that has it as model.path");
+               "flag for that", by_config);
   flags.refuse(
       "apply_residual_connection_post_layernorm apply_layernorm_1p squared_relu openai_gelu rotary_interleaved "
       "init_method_xavier_uniform multi_latent_attention",

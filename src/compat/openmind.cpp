@@ -8,11 +8,7 @@ constexpr const char* tool = "openMind's pre-training config";
 void read_precision(Section& file) {
   const std::optional<Value> dtype = file.take("dtype");
   if (!dtype) return file.draft().set_default("train.precision", "bf16", file.file());
-  for (const auto& [names, precision] :
-       {std::pair{"bf16 bfloat16", "bf16"}, {"fp16 float16", "fp16"}, {"fp32 float32 no", "fp32"}}) {
-    if (is_among(dtype->word(), names)) return file.draft().set("train.precision", precision, *dtype);
-  }
-  throw dtype->refuse("it must be bf16, fp16 or fp32.");
+  file.draft().set("train.precision", precision_named(*dtype), *dtype);
 }
 
 /// For Megatron data these are arguments of its loader; for records, of the collator that pads them.
@@ -25,8 +21,8 @@ void read_dataloader(Section loader, bool is_indexed) {
   }
   loader.copy("max_length", "data.seq_length");
   loader.copy("shuffle", "data.shuffle");
-  loader.idle("return_tensors padding pad_to_multiple_of", "keel computes no padding");
-  loader.idle("num_workers pin_memory prefetch_factor persistent_workers", tuning_reason);
+  loader.harmless("return_tensors padding pad_to_multiple_of");
+  loader.harmless("num_workers pin_memory prefetch_factor persistent_workers");
   loader.finish(tool);
 }
 
@@ -36,8 +32,19 @@ void read_deepspeed_plugin(Section& plugin) {
   import_offload_devices(plugin);
   plugin.copy("gradient_accumulation_steps", "train.accumulation");
   plugin.copy("gradient_clipping", "optimizer.clip");
-  plugin.idle("zero3_init_flag zero3_save_16bit_model",
-              "a sharded model is always loaded in shards and exported whole");
+  plugin.harmless("zero3_init_flag zero3_save_16bit_model");
+}
+
+/// Megatron-LM reads no weights from a model's folder. What keel has trained is named only for its weights.
+void settle_initial_weights(RunFile& run) {
+  if (!run.is_tools_default("model.init")) return;
+  const fs::path folder = run.config.model.path;
+  if (!folder.empty() && (is_keels_checkpoint(folder) || fs::exists(folder / ".keel-export.json"))) {
+    run.assign("model.init", Node::scalar("pretrained"), run.origins.at("model.path"));
+  } else {
+    run.remarks.emplace_back(
+        "the weights start at random, as they do under Megatron-LM. To read the model's, add model.init=pretrained.");
+  }
 }
 
 }  // namespace
@@ -68,8 +75,8 @@ void import_openmind(Section& file) {
   read_precision(file);
   read_dataloader(file.section("dataloader_config"), is_indexed);
   if (const auto targets = file.take("report_to")) import_report_targets(*targets, draft);
-  file.idle("dp", "openMind too only reports it; data parallelism takes the ranks that the other axes leave");
-  file.idle("project_name", logging_reason);
+  file.harmless("dp");
+  file.harmless("project_name");
   file.finish(tool);
 
   draft.let_yield();
@@ -81,13 +88,9 @@ void import_openmind(Section& file) {
     both.overlay(arguments);
     draft.let_yield();
     if (is_indexed) draft.set_default("data.split", "969,30,1", file.file());
+    draft.after_overrides(settle_initial_weights);
     import_megatron(both);
     draft.set_default("model.init", "random", file.file());
-    draft.after_overrides([](RunFile& run) {
-      if (!run.is_tools_default("model.init")) return;
-      run.remarks.emplace_back(
-          "the weights start at random, as they do under Megatron-LM. To read the model's, add model.init=pretrained.");
-    });
   } else {
     read_deepspeed_plugin(plugin);
     if (const auto megatrons = plugin.take("tp_degree"))

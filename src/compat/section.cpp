@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "compat/draft.h"
+#include "compat/tools.h"
 #include "config/scalars.h"
 
 namespace keel {
@@ -11,10 +11,12 @@ namespace {
 
 bool is_unset(const Node& node) { return node.is_null() || (node.is_scalar() && node.text == "auto"); }
 
-Error lacks_feature(const Value& value, const std::string& feature) {
-  return value.refuse(
-      fmt::format("keel has no {}, and ignoring it would change the training. Remove it to train without.", feature));
+Error lacks_feature(const Value& value, const std::string& feature, const std::string& remedy) {
+  return value.refuse(fmt::format("keel has no {}. {}", feature, remedy));
 }
+
+/// Tools write a section for every feature, and leave empty those that are not in use.
+bool is_empty_section(const Value& value) { return value.node.is_map() && value.node.items.empty(); }
 
 }  // namespace
 
@@ -84,6 +86,11 @@ bool Section::is_auto(const std::string& name) const {
       members_, [&](const Value& member) { return is_among(member.node.key, name) && member.node.text == "auto"; });
 }
 
+bool Section::is_null(const std::string& name) const {
+  return std::ranges::any_of(members_,
+                             [&](const Value& member) { return member.node.key == name && member.node.is_null(); });
+}
+
 void Section::overlay(const Section& flags) {
   for (const Value& flag : flags.members_) {
     std::erase_if(members_, [&](const Value& member) { return member.node.key == flag.node.key; });
@@ -140,6 +147,15 @@ Section Section::section(const std::string& name) {
           (value ? value->name : prefix_ + name) + "."};
 }
 
+Section Section::section_or_file(const std::string& name) {
+  const std::optional<Value> value = Section(*this).take(name);
+  if (!value || !value->node.is_scalar()) return section(name);
+  take(name);
+  const fs::path path = locate_beside(value->text(), *this);
+  if (!fs::exists(path)) throw value->refuse("there is no such file. Correct the path.");
+  return {read_config_file(path), path, draft_};
+}
+
 std::vector<Value> Section::take_all() { return claim("*"); }
 
 std::optional<Value> Section::copy(const std::string& names, const std::string& key, const char* fallback) {
@@ -149,22 +165,28 @@ std::optional<Value> Section::copy(const std::string& names, const std::string& 
   return value;
 }
 
-void Section::idle(const std::string& names, const std::string& reason) {
-  std::vector<Value> found = claim(names);
-  // Tools write a section for every feature, and leave empty those that are not in use.
-  std::erase_if(found, [](const Value& value) { return value.node.is_map() && value.node.items.empty(); });
-  for (const Value& value : found) draft_.report_idle(value, reason);
-}
-
-void Section::refuse(const std::string& names, const std::string& feature) {
+void Section::harmless(const std::string& names) {
   for (const Value& value : claim(names)) {
-    if (!value.is_off()) throw lacks_feature(value, feature);
+    if (!is_empty_section(value)) draft_.report_harmless(value);
   }
 }
 
-void Section::refuse_unless(const std::string& name, const std::string& neutral, const std::string& feature) {
+void Section::idle(const std::string& names, const std::string& reason) {
+  for (const Value& value : claim(names)) {
+    if (!is_empty_section(value)) draft_.report_idle(value, reason);
+  }
+}
+
+void Section::refuse(const std::string& names, const std::string& feature, const std::string& remedy) {
+  for (const Value& value : claim(names)) {
+    if (!value.is_off()) throw lacks_feature(value, feature, remedy);
+  }
+}
+
+void Section::refuse_unless(const std::string& name, const std::string& neutral, const std::string& feature,
+                            const std::string& remedy) {
   for (const Value& value : claim(name)) {
-    if (!means_the_same(value.node, Node::scalar(neutral))) throw lacks_feature(value, feature);
+    if (!means_the_same(value.node, Node::scalar(neutral))) throw lacks_feature(value, feature, remedy);
   }
 }
 
@@ -173,7 +195,7 @@ void Section::finish(const std::string& tool) const {
     if (read_.contains(member.node.key)) continue;
     // A JSON file has no comments, so people write them as keys.
     if (member.node.key.starts_with('_') || member.node.key.starts_with("comment")) {
-      draft_.report_idle(member, "it is a comment");
+      draft_.report_harmless(member);
       continue;
     }
     const std::string advice =

@@ -47,6 +47,8 @@ class Section {
   /// Whether any of them is there, even as "auto". It marks none as read.
   bool has(const std::string& names) const;
   bool is_auto(const std::string& name) const;
+  /// Whether it is there, as null.
+  bool is_null(const std::string& name) const;
   /// Lays `flags` over the file's own keys.
   void overlay(const Section& flags);
   /// Hands the keys that have not been read to a section of their own.
@@ -59,20 +61,27 @@ class Section {
   std::optional<Value> take_if_true(const std::string& names);
   /// A section within this one; empty if absent. The caller must finish() it.
   Section section(const std::string& name);
+  /// Likewise, but the key may name a file that holds the section.
+  Section section_or_file(const std::string& name);
   std::vector<Value> take_all();
 
   /// Honours a key whose value keel's `key` takes as it is. `fallback` is the tool's default, unless it is "auto".
   std::optional<Value> copy(const std::string& names, const std::string& key, const char* fallback = nullptr);
-  /// Reports those that are there as having no effect.
+  /// For keys that in their tool change only speed, memory, rounding, logs or saving. One note names them all.
+  void harmless(const std::string& names);
+  /// Warns of keys that look as if they changed the training, but for this reason do not, in their tool either.
   void idle(const std::string& names, const std::string& reason);
-  /// Refuses any that is switched on, as "keel has no `feature`".
-  void refuse(const std::string& names, const std::string& feature);
+  /// Refuses any that is switched on, as "keel has no `feature`. `remedy`".
+  void refuse(const std::string& names, const std::string& feature, const std::string& remedy = without_it);
   /// Refuses any other value than `neutral`.
-  void refuse_unless(const std::string& name, const std::string& neutral, const std::string& feature);
+  void refuse_unless(const std::string& name, const std::string& neutral, const std::string& feature,
+                     const std::string& remedy = without_it);
   /// Refuses a key that has not been read.
   void finish(const std::string& tool) const;
 
  private:
+  static constexpr const char* without_it = "Remove the key to train without that.";
+
   /// Marks the members that match as read, and returns those that are set and were not read before.
   std::vector<Value> claim(const std::string& names);
 

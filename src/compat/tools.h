@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "compat/draft.h"
 #include "compat/section.h"
 
@@ -12,7 +13,7 @@ void import_deepspeed(Section& file);
 /// Flags of Megatron-LM, and of the forks that keep their names.
 void import_megatron(Section& flags);
 void import_openmind(Section& file);
-/// transformers' Trainer, with or without LLaMA-Factory's additions.
+/// transformers' Trainer, with the additions of LLaMA-Factory, TRL or the example scripts.
 void import_trainer(Section& file);
 
 // What the readers share.
@@ -28,6 +29,8 @@ fs::path locate_beside(const fs::path& path, const Section& referrer);
 
 /// `offload_optimizer_device` and the others, as Accelerate spells them.
 void import_offload_devices(Section& block);
+/// FSDP's `sharding_strategy` or `reshard_after_forward`.
+void import_fsdp_strategy(const Value& strategy, Draft& draft);
 /// The fields of Accelerate's MegatronLMPlugin, without their prefix.
 void import_megatron_plugin(Section& plugin);
 /// Megatron-LM's flags on the model and its tokenizer.
@@ -44,16 +47,26 @@ enum class LossScalerOf { megatron, pytorch };
 void import_scaler_defaults(const Section& file, LossScalerOf tool);
 /// `report_to`.
 void import_report_targets(const Value& targets, Draft& draft);
+/// "bfloat16", "bf16" or "torch.bfloat16" as "bf16", and likewise the others.
+std::string precision_named(const Value& dtype);
+/// `torch_dtype`, which settles the precision unless a flag does.
+void import_model_dtype(Section& file);
+/// A JSON file of the model's folder, such as config.json. It is an empty object if the folder is not on this machine.
+Json read_model_file(const RunFile& run, const std::string& name);
+/// The items, as texts.
+Node list_of(const Value& names);
+/// Whether any of these keys that has not been read is switched on. It marks none as read.
+bool asks_for(Section file, const std::string& keys);
+/// The keys of transformers' example scripts, and of the many that copy them.
+void import_example_script(Section& file);
+bool is_trls(const Section& file);
+/// The keys of TRL's SFTConfig and of its script that Trainer lacks, and its own defaults for Trainer's.
+void import_trl(Section& file);
 bool is_llama_factorys(const Section& file);
 /// LLaMA-Factory's keys that Trainer lacks.
 void import_llama_factory(Section& file);
 /// The sources for the dataset names in `names`, or nothing after adding a gap for `key`.
 std::optional<Node> look_up_datasets(const Value& names, const std::string& key, const fs::path& folder, bool as_text,
                                      Section& referrer);
-
-constexpr const char* logging_reason = "keel logs every update to metrics.jsonl";
-constexpr const char* tuning_reason = "keel has its own kernels, buffers and data loading";
-constexpr const char* evaluation_batch_reason =
-    "evaluation uses the micro-batch and precision of training, and less memory";
 
 }  // namespace keel

@@ -5,20 +5,66 @@
 namespace keel {
 namespace {
 
+void read_batch(Section& file) {
+  Draft& draft = file.draft();
+  Section accelerator = file.section_or_file("accelerator_config");
+  Section accumulating = accelerator.section("gradient_accumulation_kwargs");
+  std::optional<Value> passes = file.take("gradient_accumulation_steps");
+  if (const auto steps = accumulating.take("num_steps")) {
+    if (passes && passes->integer() > 1)
+      throw steps->refuse(fmt::format("{} gives that too, which Trainer forbids. Remove one.", passes->origin()));
+    passes = steps;
+  }
+  passes ? draft.set("train.accumulation", passes->node, *passes)
+         : draft.set_default("train.accumulation", "1", file.file());
+
+  constexpr const char* size_names = "per_device_train_batch_size per_gpu_train_batch_size";
+  std::optional<Value> splits = file.take_if_true("split_batches");
+  if (const auto inner = accelerator.take_if_true("split_batches")) splits = inner;
+  if (splits) {
+    // The ranks share one batch of that size.
+    const std::optional<Value> size = file.take(size_names);
+    constexpr std::int64_t most = 100'000'000;
+    const std::int64_t samples =
+        std::min(most, size ? size->integer(1) : 8) * std::min(most, passes ? passes->integer(1) : 1);
+    draft.set("train.global_batch", std::to_string(samples), *splits);
+    if (!passes) draft.set("train.accumulation", "1", *splits);
+  } else {
+    file.copy(size_names, "train.micro_batch", "8");
+  }
+  accumulating.harmless("adjust_scheduler sync_with_dataloader sync_each_batch");
+  accumulating.finish("Trainer's accelerator_config");
+  accelerator.harmless("dispatch_batches even_batches use_seedable_sampler non_blocking use_configured_state");
+  accelerator.finish("Trainer's accelerator_config");
+  file.refuse("auto_find_batch_size", "search for a batch size");
+  file.refuse_unless("average_tokens_across_devices", "true", "mean of each rank's own mean loss",
+                     "Remove the key to take the mean over all labelled tokens.");
+}
+
+void read_order(Section& file) {
+  file.copy("seed", "train.seed", "42");
+  file.copy("data_seed", "data.seed");
+  constexpr const char* unpadded = "Remove the key: keel computes no padding, so it would save no time.";
+  file.refuse("group_by_length sortish_sampler", "batches of samples of like length", unpadded);
+  if (const auto sampler = file.take("train_sampling_strategy"); sampler && sampler->word() != "random") {
+    if (sampler->word() != "sequential")
+      throw sampler->refuse(fmt::format("keel has only random and sequential. {}", unpadded));
+    file.draft().set("data.shuffle", "false", *sampler);
+  }
+  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch", "Remove the key to train on every sample.");
+  file.refuse("ignore_data_skip", "way to resume at the start of the data",
+              "Remove the key to resume where it stopped.");
+}
+
 void read_length(Section& file) {
   Draft& draft = file.draft();
-  file.copy("per_device_train_batch_size per_gpu_train_batch_size", "train.micro_batch", "8");
-  file.copy("gradient_accumulation_steps", "train.accumulation", "1");
   if (const auto steps = file.take("max_steps"); steps && steps->integer(-1) > 0) {
     draft.set("train.steps", steps->node, *steps);
     file.idle("num_train_epochs", "max_steps takes its place");
   } else {
     file.copy("num_train_epochs", "train.epochs", "3");
   }
-  file.copy("seed", "train.seed", "42");
-  file.refuse_unless("do_train", "true", "run without training in this command; `keel eval` evaluates");
-  file.refuse("auto_find_batch_size", "search for a batch size");
-  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch");
+  file.refuse_unless("do_train", "true", "run without training in this command", "Use `keel eval` to evaluate.");
 }
 
 /// keel's name for Trainer's `optim`.
@@ -56,6 +102,29 @@ void read_optimizer(Section& file) {
   file.refuse("neftune_noise_alpha", "NEFTune");
 }
 
+void read_stable_stretch(Section& arguments) {
+  Draft& draft = arguments.draft();
+  const std::optional<Value> cooldown = arguments.copy("num_decay_steps", "schedule.cooldown");
+  if (!cooldown) {
+    throw bad_input("{}: warmup_stable_decay needs num_decay_steps in lr_scheduler_kwargs. Add it.",
+                    draft.stated("schedule.kind")->origin);
+  }
+  if (const auto stable = arguments.take("num_stable_steps")) {
+    if (draft.stated("schedule.warmup_ratio") != nullptr)
+      throw stable->refuse("that needs a warm-up in steps, not a ratio. Give warmup_steps, or remove it.");
+    draft.after_overrides([length = stable->integer() + cooldown->integer(), origin = stable->origin()](RunFile& run) {
+      if (!run.is_given("schedule.decay_steps"))
+        run.assign("schedule.decay_steps", Node::scalar(std::to_string(run.config.schedule.warmup + length)), origin);
+    });
+  }
+  if (const auto floor = arguments.take("min_lr_ratio"); floor && !floor->is_off()) {
+    set_share_of_rate(draft, "schedule.min_lr", floor->real(), floor->origin());
+    if (draft.stated("schedule.warmup") != nullptr || draft.stated("schedule.warmup_ratio") != nullptr)
+      set_share_of_rate(draft, "schedule.warmup_lr", floor->real(), floor->origin());
+  }
+  arguments.refuse_unless("warmup_type", "linear", "such warm-up", "Remove the key for a linear one.");
+}
+
 void read_schedule_arguments(Section arguments, const std::string& type) {
   Draft& draft = arguments.draft();
   if (type == "cosine_with_restarts") arguments.copy("num_cycles", "schedule.cycles");
@@ -77,6 +146,7 @@ void read_schedule_arguments(Section arguments, const std::string& type) {
     }
     if (share) set_share_of_rate(draft, "schedule.min_lr", share->real(), share->origin());
   }
+  if (type == "warmup_stable_decay") read_stable_stretch(arguments);
   arguments.finish("that schedule");
 }
 
@@ -97,41 +167,64 @@ void read_schedule(Section& file) {
   if (!given) return draft.set_default("schedule.kind", "linear", file.file());
 
   const std::string kinds =
-      "linear cosine cosine_with_restarts cosine_with_min_lr polynomial inverse_sqrt constant constant_with_warmup";
+      "linear cosine cosine_with_restarts cosine_with_min_lr polynomial inverse_sqrt constant constant_with_warmup "
+      "warmup_stable_decay";
   if (!is_among(type, kinds))
     throw given->refuse(fmt::format("keel has no such schedule. Choose {}.", either(split(kinds, ' '))));
-  draft.set("schedule.kind",
-            type == "constant_with_warmup" ? "constant"
-            : type == "cosine_with_min_lr" ? "cosine"
-                                           : type,
-            *given);
-  read_schedule_arguments(file.section("lr_scheduler_kwargs"), type);
+  Section arguments = file.section("lr_scheduler_kwargs");
+  std::string kind = type == "constant_with_warmup" ? "constant" : type == "cosine_with_min_lr" ? "cosine" : type;
+  if (type == "warmup_stable_decay") {
+    const std::optional<Value> decay = arguments.take("decay_type");
+    kind = decay ? decay->word() : "cosine";
+    if (decay && !is_among(kind, "linear cosine")) throw decay->refuse("keel has only linear and cosine. Choose one.");
+  }
+  draft.set("schedule.kind", kind, *given);
+  read_schedule_arguments(arguments, type);
+}
+
+void read_precision(Section& file) {
+  Draft& draft = file.draft();
+  for (const std::string precision : {"bf16", "fp16"}) {
+    // Under DeepSpeed, the flag for evaluation turns that precision on for training too.
+    const std::string names = draft.deepspeed_file ? fmt::format("{0} {0}_full_eval", precision) : precision;
+    if (const auto on = file.take_if_true(names)) draft.set("train.precision", precision, *on);
+  }
+  if (const auto mixed = file.take("mixed_precision"); mixed && !mixed->is_off())
+    draft.set("train.precision", mixed->node, *mixed);
+  import_model_dtype(file);
+  import_scaler_defaults(file, LossScalerOf::pytorch);
+}
+
+void read_fsdp_config(Section config, const Value& fsdp) {
+  Draft& draft = config.draft();
+  config.remove_prefix("fsdp_");
+  if (const auto on = config.take_if_true("activation_checkpointing")) draft.set("memory.recompute", "full", *on);
+  if (const auto on = config.take_if_true("cpu_offload offload_params")) draft.set("memory.offload", "all", *on);
+  if (const auto reshard = config.take("reshard_after_forward"); reshard && parse_flag(fsdp.node.text) == true)
+    import_fsdp_strategy(*reshard, draft);
+  config.harmless("*");
 }
 
 void read_memory(Section& file) {
   Draft& draft = file.draft();
-  for (const char* precision : {"bf16", "fp16"}) {
-    if (const auto on = file.take_if_true(precision)) draft.set("train.precision", precision, *on);
-  }
-  import_scaler_defaults(file, LossScalerOf::pytorch);
   if (const auto on = file.take("gradient_checkpointing"); on && !on->flag() && is_llama_factorys(file)) {
     draft.report_idle(*on, "in LLaMA-Factory only disable_gradient_checkpointing turns it off");
-  } else if (on) {
+  } else if (on && (on->flag() || !file.has("fsdp_config"))) {
     draft.set("memory.recompute", on->flag() ? "full" : "none", *on);
   }
-  if (const auto mixed = file.take("mixed_precision"); mixed && !mixed->is_off())
-    draft.set("train.precision", mixed->node, *mixed);
   if (const auto cpu = file.take_if_true("use_cpu no_cuda")) draft.set("device", "cpu", *cpu);
   const std::optional<Value> fsdp = file.take("fsdp");
   if (!fsdp || fsdp->is_off()) return;
   for (const std::string& option : split(lower_case(join(fsdp->items(), " ")), ' ')) {
-    if (is_among(option, "full_shard hybrid_shard true")) draft.set("parallel.zero", "3", *fsdp);
+    if (option == "true") draft.set_default("parallel.zero", "3", file.file());
+    if (is_among(option, "full_shard hybrid_shard")) draft.set("parallel.zero", "3", *fsdp);
     if (is_among(option, "shard_grad_op hybrid_shard_zero2")) draft.set("parallel.zero", "2", *fsdp);
     if (option.starts_with("hybrid")) draft.set("parallel.shard_within", "node", *fsdp);
     if (option == "offload") draft.set("memory.offload", "all", *fsdp);
     if (!is_among(option, "full_shard shard_grad_op no_shard hybrid_shard hybrid_shard_zero2 offload auto_wrap true"))
       throw fsdp->refuse("that holds an option that FSDP lacks. Check its spelling.");
   }
+  read_fsdp_config(file.section_or_file("fsdp_config"), *fsdp);
 }
 
 /// "steps", "epoch" or "no", with the number of steps that goes with the first.
@@ -145,7 +238,7 @@ void read_interval(Section& file, const std::string& strategies, const std::stri
     return;
   }
   file.draft().set(key, strategy->is_off() ? "0" : "epoch", *strategy);
-  file.idle(steps, "the strategy is not `steps`");
+  file.harmless(steps);
 }
 
 void read_output(Section& file) {
@@ -164,114 +257,61 @@ void read_output(Section& file) {
         "keel resumes only from its own checkpoints in output_dir. Remove it; to start from those weights, make it the "
         "model.");
   }
-  file.refuse("load_best_model_at_end", "choice of the best checkpoint; `keel export` takes any");
-  file.refuse("push_to_hub", "upload");
-  file.refuse("predict_with_generate do_predict", "prediction step; `keel generate` continues a prompt");
-  file.idle("overwrite_output_dir", "keel resumes the run in its output folder, and never overwrites another");
-  file.idle(
-      "save_safetensors save_only_model save_on_each_node ignore_data_skip restore_callback_states_from_checkpoint",
-      "keel has its own checkpoints");
-  file.idle(
+  file.refuse("load_best_model_at_end", "export of the best checkpoint at the end",
+              "Remove the key, and give that checkpoint to `keel export`.");
+  file.refuse("push_to_hub", "upload to the hub", "Remove the key, and upload the exported model yourself.");
+  file.refuse("predict_with_generate do_predict", "prediction step",
+              "Remove the key, and use `keel generate` afterwards.");
+  file.harmless("overwrite_output_dir");
+  file.harmless(
+      "save_safetensors save_only_model save_on_each_node enable_jit_checkpoint "
+      "restore_callback_states_from_checkpoint");
+  file.harmless(
       "do_eval eval_on_start eval_delay metric_for_best_model greater_is_better prediction_loss_only "
-      "batch_eval_metrics",
-      "keel evaluates the loss whenever there is validation data");
-  file.idle("per_device_eval_batch_size eval_accumulation_steps bf16_full_eval fp16_full_eval",
-            evaluation_batch_reason);
-  file.idle("logging_* log_* run_name project disable_tqdm include_* skip_memory_metrics hub_* trackio_* debug",
-            logging_reason);
-}
-
-void read_script_data(Section& file) {
-  Draft& draft = file.draft();
-  const std::optional<Value> field = file.take("dataset_text_field");
-  for (const auto& [names, limit_name, key] : {std::tuple{"train_file data_path", "max_train_samples", "data.train"},
-                                               {"validation_file eval_data_path", "max_eval_samples", "data.eval"}}) {
-    const std::optional<Value> path = file.take(names);
-    if (!path) continue;
-    Node source = Node::map().set("path", path->node);
-    if (const auto limit = file.take(limit_name)) source.set("max_samples", limit->node);
-    if (field) source.set("format", Node::scalar("text")).set("columns", Node::map().set("prompt", field->node));
-    draft.set(key, source, *path);
-  }
-  if (field && !file.has("train_file data_path"))
-    draft.report_idle(*field, "the data is named elsewhere; a source takes `columns`");
-  file.refuse("max_train_samples max_eval_samples", "limit on data that is named elsewhere");
-  if (is_llama_factorys(file)) return;
-  file.copy("block_size model_max_length max_seq_length max_length", "data.seq_length");
-  file.copy("packing", "data.pack");
-  if (draft.stated("data.eval") != nullptr) file.idle("validation_split_percentage", "there is a validation file");
-  const std::optional<Value> percent = file.take("validation_split_percentage");
-  if (percent && !percent->is_off()) draft.set("data.eval_size", show_real(percent->real() / 100), *percent);
-}
-
-/// The keys of transformers' example scripts, and of the many that copy them.
-void read_script_keys(Section& file) {
-  Draft& draft = file.draft();
-  file.copy("model_name_or_path", "model.path");
-  if (const auto config = file.take("config_name")) {
-    const Assignment* model = draft.stated("model.path");
-    if (model != nullptr && model->value.text != config->text())
-      throw config->refuse(
-          "keel reads config.json from the model's folder. Remove it, and change fields with model.config.");
-    if (model == nullptr) draft.set("model.init", "random", *config);
-    draft.set("model.path", config->node, *config);
-  }
-  if (const auto changes = file.take("config_overrides")) {
-    for (const std::string& pair : changes->items()) {
-      if (pair.find('=') == std::string::npos)
-        throw changes->refuse("it must be key=value pairs with commas between them.");
-      draft.set("model.config." + pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1), *changes);
-    }
-  }
-  if (draft.stated("model.path") != nullptr) file.idle("model_type", "config.json gives it");
-  if (const auto type = file.copy("model_type", "model.config.model_type")) draft.set("model.init", "random", *type);
-  file.copy("model_revision", "model.revision");
-  file.copy("tokenizer_name tokenizer_name_or_path", "model.tokenizer");
-  read_script_data(file);
-  if (const auto name = file.take("dataset_name"))
-    draft.add_gap("data.train",
-                  name->refuse("keel does not download datasets. Download it, and add data.train=FOLDER.").what());
-  file.idle("dataset_config_name", "keel does not download datasets");
-  file.idle("trust_remote_code use_fast_tokenizer token use_auth_token cache_dir low_cpu_mem_usage torch_dtype dtype",
-            "keel loads models itself, following HF_HOME and HF_TOKEN");
+      "batch_eval_metrics");
+  file.harmless("per_device_eval_batch_size eval_accumulation_steps bf16_full_eval fp16_full_eval");
+  file.harmless("logging_* log_* run_name project disable_tqdm include_* skip_memory_metrics hub_* trackio_* debug");
 }
 
 }  // namespace
 
 void import_trainer(Section& file) {
+  Draft& draft = file.draft();
   if (const auto config = file.take("deepspeed"); config && !config->is_off())
     import_deepspeed_reference(*config, file);
-  read_script_keys(file);
+  const bool is_trl = is_trls(file);
+  if (is_trl) import_trl(file);
+  import_example_script(file);
+  read_batch(file);
+  read_order(file);
   read_length(file);
-  read_optimizer(file);
-  read_schedule(file);
+  draft.fill_only_auto([&] {
+    read_optimizer(file);
+    read_schedule(file);
+  });
+  read_precision(file);
   read_memory(file);
   read_output(file);
+  // TRL, and LLaMA-Factory with that key, ask the model for its routers' logits themselves.
+  if (!is_trl && !file.has("moe_aux_loss_coef")) draft.set_default("model.balance_if_asked", "true", file.file());
   if (is_llama_factorys(file)) import_llama_factory(file);
-  file.draft().set_default("train.precision", "fp32", file.file());
-  file.idle("group_by_length length_column_name", "keel computes no padding");
-  file.idle("data_seed", "train.seed orders the data");
-  file.idle("average_tokens_across_devices", "the loss is always the mean over the whole batch's labelled tokens");
-  file.idle(
-      "tf32 half_precision_backend fp16_opt_level fp16_backend dataloader_* remove_unused_columns label_names "
-      "overwrite_cache preprocessing_* "
-      "ddp_* local_rank fsdp_* accelerator_config gradient_checkpointing_kwargs torch_compile* torchdynamo "
-      "torch_empty_cache_steps full_determinism "
-      "use_liger_kernel attn_implementation use_cache streaming",
-      tuning_reason);
-  file.idle(
-      "keep_linebreaks lazy_preprocess per_gpu_eval_batch_size eval_do_concat_batches eval_use_gather_object use_ipex "
-      "jit_mode_eval past_index tpu_* mp_parameters "
-      "ray_* use_mps_device use_legacy_prediction_loop dispatch_batches split_batches sortish_sampler "
-      "liger_kernel_config dataset_num_proc dataset_config "
-      "use_flash_att* padding_side no_use_fast_tokenizer no_remove_unused_columns no_dataloader_pin_memory "
-      "no_save_safetensors",
-      tuning_reason);
-  file.idle("generation_* push_to_hub_*", "nothing is generated or uploaded");
-  file.refuse("use_lora q_lora use_peft lora_enable", "such flag; set lora.rank instead");
+  draft.set_default("train.precision", "fp32", file.file());
+  file.harmless(
+      "length_column_name tf32 half_precision_backend fp16_opt_level fp16_backend dataloader_num_workers "
+      "dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_in_order "
+      "dataloader_multiprocessing_context remove_unused_columns label_names overwrite_cache preprocessing_num_workers "
+      "ddp_* local_rank fsdp_* gradient_checkpointing_kwargs torch_compile* torchdynamo torch_empty_cache_steps "
+      "full_determinism use_liger_kernel liger_kernel_config attn_implementation use_cache lazy_preprocess "
+      "per_gpu_eval_batch_size eval_do_concat_batches eval_use_gather_object use_ipex jit_mode_eval tpu_* ray_scope "
+      "use_mps_device use_legacy_prediction_loop dispatch_batches dataset_num_proc use_flash_att* padding_side "
+      "no_use_fast_tokenizer no_remove_unused_columns no_dataloader_pin_memory no_save_safetensors generation_* "
+      "push_to_hub_* trust_remote_code use_fast_tokenizer token use_auth_token cache_dir low_cpu_mem_usage");
+  file.refuse_unless("past_index", "-1", "state that is carried between batches");
+  file.refuse("mp_parameters parallelism_config", "such key for a layout", "Remove it, and set `parallel` instead.");
+  file.refuse("use_lora q_lora lora_enable", "such flag", "Remove it, and set lora.rank instead.");
   file.refuse("load_in_4bit load_in_8bit fp8", "quantised training");
   file.idle("lora_*", "all weights are trained");
-  file.finish(is_llama_factorys(file) ? "LLaMA-Factory" : "transformers' Trainer");
+  file.finish(is_trl ? "TRL's SFT script" : is_llama_factorys(file) ? "LLaMA-Factory" : "transformers' Trainer");
 }
 
 void import_betas(Section& file) {
@@ -289,7 +329,7 @@ void import_report_targets(const Value& targets, Draft& draft) {
     if (is_among(target, "tensorboard all")) draft.set("output.tensorboard", "true", targets);
     names_others |= !is_among(target, "tensorboard none");
   }
-  if (names_others) draft.report_idle(targets, "of those trackers keel writes only for TensorBoard");
+  if (names_others) draft.remark(targets.origin() + ": of those trackers keel writes only for TensorBoard.");
 }
 
 }  // namespace keel

@@ -120,9 +120,9 @@ void import_transformer_xl(Section& flags, const Value& is_xl) {
   read_weights(flags);
   read_rates(flags);
   read_streams(flags, is_xl);
-  flags.idle("experiment_name summary_dir", "everything goes to the output folder");
-  flags.idle("eval_batch_size eval_seq_length", evaluation_batch_reason);
-  flags.idle("fp32_* cpu_torch_adam not_pre_tokenize cache_dir loose_json", tuning_reason);
+  flags.harmless("experiment_name summary_dir");
+  flags.harmless("eval_batch_size eval_seq_length");
+  flags.harmless("fp32_* cpu_torch_adam not_pre_tokenize cache_dir loose_json");
 }
 
 }  // namespace keel

@@ -110,7 +110,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.stop_every", field(train.stop_every, 1, billion), free,
       "Save and exit after each update whose number is a multiple of this.");
   add("train.stop_after_minutes", field(train.stop_after_minutes, positive), free,
-      "Save and exit after the first update that ends this long after the command started.");
+      "Save and exit after the first update that ends this long after the data began to be read.");
   add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
 
   add("optimizer.name", registered(optimizer.name, "adamw, sgd, lion, muon, lomo, adalomo"), fixed,

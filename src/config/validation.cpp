@@ -92,6 +92,12 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   idle_if(kind != ScheduleKind::cosine_with_restarts, "schedule.cycles", "the schedule is not cosine_with_restarts");
   idle_if(kind != ScheduleKind::polynomial, "schedule.power", "the schedule is not polynomial");
   idle_if(kind != ScheduleKind::inverse_sqrt, "schedule.timescale", "the schedule is not inverse_sqrt");
+  idle_if(kind == ScheduleKind::constant || kind == ScheduleKind::inverse_sqrt, "schedule.cooldown",
+          "the schedule is constant or inverse_sqrt");
+  idle_if(config.data.train.empty() || !config.data.train.front().weight, "data.epoch", "the sources have no weights");
+  idle_if(!config.data.shuffle, "data.seed", "data.shuffle is false");
+  idle_if(config.data.isolate_documents, "data.restart_positions", "data.isolate_documents restarts them already");
+  idle_if(config.model.balance_loss.has_value(), "model.balance_if_asked", "model.balance_loss is set");
   idle_if(!warms_up, "schedule.warmup_lr", "there is no warm-up");
   idle_if(!warms_up, "schedule.warmup_shape", "there is no warm-up");
   const bool scales = config.train.precision == Precision::fp16;
@@ -106,6 +112,7 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
   const bool evaluates =
       !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);
   idle_if(!evaluates, "eval.every", "there is no validation data");
+  idle_if(!evaluates, "eval.max_samples", "there is no validation data");
   idle_if(!evaluates && config.data.test.empty(), "eval.metrics", "there is no validation data");
   for (const char* key : {"lora.dropout", "lora.rank_stabilised"})
     idle_if(!config.lora.rank, key, "lora.rank is not set");

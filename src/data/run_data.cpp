@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/audit/overlaps.h"
 #include "data/compose/coverage.h"
+#include "data/compose/epoch.h"
 #include "data/compose/sources.h"
 #include "data/compose/streams.h"
 #include "data/window_cutter.h"
@@ -151,11 +152,12 @@ bool has_nominal_test_share(const DataConfig& data) {
   return 999 * test < train + validation + test;
 }
 
-void open_training(const Shares& shares, const RunFile& run, const Mixing& mixing, Reporter& reporter,
-                   RunData& opened) {
+void open_training(Shares shares, const RunFile& run, const Mixing& mixing, Reporter& reporter, RunData& opened) {
   const TrainConfig& train = run.config.train;
   require_training_samples(shares, run, mixing.seq_length);
-  opened.steps_per_epoch = divide_up(count_samples(shares, mixing.seq_length), train.global_batch);
+  keep_first_samples(shares, run);
+  opened.steps_per_epoch =
+      divide_up(epoch_samples(shares, run.config.data.epoch, mixing.seq_length), train.global_batch);
   opened.total_steps = count_steps(train, opened.steps_per_epoch);
   opened.shuffle = run.config.data.shuffle && is_concatenation(shares);
   opened.train = mix(shares, opened.total_steps * train.global_batch, mixing);
@@ -185,9 +187,11 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   const bool trains = use == DataUse::train;
   refuse_conflicts(run);
   follow_settings(data, options);
+  options.seed = run.config.train.seed;
+  const std::uint64_t seed = data.seed.value_or(run.config.train.seed);
   warn_of_idle_settings(run, reporter);
   const Mixing mixing{.seq_length = options.seq_length,
-                      .seed = data.shuffle ? std::optional<std::uint64_t>(run.config.train.seed) : std::nullopt,
+                      .seed = data.shuffle ? std::optional(seed) : std::nullopt,
                       .end = read_end_rule(run, options, reporter),
                       .cache_folder = options.cache_folder};
 
@@ -213,11 +217,13 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (!eval.empty()) division.eval = std::move(eval);
   if (!test.empty()) division.test = std::move(test);
 
-  RunData opened{.media = options.media, .shuffle = data.shuffle};
+  RunData opened{.media = options.media, .shuffle = data.shuffle, .seed = seed};
   if (!data.transforms.names.empty()) opened.transformed_length = options.seq_length;
   if (trains) open_training(division.train, run, mixing, reporter, opened);
   const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
   opened.eval = open_held_out(division.eval, validation, mixing, reporter);
+  if (const auto most = run.config.eval.max_samples; most && opened.eval && *most < opened.eval->size())
+    opened.eval = slice(std::move(opened.eval), {0, *most});
   const HeldOutUse testing{run.cite(data.test.empty() ? "data.split" : "data.test"), "test",
                            has_nominal_test_share(data)};
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);

@@ -17,7 +17,8 @@ struct RunData {
   MediaFormats media;
   std::int64_t steps_per_epoch = 0;
   std::int64_t total_steps = 0;
-  bool shuffle = true;  ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.
+  bool shuffle = true;     ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.
+  std::uint64_t seed = 0;  ///< For BatchOrder too.
   std::int64_t transformed_length = 0;  ///< If batches are transformed, the length to which a sample may grow.
 };
 

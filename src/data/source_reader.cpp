@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "data/record_draw.h"
 
 namespace keel {
 namespace {
@@ -63,11 +64,49 @@ class FileChain {
   std::optional<Place> first_left_out_;
 };
 
+/// A FileChain with the options' draw applied.
+class DrawnChain {
+ public:
+  DrawnChain(std::span<const fs::path> files, const ReadingOptions& options)
+      : files_(files), options_(options), chain_(std::in_place, files, options) {
+    if (!options.draw) return;
+    std::int64_t records = 0;
+    for (FileChain all(files, options); const auto block = all.next();) records += std::ssize(block->spans);
+    draw_.emplace(records, *options.draw, options.seed);
+  }
+
+  std::optional<RecordBlock> next() {
+    while (true) {
+      std::optional<RecordBlock> block = chain_->next();
+      if (!draw_ || (!block && !draw_->start_next_pass())) return block;
+      if (!block) {
+        chain_.emplace(files_, options_);
+        continue;
+      }
+      draw_->thin_out(*block);
+      if (!block->spans.empty()) return block;
+    }
+  }
+
+  std::size_t file() const { return chain_->file(); }
+  std::optional<Place> first_left_out() const { return chain_->first_left_out(); }
+  void abandon() {
+    chain_->abandon();
+    draw_.reset();
+  }
+
+ private:
+  std::span<const fs::path> files_;
+  const ReadingOptions& options_;
+  std::optional<FileChain> chain_;
+  std::optional<RecordDraw> draw_;
+};
+
 }  // namespace
 
 std::optional<Place> read_in_order(std::span<const fs::path> files, const ReadingOptions& options,
                                    const std::function<InOrder(const RecordBlock&, std::size_t file)>& parse) {
-  FileChain chain(files, options);
+  DrawnChain chain(files, options);
   std::mutex reading;
   std::int64_t blocks_read = 0;
   std::mutex consuming;

@@ -13,6 +13,9 @@ struct ReadingOptions {
   int threads = 1;
   std::optional<std::int64_t> max_records;  ///< Over all files. A file that is one plain text counts as one.
   bool lines_are_records = false;           ///< Whether each line of plain text is a {"text"} record.
+  /// Exactly this many of those records, chosen by `seed`. If they are fewer, they are read more than once.
+  std::optional<std::int64_t> draw;
+  std::uint64_t seed = 0;
 };
 
 /// What is left to do for a parsed block when its turn comes. It returns whether to read on.

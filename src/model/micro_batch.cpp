@@ -1,5 +1,6 @@
 #include "model/micro_batch.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/numbers.h"
@@ -37,8 +38,9 @@ class RowWriter {
     const std::int64_t first_key = std::ssize(key_order_);
     windows_.push_back({keyed.stream, {first_key, first_key + std::ssize(tokens)}, history, keyed.dropout_key});
     row_of_token_.assign(tokens.size(), -1);
-    for (std::size_t i = 0; i < starts.size(); ++i)
-      add_document(keyed, {starts[i], i + 1 < starts.size() ? starts[i + 1] : std::ssize(tokens)});
+    const std::size_t documents = keyed.attends_across ? 1 : starts.size();
+    for (std::size_t i = 0; i < documents; ++i)
+      add_document(keyed, {starts[i], i + 1 < documents ? starts[i + 1] : std::ssize(tokens)});
     for (std::size_t i = 0; i < media.size(); ++i)
       add_medium(media[i], keyed.pixels.empty() ? nullptr : keyed.pixels[i]);
     sample_of_row_.resize(tokens_.size(), samples_++);
@@ -90,9 +92,7 @@ class RowWriter {
         rows_written_[rank] += run.size();
         if (rank != rank_) continue;
         segments_.push_back({std::ssize(tokens_), run.size(), first_key, run.end});
-        for (std::int64_t position = run.begin; position < run.end; ++position) {
-          add_token(keyed, document.begin + position, position);
-        }
+        for (std::int64_t at = run.begin; at < run.end; ++at) add_token(keyed, document.begin + at);
       }
     }
   }
@@ -109,14 +109,14 @@ class RowWriter {
     if (!placed.rows.empty()) media_.push_back(std::move(placed));
   }
 
-  void add_token(const KeyedSample& keyed, std::int64_t index, std::int64_t position) {
+  void add_token(const KeyedSample& keyed, std::int64_t index) {
     if (keyed.sample.targets[index] != no_target) {
       labelled_rows_.push_back(std::ssize(tokens_));
       targets_.push_back(keyed.sample.targets[index]);
     }
     row_of_token_[index] = std::ssize(tokens_);
     tokens_.push_back(keyed.sample.tokens[index]);
-    positions_.push_back(position);
+    positions_.push_back(index - *std::prev(std::ranges::upper_bound(keyed.sample.document_starts, index)));
     dropout_keys_.push_back(static_cast<std::int64_t>(subkey(keyed.dropout_key, index) >> 32));
   }
 

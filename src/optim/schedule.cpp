@@ -53,8 +53,9 @@ double learning_rate(const RunConfig& config, const Elapsed& elapsed) {
   if (clock.now < clock.warmup) return warmup_rate(schedule, peak, clock);
 
   const double lead = schedule.style == ScheduleStyle::deepspeed && schedule.kind == ScheduleKind::cosine ? 1 : 0;
-  const double span = clock.length > clock.warmup ? clock.length - clock.warmup : 1;
-  const double progress = std::min(1.0, (clock.now + lead - clock.warmup) / span);
+  const double start = schedule.cooldown ? clock.length - static_cast<double>(*schedule.cooldown) : clock.warmup;
+  const double span = clock.length > start ? clock.length - start : 1;
+  const double progress = std::clamp((clock.now + lead - start) / span, 0.0, 1.0);
   const auto between = [&](double factor) { return std::lerp(schedule.min_lr, peak, factor); };
   switch (schedule.kind) {
     case ScheduleKind::constant:

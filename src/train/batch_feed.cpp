@@ -29,6 +29,8 @@ BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int6
              .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, mesh_.layout().data),
              .attention_weight = engine.attention_weight(),
              .most_micro_batches = most_micro_batches(config, seq_length, longest, mesh_.layout().data)};
+  const DataConfig& data = context.run.config.data;
+  attends_across_ = data.restart_positions && !data.isolate_documents && engine.memory() == nullptr;
   if (engine.memory() != nullptr) layout_.streams_per_rank = engine.memory()->streams();
 }
 
@@ -57,6 +59,7 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
     for (const PlannedSample& planned : own[index]) {
       keyed.push_back({dataset.sample(planned.index), subkey(step_key, planned.slot)});
       keyed.back().stream = planned.slot % layout_.streams_per_rank.value_or(1);
+      keyed.back().attends_across = attends_across_;
       if (pixels.contains(planned.slot)) keyed.back().pixels = pixels.at(planned.slot);
     }
     MicroBatch batch =

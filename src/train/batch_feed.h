@@ -47,6 +47,7 @@ class BatchFeed {
   std::int64_t global_batch_;
   std::uint64_t dropout_key_;
   BatchLayout layout_;
+  bool attends_across_ = false;
   std::unique_ptr<MediaFeed> media_;
   BatchTransformer transformer_;
 };

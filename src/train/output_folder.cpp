@@ -56,10 +56,11 @@ void make_absolute(std::string& path) {
   if (fs::exists(path)) path = fs::absolute(path).lexically_normal();
 }
 
-void require_same_identity(const RunIdentity& recorded, const RunIdentity& identity, const RunFile& run) {
+void require_same_identity(RunIdentity recorded, const RunIdentity& identity, const RunFile& run) {
   std::vector<std::string> changed_settings;
   std::vector<std::string> changed_files;
-  // A setting that a later release adds is not recorded, and so is not compared.
+  // A setting that a later release adds is not recorded, and was as by default.
+  recorded.merge(fixed_settings({}));
   for (const auto& [key, before] : recorded) {
     const auto now = identity.find(key);
     if (now == identity.end() || now->second == before) continue;

@@ -18,6 +18,15 @@ struct Inputs {
   std::int64_t planned_bytes = 0;
 };
 
+/// `model.balance_loss`, once `model.balance_if_asked` has had its say.
+std::optional<double> balance_loss(const RunFile& run, const ModelSource& source) {
+  const ModelConfig& model = run.config.model;
+  const bool is_chosen = model.experts || (model.balance_loss && !run.is_tools_default("model.balance_loss"));
+  if (!model.balance_if_asked || is_chosen || source.architecture().experts == 0) return model.balance_loss;
+  const HfConfig text = source.config().has("text_config") ? source.config().object("text_config") : source.config();
+  return text.flag("output_router_logits", false) ? std::nullopt : std::optional(0.0);
+}
+
 void read_inputs(const RankContext& context, const Layout& layout, Inputs& inputs) {
   const RunConfig& config = context.run.config;
   ModelSource& model = inputs.model.emplace(context.run, context.observer);
@@ -29,6 +38,8 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
   model.release_tokenizer();
   job.config.data.seq_length = sequence_length(config, model.architecture());
   if (!config.train.steps) job.config.train.epochs = config.train.epochs.value_or(1);
+  job.config.model.balance_loss = balance_loss(context.run, model);
+  job.config.model.balance_if_asked = false;
   job.identity = fixed_settings(job.config);
   job.identity[model_config_key] = model.config().fingerprint();
   job.identity[training_data_key] = job.data.train->fingerprint();

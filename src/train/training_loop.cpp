@@ -38,7 +38,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       output_(output),
       writer_(output.checkpoints(), job.config.checkpoint.keep, job.model_files, engine, context.world),
       position_(std::move(position)),
-      order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.config.train.seed),
+      order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
       feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
@@ -61,7 +61,7 @@ std::int64_t TrainingLoop::run() {
     const std::int64_t step = position_.step;
     if (log_) log_->add_update(metrics);
     if (!rollbacks_.leaves_out(step)) observer_.updated(metrics, job_.last_step());
-    is_last = step == job_.last_step() || liveness_.agree_to_stop();
+    is_last = step == job_.last_step() || liveness_.agree_to_stop() || is_time_to_stop();
     std::optional<Divergence> divergence = guard_.lasting_divergence(step);
     const Health last_health = is_last && !divergence ? guard_.check_weights() : Health::sound;
     if (is_last && !divergence) divergence = guard_.final_divergence(step, last_health, step == job_.data.total_steps);
@@ -92,6 +92,15 @@ void TrainingLoop::finish_log() {
   world_.together([&] {
     if (log_) log_->finish();
   });
+}
+
+bool TrainingLoop::is_time_to_stop() const {
+  const TrainConfig& train = job_.config.train;
+  if (train.stop_every && position_.step % *train.stop_every == 0) return true;
+  if (!train.stop_after_minutes) return false;
+  const std::chrono::duration<double, std::ratio<60>> minutes = std::chrono::steady_clock::now() - job_.started;
+  // The ranks' clocks differ.
+  return largest_on_any_rank(world_, minutes.count() >= *train.stop_after_minutes ? 1 : 0) == 1;
 }
 
 bool TrainingLoop::is_due(const Interval& interval) const {

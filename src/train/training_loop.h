@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 
 #include "checkpoint/checkpoint_writer.h"
@@ -17,6 +18,7 @@ namespace keel {
 
 /// A run with every default settled.
 struct TrainingJob {
+  std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
   RunConfig config;
   RunData data;
   ModelFiles model_files;
@@ -51,6 +53,8 @@ class TrainingLoop {
   [[noreturn]] void give_up(const Divergence& divergence);
   void save_if_due_and_sound();
   void save_last_state(Health health);
+  /// For `train.stop_every` and `train.stop_after_minutes`.
+  bool is_time_to_stop() const;
   bool is_due(const Interval& interval) const;
   void evaluate_and_log();
   void test_and_log();

@@ -1,5 +1,5 @@
 keel_layer(run_data UNITY
-  SOURCES ../foreign_samples.cpp ../provider.cpp ../run_data.cpp blend.cpp cached_index.cpp coverage.cpp numpy_random.cpp shares.cpp sources.cpp streams.cpp views.cpp
+  SOURCES ../foreign_samples.cpp ../provider.cpp ../run_data.cpp blend.cpp cached_index.cpp coverage.cpp epoch.cpp numpy_random.cpp shares.cpp sources.cpp streams.cpp views.cpp
           ../megatron/corpus.cpp ../megatron/preprocess.cpp ../megatron/sample_order.cpp ../megatron/samples.cpp
           ../megatron/token_files.cpp ../megatron/token_writer.cpp
   PUBLIC keel_data

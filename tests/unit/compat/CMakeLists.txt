@@ -1,1 +1,1 @@
-keel_test(compat SOURCES import_test.cpp)
+keel_test(compat SOURCES effects_test.cpp import_test.cpp)

@@ -1,52 +1,11 @@
-#include "compat/import.h"
-
-#include "base/text.h"
-#include "compat/batch_arithmetic.h"
 #include "compat/hjson.h"
-#include "config/settings.h"
-#include "config/validation.h"
-#include "support/fixtures.h"
+#include "import_fixture.h"
 
 namespace keel::testing {
 namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-
-class Import : public ::testing::Test {
- protected:
-  /// The files are named 0, 1 and so on, with no extension to go by.
-  void import(const std::vector<std::string>& files, const std::string& words = "") {
-    std::vector<std::string> all;
-    all.reserve(files.size());
-    for (const std::string& text : files) all.push_back(folder.write(std::to_string(all.size()), text));
-    if (!words.empty()) std::ranges::copy(split(words, ' '), std::back_inserter(all));
-    run = import_run(sort_words(all), purpose);
-    if (!run.config.model.path.empty() && !run.config.data.train.empty()) validate(run);
-    settle_batch(run, run.config.launch.ranks);
-  }
-
-  std::string refusal(const std::vector<std::string>& files, const std::string& words = "") {
-    return error_of([&] { import(files, words); });
-  }
-
-  /// `settings` is "key=value ...", each as run.yaml would show it; "key=" is one that must be left open.
-  void expect(const std::string& settings) {
-    const std::vector<Setting> all = settings_of(run.config);
-    for (const std::string& pair : split(settings, ' ')) {
-      const std::string key = pair.substr(0, pair.find('='));
-      std::string shown = run.is_given(key) ? std::ranges::find(all, key, &Setting::key)->field.show() : "";
-      std::erase_if(shown, [](char letter) { return letter == ' ' || letter == '"'; });
-      EXPECT_EQ(fmt::format("{}={}", key, shown), pair);
-    }
-  }
-
-  std::string remarks() const { return join(run.remarks, "\n"); }
-
-  ScratchFolder folder;
-  ImportPurpose purpose = ImportPurpose::show;
-  RunFile run;
-};
 
 TEST(Hjson, CommentsAndOptionalPunctuation) {
   const Node root = parse_hjson(
@@ -99,8 +58,8 @@ TEST_F(Import, DeepSpeedOldSpellingsAndDefaults) {
       "optimizer.betas=[0.9,0.999] optimizer.lr=0.001 "
       "schedule.kind=linear schedule.style=deepspeed schedule.warmup=1000 schedule.warmup_shape=log "
       "schedule.min_lr=1.0e-06 schedule.decay_steps=5000");
-  EXPECT_THAT(remarks(), AllOf(HasSubstr("`zero_optimization.reduce_bucket_size` has no effect"),
-                               HasSubstr("`optimizer.params.lr`")));
+  EXPECT_THAT(run.note, HasSubstr("`zero_optimization.reduce_bucket_size` has no effect"));
+  EXPECT_THAT(remarks(), HasSubstr("`optimizer.params.lr`"));
   import({R"({"zero_optimization": true})"});
   expect("parallel.zero=1");
   import({R"({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme", "nvme_path": "/fast"}}})"});
@@ -240,7 +199,7 @@ TEST_F(Import, EachLevelOfOpenMindOverridesTheOneBefore) {
       "optimizer.weight_decay=0.01 train.precision=bf16 model.init=random "
       "model.style=llama model.config={intermediate_size:96} model.tokenizer= model.dropout=0.1 data.split=969,30,1 "
       "schedule.style=megatron schedule.kind=linear");
-  EXPECT_THAT(remarks(), AllOf(HasSubstr("megatron_lm_tp_degree has no effect"), HasSubstr("`dp` has no effect")));
+  EXPECT_THAT(remarks(), HasSubstr("megatron_lm_tp_degree has no effect"));
   EXPECT_THAT(refusal({pretraining, "distributed_type: DEEPSPEED"}), HasSubstr("not MEGATRON_LM"));
   EXPECT_THAT(refusal({"num_training_steps: 1\nmicro_batch_size: 1\nsave_intervall: 1"}),
               HasSubstr("Did you mean `save_interval`"));
@@ -276,7 +235,7 @@ TEST_F(Import, MegatronFlagsAloneDescribeAModel) {
 TEST_F(Import, LlamaFactoryAndItsDatasets) {
   folder.write(
       "dataset_info.json",
-      R"({"a": {"file_name": "a.json"}, "hub": {"hf_hub_url": "x/y"}, "ranked": {"file_name": "r", "ranking": true},
+      R"({"a": {"file_name": "a.json"}, "hub": {"ms_hub_url": "x/y"}, "ranked": {"file_name": "r", "ranking": true},
       "b": {"file_name": "b", "formatting": "sharegpt", "columns": {"messages": "m"}, "num_samples": 5}})");
   const std::string base = "model_name_or_path: m\ndataset_dir: " + folder.path().string() + "\n";
   import({base + "dataset: a, b\nmax_samples: 9\ntemplate: qwen\nlora_rank: 4\nval_size: 0.1\nsave_strategy: "
@@ -289,7 +248,7 @@ TEST_F(Import, LlamaFactoryAndItsDatasets) {
   ASSERT_EQ(sources.size(), 2);
   EXPECT_EQ(std::tuple(sources[0].path, sources[0].format, sources[0].max_samples),
             std::tuple((folder.path() / "a.json").string(), RecordFormat::alpaca, 9));
-  EXPECT_EQ(std::tuple(sources[1].columns.at("messages"), sources[1].columns.at("system"), sources[1].max_samples),
+  EXPECT_EQ(std::tuple(sources[1].columns.at("messages"), sources[1].columns.at("system"), sources[1].num_samples),
             std::tuple("m", "", 5));
   EXPECT_NO_THROW(validate(run));
 
@@ -299,7 +258,7 @@ TEST_F(Import, LlamaFactoryAndItsDatasets) {
   EXPECT_THAT(refusal({base + "stage: dpo"}), HasSubstr("`dpo`"));
   EXPECT_THAT(refusal({base + "dataset: ranked"}), HasSubstr("preference"));
   purpose = ImportPurpose::run;
-  EXPECT_THAT(refusal({base + "dataset: hub"}), HasSubstr("does not download"));
+  EXPECT_THAT(refusal({base + "dataset: hub"}), HasSubstr("comes from elsewhere"));
   import({base + "dataset: hub"}, "data.train=here.json");
 }
 

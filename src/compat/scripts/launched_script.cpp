@@ -1,0 +1,45 @@
+#include "compat/scripts/launched_script.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace keel {
+namespace {
+
+/// A way in which openMind and Accelerate take a user's code, and the plug-in's entry that does the same here.
+struct Hook {
+  const char* name;
+  const char* counterpart;
+};
+
+constexpr const char* as_family = "a ModelFamily, chosen by model_type";
+constexpr std::array hooks{
+    Hook{"custom_megatron_datasets_provider_function", "a DatasetProvider, chosen by data.provider"},
+    Hook{"custom_get_batch_function", "a BatchTransform, chosen by data.transforms"},
+    Hook{"custom_loss_function", "a Loss, chosen by train.loss"},
+    Hook{"custom_train_step_class", "a BatchTransform and a Loss"},
+    Hook{"custom_model_provider_function", as_family},
+    Hook{"custom_prepare_model_function", as_family},
+    Hook{"add_model_config_to_megatron_parser", as_family},
+    Hook{"MODEL_CONFIGS_TO_MEGATRON_PARSERS", as_family}};
+
+}  // namespace
+
+void examine_script(const fs::path& script, RunFile& run) {
+  const std::string text = fs::is_regular_file(script) ? read_file(script) : "";
+  const std::vector<std::string> lines = split(text, '\n');
+  std::vector<std::string> found;
+  for (const Hook& hook : hooks) {
+    const auto line =
+        std::ranges::find_if(lines, [&](const std::string& code) { return code.find(hook.name) < code.find('#'); });
+    if (line != lines.end())
+      found.push_back(fmt::format("`{}` (line {}) becomes {}", hook.name, line - lines.begin() + 1, hook.counterpart));
+  }
+  if (found.empty()) return run.remarks.push_back(script.string() + " is not run: keel does the training itself.");
+  throw bad_input(
+      "{} registers functions of its own, and keel runs no Python. Write them as a plug-in, name that in `plugins` "
+      "(see docs/library.md), and leave the script off the line: {}.",
+      script.string(), join(found, "; "));
+}
+
+}  // namespace keel

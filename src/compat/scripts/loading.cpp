@@ -1,0 +1,59 @@
+// What the scripts on top of Trainer share: how they load a model and its data.
+#include <nlohmann/json.hpp>
+
+#include "compat/tools.h"
+
+namespace keel {
+
+std::string precision_named(const Value& dtype) {
+  const std::string name = dtype.word().substr(dtype.word().starts_with("torch.") ? 6 : 0);
+  for (const auto& [names, precision] :
+       {std::pair{"bf16 bfloat16", "bf16"}, {"fp16 float16 half", "fp16"}, {"fp32 float32 float no", "fp32"}}) {
+    if (is_among(name, names)) return precision;
+  }
+  throw dtype.refuse("it must be bfloat16, float16 or float32.");
+}
+
+void import_model_dtype(Section& file) {
+  Draft& draft = file.draft();
+  constexpr const char* names = "torch_dtype dtype";
+  const std::optional<Value> dtype = file.take(names);
+  if (draft.stated("train.precision") != nullptr) return;
+  // Weights in fp32 are what mixed precision starts from, so they settle nothing.
+  if (dtype && precision_named(*dtype) != "fp32") draft.set("train.precision", precision_named(*dtype), *dtype);
+  if (!file.is_auto(names)) return;
+  draft.after_overrides([](RunFile& run) {
+    if (run.is_given("train.precision") &&
+        (!run.is_tools_default("train.precision") || run.config.train.precision != Precision::fp32))
+      return;
+    const Json config = read_model_file(run, "config.json");
+    const Json saved = config.value("dtype", config.value("torch_dtype", Json()));
+    if (saved.is_string()) {
+      const Value value{Node::string(saved), "dtype", (fs::path(run.config.model.path) / "config.json").string()};
+      return run.assign("train.precision", Node::scalar(precision_named(value)), value.origin());
+    }
+    if (!config.empty() || run.config.model.path.empty()) return;
+    run.remarks.push_back(
+        fmt::format("`dtype` is auto, but {} is no folder in which to look that up, so the run is in fp32. Write the "
+                    "type for another.",
+                    run.cite("model.path")));
+  });
+}
+
+Json read_model_file(const RunFile& run, const std::string& name) {
+  const fs::path folder = run.config.model.path;
+  return !folder.empty() && fs::is_regular_file(folder / name) ? read_json_object(folder / name) : Json::object();
+}
+
+Node list_of(const Value& names) {
+  Node list = Node::list();
+  std::ranges::transform(names.items(), std::back_inserter(list.items), Node::string);
+  return list;
+}
+
+bool asks_for(Section file, const std::string& keys) {
+  return std::ranges::any_of(file.take_all(),
+                             [&](const Value& value) { return is_among(value.node.key, keys) && !value.is_off(); });
+}
+
+}  // namespace keel
