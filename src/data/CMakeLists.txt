@@ -5,7 +5,7 @@ find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # These run once, on a few short texts, so optimising them would only lengthen the build.
-set(template_sources chat/model_template.cpp chat/template_parts.cpp jinja/interpreter.cpp jinja/syntax.cpp jinja/value.cpp)
+set(template_sources chat/model_template.cpp chat/template_parts.cpp)
 set_source_files_properties(${template_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 keel_layer(data UNITY
@@ -16,7 +16,7 @@ keel_layer(data UNITY
           source_reader.cpp text_stream.cpp token_cache.cpp window_cutter.cpp
           media/media_list.cpp media/pixels.cpp media/placeholders.cpp media/record_media.cpp media/resampling.cpp
           module.cpp ${template_sources}
-  PUBLIC keel_config
+  PUBLIC keel_config keel_jinja
   PRIVATE keel_tokenizer simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(KEEL_WITH_PARQUET)
@@ -29,3 +29,4 @@ endif()
 set_source_files_properties(media/pixels.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_FFMPEG_MODULE="${ffmpeg_module}")
 
 add_subdirectory(compose)
+add_subdirectory(jinja)

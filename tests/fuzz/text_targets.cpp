@@ -7,8 +7,10 @@
 #include "compat/import.h"
 #include "config/settings.h"
 #include "config/validation.h"
-#include "data/chat/model_template.h"
+#include "data/jinja/json.h"
+#include "data/jinja/template.h"
 #include "target.h"
+#include "tokenizer/tokenizer.h"
 
 namespace keel::fuzz {
 namespace {
@@ -63,19 +65,17 @@ void run_tokenizer(std::string_view input, const fs::path& folder) {
   }
 }
 
-void run_chat_template(std::string_view input, const fs::path& /*folder*/) {
-  static const std::unique_ptr<const Tokenizer> bytes = load_tokenizer(KEEL_PROJECT "/examples/quickstart/model");
+void run_jinja(std::string_view input, const fs::path& /*folder*/) {
+  static const jinja::Value variables = jinja::from_json(R"({
+    "bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": true,
+    "tools": [{"name": "sum", "parameters": {"a": {"type": "number", "default": 1.5}}}],
+    "messages": [{"role": "user", "content": " é\n"}, {"role": "assistant", "content": "b"}]})");
   // The file's reader has seen to that.
-  input = input.substr(0, valid_utf8_length(input));
-  const ChatTemplate chat = template_from_jinja(
-      input, "template", {.tokenizer = bytes.get(), .begin_text = "<s>", .end_text = "<|end|>", .end = 256});
-  const RenderedConversation rendered = chat.render({.turns = {{" a ", "b"}, {"c", " d "}}});
-  std::size_t reached = rendered.system_end;
-  for (const RenderedTurn& turn : rendered.turns) {
-    require(reached <= turn.answer_begin && turn.answer_begin <= turn.answer_end && turn.answer_end <= turn.end);
-    reached = turn.end;
-  }
-  require(rendered.turns.size() == 2 && reached == rendered.text.size());
+  const jinja::Template compiled(input.substr(0, valid_utf8_length(input)));
+  const jinja::Rendered rendered = compiled.render(variables.members());
+  require(valid_utf8_length(rendered.text) == rendered.text.size());
+  for (const auto& [begin, end] : rendered.generations) require(begin <= end && end <= rendered.text.size());
+  require(compiled.render(variables.members()).text == rendered.text);
 }
 
 }  // namespace
@@ -83,7 +83,7 @@ void run_chat_template(std::string_view input, const fs::path& /*folder*/) {
 std::vector<Target> text_targets() {
   return {{"config", config_seeds, run_config},
           {"tokenizer", [](const fs::path&) { return input_files("seeds", "tokenizer"); }, run_tokenizer},
-          {"chat_template", [](const fs::path&) { return input_files("seeds", "chat_template"); }, run_chat_template}};
+          {"jinja", [](const fs::path&) { return input_files("seeds", "jinja"); }, run_jinja}};
 }
 
 }  // namespace keel::fuzz

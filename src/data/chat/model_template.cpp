@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/jinja/interpreter.h"
+#include "data/jinja/template.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -29,19 +29,18 @@ std::size_t common_length(const std::string& a, const std::string& b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
 
-void collect_texts(const jinja::Node& node, std::set<std::string>& texts) {
-  using Kind = jinja::Node::Kind;
-  for (const jinja::Node& child : node.children) {
-    const bool is_only_printed = node.kind == Kind::sequence || (node.kind == Kind::operation && node.text == "+");
-    const bool may_be_sought = child.kind == Kind::text && !is_only_printed && node.kind != Kind::item;
-    if (may_be_sought && !child.text.empty() && child.text.size() <= longest_special_text) texts.insert(child.text);
-    collect_texts(child, texts);
+/// Whatever stands between two like quotes may be a text that the template looks for.
+void collect_texts(std::string_view source, std::set<std::string>& texts) {
+  for (const char quote : {'\'', '"'}) {
+    for (const std::string& part : split(source, quote)) {
+      if (!part.empty() && part.size() <= longest_special_text) texts.insert(part);
+    }
   }
 }
 
 class Learner {
  public:
-  Learner(std::string_view source, const ChatTokens& tokens) : program_(jinja::parse(source)), tokens_(tokens) {}
+  Learner(std::string_view source, const ChatTokens& tokens) : source_(source), program_(source), tokens_(tokens) {}
 
   ChatTemplate learn() {
     learn_turns();
@@ -54,10 +53,11 @@ class Learner {
         throw bad_input("the text around a message depends on more than its role and whether it is the last");
     }
     std::set<std::string> texts;
-    collect_texts(program_, texts);
+    collect_texts(source_, texts);
     std::vector<std::string> special;
     for (const std::string& text : texts) {
-      if (!agrees(probe(2, chat_.system_use == SystemUse::kept, fmt::format("{0}x{0}", text), text)))
+      if (program_.mentions(text) &&
+          !agrees(probe(2, chat_.system_use == SystemUse::kept, fmt::format("{0}x{0}", text), text)))
         special.push_back(text);
     }
     chat_.special_texts = special;
@@ -72,9 +72,9 @@ class Learner {
     using jinja::text;
     jinja::Values messages;
     const auto add = [&](const char* role, const std::string& content, const std::string& reasoning = "") {
-      jinja::Variables message{{"role", text(role)}, {"content", text(content)}};
-      if (!reasoning.empty()) message["reasoning_content"] = text(reasoning);
-      messages.push_back(jinja::map(message));
+      jinja::Members message{{"role", text(role)}, {"content", text(content)}};
+      if (!reasoning.empty()) message.emplace_back("reasoning_content", text(reasoning));
+      messages.push_back(jinja::dict(message));
     };
     if (conversation.system) add("system", *conversation.system);
     for (const Turn& turn : conversation.turns) {
@@ -82,12 +82,14 @@ class Learner {
       add("assistant", turn.answer, turn.reasoning);
     }
     if (ending != Ending::answer) messages.pop_back();
-    return jinja::render(program_, {{"messages", jinja::list(messages)},
-                                    {"add_generation_prompt", jinja::boolean(ending == Ending::generation_prompt)},
-                                    {"tools", jinja::none()},
-                                    {"documents", jinja::none()},
-                                    {"bos_token", text(tokens_.begin_text)},
-                                    {"eos_token", text(tokens_.end_text)}});
+    return program_
+        .render({{"messages", jinja::list(messages)},
+                 {"add_generation_prompt", jinja::boolean(ending == Ending::generation_prompt)},
+                 {"tools", jinja::none()},
+                 {"documents", jinja::none()},
+                 {"bos_token", text(tokens_.begin_text)},
+                 {"eos_token", text(tokens_.end_text)}})
+        .text;
   }
 
   bool agrees(const Conversation& conversation) const {
@@ -207,7 +209,8 @@ class Learner {
     return conversations;
   }
 
-  jinja::Node program_;
+  std::string_view source_;
+  jinja::Template program_;
   const ChatTokens& tokens_;
   ChatTemplate chat_{.name = "the model's chat template"};
 };

@@ -1,55 +1,96 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace keel::jinja {
 
-struct Value;
+class Value;
+struct Object;
 using Values = std::vector<Value>;
-using Variables = std::map<std::string, Value>;
+using Members = std::vector<std::pair<std::string, Value>>;
 
-/// Texts are indexed by byte, and there are no fractions.
-struct Value {
-  enum class Type { undefined, none, boolean, number, text, list, map, name_space };
+/// A Python value as a template sees it. Copies share what it holds. Asking for the wrong type is bad input.
+class Value {
+ public:
+  enum class Type : std::uint8_t {
+    undefined,
+    none,
+    boolean,
+    integer,
+    big_integer,  ///< Beyond 64 bits, kept as its digits.
+    real,
+    text,
+    markup,  ///< Text marked safe, which escapes what is added to it.
+    list,
+    tuple,
+    range,
+    view,       ///< A dict's keys, values or items.
+    generator,  ///< Always true, of no known length, and good for one pass.
+    dict,
+    name_space,
+    loop,
+    macro,
+    function,
+  };
 
-  Type type = Type::undefined;
-  std::int64_t number = 0;
-  std::string text;
-  std::shared_ptr<const Values> items;
-  std::shared_ptr<Variables> members;  ///< Only a namespace's ever change.
-  std::int64_t weight = 1;             ///< All that it holds, which is limited.
+  Value() = default;
+  Value(Type type, std::int64_t bits, std::shared_ptr<Object> object = {})
+      : type_(type), bits_(bits), object_(std::move(object)) {}
 
+  Type type() const { return type_; }
+  bool is_undefined() const { return type_ == Type::undefined; }
+  bool is_none() const { return type_ == Type::none; }
+  /// Booleans count, as in Python.
+  bool is_integer() const { return type_ >= Type::boolean && type_ <= Type::big_integer; }
+  bool is_number() const { return type_ >= Type::boolean && type_ <= Type::real; }
+  bool is_text() const { return type_ == Type::text || type_ == Type::markup; }
+  bool is_list() const { return type_ == Type::list || type_ == Type::tuple; }
+  bool has_items() const { return type_ >= Type::list && type_ <= Type::generator; }
+  bool is_dict() const { return type_ == Type::dict; }
   bool is_true() const;
+
+  std::int64_t as_integer() const;
+  double as_real() const;
+  const std::string& as_text() const;
+  const Values& items() const;
+  const Members& members() const;
+  /// Undefined if the key is absent, or this is no dict.
+  Value find(std::string_view key) const;
+
   bool operator==(const Value& other) const;
+
+  /// About the bytes that it would take if nothing in it were shared.
+  std::int64_t weight() const;
+  /// A copy that counts no references, so that threads do not contend for it. It must not outlive this one.
+  Value borrowed() const { return {type_, bits_, {std::shared_ptr<Object>(), object_.get()}}; }
+  Value with_type(Type type) const { return {type, bits_, object_}; }
+  bool is_sole_owner() const { return object_.use_count() == 1; }
+  bool is_same(const Value& other) const {
+    return type_ == other.type_ && bits_ == other.bits_ && object_ == other.object_;
+  }
+  template <typename Kind>
+  Kind* object() const {
+    return static_cast<Kind*>(object_.get());
+  }
+
+ private:
+  Type type_ = Type::undefined;
+  std::int64_t bits_ = 0;
+  std::shared_ptr<Object> object_;
 };
 
 Value none();
 Value boolean(bool truth);
-Value number(std::int64_t value);
-Value text(std::string value);
+Value integer(std::int64_t number);
+Value real(double number);
+Value text(std::string characters);
 Value list(Values items);
-Value map(Variables members);
-
-struct Arguments {
-  Values positional;
-  Variables named;
-
-  /// Undefined if it was not given.
-  Value at(std::size_t position, const std::string& name = "") const;
-};
-
-std::string to_text(const Value& value);
-std::int64_t to_number(const Value& value);
-Values items_of(const Value& value);
-Value item_of(const Value& subject, const Value& key);
-Value slice_of(const Value& subject, const Value& start, const Value& stop, const Value& step);
-Value operate(const std::string& symbol, const Value& left, const Value& right);
-bool passes_test(const std::string& name, const Value& subject, const Value& argument);
-Value apply_filter(const std::string& name, const Value& subject, const Arguments& arguments);
-Value call_method(const std::string& name, const Value& subject, const Arguments& arguments);
+/// A repeated key keeps its first place and its last value.
+Value dict(Members members);
 
 }  // namespace keel::jinja

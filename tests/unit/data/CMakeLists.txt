@@ -7,3 +7,4 @@ target_compile_definitions(data_tests PRIVATE KEEL_TEST_DATA="${CMAKE_CURRENT_SO
                                               $<$<BOOL:${KEEL_WITH_PARQUET}>:KEEL_WITH_PARQUET>)
 
 add_subdirectory(compose)
+add_subdirectory(jinja)

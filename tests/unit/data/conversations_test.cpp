@@ -1,6 +1,5 @@
 #include <array>
 
-#include "data/jinja/interpreter.h"
 #include "data_fixture.h"
 
 namespace keel::testing {
@@ -331,14 +330,7 @@ TEST_F(Conversations, ATemplateThatIsNotUnderstoodIsRefused) {
   const Cases cases{
       {"{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}", "depends on more than"},
       {"{{ messages[-1].content }}", "does not print each message"},
-      {"{{ messages | tojson }}", "it uses `tojson`"},
       {"{% for m in messages %}", "ends inside a block"},
-      {"{{ 'open }}", "not closed"},
-      {"{% include 'other' %}", "unexpected `include`"},
-      {"{{ " + std::string(10000, '(') + " }}", "nests too deeply"},
-      {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests too deeply"},
-      {"{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "runs for too long"},
-      {"{% set n = namespace(s='x') %}{% for a in range(99) %}{% set n.s = n.s + n.s %}{% endfor %}", "too large"},
   };
   for (const auto& [text, cause] : cases) {
     use_jinja(text);
@@ -352,26 +344,6 @@ TEST_F(Conversations, AConversationAfterOtherRecordsIsStillFound) {
   EXPECT_EQ(dataset->size(), 3);
   EXPECT_EQ(dataset->stop_token(), end_token);
   EXPECT_THAT(reporter.notes, Contains(EndsWith("conversations follow data.template")));
-}
-
-TEST(Jinja, ExpressionsAndStatements) {
-  const Cases cases{
-      {"{{ 1 + 2 * 3 }} {{ -7 % 3 }} {{ 7 // 2 }} {{ 'a' ~ 1 }} {{ (1 + 2) * 3 }}", "7 2 3 a1 9"},
-      {"{{ not 1 == 2 and 'b' }}{{ '' or 'c' }}{{ 'a' not in 'bc' }}{{ 1 in (1, 2) }}", "bcTrueTrue"},
-      {"{{ 'abcd'[1:-1] }} {{ 'abc'[::-1] }} {{ [1, 2][-1] }} {{ {'a': {'b': 3}}.a['b'] }}", "bc cba 2 3"},
-      {"{{ x is not defined }}{{ x | default('d') }}{{ none is none }}{{ 'a' is equalto 'a' }}", "TruedTrueTrue"},
-      {R"({{ ' a\n' | trim + "xax".lstrip('x') + 'a,b'.replace(',', '\'') }})", "aaxa'b"},
-      {"{{ [{'r': 1}, {'r': 2}] | selectattr('r', 'ne', 1) | map(attribute='r') | join }}", "2"},
-      {"{% set a = 1 %}{% for i in [1] %}{% set a = 2 %}{% endfor %}{{ a }}", "1"},
-      {"{% for k, v in {'a': 1}.items() %}{{ k }}{{ v }}{% endfor %}{% for i in [] %}{% else %}-{% endfor %}", "a1-"},
-      {"{% for i in range(5) %}{% if i == 1 %}{% continue %}{% elif i > 2 %}{% break %}{% endif %}{{ i }}{% endfor %}",
-       "02"},
-      {"{% macro f(a, b='y') %}{{ a }}{{ b }}{% endmacro %}{% set s %}{{ f('x') }}{% endset %}{{ s }}{{ f(1, b=2) }}",
-       "xy12"},
-      {"a\r\n  {% if true %}\n b {{- 'c' -}} \n {%+ endif %}\nd {# e -#} f\n", "a\n bcd f"},
-      {"{{ strftime_now('%d %b %Y') }}", "26 Jul 2024"},
-  };
-  for (const auto& [text, wanted] : cases) EXPECT_EQ(jinja::render(jinja::parse(text), {}), wanted) << text;
 }
 
 }  // namespace
