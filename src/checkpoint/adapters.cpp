@@ -1,17 +1,18 @@
 #include "checkpoint/adapters.h"
 
-#include <ATen/ops/empty.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "model/edits/config_changes.h"
+#include "model/edits/token_rows.h"
 #include "model/lora.h"
 #include "model/tensor_names.h"
 
 namespace keel {
 namespace {
 
-constexpr int adapter_record_version = 1;
+/// The second has trained tokens, which a reader of the first would take for weights. Only a run with some writes it.
+constexpr int adapter_record_version = 2;
 
 /// What transformers calls it once the model is loaded. Experts and routers keep the names that they have in files,
 /// under which transformers 4 has them as linear layers.
@@ -20,8 +21,6 @@ std::string loaded_name(const std::string& name, const Architecture& architectur
   const std::string plain = plain_name(name);
   return architecture.media.empty() || plain.starts_with("lm_head.") ? plain : "model." + plain;
 }
-
-std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 /// PEFT saves a module that is trained in full with all its parameters, and unties it.
 TensorSources trained_in_full(const Model& model, const Architecture& architecture) {
@@ -38,23 +37,22 @@ TensorSources trained_in_full(const Model& model, const Architecture& architectu
   return tensors;
 }
 
-Json peft_config(const Architecture& architecture, const ModelConfig& settings) {
+Json peft_config(const Architecture& architecture, const AdapterBase& base) {
   const LoraConfig& lora = architecture.lora;
   const double alpha = lora_alpha(lora);
-  const bool is_local = fs::exists(settings.path);
-  return {
-      {"peft_type", "LORA"},
-      {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path", is_local ? fs::absolute(settings.path).lexically_normal().string() : settings.path},
-      {"revision", is_local || settings.revision == "main" ? Json() : Json(settings.revision)},
-      {"r", *lora.rank},
-      {"lora_alpha", alpha == std::floor(alpha) && alpha < 1e15 ? Json(std::llround(alpha)) : Json(alpha)},
-      {"lora_dropout", lora.dropout},
-      {"use_rslora", lora.rank_stabilised},
-      {"bias", "none"},
-      {"fan_in_fan_out", false},
-      {"inference_mode", true},
-      {"modules_to_save", nullptr}};
+  const bool is_local = fs::exists(base.name);
+  return {{"peft_type", "LORA"},
+          {"task_type", "CAUSAL_LM"},
+          {"base_model_name_or_path", is_local ? fs::absolute(base.name).lexically_normal().string() : base.name},
+          {"revision", is_local || base.name.empty() || base.revision == "main" ? Json() : Json(base.revision)},
+          {"r", *lora.rank},
+          {"lora_alpha", alpha == std::floor(alpha) && alpha < 1e15 ? Json(std::llround(alpha)) : Json(alpha)},
+          {"lora_dropout", lora.dropout},
+          {"use_rslora", lora.rank_stabilised},
+          {"bias", "none"},
+          {"fan_in_fan_out", false},
+          {"inference_mode", true},
+          {"modules_to_save", nullptr}};
 }
 
 /// The layers' last names, if those pick out no other layer, as users and servers expect; else their whole names.
@@ -74,19 +72,29 @@ Json peft_targets(const Model& model, const Architecture& architecture) {
 /// The checkpoint's config.json describes the merged model, whose output layer is then no longer the embedding.
 void untie(std::string& config_text) {
   Json config = parse_json_object(config_text, "config.json");
-  config["tie_word_embeddings"] = false;
-  if (config.contains("text_config")) config["text_config"]["tie_word_embeddings"] = false;
+  set_tied(config, false);
   config_text = config.dump(2) + "\n";
 }
 
 }  // namespace
 
-void add_adapter_files(ModelFiles& files, const Architecture& architecture, const ModelConfig& settings) {
+void add_adapter_files(ModelFiles& files, const Architecture& architecture, const ModelConfig& settings,
+                       const AdapterBase& base) {
   const Model model = build_model(architecture, {}, 0, settings);
-  Json config = peft_config(architecture, settings);
+  Json config = peft_config(architecture, base);
   config["target_modules"] = peft_targets(model, architecture);
-  Json record{{"version", adapter_record_version}, {"scale", adapter_scale(architecture.lora)}};
-  const std::string prefix = "base_model.model.";
+  Json record{{"version", 1}, {"scale", adapter_scale(architecture.lora)}};
+  record["is_tied"] = !architecture.tied_names.empty();
+  if (base.name.empty()) record["base"] = {{"weights", base.weights.string()}, {"is_tied", base.is_tied}};
+  if (const std::string lost = beyond_peft(model); !lost.empty()) record["beyond_peft"] = lost;
+  const std::string prefix(peft_prefix);
+  for (const auto& [name, shape] : model.shapes) {
+    if (!is_token_rows(name)) continue;
+    const std::string table = loaded_name(table_of(name), architecture, /*is_adapted=*/false);
+    record["version"] = adapter_record_version;
+    record["tokens"] = config["trainable_token_indices"][module_of(table)] = architecture.trained_tokens;
+    record["peft_tensors"][prefix + token_rows_of(table)] = name;
+  }
   for (const auto& [layer, stored] : model.adapted) {
     record["layers"][layer] = {{"weight", stored.weight}, {"transposed", stored.transposed}};
     for (const std::string& factor : {layer + lora_a_suffix, layer + lora_b_suffix})
@@ -102,7 +110,7 @@ void add_adapter_files(ModelFiles& files, const Architecture& architecture, cons
   }
   if (!saved_modules.empty()) config["modules_to_save"] = saved_modules;
   files[peft_config_name] = config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-  files[adapter_record_name] = record.dump(2) + "\n";
+  files[adapter_record_name] = record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 Adapters::Adapters(const Checkpoint& checkpoint) {
@@ -111,7 +119,7 @@ Adapters::Adapters(const Checkpoint& checkpoint) {
   }
   if (merged_.size() == checkpoint.shapes().size()) return;
   const Json record = read_json_object(checkpoint.folder() / model_files_name / adapter_record_name);
-  if (record.value("version", Json()) != adapter_record_version) {
+  if (record.value("version", Json()) != (record.contains("tokens") ? adapter_record_version : 1)) {
     throw bad_input("the adapters in {} are of a later format than version {}. Use a newer keel.",
                     checkpoint.folder().string(), adapter_record_version);
   }
@@ -127,27 +135,50 @@ void Adapters::read_record(const Checkpoint& checkpoint, const Json& record) {
   for_peft_ = record.at("peft_tensors");
   for (const auto& [layer, stored] : record.at("layers").items()) {
     merged_[layer + ".weight"] = merged_.at(stored.at("weight"));
-    layers_[layer + ".weight"] = {layer, stored.at("transposed"), checkpoint.shapes().at(layer + lora_a_suffix).at(0)};
+    layers_[layer + ".weight"] = {layer, stored.at("transposed"), checkpoint.shapes().at(layer + lora_a_suffix),
+                                  checkpoint.shapes().at(layer + lora_b_suffix)};
   }
+  tokens_ = record.value("tokens", tokens_);
+  for (const auto& [name, source] : merged_) {
+    if (source.ends_with(".weight") && checkpoint.shapes().contains(token_rows_of(source)))
+      token_rows_[name] = token_rows_of(source);
+  }
+  is_tied_ = record.value("is_tied", false);
+  beyond_peft_ = record.value("beyond_peft", "");
+  needs_own_base_ = record.contains("base");
+  if (!needs_own_base_) return;
+  base_.weights = record["base"].at("weights").get<std::string>();
+  base_.is_tied = record["base"].at("is_tied");
+}
+
+TensorSources Adapters::base_tensors() const {
+  TensorSources tensors = merged_;
+  std::erase_if(tensors, [](const auto& entry) { return entry.first != entry.second; });
+  return tensors;
 }
 
 std::vector<std::string> Adapters::factors_of(const std::string& name) const {
-  if (!layers_.contains(name)) return {};
-  return {layers_.at(name).name + lora_a_suffix, layers_.at(name).name + lora_b_suffix};
+  std::vector<std::string> factors;
+  if (layers_.contains(name)) factors = {layers_.at(name).name + lora_a_suffix, layers_.at(name).name + lora_b_suffix};
+  if (token_rows_.contains(name)) factors.push_back(token_rows_.at(name));
+  return factors;
 }
 
 void Adapters::merge(const std::string& name, const Box& box, const Tensor& values,
                      const StoredTensors& factors) const {
+  if (const auto rows = token_rows_.find(name); rows != token_rows_.end()) {
+    for (const auto& [ids, place] : runs_of(tokens_, box[0]))
+      factors.read(rows->second, {{place, place + ids.size()}, box[1]},
+                   values.narrow(0, ids.begin - box[0].begin, ids.size()));
+  }
   if (!layers_.contains(name)) return;
   const Layer& layer = layers_.at(name);
-  const auto read = [&](const char* suffix, const Box& part) {
-    Tensor factor = at::empty(shape_of(part), at::kFloat);
-    factors.read(layer.name + suffix, part, factor);
-    return factor;
+  const auto factor = [&](const char* suffix, const Shape& shape) {
+    return SourceTensor{shape, [&factors, stored = layer.name + suffix](const Box& part, const Tensor& into) {
+                          factors.read(stored, part, into);
+                        }};
   };
-  const Tensor a = read(lora_a_suffix, {{0, layer.rank}, box[layer.transposed ? 0 : 1]});
-  const Tensor b = read(lora_b_suffix, {box[layer.transposed ? 1 : 0], {0, layer.rank}});
-  values.add_((layer.transposed ? a.t().mm(b.t()) : b.mm(a)).to(values.device()), scale_);
+  add_low_rank(factor(lora_a_suffix, layer.a), factor(lora_b_suffix, layer.b), scale_, layer.transposed, box, values);
 }
 
 }  // namespace keel

@@ -1,16 +1,26 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/weights/folder_adapter.h"
 #include "model/architecture.h"
 
 namespace keel {
 
-constexpr const char* peft_config_name = "adapter_config.json";
 constexpr const char* adapter_record_name = "keel_adapter.json";
 
-/// Adds PEFT's config, which names `settings.path` as the base model, and the record that lets a checkpoint be exported
-/// without its run file.
-void add_adapter_files(ModelFiles& files, const Architecture& architecture, const ModelConfig& settings);
+/// The model that PEFT is to load under an adapter.
+struct AdapterBase {
+  /// A folder or hub id that does as it is. If empty, the adapter's folder holds a base of its own.
+  std::string name;
+  std::string revision;
+  /// A folder whose weights that base links to. If empty, it has those of the checkpoint.
+  fs::path weights;
+  bool is_tied = false;  ///< Those weights are.
+};
+
+/// Adds PEFT's config, and the record that lets a checkpoint be exported without its run file.
+void add_adapter_files(ModelFiles& files, const Architecture& architecture, const ModelConfig& settings,
+                       const AdapterBase& base);
 
 /// For each tensor of an export, the one in the checkpoint that it is made from.
 using TensorSources = std::map<std::string, std::string>;
@@ -26,22 +36,39 @@ class Adapters {
   /// Those of PEFT's file.
   const TensorSources& peft_tensors() const { return for_peft_; }
 
+  /// Those of the model without them.
+  TensorSources base_tensors() const;
+  /// Its name is left to PEFT's config.
+  const AdapterBase& base() const { return base_; }
+  bool needs_own_base() const { return needs_own_base_; }
+  /// Whether base_tensors() leaves out an output layer that is tied.
+  bool is_tied() const { return is_tied_; }
+  /// As keel::beyond_peft().
+  const std::string& beyond_peft() const { return beyond_peft_; }
+
   /// The tensors that merge() needs for that one of the merged model.
   std::vector<std::string> factors_of(const std::string& name) const;
-  /// Adds its adapter's term to `values`, which are that box of it.
+  /// Puts its trained rows into `values`, which are that box of it in fp32 on the host, and adds its adapter's term.
   void merge(const std::string& name, const Box& box, const Tensor& values, const StoredTensors& factors) const;
 
  private:
   struct Layer {
     std::string name;
     bool transposed = false;
-    std::int64_t rank = 0;
+    Shape a;
+    Shape b;
   };
 
   void read_record(const Checkpoint& checkpoint, const Json& record);
 
   double scale_ = 0;
   std::map<std::string, Layer> layers_;  // by the merged tensor
+  std::vector<std::int64_t> tokens_;
+  std::map<std::string, std::string> token_rows_;  // likewise
+  AdapterBase base_;
+  bool needs_own_base_ = false;
+  bool is_tied_ = false;
+  std::string beyond_peft_;
   TensorSources merged_;
   TensorSources for_peft_;
 };

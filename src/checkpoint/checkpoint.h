@@ -24,6 +24,7 @@ class Checkpoint {
   const fs::path& folder() const { return folder_; }
   const CheckpointLabel& label() const { return manifest_.label; }
   const std::map<std::string, Shape>& shapes() const { return manifest_.shapes; }
+  const std::set<std::string>& frozen() const { return manifest_.frozen; }
   /// The configs and the tokenizer.
   std::vector<fs::path> model_files() const;
 

@@ -53,7 +53,8 @@ class ManifestReader {
     for (const Json& name : field("frozen", Json::value_t::array)) manifest.frozen.insert(text(name, "frozen"));
     for (const Json& shard : field("shards", Json::value_t::array)) manifest.shards.push_back(digest(shard, "shards"));
     for (const auto& [name, file] : members("model_files")) {
-      require(name.find_first_of(std::string_view("/\0", 2)) == std::string::npos, "model_files");
+      const bool stays_inside = !name.starts_with('/') && ("/" + name + "/").find("/../") == std::string::npos;
+      require(stays_inside && name.find('\0') == std::string::npos, "model_files");
       manifest.model_files[name] = digest(file, "model_files");
     }
     if (json_.contains("extras")) {

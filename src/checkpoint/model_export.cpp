@@ -9,8 +9,11 @@
 #include "base/json.h"
 #include "checkpoint/adapters.h"
 #include "checkpoint/file_blocks.h"
+#include "checkpoint/files/adapter_base.h"
 #include "checkpoint/non_finite_weights.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/weights/saved_weights.h"
+#include "tokenizer/added_vocabulary.h"
 
 namespace keel {
 namespace {
@@ -32,8 +35,20 @@ struct Contents {
   const Checkpoint& checkpoint;
   Adapters adapters;
   bool adapters_only;
+  bool base_only;
+  TensorSources base_tensors;
+  /// Empty where the export would only round them again as the checkpoint did.
+  std::optional<FrozenOriginals> originals;
 
-  const TensorSources& sources() const { return adapters_only ? adapters.peft_tensors() : adapters.merged_tensors(); }
+  Contents(const Checkpoint& saved, const ExportOptions& options)
+      : checkpoint(saved), adapters(saved), adapters_only(options.adapters_only), base_only(options.base_only) {
+    if (base_only) base_tensors = adapters.base_tensors();
+    if (!adapters_only && (options.precision != saved.label().precision || !adapters.empty())) originals.emplace(saved);
+  }
+
+  const TensorSources& sources() const {
+    return base_only ? base_tensors : adapters_only ? adapters.peft_tensors() : adapters.merged_tensors();
+  }
   /// The file without which the folder does not load.
   const char* config_name() const { return adapters_only ? peft_config_name : "config.json"; }
 };
@@ -74,7 +89,8 @@ void write_tensor(const Contents& contents, const StoredTensors& weights, const 
     const Box box = rows_of(whole, rows);
     const Tensor master = at::empty(shape_of(box), at::kFloat);
     weights.read(contents.sources().at(entry.name), box, master);
-    contents.adapters.merge(entry.name, box, master, weights);
+    if (contents.originals) contents.originals->restore(contents.sources().at(entry.name), box, master);
+    if (!contents.base_only) contents.adapters.merge(entry.name, box, master, weights);
     const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
     const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
     if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
@@ -104,15 +120,21 @@ void write_weights(const Contents& contents, const WeightFile& file, const fs::p
   writer.finish();
 }
 
-/// A tokenizer may be large, so only the config is held in memory.
-void copy_model_files(const Contents& contents, const std::string& dtype, const fs::path& folder) {
-  make_folder(folder);
+/// Into `fresh`, which becomes `folder`. A tokenizer may be large, so only the configs are held in memory.
+void copy_model_files(const Contents& contents, const std::string& dtype, const fs::path& fresh,
+                      const fs::path& folder) {
   for (const fs::path& source : contents.checkpoint.model_files()) {
-    const fs::path name = source.filename();
-    if (name == adapter_record_name || name == (contents.adapters_only ? "config.json" : peft_config_name)) continue;
-    File copy = File::create(folder / name);
+    const fs::path name = source.lexically_relative(contents.checkpoint.folder() / model_files_name);
+    if (name == adapter_record_name || name == frozen_record_name) continue;
+    if (name == (contents.adapters_only ? "config.json" : peft_config_name)) continue;
+    make_folder((fresh / name).parent_path());
+    File copy = File::create(fresh / name);
     if (name == "config.json") {
-      copy.write(config_with_dtype(read_file(source), dtype));
+      const std::string text = read_file(source);
+      copy.write(
+          config_with_dtype(contents.base_only ? config_of_base(text, contents.adapters.is_tied()) : text, dtype));
+    } else if (name == peft_config_name && contents.adapters.needs_own_base()) {
+      copy.write(peft_config_on(read_file(source), folder / adapter_base_name));
     } else {
       read_in_blocks(File::open(source), [&](std::string_view bytes) { copy.write(bytes); });
     }
@@ -154,8 +176,11 @@ void move_into_place(const fs::path& fresh, const fs::path& folder, const char* 
   // With no config the folder does not load, as a mix of two exports must not.
   fs::remove(folder / config);
   for (const Json& name : earlier) {
-    if (name.is_string() && !fs::path(name.get<std::string>()).has_parent_path())
+    if (name == adapter_base_name || name == additional_templates_name) {
+      fs::remove_all(folder / name.get<std::string>());
+    } else if (name.is_string() && !fs::path(name.get<std::string>()).has_parent_path()) {
       fs::remove(folder / name.get<std::string>());
+    }
   }
   for (const std::string& name : names) {
     if (name != config) fs::rename(fresh / name, folder / name);
@@ -165,11 +190,26 @@ void move_into_place(const fs::path& fresh, const fs::path& folder, const char* 
   fs::remove(fresh);
 }
 
+void export_adapter_base(const Contents& contents, const fs::path& folder, const World& world, Reporter& reporter) {
+  std::string is_linked;
+  // It keeps the dtype that its config names, in which transformers loads it.
+  ExportOptions options{.base_only = true};
+  world.together([&] {
+    if (world.is_first() && link_adapter_base(contents.checkpoint, contents.adapters, folder)) is_linked = "yes";
+    const Json config = read_json_object(contents.checkpoint.folder() / model_files_name / "config.json");
+    for (std::size_t i = 0; i < dtype_names.size(); ++i) {
+      if (config.value("dtype", config.value("torch_dtype", Json())) == dtype_names[i])
+        options.precision = static_cast<Precision>(i);
+    }
+  });
+  if (world.gather_text(is_linked).front().empty()) export_model(contents.checkpoint, folder, options, world, reporter);
+}
+
 }  // namespace
 
 void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world, Reporter& reporter) {
-  const Contents contents{checkpoint, Adapters(checkpoint), options.adapters_only};
+  const Contents contents(checkpoint, options);
   const std::vector<WeightFile> files = plan_files(contents, options);
   const char* dtype_name = dtype_names.at(static_cast<std::size_t>(options.precision));
   const fs::path fresh = folder / unfinished_export;
@@ -178,13 +218,15 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
     world.together([&] {
       if (!world.is_first()) return;
       fs::remove_all(fresh);
-      copy_model_files(contents, dtype_name, fresh);
+      copy_model_files(contents, dtype_name, fresh, folder);
       if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
     });
     world.together([&] {
       for (std::size_t i = world.rank(); i < files.size(); i += world.size())
         write_weights(contents, files[i], fresh, non_finite);
     });
+    if (options.adapters_only && contents.adapters.needs_own_base())
+      export_adapter_base(contents, fresh / adapter_base_name, world, reporter);
     non_finite.gather(world);
     world.together([&] { refuse_if_ruined(checkpoint, non_finite); });
   } catch (const SharedError&) {
@@ -200,6 +242,9 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
                      {"dtype", dtype_name},
                      {"files", names_in(fresh)}});
   });
+  if (contents.originals) contents.originals->warn_of_rounded_weights(reporter);
+  if (options.adapters_only && !contents.adapters.beyond_peft().empty())
+    reporter.warn(contents.adapters.beyond_peft() + ". Without --adapter, the export is the model that was trained.");
   if (non_finite.count() > 0)
     reporter.warn(
         fmt::format("the model in {} holds {}, as the initial weights did.", folder.string(), non_finite.describe()));

@@ -16,6 +16,8 @@ struct ExportOptions {
   std::int64_t file_bytes = 5'000'000'000;
   /// Only its adapters, in PEFT's format. Otherwise they are merged into the weights.
   bool adapters_only = false;
+  /// The model without its adapters.
+  bool base_only = false;
 };
 
 /// Writes the checkpoint's weights as a Hugging Face folder, a few megabytes at a time. The ranks share out the

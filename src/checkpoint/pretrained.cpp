@@ -5,17 +5,11 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/weight_files.h"
+#include "model/lora.h"
 #include "model/tensor_names.h"
 
 namespace keel {
 namespace {
-
-std::vector<std::string> spellings_of(const std::string& name, const Architecture& architecture) {
-  std::vector<std::string> spellings{name};
-  if (name.starts_with(architecture.base_prefix)) spellings.push_back(name.substr(architecture.base_prefix.size()));
-  if (architecture.tied_names.contains(name)) spellings.push_back(architecture.tied_names.at(name));
-  return spellings;
-}
 
 void warn_of_unused(const std::vector<std::string>& unused, const fs::path& folder, Reporter& reporter) {
   if (unused.empty()) return;
@@ -35,10 +29,14 @@ std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint
   for (const auto& [name, shape] : model.shapes) {
     const WeightOrigin origin = assembly.origin_of(name);
     if (origin.name.empty() || origin.tower) continue;
-    const auto saved = by_plain_name.find(plain_name(origin.name));
-    if (saved == by_plain_name.end() || shapes.at(saved->second) != shape) {
+    auto saved = by_plain_name.end();
+    for (const std::string& spelling : assembly.spellings_of(origin)) {
+      if (saved == by_plain_name.end()) saved = by_plain_name.find(plain_name(spelling));
+    }
+    const Shape wanted = assembly.given_shape(name, shape);
+    if (saved == by_plain_name.end() || shapes.at(saved->second) != wanted) {
       throw bad_input("the checkpoint {} lacks `{}` in the shape {}. Undo the changes in model.config.",
-                      checkpoint.folder().string(), origin.name, describe(shape));
+                      checkpoint.folder().string(), origin.name, describe(wanted));
     }
     unused.erase(matches[name] = saved->second);
   }
@@ -47,6 +45,16 @@ std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint
   for (const auto& [name, source] : unused) names.push_back(name);
   warn_of_unused(names, checkpoint.folder(), reporter);
   return matches;
+}
+
+std::vector<std::string> linear_weights_of(const Architecture& architecture) {
+  const Model model = build_model(architecture, {}, 0);
+  std::vector<std::string> names;
+  for (const std::string& layer : model.linear_layers) {
+    // A tied output layer has none.
+    if (model.shapes.contains(layer + ".weight")) names.push_back(layer + ".weight");
+  }
+  return names;
 }
 
 std::vector<StatePiece> held_weights(const ModelState& state) {
@@ -60,26 +68,42 @@ void draw_initial_values(const StatePiece& piece, std::uint64_t seed, int thread
       [&](const Box& box, const Tensor& chunk) { chunk.copy_(initial_values(*piece.spec, box, seed, threads)); });
 }
 
+void fill_from(const SourceTensor& source, const StatePiece& piece) {
+  piece.for_each_chunk([&](const Box& box, const Tensor& chunk) {
+    for_each_part(box, chunk, [&](const Box& part, const Tensor& values) { values.copy_(source.values(part)); });
+  });
+}
+
 }  // namespace
 
-PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembly& assembly, Reporter& reporter) {
+PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembly& assembly, Reporter& reporter)
+    : reporter_(&reporter), trained_tokens_(assembly.architecture().trained_tokens) {
   const Model model = build_model(assembly.architecture(), {}, 0);
   const fs::path* folder = std::get_if<fs::path>(&sources.model);
   std::map<std::optional<MediumKind>, WeightFiles> files(sources.towers.begin(), sources.towers.end());
+  std::optional<FolderAdapter> adapter;
   if (folder != nullptr) {
     files.emplace(std::nullopt, *folder);
+    if (sources.applies_adapter) adapter.emplace(*folder).require_only(linear_weights_of(assembly.given()));
   } else {
     adapters_.emplace(checkpoint_.emplace(std::get<Checkpoint>(sources.model)));
+    originals_ = std::make_shared<const FrozenOriginals>(*checkpoint_);
     in_checkpoint_ = match_checkpoint(*checkpoint_, adapters_->merged_tensors(), model, assembly, reporter);
   }
   Hasher hasher;
   for (const auto& [name, shape] : model.shapes) {
+    const Shape given = assembly.given_shape(name, shape);
+    if (given != shape) grown_[name] = shape[0];
     const WeightOrigin origin = assembly.origin_of(name);
     if (origin.name.empty() || !files.contains(origin.tower)) continue;
-    in_folders_[name] = files.at(origin.tower).claim(spellings_of(origin.name, assembly.given()), shape);
-    hasher.add_field(sample_of(in_folders_[name]));
+    const StoredBox& stored = in_folders_[name] = files.at(origin.tower).claim(assembly.spellings_of(origin), given);
+    hasher.add_field(sample_of(stored));
+    if (adapter && !origin.tower && adapter->adapts(origin.name))
+      adapted_[name] = adapter->applied_to(origin.name, as_source(stored));
   }
+  if (!adapted_.empty()) hasher.add_field(adapter->sample());
   fingerprint_ = hasher.digest();
+  if (!adapted_.empty()) reporter.note(fmt::format("Merging in the LoRA adapter that lies in {}", folder->string()));
   if (folder != nullptr) warn_of_unused(files.at(std::nullopt).unclaimed(), *folder, reporter);
   for (const auto& [kind, tower] : sources.towers) {
     // A CLIP folder also holds a text tower and its projections.
@@ -89,11 +113,38 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
   }
 }
 
+std::map<std::string, SourceTensor> PretrainedWeights::tensors(const std::set<std::string>& names) const {
+  std::set<std::string> saved_names;
+  for (const std::string& name : names) {
+    if (in_checkpoint_.contains(name)) saved_names.insert(in_checkpoint_.at(name));
+  }
+  std::map<std::string, SourceTensor> saved;
+  if (!saved_names.empty()) saved = merged_weights(*checkpoint_, saved_names, originals_);
+  std::map<std::string, SourceTensor> found;
+  for (const std::string& name : names) {
+    const SourceTensor given = in_checkpoint_.contains(name) ? saved.at(in_checkpoint_.at(name))
+                               : adapted_.contains(name)     ? adapted_.at(name)
+                                                             : as_source(in_folders_.at(name));
+    found[name] = grown_.contains(name) ? with_rows(given, grown_.at(name)) : given;
+  }
+  return found;
+}
+
+bool PretrainedWeights::is_computed(const std::string& name) const {
+  if (grown_.contains(name) || adapted_.contains(name)) return true;
+  const auto saved = in_checkpoint_.find(name);
+  return saved != in_checkpoint_.end() && (!adapters_->factors_of(saved->second).empty() ||
+                                           originals_->has(adapters_->merged_tensors().at(saved->second)));
+}
+
 void PretrainedWeights::load_into(ModelState& state, std::uint64_t seed, int threads) const {
   std::vector<StatePiece> from_checkpoint;
+  std::vector<StatePiece> computed;
   for (const StatePiece& piece : held_weights(state)) {
     const std::string& name = piece.spec->name;
-    if (in_folders_.contains(name)) {
+    if (is_token_rows(name) || is_computed(name)) {
+      computed.push_back(piece);
+    } else if (in_folders_.contains(name)) {
       piece.for_each_chunk([&](const Box& box, const Tensor& chunk) { in_folders_.at(name).read_overlap(box, chunk); });
     } else if (in_checkpoint_.contains(name)) {
       from_checkpoint.push_back(piece);
@@ -101,27 +152,29 @@ void PretrainedWeights::load_into(ModelState& state, std::uint64_t seed, int thr
       draw_initial_values(piece, seed, threads);
     }
   }
+  load_computed(computed);
   if (checkpoint_) load_from_checkpoint(from_checkpoint);
 }
 
-void PretrainedWeights::load_from_checkpoint(const std::vector<StatePiece>& pieces) const {
+void PretrainedWeights::load_computed(const std::vector<StatePiece>& pieces) const {
+  const auto source_of = [](const std::string& name) { return is_token_rows(name) ? table_of(name) : name; };
+  std::set<std::string> names;
+  for (const StatePiece& piece : pieces) names.insert(source_of(piece.spec->name));
+  const std::map<std::string, SourceTensor> sources = tensors(names);
+  for (const StatePiece& piece : pieces) {
+    const SourceTensor& source = sources.at(source_of(piece.spec->name));
+    fill_from(is_token_rows(piece.spec->name) ? rows_of_tokens(source, trained_tokens_) : source, piece);
+  }
+  if (originals_) originals_->warn_of_rounded_weights(*reporter_);
+}
+
+void PretrainedWeights::load_from_checkpoint(std::vector<StatePiece> pieces) const {
   std::deque<ParameterSpec> renamed;
-  std::vector<StatePiece> as_stored = pieces;
-  std::set<std::string> factor_names;
-  for (StatePiece& piece : as_stored) {
-    const std::string& name = in_checkpoint_.at(piece.spec->name);
-    std::ranges::copy(adapters_->factors_of(name), std::inserter(factor_names, factor_names.end()));
-    renamed.emplace_back(*piece.spec).name = adapters_->merged_tensors().at(name);
+  for (StatePiece& piece : pieces) {
+    renamed.emplace_back(*piece.spec).name = adapters_->merged_tensors().at(in_checkpoint_.at(piece.spec->name));
     piece.spec = &renamed.back();
   }
-  checkpoint_->fill(as_stored);
-  if (factor_names.empty()) return;
-  const StoredTensors factors = checkpoint_->weights(factor_names);
-  for (const StatePiece& piece : pieces) {
-    piece.for_each_chunk([&](const Box& box, const Tensor& chunk) {
-      adapters_->merge(in_checkpoint_.at(piece.spec->name), box, chunk, factors);
-    });
-  }
+  checkpoint_->fill(pieces);
 }
 
 void initialise_randomly(ModelState& state, std::uint64_t seed, int threads) {

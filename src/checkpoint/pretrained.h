@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "base/reporter.h"
-#include "checkpoint/adapters.h"
+#include "checkpoint/weights/saved_weights.h"
 #include "model/assembly.h"
 
 namespace keel {
@@ -15,6 +15,7 @@ namespace keel {
 struct WeightSources {
   std::variant<fs::path, Checkpoint> model;  ///< A Hugging Face folder, or a checkpoint, whose adapters are merged in.
   std::map<MediumKind, fs::path> towers;     ///< The folders of those that the run adds.
+  bool applies_adapter = true;               ///< One that lies beside a folder's weights.
 };
 
 /// Those weights, matched to a model's parameters.
@@ -27,13 +28,23 @@ class PretrainedWeights {
   void load_into(ModelState& state, std::uint64_t seed, int threads) const;
   /// A digest of one row of each tensor in a folder. It does not depend on how the files are cut.
   const std::string& fingerprint() const { return fingerprint_; }
+  /// The first values of those parameters, none of which is new.
+  std::map<std::string, SourceTensor> tensors(const std::set<std::string>& names) const;
 
  private:
-  void load_from_checkpoint(const std::vector<StatePiece>& pieces) const;
+  /// Whether its first values are more than a copy of a file's.
+  bool is_computed(const std::string& name) const;
+  void load_computed(const std::vector<StatePiece>& pieces) const;
+  void load_from_checkpoint(std::vector<StatePiece> pieces) const;
 
+  Reporter* reporter_;
+  std::vector<std::int64_t> trained_tokens_;
+  std::map<std::string, std::int64_t> grown_;  // and their rows
+  std::map<std::string, SourceTensor> adapted_;
   std::map<std::string, StoredBox> in_folders_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<Adapters> adapters_;
+  std::shared_ptr<const FrozenOriginals> originals_;
   std::map<std::string, std::string> in_checkpoint_;  // and their names there
   std::string fingerprint_;
 };

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "checkpoint/torch/torch_file.h"
+#include "checkpoint/weights/source_tensor.h"
 #include "kernels/storage.h"
 #include "model/hf_config.h"
 #include "model/tensor_names.h"
@@ -60,14 +61,29 @@ std::optional<fs::path> find_model_states(fs::path folder) {
 struct FileList {
   std::set<fs::path> paths;
   bool are_pickles = false;
+  std::string usual_name;  ///< Of `first`, the file that a reader opens first.
+  fs::path first;
 };
 
+FileList listed_by(const fs::path& first) {
+  const bool is_index = first.extension() == ".json";
+  const bool are_pickles = (is_index ? first.stem().stem() : first).extension() != ".safetensors";
+  return {is_index ? files_in_index(first) : std::set{first}, are_pickles,
+          fmt::format("{}{}", are_pickles ? "pytorch_model.bin" : "model.safetensors", is_index ? ".index.json" : ""),
+          first};
+}
+
 FileList weight_files(const fs::path& folder) {
-  for (const std::string name : {"model.safetensors", "pytorch_model.bin"}) {
-    const bool are_pickles = name.ends_with(".bin");
-    if (fs::exists(folder / name)) return {{folder / name}, are_pickles};
-    if (const fs::path index = folder / (name + ".index.json"); fs::exists(index))
-      return {files_in_index(index), are_pickles};
+  if (fs::exists(folder / "config.json")) {
+    const HfConfig config = HfConfig::read(folder / "config.json");
+    if (const fs::path name = config.text("transformers_weights", ""); !name.empty()) {
+      if (!name.has_parent_path() && fs::exists(folder / name)) return listed_by(folder / name);
+      throw config.refuse("transformers_weights", "the folder has no such file. Add it, or remove the field.");
+    }
+  }
+  for (const char* name :
+       {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+    if (fs::exists(folder / name)) return listed_by(folder / name);
   }
   if (const std::optional<fs::path> states = find_model_states(folder)) return {{*states}, true};
   throw bad_input(
@@ -116,7 +132,46 @@ void WeightFiles::add(const Found& found) {
   }
 }
 
+std::map<std::string, fs::path> files_of_weights(const fs::path& folder) {
+  const FileList list = weight_files(folder);
+  if (list.first.empty()) throw bad_input("transformers cannot read the weights in {}.", folder.string());
+  std::map<std::string, fs::path> files{{list.usual_name, list.first}};
+  for (const fs::path& path : list.paths) {
+    if (path != list.first) files[path.filename()] = path;
+  }
+  return files;
+}
+
+StoredBox WeightFiles::claim(const std::vector<std::string>& names) {
+  const Found& found = claim_first(names);
+  return checked_box(found, found.entry.shape);
+}
+
 StoredBox WeightFiles::claim(const std::vector<std::string>& names, const Shape& shape) {
+  return checked_box(claim_first(names), shape);
+}
+
+bool WeightFiles::holds_different(const std::vector<std::string>& names) const {
+  std::vector<StoredBox> copies;
+  for (const std::string& name : names) {
+    if (const auto found = found_.find(plain_name(name)); found != found_.end())
+      copies.push_back(checked_box(found->second, found->second.entry.shape));
+  }
+  if (copies.size() < 2 || copies.front().box.empty()) return false;
+  const StoredBox& first = copies.front();
+  const StoredBox& last = copies.back();
+  if (first.box != last.box) return true;
+  if (first.file == last.file && first.offset == last.offset && first.strides == last.strides) return false;
+  for (const Range& chunk : row_chunks(first.box)) {
+    for (const int quarter : {0, 1, 2, 3}) {
+      const Box part = rows_of(first.box, share_of(chunk, quarter, 4));
+      if (!as_source(first).values(part).equal(as_source(last).values(part))) return true;
+    }
+  }
+  return false;
+}
+
+const WeightFiles::Found& WeightFiles::claim_first(const std::vector<std::string>& names) {
   std::vector<const Found*> copies;
   for (const std::string& name : names) {
     const auto found = found_.find(plain_name(name));
@@ -129,12 +184,7 @@ StoredBox WeightFiles::claim(const std::vector<std::string>& names, const Shape&
         "the weights in {} lack `{}`, which config.json asks for. Use the config.json that belongs to these weights.",
         folder_.string(), names.front());
   }
-  StoredBox stored = checked_box(*copies.front(), shape);
-  if (copies.size() > 1 && sample_of(stored) != sample_of(checked_box(*copies.back(), shape))) {
-    throw bad_input("{}: `{}` and `{}` differ, but config.json ties them. Set tie_word_embeddings to false there.",
-                    folder_.string(), copies.front()->entry.name, copies.back()->entry.name);
-  }
-  return stored;
+  return *copies.front();
 }
 
 std::vector<std::string> WeightFiles::unclaimed() const {

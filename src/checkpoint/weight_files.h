@@ -15,8 +15,12 @@ class WeightFiles {
   /// Reads only headers. Refuses files that are missing or truncated.
   explicit WeightFiles(fs::path folder);
 
-  /// The tensor with one of those names, which must have that shape. If there are several, they must be equal.
+  /// The first tensor with one of those names. All of them count as used.
+  StoredBox claim(const std::vector<std::string>& names);
+  /// Likewise, and it must have that shape.
   StoredBox claim(const std::vector<std::string>& names, const Shape& shape);
+  /// Whether it holds two tensors with those names whose values differ anywhere.
+  bool holds_different(const std::vector<std::string>& names) const;
   std::vector<std::string> unclaimed() const;
 
  private:
@@ -28,11 +32,15 @@ class WeightFiles {
   };
 
   void add(const Found& found);
+  const Found& claim_first(const std::vector<std::string>& names);
   static StoredBox checked_box(const Found& found, const Shape& shape);
 
   fs::path folder_;
   std::map<std::string, Found> found_;
 };
+
+/// The files of a folder's weights, by the names under which transformers finds them. Refuses a folder that has none.
+std::map<std::string, fs::path> files_of_weights(const fs::path& folder);
 
 /// The bytes of a matrix's middle row, or of a whole vector, in fp32.
 std::string sample_of(const StoredBox& stored);

@@ -22,6 +22,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("model.revision", field(model.revision), free, "The branch, tag or commit of a hub id.");
   add("model.init", choice(model.init, {"pretrained", "random"}), fixed, "`random` needs only `config.json`.");
   add("model.tokenizer", field(model.tokenizer), free, "A folder, file or hub id, if not the model's own.");
+  add("model.add_tokens", field(model.add_tokens), fixed, "New special tokens. The embedding grows to hold them.");
   add("model.dropout", field(model.dropout, below_one), fixed, "Replaces every dropout rate in `config.json`.");
   add("model.attention_dropout", field(model.attention_dropout, below_one), fixed,
       "Replaces the rate on attention's probabilities.");

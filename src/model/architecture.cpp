@@ -80,6 +80,8 @@ Architecture read_architecture(const HfConfig& config, const Registry& registry)
                        "keel cannot train quantised weights. Use the model's unquantised release.");
   config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
   config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
+  config.refuse_if_set("per_layer_config", "keel's layers all have the same settings. Use a model whose do.");
+  config.refuse_if_set("configuration_files", "keel reads only config.json. Put the right one of those in its place.");
   if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
   const std::string culprit = registry.describe_foreign<ModelFamily>(type);
   Architecture architecture = call_foreign(culprit, [&] { return family->read(config); });

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "model/edits/config_changes.h"
 #include "model/families/families.h"
 #include "model/lora.h"
 #include "model/objective.h"
@@ -44,7 +45,8 @@ void add_video_tower(Json& llava, const AddedTower& tower) {
 
 }  // namespace
 
-Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<MediumKind, AddedTower>& towers)
+Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<MediumKind, AddedTower>& towers,
+                   const TableEdits& edits)
     : config_(given), given_(read_architecture(given, *run.registry)), adds_experts_(run.config.model.experts) {
   Json json = given.json();
   if (towers.contains(MediumKind::image)) {
@@ -68,10 +70,41 @@ Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<Med
     const bool is_nested = json.contains("text_config");
     (is_nested ? json["text_config"] : json) = with_experts(is_nested ? text_config_of(whole) : whole, run);
   }
-  config_ = given.rewritten(std::move(json));
-  architecture_ = adds_experts_ || !towers.empty() ? read_architecture(config_, *run.registry) : given_;
+  const bool unties = edits.unties && !given_.tied_names.empty();
+  if (unties) set_tied(json, false);
+  config_ = given.rewritten(json);
+  architecture_ = adds_experts_ || !towers.empty() || unties ? read_architecture(config_, *run.registry) : given_;
+  if (edits.least_vocabulary > architecture_.vocabulary) {
+    const Model before = build_model(architecture_, {}, 0);
+    if (json.contains("text_config")) json["text_config"]["vocab_size"] = edits.least_vocabulary;
+    if (json.contains("vocab_size") || !json.contains("text_config")) json["vocab_size"] = edits.least_vocabulary;
+    config_ = given.rewritten(json);
+    architecture_ = read_architecture(config_, *run.registry);
+    for (const auto& [name, shape] : build_model(architecture_, {}, 0).shapes) {
+      if (before.shapes.at(name) != shape) grown_.insert(name);
+    }
+  }
   architecture_.lora = run.config.lora;
   architecture_.objective = make_objective(run);
+}
+
+Shape Assembly::given_shape(const std::string& name, const Shape& shape) const {
+  Shape given = shape;
+  if (grown_.contains(name)) given[0] = given_.vocabulary;
+  return given;
+}
+
+std::vector<std::string> Assembly::spellings_of(const WeightOrigin& origin) const {
+  std::vector<std::string> spellings;
+  const auto add = [&](const std::string& name) {
+    spellings.push_back(name);
+    if (name.starts_with(given_.base_prefix)) spellings.push_back(name.substr(given_.base_prefix.size()));
+  };
+  add(origin.name);
+  for (const auto& [embedding, head] : given_.tied_names) {
+    if (origin.name == embedding || origin.name == head) add(origin.name == head ? embedding : head);
+  }
+  return spellings;
 }
 
 WeightOrigin Assembly::origin_of(const std::string& name) const {

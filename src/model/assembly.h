@@ -19,16 +19,29 @@ struct WeightOrigin {
   std::optional<MediumKind> tower;  ///< If they are not in the given model.
 };
 
-/// The model that a run trains: the given one, with the towers and the experts that the run adds. The result is again a
-/// config.json that transformers reads.
+/// What a run changes about the embedding and the output layer.
+struct TableEdits {
+  std::int64_t least_vocabulary = 0;
+  bool unties = false;
+};
+
+/// The model that a run trains: the given one, with the towers, experts and tokens that the run adds. The result is
+/// again a config.json that transformers reads.
 class Assembly {
  public:
-  Assembly(const HfConfig& given, const RunFile& run, const std::map<MediumKind, AddedTower>& towers);
+  Assembly(const HfConfig& given, const RunFile& run, const std::map<MediumKind, AddedTower>& towers,
+           const TableEdits& edits);
 
   const HfConfig& config() const { return config_; }
   const Architecture& architecture() const { return architecture_; }
   const Architecture& given() const { return given_; }
   WeightOrigin origin_of(const std::string& name) const;
+  /// The names that a file may have for it, the best first.
+  std::vector<std::string> spellings_of(const WeightOrigin& origin) const;
+  /// The shape that a parameter has in its origin, which has no rows for new tokens.
+  Shape given_shape(const std::string& name, const Shape& shape) const;
+  bool grows() const { return architecture_.vocabulary > given_.vocabulary; }
+  void train_tokens(std::vector<std::int64_t> ids) { architecture_.trained_tokens = std::move(ids); }
 
  private:
   HfConfig config_;
@@ -36,6 +49,7 @@ class Assembly {
   Architecture architecture_;
   std::set<MediumKind> added_towers_;
   bool adds_experts_ = false;
+  std::set<std::string> grown_;
 };
 
 }  // namespace keel

@@ -9,8 +9,8 @@
 namespace keel {
 namespace {
 
-Parameter* declare_words(ModelBuilder& builder, const Stored& words) {
-  return builder.split(words, 0, builder.share(words.shape[0]));
+TokenRows declare_words(ModelBuilder& builder, const Stored& words) {
+  return {builder, words, *builder.split(words, 0, builder.share(words.shape[0]))};
 }
 
 std::function<Tensor(const Pass&, const Features&)> make_feed_forward(ModelBuilder& builder,
@@ -31,16 +31,16 @@ EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
       dropout_(builder.dropout_rate(spec.dropout)) {}
 
 BlockTraits EmbeddingBlock::traits() const {
-  return {.outputs = {{hidden_name, words_->spec.shape[1]}}, .backward_reads_weights = false};
+  return {.outputs = {{hidden_name, words_.table().spec.shape[1]}}, .backward_reads_weights = false};
 }
 
 Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
-  Tensor x = ops::leave_split(pass, ops::look_up(pass, *words_, pass.batch.tokens, padding_id_));
+  Tensor x = ops::leave_split(pass, words_.look_up(pass, pass.batch.tokens, padding_id_));
   if (positions_ != nullptr) {
     const Range rows = pass.residual_rows();
     x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
   }
-  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->spec.name), x)}};
+  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_.table().spec.name), x)}};
 }
 
 BlockTraits traits_of(const DecoderLayerSpec& spec) {
@@ -77,24 +77,27 @@ HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& 
     : norm_(declare_norm(builder, norm, words.shape[1])),
       words_(declare_words(builder, words)),
       logit_scale_(logit_scale) {
-  builder.linear(words_, {"lm_head",
-                          {words.name},
-                          words.shape[1],
-                          words.shape[0],
-                          {},
-                          builder.share(words.shape[0]),
-                          /*is_usual_target=*/false});
+  builder.linear(&words_.table(), {"lm_head",
+                                   {words.name},
+                                   words.shape[1],
+                                   words.shape[0],
+                                   {},
+                                   builder.share(words.shape[0]),
+                                   /*is_usual_target=*/false});
 }
 
 BlockTraits HeadBlock::traits() const {
-  return {.cost = static_cast<double>(volume(whole_box(words_->spec.shape))), .forward_writes_gradients = true};
+  return {.cost = static_cast<double>(volume(whole_box(words_.table().spec.shape))), .forward_writes_gradients = true};
 }
 
 Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
   Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
   if (logit_scale_ != 1) x = x.mul(logit_scale_);
-  if (pass.purpose == Purpose::generate) return {{"logits", ops::project(pass, x.narrow(0, -1, 1), {{words_}})[0]}};
-  return {{"loss", ops::cross_entropy_of_projection(pass, x, *words_)}};
+  if (pass.purpose != Purpose::generate) return {{"loss", ops::cross_entropy_of_projection(pass, x, words_)}};
+  const Tensor last = x.narrow(0, -1, 1);
+  const Tensor logits = ops::project(pass, last, {{&words_.table()}})[0];
+  words_.project(pass, last, logits, words_.new_scratch(pass, 1));
+  return {{"logits", logits}};
 }
 
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,

@@ -5,6 +5,7 @@
 
 #include "model/architecture.h"
 #include "model/attention.h"
+#include "model/edits/token_rows.h"
 #include "model/layers.h"
 #include "model/router.h"
 
@@ -29,7 +30,7 @@ class EmbeddingBlock final : public Block {
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
  private:
-  Parameter* words_;
+  TokenRows words_;
   Parameter* positions_;
   std::optional<std::int64_t> padding_id_;
   double dropout_;
@@ -76,7 +77,7 @@ class HeadBlock final : public Block {
 
  private:
   ops::NormWeights norm_;
-  Parameter* words_;
+  TokenRows words_;
   double logit_scale_;
 };
 

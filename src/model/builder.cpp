@@ -10,7 +10,11 @@
 namespace keel {
 
 ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
-    : layout_(layout), here_(layout.coordinates(rank)), settings_(std::move(settings)), lora_(architecture.lora) {
+    : layout_(layout),
+      here_(layout.coordinates(rank)),
+      settings_(std::move(settings)),
+      lora_(architecture.lora),
+      trained_tokens_(architecture.trained_tokens) {
   model_.tied_names = architecture.tied_names;
 }
 

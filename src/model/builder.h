@@ -86,6 +86,7 @@ class ModelBuilder {
   /// This rank's share of `count` units, each `width` wide. With fewer units than ranks, neighbours hold copies.
   Share share(std::int64_t count, std::int64_t width = 1) const;
   const ModelConfig& settings() const { return settings_; }
+  const std::vector<std::int64_t>& trained_tokens() const { return trained_tokens_; }
   double dropout_rate(double configured) const;
   double attention_dropout_rate(double configured) const;
 
@@ -99,6 +100,7 @@ class ModelBuilder {
   Coordinates here_;
   ModelConfig settings_;
   LoraConfig lora_;
+  std::vector<std::int64_t> trained_tokens_;
   Scope scope_;
   Model model_;
   std::multimap<std::string, Parameter*> by_name_;

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "model/edits/config_changes.h"
 
 namespace keel {
 namespace {
@@ -20,7 +21,8 @@ HfConfig::HfConfig(std::shared_ptr<const Json> json, std::string file, std::stri
 
 HfConfig HfConfig::read(const fs::path& file) { return {std::make_shared<Json>(read_json_object(file)), file, ""}; }
 
-HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const ConfigFields& changes) {
+HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const ConfigFields& changes,
+                                bool replaces_objects) {
   if (changes.empty()) return read(file.value());
   const std::map<std::string, std::string> gpt2_names{
       {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
@@ -34,12 +36,20 @@ HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const Confi
     const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
     // In a LLaVA, a field that is not its own is its language model's.
     const bool is_nested =
-        json->value("text_config", Json()).is_object() && !json->contains(field) &&
+        json->value("text_config", Json()).is_object() && !json->contains(field.substr(0, field.find('.'))) &&
         std::ranges::none_of(llava_fields, [&](const char* start) { return field.starts_with(start); });
     Json& fields = is_nested ? (*json)["text_config"] : *json;
-    fields.erase(name);
+    if (name != field) fields.erase(name);
+    config.unread_changes_->insert(field.substr(0, field.find('.')));
+    if (!replaces_objects) {
+      change_field(fields, field, Json::parse(text));
+      // What a LLaVA says in both places is read from the inner one.
+      if (!is_nested && field != "model_type" && field != "architectures" &&
+          json->value("text_config", Json()).contains(field))
+        change_field((*json)["text_config"], field, Json::parse(text));
+      continue;
+    }
     fields[field] = Json::parse(text);
-    config.unread_changes_->insert(field);
     // transformers 5 keeps it one level down, where it would win.
     if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
       fields["rope_parameters"][field] = Json::parse(text);

@@ -20,7 +20,9 @@ class HfConfig {
  public:
   static HfConfig read(const fs::path& file);
   /// The file, if there is one, with `changes`. These go by Llama's names, which are turned into the family's own.
-  static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes);
+  /// An object is merged into the file's, unless `replaces_objects`.
+  static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes,
+                               bool replaces_objects = false);
 
   /// A section of the run file, which has that name in messages.
   static HfConfig of_section(const std::string& name, const ConfigFields& fields);

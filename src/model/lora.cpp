@@ -32,9 +32,13 @@ double adapter_scale(const LoraConfig& lora) {
   return lora_alpha(lora) / (lora.rank_stabilised ? std::sqrt(rank) : rank);
 }
 
+bool is_named_by_freeze(const std::string& name, const ModelConfig& settings) {
+  return std::ranges::any_of(settings.freeze.patterns,
+                             [&](const auto& pattern) { return name_matches(name, pattern); });
+}
+
 bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConfig& lora, const ModelConfig& settings) {
-  const auto freezes = [&](const std::string& pattern) { return name_matches(layer + ".weight", pattern); };
-  if (!lora.rank || std::ranges::any_of(settings.freeze.patterns, freezes)) return false;
+  if (!lora.rank || is_named_by_freeze(layer + ".weight", settings)) return false;
   if (lora.targets.names.empty()) return is_usual_target;
   return std::ranges::any_of(lora.targets.names, [&](const std::string& target) {
     if (means_the_usual(target)) return is_usual_target;
@@ -42,11 +46,20 @@ bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConf
   });
 }
 
-bool has_adapters_in_mixtures(const Model& model) {
-  return std::ranges::any_of(model.adapted, [](const auto& entry) {
-    const std::string plain = plain_name(entry.first + ".");
-    return split_expert_name(plain) || plain.ends_with(".mlp.gate.");
-  });
+std::string beyond_peft(const Model& model) {
+  for (const auto& [layer, stored] : model.adapted) {
+    const std::string plain = plain_name(layer + ".");
+    if (split_expert_name(plain) || plain.ends_with(".mlp.gate."))
+      return "PEFT may leave out adapters on experts and routers, which are no linear layers in transformers 5";
+    if (model.shapes.contains(token_rows_of(stored.weight)))
+      return "PEFT cannot give the output layer both an adapter and trained tokens";
+  }
+  for (const auto& [name, shape] : model.shapes) {
+    const bool is_in_mixture = split_expert_name(plain_name(name)) || plain_name(name).ends_with(".mlp.gate.weight");
+    if (is_in_mixture && !model.frozen.contains(name))
+      return "PEFT cannot hold trained experts or routers under the names that they have in files";
+  }
+  return "";
 }
 
 void check_adapters(const Model& model, const RunFile& run) {

@@ -46,18 +46,21 @@ void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tens
 /// The output layer's work on a micro-batch, a chunk of its labelled rows at a time.
 class OutputWork {
  public:
-  OutputWork(const Pass& pass, const Tensor& x, Parameter& weight)
+  OutputWork(const Pass& pass, const Tensor& x, const TokenRows& words)
       : pass_(pass),
         x_(x),
-        weight_(weight),
+        words_(words),
+        weight_(words.table()),
         training_(pass.purpose == Purpose::train),
         lift_(training_ && x.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss_scale) : 1),
         // Tensor ranks must cut the same chunks, although their numbers of words may differ by one.
-        most_rows_(most_rows_in_chunk(divide_up(weight.spec.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
+        most_rows_(
+            most_rows_in_chunk(divide_up(weight_.spec.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
         x_gradient_(training_ ? pass.new_like(x).zero_() : Tensor()),
         hidden_(at::empty({most_rows_, x.size(1)}, pass.options)),
         statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
-        logits_(at::empty({most_rows_, weight.value.size(0)}, pass.options)) {}
+        logits_(at::empty({most_rows_, weight_.value.size(0)}, pass.options)),
+        scratch_(words.new_scratch(pass, most_rows_)) {}
 
   /// Returns the gradient of x, in training.
   Tensor run() const {
@@ -75,6 +78,7 @@ class OutputWork {
     const Tensor logits = logits_.narrow(0, 0, rows.size(0));
     at::index_select_out(hidden, x_, 0, rows);
     pass_.kernels.matmul(hidden, weight_.value.t(), logits, false);
+    words_.project(pass_, hidden, logits, scratch_);
     std::optional<AdapterWork> adapter;
     if (weight_.adapter) {
       adapter.emplace(pass_, *weight_.adapter, most_rows_, pass_.batch.dropout_keys.index_select(0, rows));
@@ -86,7 +90,7 @@ class OutputWork {
     if (lift_ != 1) hidden.mul_(1 / lift_);
     if (!weight_.spec.is_frozen) pass_.kernels.matmul(logits.t(), hidden, weight_.gradient, true);
     if (adapter) adapter->add_gradients(hidden, logits);
-    pass_.kernels.matmul(logits, weight_.value, hidden, false);
+    words_.pass_back(pass_, hidden, logits, scratch_);
     if (adapter) adapter->add_input_gradient(logits, hidden);
     if (lift_ != 1) hidden.mul_(1 / lift_);
     x_gradient_.index_copy_(0, rows, hidden);
@@ -113,6 +117,7 @@ class OutputWork {
 
   const Pass& pass_;
   const Tensor& x_;
+  const TokenRows& words_;
   Parameter& weight_;
   bool training_;
   double lift_;
@@ -122,13 +127,14 @@ class OutputWork {
   Tensor hidden_;
   Tensor statistics_;
   Tensor logits_;
+  Tensor scratch_;
 };
 
 }  // namespace
 
-Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter& weight) {
+Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, const TokenRows& words) {
   Operation operation({x});
-  const Tensor x_gradient = OutputWork(pass, x, weight).run();
+  const Tensor x_gradient = OutputWork(pass, x, words).run();
   return operation.finish({at::empty({}, pass.options).zero_()},
                           [x_gradient](const Tensors& /*gradients*/) { return Tensors{x_gradient}; })[0];
 }

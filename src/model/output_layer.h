@@ -1,16 +1,15 @@
 #pragma once
 
-#include "model/parameter.h"
-#include "model/pass.h"
+#include "model/edits/token_rows.h"
 
 namespace keel::ops {
 
 /// The output projection and the cross-entropy of the labelled rows of x [rows, hidden], a chunk of rows at a
-/// time, so that full logits never exist. `weight` holds this tensor rank's words.
+/// time, so that full logits never exist. `words` are this tensor rank's.
 ///
 /// The sum of the losses is added to pass.loss_sum. In training the gradients of pass.loss_scale times that sum are
 /// computed at once, and the weight's is added at once; the result is a scalar from which to start the backward
 /// pass, with a gradient of 1. If the pass's objective has a loss, the gradients are that loss's instead.
-Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, Parameter& weight);
+Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, const TokenRows& words);
 
 }  // namespace keel::ops

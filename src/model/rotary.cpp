@@ -17,23 +17,24 @@ namespace {
 constexpr double full_turn = 2 * std::numbers::pi;
 constexpr const char* original_length = "original_max_position_embeddings";
 
+std::map<std::string, std::vector<std::string>> own_fields_by_kind() {
+  return {{"default", {}},
+          {"linear", {"factor"}},
+          {"dynamic", {"factor"}},
+          {"llama3", {"factor", "low_freq_factor", "high_freq_factor"}},
+          {"yarn", {"factor", "attention_factor", "beta_fast", "beta_slow", "truncate", "finetuned"}}};
+}
+
 /// The kind of scaling, once it is known that keel honours every field.
 std::string checked_kind(const HfConfig& scaling) {
-  const std::map<std::string, std::vector<std::string>> fields_by_kind{
-      {"default", {}},
-      {"linear", {"factor"}},
-      {"dynamic", {"factor"}},
-      {"llama3", {"factor", "low_freq_factor", "high_freq_factor"}},
-      {"yarn", {"factor", "attention_factor", "beta_fast", "beta_slow", "truncate", "finetuned"}}};
   const std::string kind_field = scaling.has("rope_type") ? "rope_type" : "type";
   std::string kind = scaling.text(kind_field, "default");
-  if (!fields_by_kind.contains(kind))
+  if (!own_fields_by_kind().contains(kind))
     throw scaling.refuse(kind_field, "keel supports only default, linear, dynamic, llama3 or yarn.");
 
-  std::vector<std::string> known = fields_by_kind.at(kind);
-  known.insert(known.end(), {"rope_type", "type", "rope_theta", "partial_rotary_factor", original_length});
+  const std::vector<std::string> known = rotary_fields(kind);
   for (const std::string& field : scaling.fields()) {
-    if (std::ranges::find(known, field) == known.end()) {
+    if (field != original_length && std::ranges::find(known, field) == known.end()) {
       throw scaling.refuse(field,
                            fmt::format("keel does not support that field for `{}` rotary scaling. Remove it.", kind));
     }
@@ -49,10 +50,19 @@ void refuse_partial_rotation(const HfConfig& config) {
 
 }  // namespace
 
+std::vector<std::string> rotary_fields(const std::string& kind) {
+  std::vector<std::string> fields = own_fields_by_kind()[kind];
+  fields.insert(fields.end(), {"rope_type", "type", "rope_theta", "partial_rotary_factor"});
+  if (kind == "llama3" || kind == "yarn") fields.emplace_back(original_length);
+  return fields;
+}
+
 Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_positions) {
-  // transformers lets the older field win when a file has both.
-  const std::string field = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  // transformers lets the older field win when a file has both, unless it is empty.
+  const bool is_older = config.has("rope_scaling") && !config.object("rope_scaling").json().empty();
+  const std::string field = is_older ? "rope_scaling" : "rope_parameters";
   const std::optional<HfConfig> scaling = config.has(field) ? std::optional(config.object(field)) : std::nullopt;
+  config.has("rope_parameters");  // A change to either name is made to the one in use.
   double theta = config.positive("rope_theta", 10000);
   if (scaling) theta = scaling->positive("rope_theta", theta);
   refuse_partial_rotation(config);
@@ -67,18 +77,21 @@ Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_
   if (kind == "linear") {
     for (float& frequency : frequencies_) frequency /= static_cast<float>(scaling->positive("factor"));
   }
-  if (kind == "llama3") scale_like_llama3(*scaling, max_positions);
-  if (kind == "yarn") scale_like_yarn(*scaling, max_positions, theta);
+  // As in transformers, the config's own field wins over the one in the rotary object.
+  const auto length = [&] {
+    return static_cast<double>(config.size(original_length, scaling->size(original_length, max_positions)));
+  };
+  if (kind == "llama3") scale_like_llama3(*scaling, length());
+  if (kind == "yarn") scale_like_yarn(*scaling, length(), max_positions, theta);
   // Beyond max_positions, dynamic scaling would make a token's angles depend on the rest of its batch.
   length_bound_ = kind == "dynamic";
 }
 
-void Rotary::scale_like_llama3(const HfConfig& scaling, std::int64_t max_positions) {
+void Rotary::scale_like_llama3(const HfConfig& scaling, double length) {
   const double factor = scaling.positive("factor");
   const double low = scaling.positive("low_freq_factor");
   const double high = scaling.positive("high_freq_factor");
   if (high < low) throw scaling.refuse("high_freq_factor", "it must be at least low_freq_factor.");
-  const auto length = static_cast<double>(scaling.size(original_length, max_positions));
   for (float& frequency : frequencies_) {
     const double turns = length * frequency / full_turn;
     const double unscaled_share = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
@@ -86,8 +99,7 @@ void Rotary::scale_like_llama3(const HfConfig& scaling, std::int64_t max_positio
   }
 }
 
-void Rotary::scale_like_yarn(const HfConfig& scaling, std::int64_t max_positions, double theta) {
-  const auto length = static_cast<double>(scaling.size(original_length, max_positions));
+void Rotary::scale_like_yarn(const HfConfig& scaling, double length, std::int64_t max_positions, double theta) {
   const double factor = scaling.positive("factor", static_cast<double>(max_positions) / length);
   amplitude_ = scaling.positive("attention_factor", factor > 1 ? 1 + 0.1 * std::log(factor) : 1);
 

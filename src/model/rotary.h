@@ -7,6 +7,9 @@
 
 namespace keel {
 
+/// The fields that a config's rotary object may have with that kind of scaling.
+std::vector<std::string> rotary_fields(const std::string& kind);
+
 /// Rotary position embedding, with the scalings of config.json.
 class Rotary {
  public:
@@ -19,8 +22,8 @@ class Rotary {
   Tensor apply(const Pass& pass, const Tensor& x) const;
 
  private:
-  void scale_like_llama3(const HfConfig& scaling, std::int64_t max_positions);
-  void scale_like_yarn(const HfConfig& scaling, std::int64_t max_positions, double theta);
+  void scale_like_llama3(const HfConfig& scaling, double length);
+  void scale_like_yarn(const HfConfig& scaling, double length, std::int64_t max_positions, double theta);
   const Tensor& angles(const Pass& pass) const;
 
   std::vector<float> frequencies_;  // [head_size / 2]

@@ -1,10 +1,13 @@
 #include "tokenizer/tokenizer.h"
 
+#include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "tokenizer/added_vocabulary.h"
 #include "tokenizer/bpe_tokenizer.h"
 #include "tokenizer/sentencepiece_tokenizer.h"
 #include "tokenizer/tokenizer_base.h"
@@ -49,10 +52,18 @@ std::optional<fs::path> settings_folder(const fs::path& path) {
   return std::nullopt;
 }
 
-std::string digest_of(const std::vector<fs::path>& files) {
+tokenizer::TokenizerConfig settings_with(const fs::path& path, const std::vector<std::string>& added) {
+  const auto folder = settings_folder(path);
+  auto config = folder ? tokenizer::read_tokenizer_config(*folder) : tokenizer::TokenizerConfig{};
+  for (const std::string& content : added) config.added_tokens.push_back({.content = content, .special = true});
+  return config;
+}
+
+std::string digest_of(const std::vector<fs::path>& files, const std::vector<std::string>& added) {
   Hasher hasher;
   hasher.add_field(KEEL_VERSION);
   for (const fs::path& file : files) hasher.add_field(file.filename().string()).add_field(read_file(file));
+  for (const std::string& content : added) hasher.add_field(content);
   return hasher.digest();
 }
 
@@ -70,7 +81,9 @@ Encoding tokenizer::TokenizerBase::run(std::string_view text, bool wants_ends) c
 
 bool has_tokenizer(const fs::path& folder) { return !vocabulary_in(folder).empty(); }
 
-std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) {
+std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) { return load_tokenizer_with(path, {}); }
+
+std::unique_ptr<Tokenizer> load_tokenizer_with(const fs::path& path, const std::vector<std::string>& added) {
   std::vector<fs::path> files = is_folder(path) ? vocabulary_in(path) : std::vector{path};
   if (files.empty()) {
     throw bad_input(
@@ -81,8 +94,8 @@ std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) {
   const bool has_merges_file = files.size() == 2;
   const auto folder = settings_folder(path);
   if (folder) append_existing(*folder, config_names, files);
-  const std::string fingerprint = digest_of(files);
-  const auto config = folder ? tokenizer::read_tokenizer_config(*folder) : tokenizer::TokenizerConfig{};
+  const std::string fingerprint = digest_of(files, added);
+  const tokenizer::TokenizerConfig config = settings_with(path, added);
 
   if (has_merges_file) return tokenizer::load_vocab_and_merges(path, config, fingerprint);
   if (files[0].extension() != ".model") return tokenizer::load_tokenizer_json(files[0], config, fingerprint);
@@ -96,6 +109,29 @@ std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path) {
 #endif
 }
 
+std::vector<tokenizer::AddedToken> list_added_tokens(const fs::path& path, const std::vector<std::string>& added) {
+  std::vector<tokenizer::AddedToken> tokens;
+  std::set<std::string> seen;
+  const auto add = [&](tokenizer::AddedToken token) {
+    token.id.reset();
+    if (seen.insert(token.content).second) tokens.push_back(std::move(token));
+  };
+  const std::vector<fs::path> files = is_folder(path) ? vocabulary_in(path) : std::vector{path};
+  if (files.size() == 1 && files[0].extension() != ".model") {
+    const tokenizer::JsonDocument document(read_text_file(files[0]), files[0].string());
+    if (const auto listed = document.root().find("added_tokens")) {
+      for (const tokenizer::JsonNode& node : listed->items()) add(tokenizer::read_added_token(node, false));
+    }
+  }
+  std::ranges::for_each(settings_with(path, added).added_tokens, add);
+  return tokens;
+}
+
+std::optional<TokenId> only_id(const Tokenizer& tokenizer, const std::string& text) {
+  const std::vector<TokenId> ids = tokenizer.encode(text);
+  return ids.size() == 1 ? std::optional(ids[0]) : std::nullopt;
+}
+
 std::vector<fs::path> tokenizer_files(const fs::path& path) {
   std::vector<fs::path> files;
   if (is_file(path)) files.push_back(path);
@@ -103,6 +139,12 @@ std::vector<fs::path> tokenizer_files(const fs::path& path) {
   if (const auto folder = settings_folder(path)) {
     append_existing(*folder, config_names, files);
     append_existing(*folder, template_names, files);
+    std::set<fs::path> templates;
+    std::error_code absent;
+    for (const fs::path& file : fs::directory_iterator(*folder / additional_templates_name, absent)) {
+      if (file.extension() == ".jinja" && is_file(file)) templates.insert(file);
+    }
+    files.insert(files.end(), templates.begin(), templates.end());
   }
   return files;
 }

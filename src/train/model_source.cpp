@@ -1,8 +1,9 @@
 #include "train/model_source.h"
 
-#include "checkpoint/adapters.h"
-#include "checkpoint/model_export.h"
+#include "base/text.h"
+#include "checkpoint/weight_files.h"
 #include "data/media/placeholders.h"
+#include "data/place.h"
 #include "model/freezing.h"
 #include "model/lora.h"
 #include "model/preprocessing.h"
@@ -32,9 +33,9 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
                   folder.string());
 }
 
-HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Reporter& reporter) {
+HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool replaces_objects, Reporter& reporter) {
   if (!folder.empty() && fs::exists(folder / "config.json"))
-    return HfConfig::with_changes(folder / "config.json", settings.config);
+    return HfConfig::with_changes(folder / "config.json", settings.config, replaces_objects);
   ConfigFields fields = settings.config;
   if (!fields.contains("vocab_size")) {
     if (!settings.tokenizer)
@@ -43,18 +44,35 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, Report
     fields["vocab_size"] = std::to_string(
         load_tokenizer(locate_model(*settings.tokenizer, "main", {.tokenizer = true}, reporter))->vocabulary_size());
   }
-  return HfConfig::with_changes(std::nullopt, fields);
+  return HfConfig::with_changes(std::nullopt, fields, replaces_objects);
+}
+
+/// The special tokens that the run's template prints, unless it is the model's own.
+std::vector<std::string> template_markers(const TemplateConfig& /*config*/) { return {}; }
+
+/// As in PEFT, a module that is trained in full beside an adapter is a copy of its own.
+bool trains_a_tied_table(const Architecture& architecture, const ModelConfig& settings) {
+  if (!architecture.lora.rank || settings.trainable.patterns.empty()) return false;
+  const Model names{.tied_names = architecture.tied_names};
+  return std::ranges::any_of(names.tied_names, [&](const auto& tie) { return !is_frozen(tie.first, names, settings); });
 }
 
 }  // namespace
 
 ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
-    : settings_(run.config.model),
+    : run_(run),
+      settings_(run.config.model),
       data_settings_(run.config.data),
       reporter_(reporter),
       saved_(SavedModel::find(settings_.path)),
       folder_(saved_ ? saved_->files() : locate_folder(settings_, reporter)),
-      assembly_(read_config(folder_, settings_, reporter), run, read_towers()) {
+      earlier_(data_settings_.train.empty() && data_settings_.eval.empty() ? std::nullopt
+                                                                           : earlier_decisions(run.config.output.dir)),
+      decisions_{.edits_model = !earlier_ || earlier_->edits_model || !settings_.add_tokens.names.empty()},
+      given_config_(read_config(folder_, settings_, !decisions_.edits_model, reporter)) {
+  least_vocabulary_ = open_tokenizer();
+  towers_ = read_towers();
+  assemble();
   if (settings_.style != LayerStyle::any &&
       (settings_.style == LayerStyle::gpt2) != (architecture().family == "gpt2")) {
     throw bad_input(
@@ -68,11 +86,82 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
     const Model model = build_model(architecture(), {}, 0, settings_);
     if (run.config.lora.rank) check_adapters(model, run);
     check_freezing(model, run);
-    if (run.config.lora.rank) warn_if_adapter_needs_merging(model, run);
   }
+  remark_on_settings();
+}
+
+std::int64_t ModelSource::open_tokenizer() {
+  const fs::path path = locate_tokenizer();
+  const std::vector<std::string>& asked_for = settings_.add_tokens.names;
+  if (!settings_.tokenizer && (path.empty() || !has_tokenizer(path))) {
+    if (asked_for.empty()) return 0;
+    throw bad_input("{} needs a tokenizer, but the model has none. Set model.tokenizer.",
+                    run_.cite("model.add_tokens"));
+  }
+  const std::vector<std::string> markers =
+      decisions_.edits_model ? template_markers(data_settings_.chat_template) : std::vector<std::string>();
+  std::int64_t size = 0;
+  const auto open = [&] { size = tokenizer_.emplace(path, asked_for, markers).get().vocabulary_size(); };
+  if (!asked_for.empty()) {
+    open();
+  } else if (!complaint_of(open).empty()) {
+    // Token ids need no tokenizer that keel can read. Text meets the same fault again.
+    tokenizer_.emplace(path, asked_for, std::vector<std::string>());
+  }
+  const bool size_is_set = settings_.config.contains("vocab_size") && tokenizer_->new_tokens().empty();
+  return decisions_.edits_model && !size_is_set ? size : 0;
+}
+
+void ModelSource::assemble() {
+  TableEdits edits{least_vocabulary_};
+  assembly_.emplace(given_config_, run_, towers_, edits);
+  if (!decisions_.edits_model) return;
+  const bool is_pretrained = settings_.init == Init::pretrained && !folder_.empty();
+  saw_weights_ = is_pretrained && (saved_ || complaint_of([&] { files_of_weights(folder_); }).empty());
+  decisions_.head_differs = saw_weights_ ? head_differs() : earlier_ && earlier_->head_differs;
+  edits.unties = decisions_.head_differs || trains_a_tied_table(architecture(), settings_);
+  if (edits.unties) assembly_.emplace(given_config_, run_, towers_, edits);
+  if (decisions_.head_differs && !architecture().tied_names.empty()) {
+    throw bad_input("the embedding and the output layer in {} differ, but a {} model ties them. Remove one of the two.",
+                    folder_.string(), architecture().family);
+  }
+  if (!architecture().lora.rank || !is_pretrained) return;
+  decisions_.trained_tokens = earlier_ ? earlier_->trained_tokens : find_unlearnt_tokens();
+  std::erase_if(decisions_.trained_tokens, [this](std::int64_t id) { return id >= architecture().vocabulary; });
+  assembly_->train_tokens(decisions_.trained_tokens);
+}
+
+bool ModelSource::head_differs() const {
+  bool differs = false;
+  for (const auto& tie : saved_ ? decltype(Architecture::tied_names)() : assembly_->given().tied_names) {
+    // Opening the weights says what is wrong with them.
+    complaint_of([&] { differs |= WeightFiles(folder_).holds_different(assembly_->spellings_of({tie.first})); });
+  }
+  return differs;
+}
+
+bool ModelSource::download_weights() {
+  if (saved_ || saw_weights_ || fs::exists(settings_.path)) return false;
+  fetch({.weights = true});
+  const ModelDecisions before = decisions_;
+  assemble();
+  return decisions_.head_differs != before.head_differs || decisions_.trained_tokens != before.trained_tokens;
+}
+
+void ModelSource::remark_on_settings() const {
+  const RunFile& run = run_;
+  Reporter& reporter = reporter_;
+  if (tokenizer_ && !tokenizer_->new_tokens().empty())
+    reporter.note("The tokenizer gains " + printable(join(tokenizer_->new_tokens(), " "), 200));
+  if (assembly_->grows()) {
+    reporter.note(fmt::format("The embedding grows from {} to {} rows, to hold the tokenizer's tokens",
+                              with_commas(assembly_->given().vocabulary), with_commas(architecture().vocabulary)));
+  }
+  if (decisions_.head_differs)
+    reporter.note("The output layer differs from the embedding, to which config.json ties it, so both are kept");
   if (settings_.experts && settings_.experts_per_token == 1)
     reporter.warn(run.cite("model.experts_per_token") + " is 1, so only the balance loss trains the routers.");
-  if (settings_.vision_tower && assembly_.given().family == "gpt2")
+  if (settings_.vision_tower && assembly_->given().family == "gpt2")
     reporter.warn("transformers has no LLaVA on GPT-2, so only keel will load the trained model.");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
@@ -87,24 +176,17 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
   }
 }
 
-std::string ModelSource::adapter_base() const {
-  if (settings_.init != Init::pretrained) return "";
-  if (!saved_) return fs::exists(settings_.path) ? folder_.string() : settings_.path;
-  const fs::path exported = fs::path(settings_.path) / "model";
-  const std::optional<Exported> last = last_export(exported);
-  return last && last->step == saved_->label().position.step ? exported : "";
-}
-
-void ModelSource::warn_if_adapter_needs_merging(const Model& model, const RunFile& run) const {
-  const auto warn_if = [&](bool holds, const std::string& reason) {
-    if (holds)
-      reporter_.warn(
-          fmt::format("{}. For a model that works as it was trained, merge the adapter with `keel export`.", reason));
-  };
-  warn_if(adapter_base().empty(), "no Hugging Face folder holds the weights that this run adapts");
-  warn_if(!adapter_base().empty() && !settings_.config.empty(), "PEFT's files cannot hold " + run.cite("model.config"));
-  warn_if(has_adapters_in_mixtures(model),
-          run.cite("lora.targets") + " names experts or routers, whose adapters PEFT leaves out under transformers 5");
+FrozenOrigins ModelSource::frozen_origins() const {
+  FrozenOrigins origins;
+  if (settings_.init != Init::pretrained || run_.config.train.precision == Precision::fp32) return origins;
+  const std::map<MediumKind, fs::path> towers = fetch_towers({});
+  for (const std::string& name : build_model(architecture(), {}, 0, settings_).frozen) {
+    const WeightOrigin origin = assembly_->origin_of(name);
+    if (origin.name.empty()) continue;
+    const fs::path place = origin.tower ? towers.at(*origin.tower) : saved_ ? folder_.parent_path() : folder_;
+    origins[fs::absolute(place).lexically_normal()][name] = assembly_->spellings_of(origin);
+  }
+  return origins;
 }
 
 std::vector<TokenId> ModelSource::stop_tokens() const {
@@ -118,17 +200,18 @@ std::vector<TokenId> ModelSource::stop_tokens() const {
   return {ids.begin(), ids.end()};
 }
 
-PretrainedWeights ModelSource::weights() const {
+PretrainedWeights ModelSource::weights() {
   if (folder_.empty())
     throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
   if (saved_) return weights(saved_->open(World({}, at::kCPU), reporter_));
-  const WeightSources sources{fetch({.weights = true}), fetch_towers({.weights = true})};
-  return {sources, assembly_, reporter_};
+  download_weights();
+  const WeightSources sources{fetch({.weights = true}), fetch_towers({.weights = true}), decisions_.edits_model};
+  return {sources, *assembly_, reporter_};
 }
 
 PretrainedWeights ModelSource::weights(const Checkpoint& saved) const {
   const WeightSources sources{saved, fetch_towers({.weights = true})};
-  return {sources, assembly_, reporter_};
+  return {sources, *assembly_, reporter_};
 }
 
 std::map<MediumKind, fs::path> ModelSource::fetch_towers(ModelParts parts) const {
@@ -145,8 +228,7 @@ std::map<MediumKind, AddedTower> ModelSource::read_towers() {
   for (const auto& [kind, folder] : fetch_towers({})) {
     if (!fs::exists(folder / "config.json"))
       throw bad_input("{} has no config.json. Give the folder of a CLIP model, or its hub id.", folder.string());
-    const fs::path words = locate_tokenizer();
-    const bool has_words = settings_.tokenizer || (!words.empty() && has_tokenizer(words));
+    const bool has_words = tokenizer_.has_value();
     const TokenId id = has_words ? choose_placeholder_id(tokenizer(), kind) : 0;
     if (has_words && id == 0 && !tokenizer().decode({&id, 1}, /*skip_special=*/true).empty()) {
       reporter_.warn(
@@ -189,15 +271,17 @@ fs::path ModelSource::locate_tokenizer() const {
 }
 
 const Tokenizer& ModelSource::tokenizer() {
-  if (tokenizer_) return *tokenizer_;
-  const fs::path path = locate_tokenizer();
-  if (!settings_.tokenizer && (path.empty() || !has_tokenizer(path))) {
+  if (!tokenizer_) {
     throw bad_input(
         "text needs a tokenizer, but {} has no tokenizer.json or tokenizer.model. Add one, or set model.tokenizer.",
-        path.empty() ? "the model" : settings_.path);
+        folder_.empty() ? "the model" : settings_.path);
   }
-  tokenizer_ = load_tokenizer(path);
-  return *tokenizer_;
+  reads_text_ = true;
+  return tokenizer_->get();
+}
+
+void ModelSource::release_tokenizer() {
+  if (tokenizer_) tokenizer_->release();
 }
 
 SpecialTokens ModelSource::special_tokens_of(const Tokenizer& tokenizer) const {
@@ -214,19 +298,18 @@ std::int64_t ModelSource::bytes_of_files_at_hand() const {
   return static_cast<std::int64_t>(bytes);
 }
 
-ModelFiles ModelSource::files(std::optional<TokenId> stop_token) const {
-  ModelFiles files = collect_model_files({.config = config().to_text(),
-                                          .folder = folder_,
-                                          .tokenizer_path = locate_tokenizer(),
-                                          .end_token = tokenizer_ ? special_tokens_of(*tokenizer_).end : std::nullopt,
-                                          .stop_token = stop_token});
+ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
+  ModelOrigin origin{.config = config().to_text(), .folder = folder_, .tokenizer_path = locate_tokenizer()};
+  if (tokenizer_) origin.added_tokens = tokenizer_->new_tokens();
+  if (reads_text_) origin.end_token = special_tokens().end;
+  // What the conversations were trained with.
+  if (stop_token) origin.stop_tokens = {*stop_token};
+
+  ModelFiles files = collect_model_files(origin);
   if (!architecture().media.empty())
-    add_processor_files(files, config(), architecture(), processor_folders(), tokenizer_.get());
-  if (architecture().lora.rank) {
-    ModelConfig on_base = settings_;
-    on_base.path = adapter_base();
-    add_adapter_files(files, architecture(), on_base);
-  }
+    add_processor_files(files, config(), architecture(), processor_folders(), reads_text_ ? &tokenizer() : nullptr);
+  if (architecture().lora.rank) add_adapter_files(files, architecture(), settings_, adapter_base(origin));
+  record_frozen_origins(files, frozen_origins());
   return files;
 }
 

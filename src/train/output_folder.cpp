@@ -83,8 +83,8 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
 
 }  // namespace
 
-OutputFolder::OutputFolder(const RunFile& run, const World& world)
-    : path_(run.config.output.dir), holds_adapter_(run.config.lora.rank) {
+OutputFolder::OutputFolder(const RunFile& run, bool holds_adapter, const World& world)
+    : path_(run.config.output.dir), holds_adapter_(holds_adapter) {
   world.together([&] {
     if (world.is_first()) claim(run);
   });

@@ -16,11 +16,11 @@ class OutputFolder {
  public:
   /// Locks the folder, and refuses it if training would overwrite what keel did not write or could not write again.
   /// All ranks call it.
-  OutputFolder(const RunFile& run, const World& world);
+  OutputFolder(const RunFile& run, bool holds_adapter, const World& world);
 
   fs::path checkpoints() const { return path_ / checkpoints_name; }
   fs::path metrics() const { return path_ / "metrics.jsonl"; }
-  /// Where the result goes: the trained model, or with LoRA its adapter.
+  /// Where the result goes: the trained model, or its adapter.
   fs::path model() const { return path_ / (holds_adapter_ ? "adapter" : "model"); }
 
   /// Writes run.yaml, which also marks the folder as keel's. One rank calls it.

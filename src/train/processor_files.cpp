@@ -29,6 +29,7 @@ void add_processor_files(ModelFiles& files, const HfConfig& config, const Archit
                           : Json{{"size", {{"shortest_edge", shape.side}}},
                                  {"crop_size", {{"height", shape.side}, {"width", shape.side}}}};
     settings.erase("feature_extractor_type");
+    settings.erase("auto_map");
     settings["processor_class"] = processor["processor_class"];
     if (kind == MediumKind::image && !settings.contains("image_processor_type"))
       settings["image_processor_type"] = "CLIPImageProcessor";

@@ -16,6 +16,7 @@ struct Inputs {
   std::optional<PretrainedWeights> weights;
   TrainingJob job;
   std::int64_t planned_bytes = 0;
+  bool model_has_changed = false;  ///< Since it was planned.
 };
 
 /// `model.balance_loss`, once `model.balance_if_asked` has had its say.
@@ -27,6 +28,16 @@ std::optional<double> balance_loss(const RunFile& run, const ModelSource& source
   return text.flag("output_router_logits", false) ? std::nullopt : std::optional(0.0);
 }
 
+void describe_model(Inputs& inputs) {
+  ModelSource& model = *inputs.model;
+  TrainingJob& job = inputs.job;
+  model.train_only_tokens_of(*job.data.train);
+  job.model_files = model.files(job.data.train->stop_token());
+  model.release_tokenizer();
+  job.identity[model_config_key] = model.config().fingerprint();
+  model.decisions().record_in(job.identity);
+}
+
 void read_inputs(const RankContext& context, const Layout& layout, Inputs& inputs) {
   const RunConfig& config = context.run.config;
   ModelSource& model = inputs.model.emplace(context.run, context.observer);
@@ -34,14 +45,12 @@ void read_inputs(const RankContext& context, const Layout& layout, Inputs& input
 
   TrainingJob& job = inputs.job;
   job = {.config = config, .data = open_data_for(context, DataUse::train, model)};
-  job.model_files = model.files(job.data.train->stop_token());
-  model.release_tokenizer();
   job.config.data.seq_length = sequence_length(config, model.architecture());
   if (!config.train.steps) job.config.train.epochs = config.train.epochs.value_or(1);
   job.config.model.balance_loss = balance_loss(context.run, model);
   job.config.model.balance_if_asked = false;
   job.identity = fixed_settings(job.config);
-  job.identity[model_config_key] = model.config().fingerprint();
+  describe_model(inputs);
   job.identity[training_data_key] = job.data.train->fingerprint();
 }
 
@@ -56,6 +65,8 @@ void open_weights(Inputs& inputs) {
     // The other run may go on saving, which must not keep this one from resuming.
     if (!saved->follows_a_run()) identity[initial_step_key] = std::to_string(saved->label().position.step);
   } else {
+    inputs.model_has_changed = inputs.model->download_weights();
+    if (inputs.model_has_changed) describe_model(inputs);
     inputs.weights = inputs.model->weights();
     identity[initial_weights_key] = inputs.weights->fingerprint();
   }
@@ -89,6 +100,44 @@ void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, con
                   run.cite(job.config.train.steps ? "train.steps" : "train.epochs"), run.cite("output.dir"));
 }
 
+/// Whether its frozen weights were rounded to another precision than the run now has.
+bool holds_rounded_weights(const Checkpoint& checkpoint, const RunConfig& config) {
+  const Precision stored = checkpoint.label().precision;
+  return !checkpoint.frozen().empty() && stored != Precision::fp32 && stored != config.train.precision;
+}
+
+/// A folder's are open already.
+void reopen_saved_weights(const RankContext& context, const Checkpoint& checkpoint, Inputs& inputs) {
+  const std::optional<SavedModel>& saved = inputs.model->saved();
+  if (!saved || inputs.job.config.model.init != Init::pretrained) return;
+  fs::path folder = saved->files().parent_path();
+  context.world.together([&] {
+    if (!saved->follows_a_run()) return;
+    folder = checkpoint_folder(folder.parent_path(), std::stoll(checkpoint.label().identity.at(initial_step_key)));
+    if (fs::exists(folder)) return;
+    throw bad_input(
+        "{} has changed, so the frozen weights must be read again, but {} is gone. Restore it, or go on in "
+        "the precision that the run had.",
+        context.run.cite("train.precision"), folder.string());
+  });
+  const Checkpoint base = open_checkpoint(folder, context.world);
+  context.world.together([&] { inputs.weights = inputs.model->weights(base); });
+}
+
+void load_run_state(const RankContext& context, const std::optional<Checkpoint>& checkpoint, Inputs& inputs,
+                    ModelState& state) {
+  if (!checkpoint || !holds_rounded_weights(*checkpoint, inputs.job.config))
+    return load_state(context, checkpoint, inputs.weights, state);
+  reopen_saved_weights(context, *checkpoint, inputs);
+  load_state(context, std::nullopt, inputs.weights, state);
+  context.world.together([&] {
+    std::vector<StatePiece> trained = state.held_pieces();
+    std::erase_if(trained, [](const StatePiece& piece) { return piece.spec->is_frozen; });
+    checkpoint->fill(trained);
+  });
+  state.weights_were_written();
+}
+
 void prepare_to_resume(const RankContext& context, const OutputFolder& output, const Checkpoint& checkpoint,
                        TrainingJob& job) {
   context.world.together([&] { require_resumable(checkpoint, job, context.run); });
@@ -119,6 +168,8 @@ void introduce(const RankContext& context, const Inputs& inputs, const Engine& e
   context.observer.note(
       fmt::format("Model: {}, {}, {}{}", job.config.model.path.empty() ? "model.config" : job.config.model.path,
                   inputs.model->architecture().family, counted(count_parameters(model), "parameter"), trained));
+  if (const std::int64_t tokens = std::ssize(inputs.model->decisions().trained_tokens); tokens > 0)
+    context.observer.note(fmt::format("       with the rows of {} that it has not learnt", counted(tokens, "token")));
   context.observer.note(fmt::format("Data:  {} of up to {}; {} of {}", counted(job.data.train->size(), "sample"),
                                     counted(job.data.train->longest(), "token"),
                                     counted(job.data.total_steps, "update"),
@@ -139,7 +190,7 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
                 world, device, make_optimizer(job.config.optimizer, *run.registry), *job.config.data.seq_length);
   engine.watch(liveness);
   const std::int64_t state_bytes = device.tensor_bytes().live;
-  load_state(context, checkpoint, inputs.weights, engine.state());
+  load_run_state(context, checkpoint, inputs, engine.state());
   if (checkpoint || inputs.weights) {
     const std::int64_t non_finite = warn_of_non_finite_weights(engine.state(), world, observer);
     if (!checkpoint && non_finite > 0) inputs.job.identity[inherited_non_finite_key] = std::to_string(non_finite);
@@ -156,9 +207,8 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
   return reached;
 }
 
-void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output,
+void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output, bool is_adapter,
                         bool has_trained) {
-  const bool is_adapter = job.config.lora.rank.has_value();
   // As in PEFT, an adapter keeps its master weights.
   const Precision precision = is_adapter ? Precision::fp32 : job.config.train.precision;
   std::string is_current;
@@ -193,9 +243,14 @@ void train(const RankContext& context, const Admission& admit) {
   const TrainingJob& job = inputs.job;
   inputs.planned_bytes = admit(inputs.model->architecture(), job);
   first_rank_first(world, [&] { open_weights(inputs); });
+  if (largest_on_any_rank(world, inputs.model_has_changed ? 1 : 0) > 0)
+    inputs.planned_bytes = admit(inputs.model->architecture(), job);
   require_same_inputs(world, job.config, {job.data.eval.get(), job.data.test.get()}, job.identity);
 
-  const OutputFolder output(run, world);
+  const std::string reason_to_merge = job.config.lora.rank ? inputs.model->reason_to_merge() : "";
+  if (!reason_to_merge.empty()) observer.note("The result will be the merged model, as " + reason_to_merge);
+  const bool gives_adapter = job.config.lora.rank && reason_to_merge.empty();
+  const OutputFolder output(run, gives_adapter, world);
   const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, world, observer);
   checkpoint ? prepare_to_resume(context, output, *checkpoint, inputs.job) : prepare_to_start(context, output, inputs);
   warn_of_idle_settings(run, layout.shards, observer);
@@ -208,7 +263,7 @@ void train(const RankContext& context, const Admission& admit) {
     return;
   }
   liveness.entering("exporting");
-  export_final_model(context, job, output, start < job.data.total_steps);
+  export_final_model(context, job, output, gives_adapter, start < job.data.total_steps);
 }
 
 }  // namespace keel

@@ -89,7 +89,8 @@ void run_manifest(std::string_view input, const fs::path& folder) {
   const RunPosition& position = manifest.label.position;
   require(position.applied_updates >= 0 && position.applied_updates <= position.step);
   for (const auto& [name, shape] : manifest.shapes) require(!shape.empty() && volume(whole_box(shape)) >= 0);
-  for (const auto& [name, file] : manifest.model_files) require(fs::path(name).filename() == name && file.bytes >= 0);
+  for (const auto& [name, file] : manifest.model_files)
+    require(fs::path(name).is_relative() && std::ranges::count(fs::path(name), "..") == 0 && file.bytes >= 0);
 
   const std::string digest = Hasher().add_bytes(input.substr(input.find('\n') + 1)).digest();
   require(is_sealed == input.starts_with(fmt::format("{{\"xxh128\": \"{}\",\n", digest)));

@@ -76,6 +76,7 @@ def assert_merges(run, model, folder):
             ["-n 3 parallel.pipeline=3"],
         ),
         ("mixtral", {}, [""]),
+        ("qwen3", {"model.trainable": "embed_tokens"}, [""]),
     ],
 )
 def test_gradients_and_logits_are_pefts(new_run, tiny_model, tmp_path, family, settings, layouts, record_property):
@@ -115,6 +116,7 @@ class WithAdapters(torch.nn.Module):
 def test_experts_and_routers_take_adapters(new_run, tiny_model, tmp_path, record_property):
     settings = LORA | {"lora.targets": ["w1", "w2", "w3", "gate"]}
     start = untrained(new_run, tiny_model("mixtral"), settings)
+    start.keel("export", start.output, start.output / "adapter", "--adapter")
     factors = {name: factor.requires_grad_() for name, factor in adapter_of(start).items()}
     model = reference.load_model(start.model).requires_grad_(False)
     for number, layer in enumerate(model.model.layers):
@@ -128,7 +130,11 @@ def test_experts_and_routers_take_adapters(new_run, tiny_model, tmp_path, record
     losses, norms = train(model, list(factors.values()))
     run = new_run(start.model, settings=settings)
     said = run.train("-n", 4, "parallel.tensor=2", "parallel.expert=2", "parallel.zero=3").stderr
-    assert "merge the adapter with `keel export`" in said
+    assert "will be the merged model" in said and not (run.output / "adapter").exists()
+    torch.testing.assert_close(
+        reference.load_model(run.output / "model")(IDS).logits, model(IDS).logits, atol=1e-5, rtol=1e-4
+    )
+    assert "PEFT may leave out" in run.keel("export", run.output, run.output / "adapter", "--adapter").stderr
     assert_same_training(run, losses, norms, factors, adapter_of(start), record_property)
     assert_merges(run, model, tmp_path / "merged")
 
@@ -193,9 +199,8 @@ def test_llama_factorys_keys_train_an_adapter_that_generates(keel, tmp_path):
     for name in ("adapter_config.json", "adapter_model.safetensors"):
         assert (tmp_path / "again" / name).read_bytes() == (tmp_path / "out/adapter" / name).read_bytes()
     loaded = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "out/adapter", dtype=torch.float32)
-    # The checkpoint holds the frozen weights in bf16.
     torch.testing.assert_close(
-        reference.load_model(tmp_path / "merged")(IDS).logits, loaded(IDS).logits, atol=0.05, rtol=0
+        reference.load_model(tmp_path / "merged")(IDS).logits, loaded(IDS).logits, atol=1e-5, rtol=1e-4
     )
     texts = [
         keel("generate", tmp_path / name, "--prompt", "A ", "--max-tokens", 12).stdout
@@ -204,14 +209,23 @@ def test_llama_factorys_keys_train_an_adapter_that_generates(keel, tmp_path):
     assert texts[0] == texts[1] != texts[2]
 
 
-def test_an_adapter_names_its_base_or_says_that_there_is_none(new_run):
+def test_the_result_is_the_merged_model_where_peft_has_no_base(new_run, tmp_path):
     (first := new_run()).train()
     run = new_run(first.output, settings=LORA)
-    assert "keel export" not in run.train().stderr
+    run.train()
     loss = reference.mean_loss(peft.AutoPeftModelForCausalLM.from_pretrained(run.output / "adapter"), run.records)
     assert run.evaluate()["eval_loss"] == pytest.approx(loss.item(), abs=1e-5)
-    for override in [f"model.path={run.output}", "model.init=random", "model.config.rms_norm_eps=0.01"]:
-        assert "merge the adapter with `keel export`" in run.keel("plan", run.file, override).stderr
+    changes = [{"model.path": run.output}, {"model.init": "random"}, {"model.config": {"rms_norm_eps": 0.01}}]
+    for number, change in enumerate(changes):
+        (other := new_run(settings=LORA | change)).train()
+        assert not (other.output / "adapter").exists()
+        other.keel("export", other.output, adapter := tmp_path / str(number), "--adapter")
+        wanted = pytest.approx(other.evaluate()["eval_loss"], abs=1e-5)
+        for model in (
+            reference.load_model(other.output / "model"),
+            peft.AutoPeftModelForCausalLM.from_pretrained(adapter),
+        ):
+            assert reference.mean_loss(model, other.records).item() == wanted
 
 
 @pytest.mark.parametrize(

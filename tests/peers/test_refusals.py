@@ -58,7 +58,7 @@ DAMAGED_MODELS = {
     "quantised": (edit_config(quantization_config={"bits": 4}), ["quantization_config"]),
     "other width": (edit_config(intermediate_size=64), ["mlp", "[32, 54]", "[32, 64]"]),
     "more layers": (edit_config(num_hidden_layers=5), ["lack", "model.layers.4"]),
-    "wrongly tied": (edit_config(tie_word_embeddings=True), ["lm_head.weight", "tie_word_embeddings"]),
+    "settings by layer": (edit_config(per_layer_config={"1": {"hidden_act": "relu"}}), ["per_layer_config"]),
 }
 
 
