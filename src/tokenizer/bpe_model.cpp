@@ -1,12 +1,30 @@
 #include "tokenizer/bpe_model.h"
 
-#include <span>
+#include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "tokenizer/byte_alphabet.h"
 
 namespace keel::tokenizer {
+namespace {
+
+// Merging takes 64 bytes a character, so a long word is merged a window at a time. The end of a window is merged again
+// with what follows it.
+constexpr std::size_t window_symbols = 1 << 16;
+constexpr std::size_t unsettled_symbols = 1 << 13;
+
+/// Merges a copy of the symbols. Each token's `end` is the number of symbols up to its end.
+std::vector<Symbol> merge_counting(const MergeTable& merges, std::span<const Symbol> symbols) {
+  std::vector<Symbol> tokens(symbols.size());
+  for (std::size_t i = 0; i < symbols.size(); ++i) tokens[i] = {symbols[i].id, i + 1};
+  tokens.resize(merges.apply(tokens));
+  return tokens;
+}
+
+}  // namespace
 
 BpeModel::BpeModel(BpeDefinition definition, bool takes_bytes)
     : vocabulary_(std::move(definition.vocabulary)),
@@ -39,28 +57,63 @@ void BpeModel::index_whole_words() {
       if (!bytes) continue;
       word = &raw_spellings_.emplace_back(std::move(*bytes));
     }
-    const bool is_reached = !has_affixes_ && id != options_.unknown && split_into_characters(*word, symbols) &&
+    const bool is_reached = !has_affixes_ && id != options_.unknown && split_into_characters(*word, symbols, [] {}) &&
                             merges_.apply(symbols) == 1 && symbols[0].id == id;
     const auto merged_from = static_cast<std::uint32_t>(is_reached ? symbols.size() : 0);
     if (is_reached || options_.ignore_merges) whole_words_.set(*word, {id, merged_from});
   }
 }
 
-void BpeModel::encode(std::string_view word, std::vector<Symbol>& symbols) const {
+void BpeModel::encode(std::string_view word, std::vector<Symbol>& symbols, const Sink& take) const {
   if (const WholeWord* whole = whole_words_.find(word)) {
-    symbols.assign(1, {whole->id, word.size()});
-    return;
+    const Symbol token{whole->id, word.size()};
+    return take({&token, 1});
   }
-  if (!split_into_characters(word, symbols) && options_.missing_unknown) {
+  Front front;
+  const auto make_room = [&] { merge_front(word, symbols, false, front, take); };
+  if (!split_into_characters(word, symbols, make_room) && options_.missing_unknown) {
     throw bad_input(
         "the text \"{}\" needs the tokenizer's unk_token \"{}\", which its vocabulary lacks. Correct model.unk_token "
         "in tokenizer.json.",
         printable(word, 40), printable(*options_.missing_unknown));
   }
-  merge_by_parts(word, symbols);
+  if (!symbols.empty()) merge_front(word, symbols, true, front, take);
 }
 
-bool BpeModel::split_into_characters(std::string_view word, std::vector<Symbol>& symbols) const {
+void BpeModel::merge_front(std::string_view word, std::vector<Symbol>& symbols, bool has_ended, Front& front,
+                           const Sink& take) const {
+  std::size_t cut = has_ended ? symbols.size() : symbols.size() - 1;
+  while (!has_ended && cut > 0 && merges_.may_join(symbols[cut - 1].id, symbols[cut].id)) --cut;
+  if (cut > 0 && front.last_token.empty()) {
+    const std::size_t begin = std::exchange(front.end, symbols[cut - 1].end);
+    take(std::span(symbols).first(merge_by_parts(word, begin, std::span(symbols).first(cut))));
+    symbols.erase(symbols.begin(), symbols.begin() + static_cast<std::ptrdiff_t>(cut));
+    return;
+  }
+  std::vector<Symbol> tokens = merge_counting(merges_, std::span(symbols).first(cut > 0 ? cut : symbols.size()));
+  while (cut == 0 && tokens.size() > 1 && tokens.back().end + unsettled_symbols > symbols.size()) tokens.pop_back();
+  // Tokens are those of the whole word exactly if each two neighbours, merged alone, come out as themselves.
+  if (std::vector<Symbol>& pair = front.last_token; !pair.empty()) {
+    const std::size_t seam = pair.size();
+    std::copy_n(symbols.begin(), tokens.front().end, std::back_inserter(pair));
+    if (merge_counting(merges_, pair).front().end != seam) {
+      throw bad_input(
+          "the tokens of the word that starts \"{}\" depend on text over {} characters away. Put a space in it.",
+          printable(word, 40), with_commas(unsettled_symbols));
+    }
+  }
+  const auto settled = symbols.begin() + static_cast<std::ptrdiff_t>(tokens.back().end);
+  const std::size_t last_start = tokens.size() > 1 ? tokens[tokens.size() - 2].end : 0;
+  front.last_token.assign(cut > 0 ? settled : symbols.begin() + static_cast<std::ptrdiff_t>(last_start), settled);
+  for (Symbol& token : tokens) token.end = symbols[token.end - 1].end;
+  front.end = tokens.back().end;
+  take(tokens);
+  symbols.erase(symbols.begin(), settled);
+}
+
+template <typename MakeRoom>
+bool BpeModel::split_into_characters(std::string_view word, std::vector<Symbol>& symbols,
+                                     const MakeRoom& make_room) const {
   symbols.clear();
   bool is_complete = true;
   // As in the library, an unknown token waits for the next known character, so fallback bytes overtake it.
@@ -69,6 +122,7 @@ bool BpeModel::split_into_characters(std::string_view word, std::vector<Symbol>&
     if (unknown_end > 0) symbols.push_back({*options_.unknown, std::exchange(unknown_end, 0)});
   };
   for (std::size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+    if (symbols.size() >= window_symbols) make_room();
     end = takes_bytes_ ? begin + 1 : character_end(word, begin);
     const auto id = has_affixes_       ? vocabulary_.find(spelling_of(word, begin, end))
                     : end == begin + 1 ? one_byte_ids_[static_cast<unsigned char>(word[begin])]
@@ -101,9 +155,9 @@ bool BpeModel::append_fallback(std::string_view spelling, std::size_t end, std::
   return true;
 }
 
-void BpeModel::merge_by_parts(std::string_view word, std::vector<Symbol>& symbols) const {
+std::size_t BpeModel::merge_by_parts(std::string_view word, std::size_t begin, std::span<Symbol> symbols) const {
   std::size_t kept = 0;
-  for (std::size_t first = 0, last = 0, begin = 0; first < symbols.size(); first = ++last) {
+  for (std::size_t first = 0, last = 0; first < symbols.size(); first = ++last) {
     while (last + 1 < symbols.size() && merges_.may_join(symbols[last].id, symbols[last + 1].id)) ++last;
     const std::size_t end = symbols[last].end;
     const std::span<Symbol> part(&symbols[first], last - first + 1);
@@ -117,7 +171,7 @@ void BpeModel::merge_by_parts(std::string_view word, std::vector<Symbol>& symbol
     }
     begin = end;
   }
-  symbols.resize(kept);
+  return kept;
 }
 
 }  // namespace keel::tokenizer

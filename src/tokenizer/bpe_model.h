@@ -3,7 +3,9 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,8 +51,10 @@ class BpeModel {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  /// Replaces the contents of `symbols` with the word's tokens.
-  void encode(std::string_view word, std::vector<Symbol>& symbols) const;
+  using Sink = std::function<void(std::span<const Symbol>)>;
+
+  /// Gives the word's tokens to `take`; those of a very long word come some at a time. `symbols` is scratch space.
+  void encode(std::string_view word, std::vector<Symbol>& symbols, const Sink& take) const;
 
  private:
   struct WholeWord {
@@ -58,13 +62,24 @@ class BpeModel {
     std::uint32_t merged_from;  ///< How many characters merge into the token, or 0 if merging does not reach it.
   };
 
+  /// What is known of the part of a word that has been merged.
+  struct Front {
+    std::size_t end = 0;
+    std::vector<Symbol> last_token;  ///< Its characters, if the word was cut where a merge could join the two sides.
+  };
+
   void index_characters();
   void index_whole_words();
-  /// False if a character outside the vocabulary was dropped.
-  bool split_into_characters(std::string_view word, std::vector<Symbol>& symbols) const;
+  /// False if a character outside the vocabulary was dropped. It calls `make_room` whenever `symbols` fills a window.
+  template <typename MakeRoom>
+  bool split_into_characters(std::string_view word, std::vector<Symbol>& symbols, const MakeRoom& make_room) const;
   std::string spelling_of(std::string_view word, std::size_t begin, std::size_t end) const;
   bool append_fallback(std::string_view spelling, std::size_t end, std::vector<Symbol>& symbols) const;
-  void merge_by_parts(std::string_view word, std::vector<Symbol>& symbols) const;
+  /// Merges in place, and returns how many symbols remain. The first starts at `begin` in the word.
+  std::size_t merge_by_parts(std::string_view word, std::size_t begin, std::span<Symbol> symbols) const;
+  /// Takes from the front of `symbols` what no later character can change, or all if the word `has_ended`.
+  void merge_front(std::string_view word, std::vector<Symbol>& symbols, bool has_ended, Front& front,
+                   const Sink& take) const;
 
   Vocabulary vocabulary_;
   MergeTable merges_;

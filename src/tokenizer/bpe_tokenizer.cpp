@@ -98,8 +98,9 @@ class BpeTokenizer final : public TokenizerBase {
     std::vector<Symbol> symbols;
     const AddedTokenFinder::TakeToken take_token = [&](TokenId id, std::size_t end) { writer.add(id, end); };
     const PreTokenizer::Sink take_word = [&](const TextView& word) {
-      model_.encode(word.text(), symbols);
-      for (const Symbol& symbol : symbols) writer.add(symbol.id, word, symbol.end);
+      model_.encode(word.text(), symbols, [&](std::span<const Symbol> tokens) {
+        for (const Symbol& token : tokens) writer.add(token.id, word, token.end);
+      });
     };
     const auto take_normalized = [&](const TextView& piece) { pre_tokenizer_.split(piece, take_word); };
     const auto take_raw = [&](const TextView& piece) {

@@ -128,6 +128,21 @@ def test_sentencepiece_style_with_metaspace(keel: Keel, tmp_path: Path, prepend_
     assert_matches_library(keel, tokenizer, tmp_path)
 
 
+@pytest.mark.parametrize("byte_fallback", [True, False])
+def test_words_longer_than_the_window_of_merging(keel: Keel, tmp_path: Path, byte_fallback: bool) -> None:
+    generator = random.Random(0)
+    tangle = "".join(generator.choices("ab", k=150_000))
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=byte_fallback))
+    reserved = ["<unk>"] + [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(vocab_size=400, special_tokens=reserved, show_progress=False)
+    tokenizer.train_from_iterator([tangle[:3000], "a" * 300, "xy"], trainer)
+    tokenizer = Tokenizer(tokenizer.model)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    texts = ["b" + "a" * 140_001, tangle, "xy的的" * 20_000 + tangle[:70_000] + "的xy" + tangle[:70_000]]
+    output = keel("tokenize", str(tmp_path), stdin="".join(json.dumps(text) + "\n" for text in texts)).stdout
+    assert [json.loads(line) for line in output.splitlines()] == [tokenizer.encode(text).ids for text in texts]
+
+
 @pytest.mark.parametrize("model_type", ["bpe", "unigram"])
 def test_sentencepiece_model(keel: Keel, tmp_path: Path, model_type: str) -> None:
     model = io.BytesIO()
