@@ -15,8 +15,8 @@ namespace {
 /// A sample's cost. Work is a whole number, so that every rank adds it up to the same value.
 struct Item {
   std::int64_t work = 0;
-  std::int64_t tokens = 0;
-  std::int64_t slot = 0;
+  std::int32_t tokens = 0;
+  std::uint32_t slot = 0;
 };
 
 using Group = std::vector<Item>;
@@ -161,14 +161,13 @@ bool tokens_are_even(const std::vector<Group>& groups) {
 
 /// The ranks' shares, each largest first. Attention counts for less, or for nothing, if that evens the tokens.
 std::vector<Group> share_out(Group items, const BatchLayout& layout, bool equal_numbers) {
-  std::vector<Group> by_work = split_evenly(items, layout.data_ranks, equal_numbers);
-  std::vector<Group> shares = by_work;
+  std::vector<Group> shares = split_evenly(items, layout.data_ranks, equal_numbers);
   for (const std::int64_t kept_halves : {1, 0}) {
     if (tokens_are_even(shares)) break;
     for (Item& item : items) item.work = item.tokens + (item.work - item.tokens) * kept_halves / 2;
-    shares = split_evenly(items, layout.data_ranks, equal_numbers);
+    std::vector<Group> other = split_evenly(items, layout.data_ranks, equal_numbers);
+    if (tokens_are_even(other)) shares = std::move(other);
   }
-  if (!tokens_are_even(shares)) shares = std::move(by_work);
   std::ranges::for_each(shares, sort_largest_first);
   return shares;
 }
@@ -198,6 +197,8 @@ BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> sampl
   BatchPlan plan;
   std::vector<SampleSize> sizes;
   Group items;
+  sizes.reserve(samples.size());
+  items.reserve(samples.size());
   for (const std::int64_t index : samples) {
     const SampleSize size = sizes.emplace_back(dataset.sample_size(index));
     if (size.tokens > layout.micro_batch_tokens) {
@@ -205,7 +206,7 @@ BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> sampl
                     layout.micro_batch_tokens);
     }
     const std::int64_t work = size.tokens + std::llround(layout.attention_weight * size.tokens * size.tokens);
-    items.push_back({.work = work, .tokens = size.tokens, .slot = std::ssize(items)});
+    items.push_back({.work = work, .tokens = size.tokens, .slot = static_cast<std::uint32_t>(items.size())});
     plan.tokens += size.tokens;
     plan.targets += size.targets;
   }
@@ -221,12 +222,16 @@ BatchPlan plan_batch(const Dataset& dataset, std::span<const std::int64_t> sampl
     shares = share_out(items, layout, /*equal_numbers=*/true);
     count = count_micro_batches(shares, layout.micro_batch_tokens);
   }
-  for (const Group& share : shares) {
+  items = Group();
+  for (Group& share : shares) {
     std::vector<MicroBatchPlan>& rank = plan.ranks.emplace_back();
-    for (Group& group : micro_batches(share, count, layout.micro_batch_tokens)) {
+    rank.reserve(count);
+    for (Group& group : micro_batches(std::exchange(share, {}), count, layout.micro_batch_tokens)) {
       std::sort(group.begin(), group.end(), [](const Item& a, const Item& b) { return a.slot < b.slot; });
       MicroBatchPlan& micro_batch = rank.emplace_back();
-      for (const Item& item : group) micro_batch.push_back({samples[item.slot], item.slot, sizes[item.slot]});
+      micro_batch.reserve(group.size());
+      for (const Item& item : std::exchange(group, {}))
+        micro_batch.push_back({samples[item.slot], item.slot, sizes[item.slot]});
     }
   }
   return plan;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <functional>
@@ -165,6 +166,7 @@ class StateWriter {
  public:
   StateWriter(const Outline& outline, const ProgramSettings& settings, const Program& passes)
       : outline_(outline), settings_(settings), passes_(passes) {
+    steps_.reserve(std::ranges::count_if(passes, &Action::computes));
     for (const Action& action : passes) {
       if (action.computes()) steps_.push_back({action});
     }
@@ -173,7 +175,10 @@ class StateWriter {
   Program write(bool settles) {
     move_weights();
     settles ? settle_gradients() : move_gradients();
+    std::size_t size = passes_.size() + at_end_.size();
+    for (const Step& step : steps_) size += step.before.size() + step.after.size();
     Program program;
+    program.reserve(size);
     auto step = steps_.begin();
     const auto append = [&program](const Program& actions) {
       program.insert(program.end(), actions.begin(), actions.end());

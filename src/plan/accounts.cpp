@@ -1,6 +1,7 @@
 #include "plan/accounts.h"
 
 #include "comm/transport.h"
+#include "train/batch_feed.h"
 #include "train/media_feed.h"
 
 namespace keel {
@@ -34,12 +35,29 @@ std::int64_t media_bytes(const Job& job) {
          std::min(job.cluster.threads, most_decoding_threads) * job.decoding_bytes;
 }
 
+/// An update's step program, at its largest while it is written, and the lists of its batch.
+std::int64_t update_bytes(const Job& job) {
+  // For a block's pass over a micro-batch; and more for each unit whose weights or gradients move around it.
+  constexpr std::int64_t step_bytes = 176;
+  constexpr std::int64_t moved_unit_bytes = 400;
+  constexpr std::int64_t stage_bytes = 640;  // the pipeline's schedule of a micro-batch, and its transfers
+  const Architecture& architecture = *job.architecture;
+  const bool moves = job.layout.zero >= 2 || job.config.memory.offload == Offload::all;
+  const std::int64_t blocks = divide_up(architecture.layers, job.layout.pipeline) + 2 + std::ssize(architecture.media);
+  const std::int64_t steps = blocks * (2 + (job.config.memory.recompute != Recompute::none ? 1 : 0) +
+                                       (job.config.parallel.zero_bubble ? 1 : 0));
+  const std::int64_t moved_units = !moves ? 0 : architecture.experts > 0 ? 2 : 1;
+  return job.micro_batches() *
+             (steps * (step_bytes + moved_units * moved_unit_bytes) + (job.layout.stages() - 1) * stage_bytes) +
+         batch_bookkeeping_bytes(job.config.train, *job.config.data.seq_length, job.longest, job.layout.data);
+}
+
 std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
   const bool is_accelerator = job.cluster.hardware.is_accelerator;
   std::int64_t bytes =
       (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
   if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
-  return bytes + job.data_bytes + media_bytes(job) +
+  return bytes + job.data_bytes + media_bytes(job) + update_bytes(job) +
          std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
 }
 

@@ -15,6 +15,19 @@ std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_leng
                    micro_batch_tokens(config, seq_length, longest, data_ranks) / longest);
 }
 
+std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                     int data_ranks) {
+  // Every rank plans the whole batch: the order of this update and the next, the sizes, and the lists of `plan_batch`.
+  constexpr std::int64_t per_sample = 112;
+  constexpr std::int64_t per_micro_batch = 192;
+  // Its vectors, its attention segment and its window, while its micro-batch is made and run.
+  constexpr std::int64_t per_fed_sample = 384;
+  const std::int64_t fed =
+      std::min(divide_up(config.global_batch, data_ranks), micro_batch_tokens(config, seq_length, longest, data_ranks));
+  return config.global_batch * per_sample + fed * per_fed_sample +
+         data_ranks * most_micro_batches(config, seq_length, longest, data_ranks) * per_micro_batch;
+}
+
 BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
                      const MediaFormats& media)
     : mesh_(engine.mesh()),
@@ -51,7 +64,8 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
       for (const PlannedSample& planned : micro_batch) tokens += planned.size.tokens;
     }
   }
-  const std::vector<MicroBatchPlan>& own = plan.ranks[mesh_.here().data];
+  std::vector<MicroBatchPlan> own = std::move(plan.ranks[mesh_.here().data]);
+  plan.ranks.clear();
   const auto count = static_cast<int>(own.size());
   auto make = [this, &dataset, own, pixels = std::move(pixels), step,
                step_key = subkey(dropout_key_, step)](int index) {
@@ -72,7 +86,7 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
                        .micro_batch = std::move(make),
                        .targets = plan.targets,
                        .samples = fed_samples},
-          .own = own,
+          .own = std::move(own),
           .tokens = plan.tokens,
           .least_rank_tokens = std::ranges::min(rank_tokens),
           .most_rank_tokens = std::ranges::max(rank_tokens),

@@ -24,6 +24,9 @@ std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_leng
 /// Those of an update whose samples are all that long. No other update has more.
 std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
                                 int data_ranks);
+/// The most host memory that the lists of one global batch take on a rank.
+std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
+                                     int data_ranks);
 
 /// Turns a global batch into this rank's micro-batches.
 class BatchFeed {

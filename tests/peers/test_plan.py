@@ -82,6 +82,15 @@ def test_planned_tensors_are_the_measured_peak(new_run, tiny_model, family, sett
     assert 1 <= run.plan(*arguments)["tensor_bytes"] / run.measured_tensor_bytes() <= 1.01
 
 
+def test_the_lists_of_a_large_batch_are_planned(large_run):
+    def runtime(batch):
+        run = large_run(LLAMA_2_7B, {"data.seq_length": 8, "train.micro_batch": 1024, "train.global_batch": batch})
+        return run.plan("memory.limit=1TiB")["rank_kinds"][0]["overhead"]["runtime"]
+
+    # Each sample has at least its number, its place in the plan, and that again in its micro-batch.
+    assert 56 * 2**20 < runtime(2**20 + 1024) - runtime(1024) < 200 * 2**20
+
+
 def test_unsharded_llama_7b_is_refused_with_a_change_that_fits(large_run):
     run = large_run(LLAMA_2_7B, {"train.precision": "fp16", "data.seq_length": 2048, "train.global_batch": 64})
     cluster = ["-n", 8, "--hardware", "a100-80gb"]
