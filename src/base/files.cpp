@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/open_files.h"
 
 namespace keel {
 namespace {
@@ -24,8 +25,15 @@ Error write_failure(const fs::path& path) {
   return failure("cannot write {}: {}. Check the free space and the permissions there.", path.string(), last_error());
 }
 
+int open_descriptor(const fs::path& path, int flags) {
+  const int descriptor = ::open(path.c_str(), O_CLOEXEC | flags, 0666);
+  if (descriptor < 0 && errno == EMFILE) throw too_many_open_files(path);
+  if (descriptor >= 0) allow_descriptor(descriptor);
+  return descriptor;
+}
+
 int open_for_writing(const fs::path& path, int flags) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
+  const int descriptor = open_descriptor(path, O_WRONLY | O_CREAT | flags);
   if (descriptor < 0) throw write_failure(path);
   return descriptor;
 }
@@ -44,7 +52,7 @@ void sync_name(const fs::path& path) {
 
 File File::open(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const int descriptor = open_descriptor(path, O_RDONLY | O_NONBLOCK);
   if (descriptor < 0) throw bad_input("cannot read {}: {}. Check the path.", path.string(), last_error());
   File file(path, descriptor);
   struct stat status{};

@@ -86,6 +86,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.unusable", choice(data.unusable, {"skip", "refuse", "keep"}), free,
       "What becomes of a record with an empty answer or no labelled token.");
   add("data.cache_dir", field(data.cache_dir), free, "The token cache. By default `~/.cache/keel/tokens`.");
+  add("data.cache_limit", field(data.cache_limit), free,
+      "The size beyond which the token cache loses its least recently used entries.");
   add("data.image_dir", field(data.image_dir), free,
       "Where the paths of images start. By default the data file's folder, then the working folder.");
   add("data.video_dir", field(data.video_dir), free, "Likewise for videos.");

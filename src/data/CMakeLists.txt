@@ -10,7 +10,8 @@ set_source_files_properties(${template_sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 keel_layer(data UNITY
   SOURCES audit/audit.cpp audit/audit_words.cpp audit/audit_writer.cpp audit/listing.cpp audit/overlaps.cpp
-          audit/spill.cpp batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
+          cache/cache_folder.cpp cache/eviction.cpp
+          batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
           chat/conversation_encoder.cpp dataset.cpp document.cpp file_format.cpp reading_report.cpp record.cpp
           record_conversations.cpp record_draw.cpp record_fields.cpp row_readers.cpp sample_builder.cpp source_files.cpp
           source_reader.cpp text_stream.cpp token_cache.cpp window_cutter.cpp

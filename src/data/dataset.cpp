@@ -1,8 +1,7 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
+#include <utility>
 
 #include "base/hash.h"
 #include "base/numbers.h"
@@ -10,6 +9,8 @@
 #include "base/text.h"
 #include "data/audit/audit_words.h"
 #include "data/audited_dataset.h"
+#include "data/cache/cache_folder.h"
+#include "data/cache/tokenising_memory.h"
 #include "data/document.h"
 #include "data/reading_report.h"
 #include "data/sample_builder.h"
@@ -98,12 +99,16 @@ class SourceOpener {
     const DocumentEncoder encoder(source_, files_, options_, {}, false);
     std::optional<EncodedBlock> first;
     read_in_order(files_, {.max_records = 1, .lines_are_records = reading_.lines_are_records},
-                  [&](const RecordBlock& block, std::size_t) {
-                    first = encoder.encode(block);
+                  [&](const RecordBlock& block, std::size_t file) {
+                    first = encode(encoder, block, file);
                     return [] { return false; };
                   });
     if (!first) throw bad_input("{} is empty. Give a file of text or records.", source_.path);
     kinds_ = first->kinds;
+  }
+
+  EncodedBlock encode(const DocumentEncoder& encoder, const RecordBlock& block, std::size_t file) const {
+    return naming_large_record(block, files_[file], [&] { return encoder.encode(block); });
   }
 
   bool packs(RecordKinds kinds) const {
@@ -124,7 +129,7 @@ class SourceOpener {
     key.add_field(options_.isolate_documents).add_field(options_.keep_packed_tail);
     key.add_field(static_cast<std::int64_t>(options_.unusable));
     if (options_.in_streams) key.add_field("streams");
-    return options_.cache_folder / (key.digest() + ".tokens");
+    return cache_folder_for(options_.cache_folder, files_) / (key.digest() + ".tokens");
   }
 
   static fs::path audit_path(fs::path entry) { return entry.replace_extension(".audit"); }
@@ -140,11 +145,8 @@ class SourceOpener {
   std::unique_ptr<TokenCache> find_or_build(const DocumentEncoder& encoder) {
     const fs::path entry = entry_path(encoder);
     if (auto cache = find(entry)) return cache;
-    make_folder(options_.cache_folder);
-    File lock = File::extend(fs::path(entry).replace_extension(".lock"));
-    while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const BuildLock lock(entry);
     if (auto cache = find(entry)) return cache;
-    remove_abandoned_entries(options_.cache_folder);
     build(encoder, entry);
     return find(entry);
   }
@@ -164,11 +166,12 @@ class SourceOpener {
     std::int64_t decoding_bytes = 0;
     const std::optional<Place> left_out =
         read_in_order(files_, reading_, [&](const RecordBlock& block, std::size_t file) {
-          return [&, encoded = encoder.encode(block), done = starts[file] + block.file_offset] {
+          return [&, encoded = encode(encoder, block, file), done = starts[file] + block.file_offset] {
             kinds_.add(encoded.kinds);
             if (!guess_holds(guess)) return false;
             for (const Document& document : encoded.documents) {
               builder.add(document);
+              if (document.fault.empty()) writer.add_source(document.place, document.digest, document.first_piece);
               for (const FileStamp& stamp : document.media_files) media->add(stamp);
               decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
             }
@@ -207,7 +210,10 @@ class SourceOpener {
   void refuse_changed_files() const {
     std::error_code gone;
     for (std::size_t i = 0; i < files_.size(); ++i) {
-      if (examined_[i].digest.empty() || fs::last_write_time(files_[i], gone) == examined_[i].modified) continue;
+      const Examined& before = examined_[i];
+      if (before.digest.empty() || (fs::last_write_time(files_[i], gone) == before.modified &&
+                                    std::cmp_equal(fs::file_size(files_[i], gone), before.size)))
+        continue;
       throw bad_input("{} changed while it was being read. Run again once it is complete.", files_[i].string());
     }
   }
@@ -237,9 +243,13 @@ class SourceOpener {
 }  // namespace
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter,
-                                      SourceAudit& audit) {
+                                      SourceAudit& audit) try {
   if (options.seq_length < 1) throw failure("cannot read {} without a sequence length.", source.path);
   return SourceOpener(source, list_data_files(source.path, reporter), options, reporter, audit).open();
+} catch (const std::bad_alloc&) {
+  throw Error(ExitStatus::does_not_fit, fmt::format("out of memory while reading {}. Divide any very large record in "
+                                                    "it, use fewer threads, or give keel more memory.",
+                                                    source.path));
 }
 
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter) {

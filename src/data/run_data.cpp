@@ -6,9 +6,12 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "data/audit/overlaps.h"
+#include "data/cache/cache_folder.h"
+#include "data/cache/eviction.h"
 #include "data/compose/coverage.h"
 #include "data/compose/epoch.h"
 #include "data/compose/sources.h"
+#include "data/compose/split/division.h"
 #include "data/compose/streams.h"
 #include "data/window_cutter.h"
 
@@ -35,13 +38,8 @@ void follow_settings(const DataConfig& data, DatasetOptions& options) {
   options.whole_conversations = data.whole_conversations;
   options.last_answer_only = data.last_answer_only;
   options.truncate = data.truncate;
-  options.cache_folder = data.cache_dir ? fs::path(*data.cache_dir) : user_cache_folder() / "keel" / "tokens";
+  options.cache_folder = choose_cache_folder(data.cache_dir);
 }
-
-bool holds_out_validation(const DataConfig& data) {
-  return data.eval_size || (data.split && data.split->shares[1] > 0);
-}
-bool holds_out_test(const DataConfig& data) { return data.split && data.split->shares[2] > 0; }
 
 void refuse_conflicts(const RunFile& run) {
   const DataConfig& data = run.config.data;
@@ -53,50 +51,6 @@ void refuse_conflicts(const RunFile& run) {
     throw bad_input("{} and {} both give test data. Remove the first, or the last share of the second.",
                     run.cite("data.test"), run.cite("data.split"));
   }
-}
-
-struct Division {
-  Shares train;
-  Shares eval;
-  Shares test;
-};
-
-Division divide_by_split(const Shares& sources, const DataConfig& data) {
-  Division division;
-  for (const SourceShare& source : sources) {
-    const auto [train, eval, test] = split_share(source, *data.split);
-    division.train.push_back(train);
-    if (holds_out_validation(data)) division.eval.push_back(eval);
-    if (holds_out_test(data)) division.test.push_back(test);
-  }
-  return division;
-}
-
-Division divide_by_draw(Shares sources, const RunFile& run, const DatasetOptions& options) {
-  std::vector<SharedDataset> parts;
-  for (const SourceShare& source : sources) {
-    if (source.corpus) {
-      throw bad_input("{} cannot draw from {}, as Megatron data has no fixed samples. Use data.split instead.",
-                      run.cite("data.eval_size"), source.path);
-    }
-    parts.push_back(source.records);
-  }
-  const std::int64_t total = count_samples(sources, options.seq_length);
-  const double size = *run.config.data.eval_size;
-  const double count = size < 1 ? std::ceil(size * static_cast<double>(total)) : std::floor(size);
-  if (count >= static_cast<double>(total)) {
-    throw bad_input("{} leaves nothing to train on, as the data has {}. Lower it.", run.cite("data.eval_size"),
-                    counted(total, "sample"));
-  }
-  const HeldOut held = hold_out(parts, static_cast<std::int64_t>(count), run.config.train.seed, options.cache_folder);
-  for (std::size_t i = 0; i < sources.size(); ++i) sources[i].records = held.rests[i];
-  return {.train = std::move(sources), .eval = {{.records = held.drawn}}};
-}
-
-Division divide(Shares sources, const RunFile& run, const DatasetOptions& options) {
-  if (run.config.data.split) return divide_by_split(sources, run.config.data);
-  if (run.config.data.eval_size) return divide_by_draw(std::move(sources), run, options);
-  return {.train = std::move(sources)};
 }
 
 void require_training_samples(const Shares& shares, const RunFile& run, std::int64_t seq_length) {
@@ -189,6 +143,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   follow_settings(data, options);
   options.seed = run.config.train.seed;
   const std::uint64_t seed = data.seed.value_or(run.config.train.seed);
+  tidy_cache(options.cache_folder);
   warn_of_idle_settings(run, reporter);
   const Mixing mixing{.seq_length = options.seq_length,
                       .seed = data.shuffle ? std::optional(seed) : std::nullopt,
@@ -212,7 +167,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   for (const Shares* shares : {&sources, &eval, &test}) {
     if (cuts_windows(options)) require_windows_in_order(run, *shares);
   }
-  Division division = reads_training ? divide(std::move(sources), run, options) : Division();
+  Division division = reads_training ? divide(std::move(sources), run, audit, options, reporter) : Division();
   if (trains) report_division(division, run, options.seq_length, reporter);
   if (!eval.empty()) division.eval = std::move(eval);
   if (!test.empty()) division.test = std::move(test);
@@ -228,6 +183,8 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
                            has_nominal_test_share(data)};
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);
   if (cuts_windows(options)) arrange_in_streams(run, opened, reporter);
+  // Only now is all that the run needs open, and so safe.
+  trim_cache(options.cache_folder, data.cache_limit.bytes);
   return opened;
 }
 

@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <span>
 #include <utility>
 
+#include "base/random.h"
 #include "data/audit/audit.h"
+#include "data/cache/cache_folder.h"
 
 namespace keel {
 
@@ -32,6 +33,7 @@ constexpr std::int32_t stored_targets = -1;
 constexpr std::uint16_t narrow_no_target = 0xFFFF;
 constexpr std::int64_t header_bytes = sizeof(CacheHeader);
 constexpr std::int64_t entry_bytes = sizeof(IndexEntry);
+constexpr std::int64_t record_bytes = sizeof(CacheRecord);
 constexpr std::int64_t buffer_bytes = 1 << 20;
 
 std::vector<TokenId> next_tokens(const Sample& sample, std::int32_t first_target) {
@@ -91,22 +93,19 @@ void advance(std::int64_t& value, std::string_view& data) {
 bool is_sound(const CacheHeader& header, std::int64_t size) {
   return (header.token_bytes == 2 || header.token_bytes == 4) && header.samples > 0 &&
          header.samples <= (size - header_bytes) / entry_bytes &&
-         header.index_offset == size - header.samples * entry_bytes;
+         header.index_offset == size - header.samples * entry_bytes && header.records >= 0 &&
+         header.records <= header.index_offset / record_bytes;
 }
 
 }  // namespace
 
 TokenCacheWriter::TokenCacheWriter(const fs::path& entry, std::int64_t vocabulary)
     : entry_(entry),
-      data_file_(File::create(partial_name(entry, "data"))),
-      index_file_(File::create(partial_name(entry, "index"))),
+      data_file_(draft_entry(entry)),
+      records_file_(draft_entry(entry)),
+      index_file_(draft_entry(entry)),
       data_(header_bytes, '\0'),
       header_{.token_bytes = vocabulary <= narrow_no_target ? 2 : 4} {}
-
-TokenCacheWriter::~TokenCacheWriter() {
-  ::unlink(data_file_.path().c_str());
-  ::unlink(index_file_.path().c_str());
-}
 
 void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> marks) {
   const auto is_target = [](TokenId id) { return id != no_target; };
@@ -131,14 +130,17 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> mark
     for (const std::int64_t number : {static_cast<std::int64_t>(kind), tokens.begin, tokens.end, std::ssize(path)})
       write_difference(data_, number);
     data_ += path;
+    data_ += bytes_of_rows(&digest);
     fingerprint_.add_field(tokens.begin).add_field(static_cast<std::int64_t>(digest));
   }
   const std::size_t marks_start = data_.size();
   entry.media_bytes = marks_start - media_start;
+  write_difference(data_, marks.front().place.record);
   for (std::size_t i = 1; i < marks.size(); ++i) {
     write_difference(data_, marks[i].position - marks[i - 1].position);
     write_difference(data_, marks[i].place.file - marks[i - 1].place.file);
     write_difference(data_, marks[i].place.line - marks[i - 1].place.line);
+    write_difference(data_, marks[i].place.record - marks[i - 1].place.record);
   }
   entry.mark_bytes = static_cast<std::uint32_t>(data_.size() - marks_start);
   entry.checksum = hash64(std::string_view(data_).substr(start));
@@ -155,58 +157,77 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> mark
   if (std::ssize(data_) + std::ssize(index_) >= buffer_bytes) flush();
 }
 
+void TokenCacheWriter::add_source(const Place& place, std::uint64_t digest, bool starts_document) {
+  if (starts_document && bytes_of_rows(&place) != bytes_of_rows(&record_.place)) {
+    end_record();
+    record_ = {.place = place};
+  }
+  record_.digest = subkey(record_.digest, digest);
+  if (starts_document) ++record_.documents;
+}
+
+void TokenCacheWriter::end_record() {
+  if (record_.documents == 0) return;
+  records_ += bytes_of_rows(&record_);
+  ++header_.records;
+  if (record_.documents > 1) ++header_.divided_records;
+  header_.records_digest = subkey(header_.records_digest, hash64(bytes_of_rows(&record_)));
+  if (std::ssize(records_) >= buffer_bytes) flush();
+}
+
 void TokenCacheWriter::flush() {
-  data_file_.write(data_);
-  index_file_.write(index_);
+  data_file_.file().write(data_);
+  records_file_.file().write(records_);
+  index_file_.file().write(index_);
   flushed_bytes_ += std::ssize(data_);
   data_.clear();
+  records_.clear();
   index_.clear();
 }
 
 void TokenCacheWriter::commit(const ReadingSummary& summary) {
+  end_record();
   flush();
-  const File index = File::open(index_file_.path());
-  for (std::int64_t at = 0, size = header_.samples * entry_bytes; at < size; at += buffer_bytes) {
-    index_.resize(std::min(buffer_bytes, size - at));
-    index.read_at(at, index_.data(), std::ssize(index_));
-    data_file_.write(index_);
-  }
-  header_.index_offset = flushed_bytes_;
+  File& file = data_file_.file();
+  append_file(records_file_.file(), file);
+  append_file(index_file_.file(), file);
+  header_.index_offset = flushed_bytes_ + header_.records * record_bytes;
   header_.summary = summary;
   fingerprint_.digest().copy(header_.fingerprint.data(), header_.fingerprint.size());
   header_.checksum = checksum_of(header_);
-  ::lseek(data_file_.descriptor(), 0, SEEK_SET);
-  data_file_.write(bytes_of_rows(&header_));
-  data_file_.sync();
-  commit_rename(data_file_.path(), entry_);
+  ::lseek(file.descriptor(), 0, SEEK_SET);
+  file.write(bytes_of_rows(&header_));
+  data_file_.commit(entry_);
 }
 
 std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const std::vector<fs::path>& sources) {
-  std::error_code unknown;
-  if (!fs::exists(entry, unknown)) return nullptr;
-  MappedFile mapping(entry);
-  const std::int64_t size = std::ssize(mapping.bytes());
+  std::optional<File> found = open_entry(entry);
+  if (!found) return nullptr;
+  HeldFile file(std::move(*found));
+  const std::int64_t size = file.size();
   if (size < header_bytes) return nullptr;
   CacheHeader header;
-  std::memcpy(&header, mapping.bytes().data(), sizeof header);
+  file.read_at(0, &header, header_bytes);
   if (header.magic != CacheHeader{}.magic || header.version != token_cache_version ||
       header.checksum != checksum_of(header) || !is_sound(header, size)) {
     return nullptr;
   }
-  return std::make_unique<TokenCache>(entry, sources, std::move(mapping), header);
+  return std::make_unique<TokenCache>(sources, std::move(file), header);
 }
 
-TokenCache::TokenCache(fs::path entry, std::vector<fs::path> sources, MappedFile mapping, const CacheHeader& header)
-    : entry_(std::move(entry)), sources_(std::move(sources)), mapping_(std::move(mapping)), header_(header) {}
+TokenCache::TokenCache(std::vector<fs::path> sources, HeldFile file, const CacheHeader& header)
+    : sources_(std::move(sources)), file_(std::move(file)), header_(header) {}
 
 Error TokenCache::damaged() const {
-  return failure("the token cache {} is damaged. Delete that file, and keel will build it again.", entry_.string());
+  file_.require_unchanged();
+  return failure("the token cache {} is damaged. Delete that file, and keel will build it again.",
+                 file_.path().string());
 }
 
 IndexEntry TokenCache::entry_at(std::int64_t index) const {
   if (index < 0 || index >= size()) throw failure("{} has no sample {}.", sources_.front().string(), index);
   IndexEntry entry;
-  std::memcpy(&entry, mapping_.bytes().data() + header_.index_offset + index * entry_bytes, sizeof entry);
+  file_.read_at(header_.index_offset + index * entry_bytes, &entry, entry_bytes);
   if (entry.size.tokens < 1 || entry.size.tokens > header_.longest || entry.documents < 1 || entry.offset < 0 ||
       entry.offset > header_.index_offset || entry.first_target < stored_targets ||
       std::cmp_greater(entry.media_bytes, header_.index_offset) || entry.first_target > entry.size.tokens ||
@@ -218,18 +239,22 @@ IndexEntry TokenCache::entry_at(std::int64_t index) const {
 
 SampleSize TokenCache::sample_size(std::int64_t index) const { return entry_at(index).size; }
 
-std::string_view TokenCache::data_of(const IndexEntry& entry) const {
+std::string TokenCache::data_of(const IndexEntry& entry) const {
   const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (entry.first_target == stored_targets ? 2 : 1);
   const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes + entry.media_bytes + entry.mark_bytes;
-  const std::string_view data = mapping_.bytes().substr(entry.offset, size);
-  if (data.size() != size || hash64(data) != entry.checksum) throw damaged();
+  if (std::cmp_greater(size, header_.index_offset - entry.offset)) throw damaged();
+  std::string data(size, '\0');
+  file_.read_at(entry.offset, data.data(), std::ssize(data));
+  file_.require_unchanged();
+  if (hash64(data) != entry.checksum) throw damaged();
   return data;
 }
 
 Sample TokenCache::sample(std::int64_t index) const {
   const IndexEntry entry = entry_at(index);
   const bool has_targets = entry.first_target == stored_targets;
-  std::string_view data = data_of(entry);
+  const std::string stored = data_of(entry);
+  std::string_view data = stored;
   Sample sample;
   sample.document_starts = take<std::int32_t>(data, entry.documents);
   // The checksum does not cover the counts that divide the data.
@@ -253,10 +278,12 @@ std::vector<Medium> TokenCache::take_media(std::string_view data, std::int64_t t
     std::array<std::int64_t, 4> numbers{};
     for (std::int64_t& number : numbers) advance(number, data);
     const auto [kind, begin, end, path_bytes] = numbers;
-    if (begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > std::ssize(data)) throw damaged();
+    const std::int64_t room = std::ssize(data) - std::int64_t{sizeof(Medium::digest)};
+    if (begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > room) throw damaged();
     media.push_back(
         {kind == 0 ? MediumKind::image : MediumKind::video, std::string(data.substr(0, path_bytes)), {begin, end}});
     data.remove_prefix(path_bytes);
+    media.back().digest = take<std::uint64_t>(data, 1).front();
   }
   return media;
 }
@@ -266,19 +293,34 @@ std::string TokenCache::origin(std::int64_t index) const {
   return fmt::format("{}:{}", sources_[entry.file].string(), entry.line);
 }
 
-std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t position) const {
+std::vector<CacheMark> TokenCache::marks(std::int64_t index) const {
   const IndexEntry entry = entry_at(index);
-  std::string_view marks = data_of(entry);
-  marks.remove_prefix(marks.size() - entry.mark_bytes);
+  const std::string stored = data_of(entry);
+  std::string_view data = std::string_view(stored).substr(stored.size() - entry.mark_bytes);
   CacheMark mark{.place = {.line = entry.line, .file = entry.file}};
-  while (!marks.empty()) {
-    advance(mark.position, marks);
-    if (mark.position > position) break;
-    advance(mark.place.file, marks);
-    advance(mark.place.line, marks);
+  advance(mark.place.record, data);
+  std::vector<CacheMark> found{mark};
+  while (!data.empty()) {
+    for (std::int64_t* number : {&mark.position, &mark.place.file, &mark.place.line, &mark.place.record})
+      advance(*number, data);
+    if (mark.position < found.back().position || mark.position > entry.size.tokens || mark.place.file < 0 ||
+        mark.place.file >= std::ssize(sources_)) {
+      throw damaged();
+    }
+    found.push_back(mark);
   }
-  if (mark.place.file < 0 || mark.place.file >= std::ssize(sources_)) throw damaged();
-  return fmt::format("{}:{}", sources_[mark.place.file].string(), mark.place.line);
+  return found;
+}
+
+TableCursor<CacheRecord> TokenCache::records() const {
+  return {file_.file(), header_.index_offset - header_.records * record_bytes, header_.records};
+}
+
+std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t position) const {
+  const std::vector<CacheMark> all = marks(index);
+  const Place place =
+      std::prev(std::ranges::upper_bound(all.begin() + 1, all.end(), position, {}, &CacheMark::position))->place;
+  return fmt::format("{}:{}", sources_[place.file].string(), place.line);
 }
 
 std::optional<TokenId> TokenCache::stop_token() const {

@@ -6,16 +6,19 @@
 #include <span>
 #include <string>
 
-#include "base/files.h"
+#include "base/draft_file.h"
 #include "base/hash.h"
+#include "base/held_file.h"
+#include "data/audit/spill.h"
 #include "data/dataset.h"
 #include "data/place.h"
 
-// A cache entry is one file: a header, the samples' data, and an index. docs/data.md gives the layout.
+// A cache entry is one file: a header, the samples' data, their records, and an index. docs/token-cache.md gives the
+// layout.
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 5;
+constexpr std::int64_t token_cache_version = 6;
 
 /// How a source was read. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
@@ -34,6 +37,9 @@ struct CacheHeader {
   std::int64_t tokens = 0;
   std::int64_t targets = 0;
   std::int64_t longest = 0;
+  std::int64_t records = 0;
+  std::int64_t divided_records = 0;  ///< Those that gave several documents.
+  std::uint64_t records_digest = 0;
   std::array<char, 32> fingerprint{};
   ReadingSummary summary;
   std::uint64_t checksum = 0;  ///< Of the fields above.
@@ -45,38 +51,48 @@ struct CacheMark {
   Place place;
 };
 
-/// Writes an entry in constant memory, under a temporary name that is removed unless `commit` renames it.
+/// A record that was read, whether or not it reached a sample. It lasts until the place of the next.
+struct CacheRecord {
+  Place place;
+  std::uint64_t digest = 0;  ///< Equal for its copies.
+  std::int64_t documents = 0;
+};
+
+/// Writes an entry in constant memory. Nothing stays of it without `commit`.
 class TokenCacheWriter {
  public:
   TokenCacheWriter(const fs::path& entry, std::int64_t vocabulary);
-  TokenCacheWriter(const TokenCacheWriter&) = delete;
-  TokenCacheWriter& operator=(const TokenCacheWriter&) = delete;
-  ~TokenCacheWriter();
 
   /// The marks are in order, and the first is at position 0.
   void add(const Sample& sample, std::span<const CacheMark> marks);
+  /// For each document, or piece of one, in the order of the data. Documents with one place are one record.
+  void add_source(const Place& place, std::uint64_t digest, bool starts_document);
   std::int64_t samples() const { return header_.samples; }
   void commit(const ReadingSummary& summary);
 
  private:
+  void end_record();
   void flush();
 
   fs::path entry_;
-  File data_file_;
-  File index_file_;
+  DraftFile data_file_;
+  DraftFile records_file_;
+  DraftFile index_file_;
+  CacheRecord record_;
   std::string data_;
+  std::string records_;
   std::string index_;
   std::int64_t flushed_bytes_ = 0;
   CacheHeader header_;
   Hasher fingerprint_;
 };
 
-/// A mapped entry.
+/// An entry, read as it is needed.
 class TokenCache final : public Dataset {
  public:
   /// Null if the entry is missing, cut short or of another version. `sources` are the names that origins give.
   static std::unique_ptr<TokenCache> open(const fs::path& entry, const std::vector<fs::path>& sources);
-  TokenCache(fs::path entry, std::vector<fs::path> sources, MappedFile mapping, const CacheHeader& header);
+  TokenCache(std::vector<fs::path> sources, HeldFile file, const CacheHeader& header);
 
   const CacheHeader& header() const { return header_; }
   std::int64_t size() const override { return header_.samples; }
@@ -89,18 +105,21 @@ class TokenCache final : public Dataset {
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
   std::optional<TokenId> stop_token() const override;
 
+  /// In the order of their places.
+  TableCursor<CacheRecord> records() const;
+  std::vector<CacheMark> marks(std::int64_t index) const;
+
   struct IndexEntry;
 
  private:
   IndexEntry entry_at(std::int64_t index) const;
   /// Checked against its checksum. It ends with the marks.
-  std::string_view data_of(const IndexEntry& entry) const;
+  std::string data_of(const IndexEntry& entry) const;
   std::vector<Medium> take_media(std::string_view data, std::int64_t tokens) const;
   Error damaged() const;
 
-  fs::path entry_;
   std::vector<fs::path> sources_;
-  MappedFile mapping_;
+  HeldFile file_;
   CacheHeader header_;
 };
 

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/held_file.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "data/media/pixels.h"
@@ -42,6 +43,12 @@ MediaFeed::Loaded MediaFeed::load(const Dataset& dataset, const std::vector<Plan
   parallel_for_each(runs_towers_ ? std::ssize(samples) : 0, threads, [&](std::int64_t i, int /*worker*/) {
     for (const Medium& medium : dataset.sample(samples[i].index).media) {
       Decoded decoded = decode_medium(medium.path, medium.kind, formats_.at(medium.kind));
+      // A plug-in's samples may have no digest.
+      if (decoded.fault.empty() && medium.digest != 0 && hash64_of_file(medium.path) != medium.digest) {
+        throw bad_input("{}: the {} {} has changed since the run began. Restore it, or start a new run.",
+                        dataset.origin_of_token(samples[i].index, medium.tokens.begin), name_of(medium.kind),
+                        printable(medium.path, 1000));
+      }
       const std::lock_guard lock(writing);
       loaded.pixels[samples[i].slot].push_back(std::make_shared<const Pixels>(std::move(decoded.pixels)));
       if (decoded.fault.empty()) continue;

@@ -40,11 +40,11 @@ class Sample(NamedTuple):
 
 
 def read_token_cache(folder):
-    """The unpacked samples of the folder's one entry, whose layout docs/data.md gives."""
+    """The unpacked samples of the folder's one entry, whose layout docs/token-cache.md gives."""
     (entry,) = folder.glob("*.tokens")
     data = entry.read_bytes()
     version, width, index, count = struct.unpack_from("4q", data, 8)
-    assert (version, width) == (5, 2)
+    assert (version, width) == (6, 2)
     samples = []
     for offset, *_, size, _, documents, first_target, _ in struct.iter_unpack("4q4iQ", data[index:]):
         ids = numpy.frombuffer(data, numpy.uint16, size * (2 if first_target < 0 else 1), offset + 4 * documents)

@@ -1,5 +1,6 @@
 """Models that see images and videos."""
 
+import os
 import random
 
 import pytest
@@ -253,6 +254,20 @@ def test_all_ranks_leave_out_a_file_that_spoils_after_the_audit(new_run, tmp_pat
     done = run.train("-n", 4, "parallel.pipeline=2", "parallel.zero=3")
     assert f"train.jsonl:2: the image {tmp_path}/1-0.png" in done.stderr
     assert run.column("loss") == pytest.approx(clean.column("loss"), rel=1e-5)
+
+
+def test_another_picture_in_a_files_place_stops_the_run(new_run, tmp_path):
+    records, _ = make_records(tmp_path)
+    run = new_run(vision.save_llava(tmp_path / "model"), records[:7], in_folder(tmp_path))
+    picture, other = tmp_path / "1-0.png", (tmp_path / "2-0.png").read_bytes()
+    # With the same size and time, as the audit saw them, only training can notice.
+    size = max(picture.stat().st_size, len(other))
+    picture.write_bytes(picture.read_bytes().ljust(size, b"\0"))
+    run.keel("check", run.file)
+    before = picture.stat()
+    picture.write_bytes(other.ljust(size, b"\0"))
+    os.utime(picture, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert f"train.jsonl:2: the image {picture} has changed" in only_error(run.train(status=2))
 
 
 def test_pictures_are_never_dropped_in_silence(new_run, parts):

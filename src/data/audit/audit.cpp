@@ -32,9 +32,9 @@ void Lengths::add(std::int64_t length) {
 }
 
 std::shared_ptr<const Audit> Audit::open(const fs::path& entry, std::vector<fs::path> files) {
-  std::error_code unknown;
-  if (!fs::exists(entry, unknown)) return nullptr;
-  File file = File::open(entry);
+  std::optional<File> found = open_entry(entry);
+  if (!found) return nullptr;
+  File& file = *found;
   if (file.size() < header_bytes) return nullptr;
   AuditHeader header;
   file.read_at(0, &header, header_bytes);

@@ -12,7 +12,7 @@
 #include "data/audit/spill.h"
 
 // What reading a source showed. It is one file in the cache: a header, the records' digests, the findings, and the
-// messages of broken records. docs/data.md gives the layout.
+// messages of broken records. docs/token-cache.md gives the layout.
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other findings.

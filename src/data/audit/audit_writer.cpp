@@ -24,8 +24,8 @@ void AuditWriter::add_broken(const Place& place, std::string_view problem) {
 }
 
 void AuditWriter::add(FindingKind kind, const Place& place, std::string_view problem) {
-  if (!messages_) messages_.emplace(entry_);
-  messages_->writer.write(problem);
+  if (!messages_) messages_ = draft_entry(entry_);
+  messages_->file().write(problem);
   const std::int64_t begin = std::exchange(header_.message_bytes, header_.message_bytes + std::ssize(problem));
   add({.kind = kind, .place = place, .problem = {begin, header_.message_bytes}});
 }
@@ -65,7 +65,7 @@ void AuditWriter::write_tables(File& file) {
     append(finding);
   });
   if (messages_) {
-    TableCursor<char> text(messages_->reader, 0, header_.message_bytes);
+    TableCursor<char> text(messages_->file(), 0, header_.message_bytes);
     while (const std::optional<char> letter = text.next()) append(*letter);
   }
   file.write(buffer);
@@ -75,22 +75,11 @@ void AuditWriter::write_tables(File& file) {
 }
 
 std::shared_ptr<const Audit> AuditWriter::finish(bool keeps) {
-  if (!keeps) {
-    SpillFile file(entry_);
-    write_tables(file.writer);
-    return std::make_shared<const Audit>(std::move(file.reader), files_, header_);
-  }
-  const fs::path partial = partial_name(entry_, "tables");
-  try {
-    File file = File::create(partial);
-    write_tables(file);
-    file.sync();
-    commit_rename(partial, entry_);
-  } catch (...) {
-    ::unlink(partial.c_str());
-    throw;
-  }
-  return std::make_shared<const Audit>(File::open(entry_), files_, header_);
+  DraftFile draft = draft_entry(entry_);
+  write_tables(draft.file());
+  if (keeps) draft.commit(entry_);
+  std::optional<File> entry = keeps ? open_entry(entry_) : std::nullopt;
+  return std::make_shared<const Audit>(std::move(entry ? *entry : draft.file()), files_, header_);
 }
 
 }  // namespace keel

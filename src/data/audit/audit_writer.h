@@ -7,7 +7,7 @@ namespace keel {
 /// Gathers a source's findings in flat memory, and finds its duplicates.
 class AuditWriter {
  public:
-  /// The entry's folder must exist. Unless the audit `is_exhaustive`, the first broken record is an error.
+  /// Unless the audit `is_exhaustive`, the first broken record is an error.
   AuditWriter(const fs::path& entry, std::vector<fs::path> files, bool is_exhaustive);
 
   void add(const Finding& finding);
@@ -35,7 +35,7 @@ class AuditWriter {
   AuditHeader header_;
   ExternalSorter<RecordDigest> digests_;
   ExternalSorter<Finding> findings_;
-  std::optional<SpillFile> messages_;
+  std::optional<DraftFile> messages_;
   std::int64_t refusals_ = 0;
   std::string first_refusal_;
 };

@@ -7,25 +7,11 @@
 #include <type_traits>
 #include <vector>
 
-#include "base/files.h"
 #include "base/numbers.h"
+#include "data/cache/cache_folder.h"
 
 // Tables that may be larger than memory.
 namespace keel {
-
-/// A temporary name beside a cache entry, which `remove_abandoned_entries` knows.
-fs::path partial_name(const fs::path& entry, std::string_view part);
-
-/// Removes the temporary files that killed processes left in a cache folder.
-void remove_abandoned_entries(const fs::path& folder);
-
-/// A temporary file with no name, so that nothing stays behind however the process ends.
-struct SpillFile {
-  explicit SpillFile(const fs::path& beside);
-
-  File writer;
-  File reader;
-};
 
 template <typename Row>
 std::string_view bytes_of_rows(const Row* rows, std::size_t count = 1) {
@@ -121,7 +107,7 @@ class ExternalSorter {
     run_.shrink_to_fit();
     std::vector<TableCursor<Row>> runs;
     for (std::int64_t first = 0; first < spilled_; first += run_rows_) {
-      runs.emplace_back(file_->reader, first * sizeof(Row), std::min(run_rows_, spilled_ - first),
+      runs.emplace_back(file_->file(), first * sizeof(Row), std::min(run_rows_, spilled_ - first),
                         divide_up(spilled_, run_rows_));
     }
     merge_tables(std::move(runs), [&](const Row& row, std::size_t) { visit(row); });
@@ -129,9 +115,9 @@ class ExternalSorter {
 
  private:
   void spill() {
-    if (!file_) file_.emplace(beside_);
+    if (!file_) file_ = draft_entry(beside_);
     std::ranges::sort(run_, {}, &Row::key);
-    file_->writer.write(bytes_of_rows(run_.data(), run_.size()));
+    file_->file().write(bytes_of_rows(run_.data(), run_.size()));
     spilled_ += std::ssize(run_);
     run_.clear();
   }
@@ -139,7 +125,7 @@ class ExternalSorter {
   fs::path beside_;
   std::int64_t run_rows_;
   std::vector<Row> run_;
-  std::optional<SpillFile> file_;
+  std::optional<DraftFile> file_;
   std::int64_t spilled_ = 0;
 };
 

@@ -3,54 +3,14 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
-#include <thread>
+
+#include "data/cache/cache_folder.h"
 
 namespace keel {
 namespace {
 
-constexpr std::int64_t header_bytes = 24;
-
-std::string header_of(const CachedIndex::Recipe& recipe) {
-  return std::string("keelindx").append(bytes_of_array(std::array{cached_index_version, recipe.bytes}));
-}
-
-bool is_complete(const fs::path& entry, const CachedIndex::Recipe& recipe) {
-  std::error_code unknown;
-  if (!fs::exists(entry, unknown)) return false;
-  const File file = File::open(entry);
-  if (file.size() != header_bytes + recipe.bytes) return false;
-  std::string header(header_bytes, '\0');
-  file.read_at(0, header.data(), header_bytes);
-  return header == header_of(recipe);
-}
-
-void write_entry(const fs::path& entry, const CachedIndex::Recipe& recipe) {
-  // Unique across machines too, since some shared file systems have no locks.
-  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  const fs::path partial = fmt::format("{}.{}-{:x}.partial", entry.string(), ::getpid(), now);
-  try {
-    File file = File::create(partial);
-    file.write(header_of(recipe));
-    recipe.build(file);
-    file.sync();
-    commit_rename(partial, entry);
-  } catch (...) {
-    ::unlink(partial.c_str());
-    throw;
-  }
-}
-
-MappedFile map_entry(const fs::path& entry, const CachedIndex::Recipe& recipe) {
-  if (is_complete(entry, recipe)) return MappedFile(entry);
-  make_folder(entry.parent_path());
-  File lock = File::extend(fs::path(entry).replace_extension(".lock"));
-  while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  if (!is_complete(entry, recipe)) write_entry(entry, recipe);
-  if (!is_complete(entry, recipe)) {
-    throw failure("{} does not read back. Set data.cache_dir to another folder.", entry.string());
-  }
-  return MappedFile(entry);
+std::string header_of(std::int64_t bytes) {
+  return std::string("keelindx").append(bytes_of_array(std::array{cached_index_version, bytes}));
 }
 
 std::string entry_name(const CachedIndex::Recipe& recipe) {
@@ -61,13 +21,39 @@ std::string entry_name(const CachedIndex::Recipe& recipe) {
 
 }  // namespace
 
-CachedIndex::CachedIndex(const fs::path& folder, const Recipe& recipe)
-    : path_(folder / entry_name(recipe)), mapping_(map_entry(path_, recipe)) {}
+std::optional<HeldFile> CachedIndex::open_complete(const fs::path& entry, const Recipe& recipe) {
+  std::optional<File> found = open_entry(entry);
+  if (!found) return std::nullopt;
+  HeldFile file(std::move(*found));
+  const std::int64_t bytes = file.size() - header_bytes;
+  if (bytes < 0 || bytes != recipe.bytes.value_or(bytes) ||
+      bytes_of_array(file.array_at<char>(0, header_bytes)) != header_of(bytes))
+    return std::nullopt;
+  return file;
+}
 
-std::string_view CachedIndex::contents() const { return mapping_.bytes().substr(header_bytes); }
+HeldFile CachedIndex::find_or_build(const fs::path& entry, const Recipe& recipe) {
+  if (auto file = open_complete(entry, recipe)) return std::move(*file);
+  const BuildLock lock(entry);
+  if (auto file = open_complete(entry, recipe)) return std::move(*file);
+  DraftFile draft = draft_entry(entry);
+  draft.file().write(header_of(0));
+  recipe.build(draft.file());
+  ::lseek(draft.file().descriptor(), 0, SEEK_SET);
+  draft.file().write(header_of(draft.file().size() - header_bytes));
+  draft.commit(entry);
+  if (auto file = open_complete(entry, recipe)) return std::move(*file);
+  throw failure("{} does not read back. Set data.cache_dir to another folder.", entry.string());
+}
+
+CachedIndex::CachedIndex(const fs::path& folder, const Recipe& recipe)
+    : file_(find_or_build(folder / entry_name(recipe), recipe)) {}
+
+std::int64_t CachedIndex::bytes() const { return file_.size() - header_bytes; }
 
 Error CachedIndex::damaged() const {
-  return failure("the cached index {} is damaged. Delete that file, and keel will build it again.", path_.string());
+  return failure("the cached index {} is damaged. Delete that file, and keel will build it again.",
+                 file_.path().string());
 }
 
 }  // namespace keel

@@ -25,7 +25,7 @@ void report_coverage(const Shares& shares, std::int64_t taken, std::int64_t seq_
       reporter.note(fmt::format("{}: {} takes {}{} of its {}", share.path, purpose, shares.size() > 1 ? "about " : "",
                                 with_commas(drawn), counted(own, "sample")));
     } else if (share.corpus && drawn == own) {
-      const std::int64_t tail = share.corpus->tokens(share.sequences) - 1 - own * seq_length;
+      const std::int64_t tail = share.tokens() - 1 - own * seq_length;
       if (tail > 0) {
         reporter.note(fmt::format("{}: {} leaves out {} after the last full sample", share.path, purpose,
                                   counted(tail, "token")));

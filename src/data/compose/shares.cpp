@@ -10,7 +10,7 @@ namespace keel {
 namespace {
 
 std::int64_t sample_length(const SourceShare& share, std::int64_t seq_length) {
-  return std::min(seq_length, share.corpus->tokens(share.sequences) - 1);
+  return std::min(seq_length, share.tokens() - 1);
 }
 
 /// `size` samples of the share at `place` in its list.
@@ -19,7 +19,8 @@ std::unique_ptr<Dataset> draw(const SourceShare& share, std::size_t place, std::
     const megatron::OrderRequest request{.sequences = share.sequences,
                                          .seq_length = sample_length(share, mixing.seq_length),
                                          .samples = size,
-                                         .seed = mixing.seed};
+                                         .seed = mixing.seed,
+                                         .skipped = share.skipped};
     return megatron::open_samples(share.corpus, request, mixing.end, mixing.cache_folder);
   }
   if (!mixing.seed) return repeat(share.records, size, std::nullopt);
@@ -37,23 +38,29 @@ std::int64_t with_surplus(std::int64_t size, double weight) {
 std::int64_t SourceShare::samples(std::int64_t seq_length) const {
   if (records) return records->size();
   const std::int64_t length = sample_length(*this, seq_length);
-  return length < 1 ? 0 : (corpus->tokens(sequences) - 1) / length;
+  return length < 1 ? 0 : (tokens() - 1) / length;
+}
+
+std::array<Range, 3> split_ranges(std::int64_t count, const DataSplit& split) {
+  const std::vector<double> fractions = normalised({split.shares.begin(), split.shares.end()});
+  std::array<Range, 3> ranges;
+  double reached = 0;
+  for (std::size_t i = 0; i < ranges.size(); ++i) {
+    reached += fractions[i];
+    // Halves round to even, as in Python.
+    ranges[i] = {i == 0 ? 0 : ranges[i - 1].end, std::llrint(reached * static_cast<double>(count))};
+  }
+  return ranges;
 }
 
 std::array<SourceShare, 3> split_share(const SourceShare& whole, const DataSplit& split) {
-  const auto count = static_cast<double>(whole.records ? whole.records->size() : whole.sequences.size());
-  const std::vector<double> fractions = normalised({split.shares.begin(), split.shares.end()});
+  const auto ranges = split_ranges(whole.records ? whole.records->size() : whole.sequences.size(), split);
   std::array<SourceShare, 3> parts{whole, whole, whole};
-  double reached = 0;
-  Range range;
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    reached += fractions[i];
-    // Halves round to even, as in Python.
-    range = {range.end, std::llrint(reached * count)};
     if (whole.records) {
-      parts[i].records = slice(whole.records, range);
+      parts[i].records = slice(whole.records, ranges[i]);
     } else {
-      parts[i].sequences = range;
+      parts[i].sequences = ranges[i];
     }
   }
   return parts;

@@ -14,14 +14,20 @@ struct SourceShare {
   SharedDataset records;                           ///< Null for Megatron data.
   std::shared_ptr<const megatron::Corpus> corpus;  ///< Null for records.
   Range sequences;                                 ///< Of the corpus.
+  megatron::Skipped skipped;
 
+  /// Of Megatron data.
+  std::int64_t tokens() const { return corpus->tokens(sequences) - skipped.tokens; }
   /// The samples in one pass. Megatron data that fills no sample makes a short one.
   std::int64_t samples(std::int64_t seq_length) const;
 };
 
 using Shares = std::vector<SourceShare>;
 
-/// Cuts a whole source's samples, or its Megatron sequences, where Megatron-LM would.
+/// Cuts where Megatron-LM would.
+std::array<Range, 3> split_ranges(std::int64_t count, const DataSplit& split);
+
+/// Cuts a whole source's samples, or its Megatron sequences.
 std::array<SourceShare, 3> split_share(const SourceShare& whole, const DataSplit& split);
 
 std::int64_t count_samples(const Shares& shares, std::int64_t seq_length);

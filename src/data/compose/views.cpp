@@ -71,11 +71,18 @@ class View final : public Dataset {
   std::function<Pick(std::int64_t)> locate_;
 };
 
-/// The samples in `range` of the whole, less those in `gaps`, which ascend and which `table` keeps mapped.
-SharedDataset without(SharedDataset part, Range range, std::span<const std::uint32_t> gaps, const std::string& rule,
-                      const std::shared_ptr<const CachedIndex>& table) {
-  gaps = {std::ranges::lower_bound(gaps, range.begin, std::less{}),
-          std::ranges::lower_bound(gaps, range.end, std::less{})};
+/// The samples that a draw holds out. Its entry stays open, so that it is there for the run's other processes.
+struct Draw {
+  CachedIndex entry;
+  std::vector<std::uint32_t> in_order;
+  std::vector<std::uint32_t> ascending;
+};
+
+/// The samples in `range` of the whole, less those of the draw.
+SharedDataset without(SharedDataset part, Range range, const std::string& rule,
+                      const std::shared_ptr<const Draw>& table) {
+  const std::span<const std::uint32_t> gaps{std::ranges::lower_bound(table->ascending, range.begin, std::less{}),
+                                            std::ranges::lower_bound(table->ascending, range.end, std::less{})};
   const auto locate = [table, gaps, range](std::int64_t index) {
     // Gap g has gaps[g] - range.begin - g kept samples before it.
     const auto after = std::ranges::partition_point(
@@ -135,16 +142,17 @@ HeldOut hold_out(const std::vector<SharedDataset>& parts, std::int64_t count, st
   };
   const std::string rule = fmt::format("draw {} of {} by {}", count, whole->size(), seed);
   const std::int64_t list_bytes = count * std::int64_t{sizeof(std::uint32_t)};
-  const auto table = std::make_shared<const CachedIndex>(
-      cache_folder, CachedIndex::Recipe{.kind = "draw", .key = rule, .bytes = 2 * list_bytes, .build = build});
+  CachedIndex entry(cache_folder, {.kind = "draw", .key = rule, .bytes = 2 * list_bytes, .build = build});
+  std::vector<std::uint32_t> in_order = entry.array<std::uint32_t>(0, count);
+  std::vector<std::uint32_t> ascending = entry.array<std::uint32_t>(list_bytes, count);
+  const auto table = std::make_shared<const Draw>(std::move(entry), std::move(in_order), std::move(ascending));
 
-  HeldOut held{.drawn = make_view({whole}, count, rule, [table, count](std::int64_t index) {
-                 return Pick{.index = table->array<std::uint32_t>(0, count)[index]};
-               })};
+  HeldOut held{.drawn = make_view({whole}, count, rule,
+                                  [table](std::int64_t index) { return Pick{.index = table->in_order[index]}; })};
   Range range;
   for (const SharedDataset& part : parts) {
     range = {range.end, range.end + part->size()};
-    held.rests.push_back(without(part, range, table->array<std::uint32_t>(list_bytes, count), rule, table));
+    held.rests.push_back(without(part, range, rule, table));
   }
   return held;
 }

@@ -6,10 +6,11 @@
 #include <fstream>
 #include <iomanip>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "base/parallel.h"
-#include "data/audit/audit.h"
+#include "data/cache/cache_folder.h"
 
 namespace keel {
 namespace {
@@ -26,24 +27,19 @@ FileStamp FileStamp::of(const fs::path& path) {
   return {path, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
 }
 
-MediaListWriter::MediaListWriter(const fs::path& list) : list_(list), file_(File::create(partial_name(list, "list"))) {}
-
-MediaListWriter::~MediaListWriter() {
-  std::error_code ignored;
-  fs::remove(file_.path(), ignored);
-}
+MediaListWriter::MediaListWriter(const fs::path& list) : list_(list), draft_(draft_entry(list)) {}
 
 void MediaListWriter::add(const FileStamp& stamp) {
   std::ostringstream line;
   line << stamp.size << ' ' << stamp.modified << ' ' << std::quoted(stamp.path) << '\n';
   unwritten_ += line.str();
-  if (unwritten_.size() > 1 << 20) file_.write(std::exchange(unwritten_, {}));
+  if (unwritten_.size() > 1 << 20) draft_.file().write(std::exchange(unwritten_, {}));
 }
 
 void MediaListWriter::commit() {
   add({.size = end_mark});
-  file_.write(unwritten_);
-  commit_rename(file_.path(), list_);
+  draft_.file().write(unwritten_);
+  draft_.commit(list_);
 }
 
 bool media_are_unchanged(const fs::path& list, int threads) {

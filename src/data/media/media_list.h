@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/files.h"
+#include "base/draft_file.h"
 
 // A token cache entry depends on the media that its records name. A list beside it tells whether they have changed.
 namespace keel {
@@ -19,16 +19,13 @@ struct FileStamp {
 class MediaListWriter {
  public:
   explicit MediaListWriter(const fs::path& list);
-  MediaListWriter(const MediaListWriter&) = delete;
-  MediaListWriter& operator=(const MediaListWriter&) = delete;
-  ~MediaListWriter();
 
   void add(const FileStamp& stamp);
   void commit();
 
  private:
   fs::path list_;
-  File file_;
+  DraftFile draft_;
   std::string unwritten_;
 };
 

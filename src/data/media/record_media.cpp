@@ -1,6 +1,7 @@
 #include "data/media/record_media.h"
 
 #include "base/hash.h"
+#include "base/held_file.h"
 #include "base/parallel.h"
 #include "data/media/pixels.h"
 #include "data/media/placeholders.h"
@@ -32,7 +33,7 @@ void inspect(Document& document, const fs::path& data_file, const MediaFormats& 
       document.media_fault = decoded.fault;
       return;
     }
-    medium.digest = hash64(MappedFile(path).bytes());
+    medium.digest = hash64_of_file(path);
     document.decoding_bytes = std::max(document.decoding_bytes, decoded.working_bytes);
   }
 }

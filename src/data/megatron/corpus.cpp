@@ -19,21 +19,6 @@ constexpr std::int64_t block_sequences = 1024;
 
 std::int64_t count_blocks(const TokenFiles& files) { return divide_up(files.sequences(), block_sequences); }
 
-/// A digest of the file's size and of stretches spread evenly over it, which cover all of a small file.
-std::string sampled_digest(const fs::path& path) {
-  constexpr std::int64_t stretches = 32;
-  const File file = File::open(path);
-  const std::int64_t size = file.size();
-  std::string stretch(std::min<std::int64_t>(size, 4096), '\0');
-  Hasher hasher;
-  hasher.add_field(size);
-  for (std::int64_t i = 0; i < stretches; ++i) {
-    file.read_at((size - std::ssize(stretch)) * i / (stretches - 1), stretch.data(), std::ssize(stretch));
-    hasher.add_bytes(stretch);
-  }
-  return hasher.digest();
-}
-
 struct SequenceSurvey {
   std::int64_t length = 0;
   std::uint64_t digest = 0;
@@ -46,23 +31,22 @@ struct BlockSurvey {
   std::string digest;
 };
 
-/// Reads blocks of sequences on one thread. It reads the ids into a buffer, as a mapping would keep them resident.
+/// Reads blocks of sequences on one thread.
 class SequenceReader {
  public:
-  SequenceReader(const TokenFiles& files, bool reads_ids)
-      : files_(files), reads_ids_(reads_ids), file_(File::open(files.ids_path())) {}
+  SequenceReader(const TokenFiles& files, bool reads_ids) : files_(files), reads_ids_(reads_ids) {}
 
   BlockSurvey survey(std::int64_t block) {
     const Range numbers = overlap({block * block_sequences, (block + 1) * block_sequences}, {0, files_.sequences()});
     BlockSurvey found;
     Hasher hasher;
-    for (std::int64_t number = numbers.begin; number < numbers.end; ++number) {
-      const Sequence sequence = files_.sequence(number);
+    for (const Sequence& sequence : files_.entries(numbers)) {
       found.sequences.push_back(reads_ids_ ? read_ids(sequence, hasher) : SequenceSurvey{sequence.length});
       found.reach = std::max(found.reach, sequence.offset + sequence.length * files_.id_bytes());
     }
     for (const SequenceSurvey& sequence : found.sequences) hasher.add_field(sequence.length);
     found.digest = hasher.digest();
+    files_.require_unchanged();
     return found;
   }
 
@@ -91,14 +75,13 @@ class SequenceReader {
       const std::int64_t ahead = std::min(files_.file_bytes(), wanted.begin + (follows ? 1 << 17 : 0));
       held_ = {wanted.begin, std::max(wanted.end, ahead)};
       bytes_.resize(held_.size());
-      file_.read_at(held_.begin, bytes_.data(), held_.size());
+      files_.ids_file().read_at(held_.begin, bytes_.data(), held_.size());
     }
     return bytes_.data() + (wanted.begin - held_.begin);
   }
 
   const TokenFiles& files_;
   bool reads_ids_;
-  File file_;
   Range held_;  ///< The part of the file that is in `bytes_`.
   std::string bytes_;
   std::vector<TokenId> ids_ = std::vector<TokenId>(piece_tokens);
@@ -114,14 +97,14 @@ class Surveyor {
   CachedIndex open() {
     Hasher key;
     key.add_field(reads_ids_).add_field(files_.vocabulary());
-    for (const std::string& path : {files_.index_path(), files_.ids_path()}) {
-      key.add_field(sampled_digest(path)).add_field(fs::last_write_time(path).time_since_epoch().count());
-    }
-    const fs::path audit_entry = options_.cache_folder / (key.digest() + ".audit");
-    CachedIndex survey(options_.cache_folder, {.kind = "survey",
-                                               .key = key.digest(),
-                                               .bytes = totals_offset + 8 * (count_blocks(files_) + 1),
-                                               .build = [&](File& entry) { entry.write(read_through(audit_entry)); }});
+    for (const HeldFile* file : {&files_.index_file(), &files_.ids_file()})
+      key.add_field(file->sampled_digest()).add_field(file->modified());
+    const fs::path folder = cache_folder_for(options_.cache_folder, std::array{files_.ids_file().path()});
+    const fs::path audit_entry = folder / (key.digest() + ".audit");
+    CachedIndex survey(folder, {.kind = "survey",
+                                .key = key.digest(),
+                                .bytes = totals_offset + 8 * (count_blocks(files_) + 1),
+                                .build = [&](File& entry) { entry.write(read_through(audit_entry)); }});
     audit_.findings = Audit::open(audit_entry, {files_.ids_path()});
     if (!audit_.findings) read_through(audit_entry);
     return survey;
@@ -137,7 +120,7 @@ class Surveyor {
     for (int worker = 0; worker < threads; ++worker) readers.emplace_back(files_, reads_ids_);
     AuditWriter findings(audit_entry, {files_.ids_path()}, audit_.is_exhaustive);
     Hasher whole;
-    if (!reads_ids_) whole.add_field(sampled_digest(files_.ids_path()));
+    if (!reads_ids_) whole.add_field(files_.ids_file().sampled_digest());
     std::int64_t reach = 0;
     std::int64_t number = 0;
     std::vector<std::int64_t> totals{0};
@@ -205,11 +188,10 @@ std::string Corpus::digest() const { return std::string(bytes_of_array(survey_.a
 
 std::int64_t Corpus::tokens_before(std::int64_t sequence) const {
   const std::int64_t block = sequence / block_sequences;
-  std::int64_t total = survey_.array<std::int64_t>(totals_offset, block + 1).back();
+  std::int64_t total = survey_.array<std::int64_t>(totals_offset + 8 * block, 1).front();
   if (total < 0 || total > block * block_sequences * std::numeric_limits<std::int32_t>::max()) throw survey_.damaged();
-  for (std::int64_t number = block * block_sequences; number < sequence; ++number) {
-    total += files_.sequence(number).length;
-  }
+  for (const Sequence& entry : files_.entries({block * block_sequences, sequence})) total += entry.length;
+  files_.require_unchanged();
   return total;
 }
 

@@ -1,12 +1,15 @@
 #include "data/megatron/preprocess.h"
 
 #include <simdjson.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "data/cache/tokenising_memory.h"
 #include "data/megatron/token_writer.h"
 #include "data/source_files.h"
 #include "data/source_reader.h"
@@ -125,6 +128,22 @@ std::int64_t id_limit(const Tokenizer& tokenizer) {
   return limit;
 }
 
+/// Token files spell out their text, so they get no permission that an input lacks.
+fs::perms mode_for_tokens(const std::vector<fs::path>& inputs, fs::path folder) {
+  struct stat status{};
+  while (::stat(folder.c_str(), &status) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+  const gid_t group = (status.st_mode & S_ISGID) != 0 ? status.st_gid : ::getegid();
+  const mode_t mask = ::umask(S_IRWXG | S_IRWXO);
+  ::umask(mask);
+  mode_t mode = DEFFILEMODE & ~mask;
+  for (const fs::path& input : inputs) {
+    if (::stat(input.c_str(), &status) != 0) continue;
+    if ((status.st_mode & S_IROTH) == 0) mode &= ~S_IRWXO;
+    if ((status.st_mode & (status.st_gid == group ? S_IRGRP : S_IROTH)) == 0) mode &= ~S_IRWXG;
+  }
+  return static_cast<fs::perms>(mode);
+}
+
 /// Records with no tokens stay as documents with no sequence, which no sample will hold.
 class EmptyRecords {
  public:
@@ -157,14 +176,16 @@ void write_documents(const std::vector<fs::path>& files, const PreprocessOptions
                                .lines_are_records = true};
   std::vector<EmptyRecords> empty(writers.size());
   read_in_order(files, reading, [&](const RecordBlock& block, std::size_t file) -> InOrder {
-    return [&, file, encoded = encoder.encode(block, files[file]), done = starts[file] + block.file_offset] {
-      for (std::size_t i = 0; i < writers.size(); ++i) {
-        writers[i].add(encoded[i]);
-        empty[i].add(encoded[i], block, files[file]);
-      }
-      if (done < starts.back()) reporter.progress(task, done, starts.back());
-      return true;
-    };
+    const auto encode = [&] { return encoder.encode(block, files[file]); };
+    return
+        [&, file, encoded = naming_large_record(block, files[file], encode), done = starts[file] + block.file_offset] {
+          for (std::size_t i = 0; i < writers.size(); ++i) {
+            writers[i].add(encoded[i]);
+            empty[i].add(encoded[i], block, files[file]);
+          }
+          if (done < starts.back()) reporter.progress(task, done, starts.back());
+          return true;
+        };
   });
   reporter.progress(task, starts.back(), starts.back());
   for (std::size_t i = 0; i < empty.size(); ++i) empty[i].report(options.json_keys[i], reporter);
@@ -178,9 +199,10 @@ void preprocess(const PreprocessOptions& options, const Tokenizer& tokenizer, Re
   for (const std::string& input : options.inputs) {
     std::ranges::move(list_data_files(input, reporter), std::back_inserter(files));
   }
+  const fs::perms mode = mode_for_tokens(files, fs::absolute(options.output_prefix).parent_path());
   std::deque<megatron::TokenWriter> writers;
   for (const std::string& key : options.json_keys) {
-    writers.emplace_back(fmt::format("{}_{}_document", options.output_prefix, key), id_limit(tokenizer));
+    writers.emplace_back(fmt::format("{}_{}_document", options.output_prefix, key), id_limit(tokenizer), mode);
   }
   write_documents(files, options, tokenizer, writers, reporter);
   for (std::size_t i = 0; i < writers.size(); ++i) {

@@ -5,11 +5,20 @@
 
 namespace keel::megatron {
 
+/// Sequences of a range that are left out of it.
+struct Skipped {
+  std::vector<std::int32_t> sequences;  ///< Ascending.
+  std::int64_t tokens = 0;
+};
+
 struct OrderRequest {
   Range sequences;                    ///< They hold more than `seq_length` tokens.
   std::int64_t seq_length = 0;        ///< A sample spans one token more, which its neighbour starts with.
   std::int64_t samples = 0;           ///< The fewest that are wanted.
   std::optional<std::uint64_t> seed;  ///< Without one, nothing is shuffled.
+  Skipped skipped;
+
+  std::int64_t sequences_per_epoch() const { return sequences.size() - std::ssize(skipped.sequences); }
 };
 
 /// Some tokens of one sequence.

@@ -60,6 +60,7 @@ class Samples final : public Dataset {
       corpus_->files().read(sequence, tokens.begin, rest.first(tokens.size()));
       rest = rest.subspan(tokens.size());
     }
+    corpus_->files().require_unchanged();
     return ids;
   }
 

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "data/audit/spill.h"
 #include "data/compose/cached_index.h"
 
 namespace keel::megatron {
@@ -77,21 +78,31 @@ std::optional<std::string> find_prefix(const std::string& path) {
 }
 
 TokenFiles::TokenFiles(std::string prefix, std::int64_t vocabulary)
-    : prefix_(std::move(prefix)), vocabulary_(vocabulary), index_(index_path()), ids_(ids_path()) {
+    : prefix_(std::move(prefix)),
+      vocabulary_(vocabulary),
+      index_(File::open(index_path())),
+      ids_(File::open(ids_path())) {
   read_header();
 }
 
 template <typename T>
 T TokenFiles::index_value(std::int64_t offset) const {
-  return unaligned<T>(index_.bytes().data() + offset);
+  return index_.array_at<T>(offset, 1).front();
+}
+
+void TokenFiles::require_unchanged() const {
+  index_.require_unchanged();
+  ids_.require_unchanged();
 }
 
 Error TokenFiles::broken_index(std::string_view problem) const {
+  require_unchanged();
   return bad_input("{} {}. Copy it again, or write it anew with `keel preprocess`.", index_path(), problem);
 }
 
 void TokenFiles::read_header() {
-  const std::string_view bytes = index_.bytes();
+  const auto size = static_cast<std::uint64_t>(index_.size());
+  const std::string bytes(bytes_of_array(index_.array_at<char>(0, std::min(index_.size(), index_header_bytes))));
   if (bytes.starts_with("TNTIDX")) throw broken_index("is in Megatron's old `lazy` or `cached` format, not `mmap`");
   if (bytes.starts_with("version https://git-lfs")) throw broken_index("is a Git LFS pointer, not the index itself");
   if (!bytes.starts_with(magic)) throw broken_index("is not a Megatron index: it does not start with MMIDIDX");
@@ -110,14 +121,14 @@ void TokenFiles::read_header() {
   const auto bounds = index_value<std::uint64_t>(26);
   const auto wrong_size = [&](std::string_view verdict) {
     return broken_index(fmt::format("is {}: its {} bytes do not fit a header of {} sequences and {} document bounds",
-                                    verdict, with_commas(std::ssize(bytes)), sequences, bounds));
+                                    verdict, with_commas(index_.size()), sequences, bounds));
   };
   // The first two comparisons keep the sum from overflowing.
   const std::uint64_t needed = index_header_bytes + 12 * sequences + 8 * bounds;
-  if (sequences > bytes.size() || bounds > bytes.size() || needed > bytes.size()) throw wrong_size("truncated");
+  if (sequences > size || bounds > size || needed > size) throw wrong_size("truncated");
   if (sequences == 0) throw bad_input("{} lists no sequence. Give data that holds some text.", index_path());
-  if (needed + sequences == bytes.size()) throw broken_index("is multimodal, but keel reads only text from it");
-  if (needed < bytes.size()) throw wrong_size("too long");
+  if (needed + sequences == size) throw broken_index("is multimodal, but keel reads only text from it");
+  if (needed < size) throw wrong_size("too long");
   if (sequences > std::numeric_limits<std::int32_t>::max()) {
     throw bad_input("{} lists more sequences than Megatron's limit of 2^31. Divide it, and list the parts.",
                     index_path());
@@ -126,27 +137,36 @@ void TokenFiles::read_header() {
   document_bounds_ = static_cast<std::int64_t>(bounds);
 }
 
-Sequence TokenFiles::sequence(std::int64_t number) const {
-  const Sequence entry{.offset = index_value<std::int64_t>(index_header_bytes + 4 * sequences_ + 8 * number),
-                       .length = index_value<std::int32_t>(index_header_bytes + 4 * number)};
+std::vector<Sequence> TokenFiles::entries(Range numbers) const {
+  const auto lengths = index_.array_at<std::int32_t>(index_header_bytes + 4 * numbers.begin, numbers.size());
+  const auto offsets =
+      index_.array_at<std::int64_t>(index_header_bytes + 4 * sequences_ + 8 * numbers.begin, numbers.size());
+  std::vector<Sequence> found(numbers.size());
+  for (std::int64_t i = 0; i < numbers.size(); ++i) check(found[i] = {offsets[i], lengths[i]}, numbers.begin + i);
+  return found;
+}
+
+void TokenFiles::check(const Sequence& entry, std::int64_t number) const {
   if (entry.length < 0 || entry.offset < 0 || (entry.offset & (id_bytes_ - 1)) != 0) {
     throw broken_index(fmt::format("is damaged: sequence {} has {} tokens of {} each at byte {}", number, entry.length,
                                    counted(id_bytes_, "byte"), entry.offset));
   }
   if (entry.offset > file_bytes() - entry.length * id_bytes_) {
+    require_unchanged();
     throw bad_input(
         "{} is truncated, or does not belong to {}: it has {}, but sequence {} has {} from byte {}. Copy both files "
         "again.",
         ids_path(), index_path(), counted(file_bytes(), "byte"), number, counted(entry.length * id_bytes_, "byte"),
         with_commas(entry.offset));
   }
-  return entry;
 }
 
 void TokenFiles::read(std::int64_t number, std::int64_t first, std::span<TokenId> ids) const {
-  const char* bytes = ids_.bytes().data() + sequence(number).offset + first * id_bytes_;
+  const auto stored = ids_.array_at<char>(sequence(number).offset + first * id_bytes_, std::ssize(ids) * id_bytes_);
+  const char* bytes = stored.data();
   const std::int64_t valid = decode(bytes, ids);
   if (valid == std::ssize(ids)) return;
+  require_unchanged();
   throw bad_input("{}: sequence {} {}", ids_path(), number,
                   describe_foreign_id(bytes + valid * id_bytes_, first + valid));
 }
@@ -182,8 +202,9 @@ std::int64_t TokenFiles::decode(const char* bytes, std::span<TokenId> ids) const
 
 void TokenFiles::check_documents() const {
   std::int64_t previous = 0;
-  for (std::int64_t document = 0; document < document_bounds_; ++document) {
-    const auto first = index_value<std::int64_t>(index_header_bytes + 12 * sequences_ + 8 * document);
+  TableCursor<std::int64_t> table(index_.file(), index_header_bytes + 12 * sequences_, document_bounds_);
+  for (std::int64_t document = 0; const std::optional<std::int64_t> next = table.next(); ++document) {
+    const std::int64_t first = *next;
     if (first < previous || first > sequences_) {
       throw broken_index(fmt::format("is damaged: document {} starts at sequence {}, not within {} to {}", document,
                                      first, previous, sequences_));

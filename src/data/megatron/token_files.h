@@ -5,9 +5,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/held_file.h"
 #include "base/numbers.h"
 #include "tokenizer/tokenizer.h"
 
@@ -29,7 +30,7 @@ struct Sequence {
   std::int64_t length = 0;  ///< In tokens.
 };
 
-/// Both files, mapped. Opening checks the header; an entry or an id is checked whenever it is read.
+/// Both files, open. Opening checks the header; an entry or an id is checked whenever it is read.
 class TokenFiles {
  public:
   TokenFiles(std::string prefix, std::int64_t vocabulary);
@@ -40,9 +41,14 @@ class TokenFiles {
   std::int64_t vocabulary() const { return vocabulary_; }
   std::int64_t sequences() const { return sequences_; }
   std::int64_t id_bytes() const { return id_bytes_; }
-  std::int64_t file_bytes() const { return std::ssize(ids_.bytes()); }
+  std::int64_t file_bytes() const { return ids_.size(); }
+  const HeldFile& index_file() const { return index_; }
+  const HeldFile& ids_file() const { return ids_; }
+  /// Call it before anything that was read is used.
+  void require_unchanged() const;
 
-  Sequence sequence(std::int64_t number) const;
+  std::vector<Sequence> entries(Range numbers) const;
+  Sequence sequence(std::int64_t number) const { return entries({number, number + 1}).front(); }
   /// Fills `ids` from a sequence, starting at its token `first`. They must lie within it.
   void read(std::int64_t number, std::int64_t first, std::span<TokenId> ids) const;
   /// What is wrong with a sequence whose token number `token`, at `bytes`, is outside the vocabulary.
@@ -54,14 +60,15 @@ class TokenFiles {
 
  private:
   void read_header();
+  void check(const Sequence& entry, std::int64_t number) const;
   template <typename T>
   T index_value(std::int64_t offset) const;
   [[nodiscard]] Error broken_index(std::string_view problem) const;
 
   std::string prefix_;
   std::int64_t vocabulary_;
-  MappedFile index_;
-  MappedFile ids_;
+  HeldFile index_;
+  HeldFile ids_;
   IdType type_ = IdType::u16;
   std::int64_t id_bytes_ = 0;
   std::int64_t sequences_ = 0;

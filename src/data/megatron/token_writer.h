@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/draft_file.h"
 #include "data/megatron/token_files.h"
 
 namespace keel::megatron {
@@ -13,17 +14,14 @@ struct Documents {
   std::vector<std::int64_t> ends;     ///< For each document, the sequences here up to its end.
 };
 
-/// Writes a pair of token files in constant memory, under temporary names that are removed unless `commit` renames
-/// them. It refuses a prefix that has files already, or that another process is writing.
+/// Writes a pair of token files in constant memory. Nothing stays of them without `commit`. It refuses a prefix that
+/// has files already.
 class TokenWriter {
  public:
-  TokenWriter(const std::string& prefix, std::int64_t vocabulary);
-  TokenWriter(const TokenWriter&) = delete;
-  TokenWriter& operator=(const TokenWriter&) = delete;
-  ~TokenWriter();
+  TokenWriter(const std::string& prefix, std::int64_t vocabulary, fs::perms mode);
 
   void add(const Documents& documents);
-  /// Completes the temporary files.
+  /// Completes the files, which still have no names.
   void finish();
   void commit();
 
@@ -34,14 +32,12 @@ class TokenWriter {
  private:
   std::string prefix_;
   IdType type_;
-  File lock_;
-  File ids_;
-  File index_;
-  File ends_;  ///< The index's last table, which can be appended only once the others are complete.
+  DraftFile ids_;
+  DraftFile index_;
+  DraftFile ends_;  ///< The index's last table, which can be appended only once the others are complete.
   std::int64_t documents_ = 0;
   std::int64_t sequences_ = 0;
   std::int64_t tokens_ = 0;
-  bool is_committed_ = false;
 };
 
 }  // namespace keel::megatron

@@ -17,6 +17,7 @@ struct FakeTokenizer final : Tokenizer {
   std::vector<TokenId> encode(std::string_view text) const override { return encode_with_offsets(text).ids; }
 
   Encoding encode_with_offsets(std::string_view text) const override {
+    if (before_encoding) before_encoding(text);
     encoded_bytes += std::ssize(text);
     Encoding encoding;
     if (marks_start) encoding = {{mark_token}, {0}};
@@ -35,6 +36,7 @@ struct FakeTokenizer final : Tokenizer {
 
   SpecialTokens special{.end = end_token};
   bool marks_start = false;
+  std::function<void(std::string_view)> before_encoding;
   mutable std::atomic<std::int64_t> encoded_bytes = 0;
 };
 

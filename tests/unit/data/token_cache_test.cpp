@@ -122,14 +122,20 @@ TEST_F(Cache, OneOfManyOpenersBuildsIt) {
   EXPECT_EQ(tokenizer.encoded_bytes, 100000);
 }
 
+TEST_F(Cache, NamesTheRecordThatMemoryDoesNotSufficeFor) {
+  tokenizer.before_encoding = [](std::string_view text) {
+    if (text.size() > 1000) throw std::bad_alloc();
+  };
+  const std::string text =
+      fmt::format("{0}\n{{\"prompt\": \"p\", \"text\": \"{1}\"}}\n{0}\n", records, std::string(2000, 'x'));
+  EXPECT_THAT(error_of([&] { open(text); }, ExitStatus::does_not_fit),
+              HasSubstr("data.jsonl:2: out of memory while tokenising"));
+}
+
 TEST_F(Cache, NoPartialFileStaysBehind) {
   refusal(std::string(records) + "\nbroken");
   EXPECT_TRUE(cached(".partial").empty());
   EXPECT_TRUE(cached(".tokens").empty());
-  const fs::path abandoned = folder.write("cache/0.tokens.data.1-1.partial", "");
-  fs::last_write_time(abandoned, fs::last_write_time(abandoned) - std::chrono::hours(25));
-  open(records);
-  EXPECT_TRUE(cached(".partial").empty());
 }
 
 }  // namespace

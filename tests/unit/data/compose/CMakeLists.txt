@@ -1,4 +1,4 @@
-keel_test(run_data SOURCES audit_test.cpp megatron_test.cpp mixture_test.cpp)
+keel_test(run_data SOURCES audit_test.cpp cache_folder_test.cpp copies_test.cpp megatron_test.cpp mixture_test.cpp)
 
 add_executable(dump_samples dump_samples.cpp)
 target_include_directories(dump_samples PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")

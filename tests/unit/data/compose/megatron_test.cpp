@@ -315,7 +315,7 @@ TEST_F(Preprocess, WritesTheLayoutByteForByte) {
 TEST_F(Preprocess, NarrowsIdsBelowMegatronsThreshold) {
   for (const auto& [vocabulary, id_bytes] : {std::pair{65'499, 2}, {65'500, 4}}) {
     const std::string prefix = path(std::to_string(vocabulary));
-    megatron::TokenWriter writer(prefix, vocabulary);
+    megatron::TokenWriter writer(prefix, vocabulary, owner_only);
     writer.add({.ids = {1, 65'498}, .lengths = {2}, .ends = {1}});
     writer.finish();
     writer.commit();
@@ -356,14 +356,26 @@ TEST_F(Preprocess, NamesABrokenRecordAndLeavesNothing) {
   EXPECT_THAT(refused(good), HasSubstr("--append-eod needs an end token"));
 }
 
+TEST_F(Preprocess, PrivateTextGivesPrivateTokens) {
+  flags.inputs = {folder.write("open.jsonl", R"({"text": "a"})"), folder.write("closed.jsonl", R"({"text": "b"})")};
+  const fs::perms usual = fs::status(flags.inputs[0]).permissions();
+  fs::permissions(flags.inputs[1], owner_only);
+  preprocess(flags, tokenizer, reporter);
+  EXPECT_EQ(fs::status(path("out/p_text_document.bin")).permissions(), owner_only);
+  flags.inputs.pop_back();
+  flags.output_prefix = path("out/q");
+  preprocess(flags, tokenizer, reporter);
+  EXPECT_EQ(fs::status(path("out/q_text_document.bin")).permissions(), usual);
+}
+
 TEST_F(Preprocess, OverwritesOnlyWhatAKilledRunLeft) {
-  {
-    const megatron::TokenWriter other(path("out/p_text_document"), 300);
-    EXPECT_THAT(error_of([&] { run(R"({"text": "a"})"); }), HasSubstr("another process is writing"));
-  }
+  megatron::TokenWriter rival(path("out/p_text_document"), 300, owner_only);
+  EXPECT_TRUE(fs::is_empty(path("out")));
   folder.write("out/p_text_document.bin.partial", "left by a killed run");
   run(R"({"text": "a"})");
   EXPECT_THAT(error_of([&] { run(R"({"text": "b"})"); }), HasSubstr("p_text_document.bin exists"));
+  EXPECT_THAT(error_of([&] { rival.commit(); }), HasSubstr("p_text_document.bin exists"));
+  EXPECT_FALSE(fs::exists(path("out/p_text_document.bin.partial")));
   EXPECT_EQ(read_file(path("out/p_text_document.bin")), bytes_of_array(Ids{'a', end_token}));
 }
 
