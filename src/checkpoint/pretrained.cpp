@@ -98,6 +98,7 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
     if (origin.name.empty() || !files.contains(origin.tower)) continue;
     const StoredBox& stored = in_folders_[name] = files.at(origin.tower).claim(assembly.spellings_of(origin), given);
     hasher.add_field(sample_of(stored));
+    if (!written_.contains(*stored.file)) written_[*stored.file] = fs::last_write_time(*stored.file);
     if (adapter && !origin.tower && adapter->adapts(origin.name))
       adapted_[name] = adapter->applied_to(origin.name, as_source(stored));
   }
@@ -154,6 +155,12 @@ void PretrainedWeights::load_into(ModelState& state, std::uint64_t seed, int thr
   }
   load_computed(computed);
   if (checkpoint_) load_from_checkpoint(from_checkpoint);
+  // Tokenising may come between the headers and the tensors.
+  for (const auto& [file, time] : written_) {
+    if (std::error_code gone; fs::last_write_time(file, gone) == time) continue;
+    throw bad_input("{} was changed while keel was reading it. Run again once nothing else writes to it.",
+                    file.string());
+  }
 }
 
 void PretrainedWeights::load_computed(const std::vector<StatePiece>& pieces) const {

@@ -42,6 +42,7 @@ class PretrainedWeights {
   std::map<std::string, std::int64_t> grown_;  // and their rows
   std::map<std::string, SourceTensor> adapted_;
   std::map<std::string, StoredBox> in_folders_;
+  std::map<fs::path, fs::file_time_type> written_;  // when their headers were read
   std::optional<Checkpoint> checkpoint_;
   std::optional<Adapters> adapters_;
   std::shared_ptr<const FrozenOriginals> originals_;
