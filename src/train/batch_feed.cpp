@@ -1,8 +1,26 @@
 #include "train/batch_feed.h"
 
+#include <ranges>
+
 #include "base/random.h"
+#include "base/text.h"
 
 namespace keel {
+
+std::vector<std::string> FedBatch::origins() const {
+  constexpr std::size_t most = 4096;
+  std::vector<std::string> places;
+  std::int64_t others = 0;
+  for (const PlannedSample& planned : own | std::views::join) {
+    if (places.size() < most) {
+      places.push_back(dataset->origin(planned.index));
+    } else {
+      ++others;
+    }
+  }
+  if (others > 0) places.push_back(counted(others, "further sample"));
+  return places;
+}
 
 std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
                                 int data_ranks) {
@@ -18,7 +36,7 @@ std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_leng
 std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
                                      int data_ranks) {
   // Every rank plans the whole batch: the order of this update and the next, the sizes, and the lists of `plan_batch`.
-  constexpr std::int64_t per_sample = 112;
+  constexpr std::int64_t per_sample = 160;
   constexpr std::int64_t per_micro_batch = 192;
   // Its vectors, its attention segment and its window, while its micro-batch is made and run.
   constexpr std::int64_t per_fed_sample = 384;

@@ -16,6 +16,9 @@ struct FedBatch {
   std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
   std::int64_t most_rank_tokens = 0;
   const Dataset* dataset = nullptr;
+
+  /// Where this rank's samples start. Of very many, the last entry only counts the rest.
+  std::vector<std::string> origins() const;
 };
 
 /// The tokens of a full micro-batch, whose memory every micro-batch takes. No sample has more than `longest`.

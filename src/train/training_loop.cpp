@@ -122,13 +122,7 @@ UpdateMetrics TrainingLoop::update() {
   if (step < job_.last_step() && dataset.get() == job_.data.train.get())
     feed_.prepare(*job_.data.train, order_.batch(step + 1));
   liveness_.entering("updating");
-  liveness_.holding(step, [&] {
-    std::vector<std::string> records;
-    for (const MicroBatchPlan& micro_batch : batch.own) {
-      for (const PlannedSample& planned : micro_batch) records.push_back(job_.data.train->origin(planned.index));
-    }
-    return records;
-  });
+  liveness_.holding(step, [&] { return batch.origins(); });
   UpdateMetrics metrics{.step = step, .lr = learning_rate(config, elapsed), .tokens = batch.tokens, .skipped = true};
   metrics.least_rank_tokens = batch.least_rank_tokens;
   metrics.most_rank_tokens = batch.most_rank_tokens;
