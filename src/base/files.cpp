@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <limits>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -26,9 +27,16 @@ Error write_failure(const fs::path& path) {
 }
 
 int open_descriptor(const fs::path& path, int flags) {
-  const int descriptor = ::open(path.c_str(), O_CLOEXEC | flags, 0666);
-  if (descriptor < 0 && errno == EMFILE) throw too_many_open_files(path);
-  if (descriptor >= 0) allow_descriptor(descriptor);
+  int descriptor = ::open(path.c_str(), O_CLOEXEC | flags, 0666);
+  if (descriptor < 0 && errno == EMFILE) {
+    make_room_beyond(std::numeric_limits<int>::max());
+    descriptor = ::open(path.c_str(), O_CLOEXEC | flags, 0666);
+  }
+  if (descriptor < 0 && errno == EMFILE) {
+    throw failure("cannot open {}: too many open files, as the hard limit is {}. Raise it with `ulimit -Hn`.",
+                  path.string(), most_open_files());
+  }
+  if (descriptor >= 0) make_room_beyond(descriptor);
   return descriptor;
 }
 

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "base/error.h"
-#include "base/files.h"
+#include <cstdint>
 
 // The limit on a process's open files. Its soft value is often 1,024, far below what the system allows.
 namespace keel {
 
-/// Raises the soft limit well before descriptors reach it. False if the hard limit leaves no room for this one.
-bool allow_descriptor(int descriptor);
+/// The hard limit.
+std::int64_t most_open_files();
 
-[[nodiscard]] Error too_many_open_files(const fs::path& path);
+/// Raises the soft limit once descriptors have come halfway to it, so that no library meets it either.
+void make_room_beyond(int descriptor);
 
 }  // namespace keel

@@ -313,7 +313,7 @@ std::vector<CacheMark> TokenCache::marks(std::int64_t index) const {
 }
 
 TableCursor<CacheRecord> TokenCache::records() const {
-  return {file_.file(), header_.index_offset - header_.records * record_bytes, header_.records};
+  return {file_, header_.index_offset - header_.records * record_bytes, header_.records};
 }
 
 std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t position) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "base/held_file.h"
 #include "data/audit/finding.h"
 #include "data/audit/spill.h"
 
@@ -73,7 +74,7 @@ class Audit {
   std::int64_t findings_offset(std::size_t kind) const;
   Error damaged() const;
 
-  File file_;
+  HeldFile file_;
   std::vector<fs::path> files_;
   AuditHeader header_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <type_traits>
@@ -26,8 +27,9 @@ template <typename Row>
 class TableCursor {
  public:
   /// `readers` cursors that are open at once share one buffer's worth of memory.
-  TableCursor(const File& file, std::int64_t offset, std::int64_t rows, std::int64_t readers = 1)
-      : file_(&file),
+  template <typename AnyFile>
+  TableCursor(const AnyFile& file, std::int64_t offset, std::int64_t rows, std::int64_t readers = 1)
+      : read_at_(std::bind_front(&AnyFile::read_at, &file)),
         offset_(offset),
         unread_(rows),
         buffer_rows_(std::max<std::int64_t>(table_buffer_bytes / readers, 4096) / row_bytes) {}
@@ -36,7 +38,7 @@ class TableCursor {
     if (at_ == buffer_.size()) {
       if (unread_ == 0) return std::nullopt;
       buffer_.resize(std::min(unread_, buffer_rows_));
-      file_->read_at(offset_, buffer_.data(), std::ssize(buffer_) * row_bytes);
+      read_at_(offset_, buffer_.data(), std::ssize(buffer_) * row_bytes);
       offset_ += std::ssize(buffer_) * row_bytes;
       unread_ -= std::ssize(buffer_);
       at_ = 0;
@@ -47,7 +49,7 @@ class TableCursor {
  private:
   static constexpr std::int64_t row_bytes = sizeof(Row);
 
-  const File* file_;
+  std::function<void(std::int64_t, void*, std::int64_t)> read_at_;
   std::int64_t offset_;
   std::int64_t unread_;
   std::int64_t buffer_rows_;

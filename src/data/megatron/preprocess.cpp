@@ -47,6 +47,7 @@ class KeyEncoder {
     dom::object record;
     const simdjson::error_code code = parser.parse(json.data(), json.size()).get(record);
     if (code == simdjson::SUCCESS) return record;
+    if (code == simdjson::MEMALLOC) throw std::bad_alloc();
     throw bad_input("the record is not valid {}. Correct or remove it. It starts `{}`.",
                     code == simdjson::UTF8_ERROR ? "UTF-8" : "JSON", printable(json, 60));
   }

@@ -202,7 +202,7 @@ std::int64_t TokenFiles::decode(const char* bytes, std::span<TokenId> ids) const
 
 void TokenFiles::check_documents() const {
   std::int64_t previous = 0;
-  TableCursor<std::int64_t> table(index_.file(), index_header_bytes + 12 * sequences_, document_bounds_);
+  TableCursor<std::int64_t> table(index_, index_header_bytes + 12 * sequences_, document_bounds_);
   for (std::int64_t document = 0; const std::optional<std::int64_t> next = table.next(); ++document) {
     const std::int64_t first = *next;
     if (first < previous || first > sequences_) {

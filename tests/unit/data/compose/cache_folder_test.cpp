@@ -159,12 +159,29 @@ TEST_F(CacheFolder, NeverEvictsWhatIsInUseOrIsNotItsOwn) {
   EXPECT_THAT(cached(), AllOf(SizeIs(3), ::testing::Contains(notes)));
 }
 
-TEST_F(CacheFolder, ManySourcesRaiseTheSoftLimitOnOpenFilesAndNameTheHardOne) {
+TEST_F(CacheFolder, MoreSourcesThanOpenFilesRun) {
   std::string list = "data.train=";
   for (int i = 0; i < 80; ++i) list += i % 2 == 0 ? "1 @a.jsonl " : "1 @m ";
-  under_limit(64, 1024, [&] { EXPECT_EQ(heads(*open_run({list, "train.steps=80"}).train).size(), 80U); });
+  list += "1 @b.jsonl";
+  const Settings settings{list, "train.steps=81"};
+  const Ids wanted = all_tokens(*open_run(settings).train);
+  under_limit(64, 1024, [&] {
+    const RunData data = open_run(settings);
+    fs::remove_all(path("cache"));
+    EXPECT_EQ(all_tokens(*data.train), wanted);
+  });
   under_limit(64, 64, [&] {
-    EXPECT_THAT(error_of([&] { open_run({list}); }, ExitStatus::failed), HasSubstr("the hard limit is 64"));
+    const RunData data = open_run(settings);
+    open_run({"data.train=@c.jsonl", "data.cache_limit=1"});
+    EXPECT_EQ(all_tokens(*data.train), wanted);
+    fs::remove_all(path("cache"));
+    EXPECT_THAT(error_of([&] { all_tokens(*data.train); }), AllOf(HasSubstr(path("cache")), HasSubstr("than 64")));
+  });
+  under_limit(16, 16, [&] {
+    const auto open_many = [&] {
+      for (std::vector<File> files;;) files.push_back(File::open(path("a.jsonl")));
+    };
+    EXPECT_THAT(error_of(open_many, ExitStatus::failed), HasSubstr("the hard limit is 16"));
   });
 }
 
