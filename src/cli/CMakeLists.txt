@@ -3,8 +3,8 @@ find_package(CLI11 CONFIG REQUIRED)
 # What needs no tensors compiles faster apart.
 keel_layer(cli_launch UNITY COLD
   SOURCES console.cpp rank_output.cpp relay.cpp stop_request.cpp doctor/hardware.cpp doctor/libraries.cpp
-          launch/environment.cpp launch/hostfile.cpp launch/launcher.cpp launch/launcher_remarks.cpp
-          launch/process.cpp launch/signals.cpp launch/supervisor.cpp
+          launch/environment.cpp launch/forwarding.cpp launch/hostfile.cpp launch/launcher.cpp
+          launch/launcher_remarks.cpp launch/process.cpp launch/signals.cpp launch/supervisor.cpp
   PUBLIC keel_comm keel_report
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 

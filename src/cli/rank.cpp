@@ -10,6 +10,7 @@
 #include "cli/launch/launcher.h"
 #include "cli/rank_liveness.h"
 #include "cli/rank_output.h"
+#include "cli/stop_request.h"
 #include "train/inputs.h"
 
 namespace keel {
@@ -43,6 +44,7 @@ void require_same_version(const World& world, const std::string& own) {
 ExitStatus run_rank(const RankJob& job, const Placement& placement) {
   // No rank outlives a supervisor or an mpirun that was killed.
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ignore_what_the_supervisor_does();
   RankOutput output(placement, job.status, job.advice, job.display);
   TraceFile trace;
   std::optional<watch::Watchdog> watchdog;

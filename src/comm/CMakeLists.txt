@@ -1,21 +1,22 @@
 # The watchdog knows no tensors.
 keel_layer(comm_watch UNITY COLD
-  SOURCES listener.cpp watch/activity.cpp watch/beat.cpp watch/disagreement.cpp watch/judge.cpp watch/link.cpp
-          watch/straggler.cpp watch/switchboard.cpp watch/vitals.cpp watch/watchdog.cpp
+  SOURCES address.cpp listener.cpp watch/activity.cpp watch/beat.cpp watch/disagreement.cpp watch/judge.cpp
+          watch/link.cpp watch/straggler.cpp watch/switchboard.cpp watch/vitals.cpp watch/watchdog.cpp
   PUBLIC keel_base)
 
 keel_layer(comm UNITY
-  SOURCES connect.cpp group.cpp layout.cpp c10d/nccl.cpp mesh.cpp mpi/version.cpp world.cpp
+  SOURCES connect.cpp group.cpp layout.cpp c10d/nccl.cpp mesh.cpp mpi/version.cpp world.cpp local/channel.cpp
+          local/shared_memory.cpp local/transport.cpp messages/message_group.cpp messages/progress.cpp
   PUBLIC keel_comm_watch keel_config LibTorch::LibTorch)
+# Vectorises the loops that sum.
+set_source_files_properties(messages/message_group.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 if(KEEL_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX GLOBAL)
-  target_sources(keel_comm PRIVATE mpi/progress.cpp mpi/transport.cpp)
+  target_sources(keel_comm PRIVATE mpi/transport.cpp)
   target_link_libraries(keel_comm PRIVATE MPI::MPI_CXX)
   target_compile_definitions(keel_comm PRIVATE KEEL_WITH_MPI)
-  # Vectorises the loops that sum.
-  set_source_files_properties(mpi/transport.cpp PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
 # For accelerators. It is apart because c10d's headers are slow to compile.

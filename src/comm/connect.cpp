@@ -1,6 +1,9 @@
 #include "comm/connect.h"
 
 #include "base/error.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "comm/local/shared_memory.h"
 #include "comm/signature.h"
 
 namespace keel {
@@ -103,15 +106,22 @@ std::unique_ptr<Transport> watch_transport(std::unique_ptr<Transport> transport,
   return std::make_unique<WatchedTransport>(std::move(transport), activity);
 }
 
-std::unique_ptr<Transport> connect_hosts(const Placement& placement, [[maybe_unused]] watch::Activity* activity) {
+std::unique_ptr<Transport> connect_hosts(const Placement& placement, watch::Activity* activity) {
   if (placement.ranks == 1) return nullptr;
+  if (const std::optional<int> id = parse_count(environment_variable(local::meeting_place_variable).value_or("")))
+    return connect_locally(placement, *id, activity);
 #ifdef KEEL_WITH_MPI
   return connect_mpi(placement, activity);
 #else
   throw bad_input(
-      "this keel was built without MPI, which CPU ranks need, and GPU ranks with no MASTER_ADDR. Build it with "
+      "this keel was built without MPI, which these ranks need to meet. Start them with `keel train -n`, or build it "
+      "with "
       "KEEL_WITH_MPI=ON.");
 #endif
+}
+
+bool shares_cores(const Placement& placement) {
+  return !placement.has_own_cores && placement.local_ranks > available_cores();
 }
 
 }  // namespace keel

@@ -13,4 +13,10 @@ std::unique_ptr<Transport> connect_hosts(const Placement& placement, watch::Acti
 
 std::unique_ptr<Transport> connect_mpi(const Placement& placement, watch::Activity* activity);
 
+/// Ranks on one machine meet in `meeting_place`, the id of a local::SharedMemory that their supervisor made.
+std::unique_ptr<Transport> connect_locally(const Placement& placement, int meeting_place, watch::Activity* activity);
+
+/// Whether a rank that waits keeps another from running.
+bool shares_cores(const Placement& placement);
+
 }  // namespace keel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <utility>
 
 namespace keel {
@@ -7,10 +8,8 @@ namespace keel {
 /// A listening TCP socket.
 class Listener {
  public:
-  enum class Reach { loopback, everywhere };
-
-  /// Port 0 takes any free one.
-  explicit Listener(Reach reach, int port = 0);
+  /// `address` is numeric, and one of this machine's. Port 0 takes any free one.
+  explicit Listener(const std::string& address, int port = 0);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();

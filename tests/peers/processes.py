@@ -1,7 +1,9 @@
 """A run in the background, and the processes that it consists of."""
 
+import ipaddress
 import os
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -29,10 +31,27 @@ def variables_of(process_id):
     return dict(entry.partition("=")[::2] for entry in entries)
 
 
+def listening_addresses(process_id):
+    """Of its TCP sockets that listen, and of all its UDP sockets."""
+    sockets = {path.readlink().name for path in Path(f"/proc/{process_id}/fd").iterdir() if path.is_socket()}
+    found = set()
+    for table in Path(f"/proc/{process_id}/net").glob("[tu][cd]p*"):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            if f"socket:[{row[9]}]" in sockets and (row[3] == "0A" or table.name.startswith("udp")):
+                words = struct.iter_unpack("I", bytes.fromhex(row[1].partition(":")[0]))
+                found.add(str(ipaddress.ip_address(b"".join(word.to_bytes(4) for (word,) in words))))
+    return found
+
+
 class Training:
     """Starts `keel train`. Its processes are known by a variable that they all inherit, and none outlives the block."""
 
-    def __init__(self, program, run, *arguments, launcher=(), env=None):
+    def __init__(self, program, run, *arguments, launcher=(), env=None, ignored=()):
+        def set_signals():
+            # A shell's background jobs ignore SIGINT, and keel would respect that.
+            for number in (signal.SIGINT, signal.SIGHUP):
+                signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
+
         self.run, self.mark = run, uuid.uuid4().hex
         self.printed, self.errors = run.folder / "stdout", run.folder / "stderr"
         with self.printed.open("w") as printed, self.errors.open("w") as errors:
@@ -42,8 +61,7 @@ class Training:
                 stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=errors,
-                # A shell's background jobs ignore SIGINT, and keel would respect that.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=set_signals,
             )
 
     def __enter__(self):

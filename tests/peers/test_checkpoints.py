@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import reference
+from processes import variables_of
 from runs import contents, only_error
 
 SETTINGS = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "checkpoint.every": 1, "threads": 1}
@@ -130,8 +131,7 @@ def children(pid):
 def test_a_save_that_fails_on_one_rank_ends_the_run_and_loses_nothing(new_run, program, keel, tmp_path):
     run = new_run(settings=SETTINGS | {"checkpoint.keep": 1})
     with endless(run, program, "-n", "2") as process:
-        ranks = [rank for launcher in children(process.pid) for rank in children(launcher)]
-        (second,) = [pid for pid in ranks if b"OMPI_COMM_WORLD_RANK=1" in Path(f"/proc/{pid}/environ").read_bytes()]
+        (second,) = [pid for pid in children(process.pid) if variables_of(pid)["RANK"] == "1"]
         resource.prlimit(second, resource.RLIMIT_FSIZE, (1000, 1000))
         errors = process.communicate(timeout=120)[1]
     (kept,) = (run.output / "checkpoints").iterdir()

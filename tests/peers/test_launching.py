@@ -1,13 +1,17 @@
 """Starting ranks, on one machine or several."""
 
+import os
 import signal
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
 
-from processes import ENDLESS, MPIRUN, Training
+from processes import ENDLESS, MPIRUN, Training, listening_addresses, variables_of
 from runs import only_error, write_records
+
+HANGUPS = (signal.SIGHUP, signal.SIGINT)
 
 
 @pytest.fixture(scope="module")
@@ -51,19 +55,56 @@ def test_a_run_owns_its_folder_listens_on_loopback_and_ends_with_its_supervisor(
     with Training(program, run, "-n", 3) as training:
         training.wait_for_update()
         assert "another run is writing" in only_error(run.train(status=2))
-        loopback = {"0100007F"}
-        assert [listening_addresses(training.rank(rank)) for rank in range(3)] == [loopback, set(), loopback]
-        assert not listening_addresses(training.process.pid)
+        listening = {key: listening_addresses(key) for key in training.processes()}
+        judges = {training.rank(0): {"127.0.0.1"}, training.rank(2): {"127.0.0.1"}}
+        assert {key: addresses for key, addresses in listening.items() if addresses} == judges
         training.process.kill()
         training.end(-signal.SIGKILL)
 
 
-def listening_addresses(process_id):
-    """In the kernel's hexadecimal spelling."""
-    sockets = {path.readlink().name for path in Path(f"/proc/{process_id}/fd").iterdir()}
-    tables = [table.read_text().splitlines()[1:] for table in Path("/proc/net").glob("tcp*")]
-    rows = [line.split() for table in tables for line in table]
-    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+def assert_ignores_hangups(training):
+    for process_id, variables in training.processes().items():
+        if process_id == training.process.pid or "KEEL_SLOTS" in variables:
+            for number in HANGUPS:
+                os.kill(process_id, number)
+    training.wait_for_update(training.updates() + 5)
+    training.process.terminate()
+    assert training.end(0) == []
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_signals_that_were_ignored_stay_ignored(new_run, program, ranks):
+    with Training(program, new_run(settings=ENDLESS), "-n", ranks, ignored=HANGUPS) as training:
+        training.wait_for_update()
+        assert_ignores_hangups(training)
+
+
+def test_other_hosts_get_no_secret_and_the_watchdog_listens_on_one_interface(new_run, program, two_hosts, tmp_path):
+    options = two_hosts[1]
+    # As under ssh, the other host inherits no variable.
+    ssh = tmp_path / "agent"
+    enter = options["env"]["PRTE_MCA_plm_ssh_agent"]
+    ssh.write_text(f'#!/bin/sh\nexec env -u HF_TOKEN -u HF_ENDPOINT -u HF_HOME {enter} "$@"\n')
+    ssh.chmod(0o755)
+    secret = uuid.uuid4().hex
+    variables = {"HF_TOKEN": secret, "HF_ENDPOINT": f"http://me:{secret}@127.0.0.1:9", "HF_HOME": str(tmp_path)}
+    variables |= {"PRTE_MCA_plm_ssh_agent": str(ssh), "OMPI_MCA_btl_tcp_if_include": "10.99.0.0/24"}
+    run = new_run(settings=ENDLESS)
+    hostfile = run.folder / "hostfile"
+    hostfile.write_text("10.99.0.1 slots=1\n10.99.0.2 slots=1\n")
+    how = {"launcher": options["launcher"], "env": variables, "ignored": HANGUPS}
+    with Training(program, run, "--hostfile", hostfile, **how) as training:
+        training.wait_for_update()
+        here, there = training.rank(0), training.rank(1)
+        assert variables_of(here)["HF_TOKEN"] == secret
+        assert variables_of(there)["HF_HOME"] == str(tmp_path)
+        assert variables_of(there)["HF_ENDPOINT"] == "http://127.0.0.1:9"
+        assert secret not in str(variables_of(there))
+        assert not any(secret in Path(f"/proc/{key}/cmdline").read_text() for key in training.processes())
+        # The others are MPI's own, which it opens on every interface.
+        assert listening_addresses(here) - {"0.0.0.0", "::"} == {"10.99.0.1"}
+        assert listening_addresses(there) - {"0.0.0.0", "::"} == {"10.99.0.2"}
+        assert_ignores_hangups(training)
 
 
 def bytes_received(namespace):

@@ -17,7 +17,7 @@ import test_transformer_xl as xl_tests
 import transformer_xl as xl
 import vision
 from planted import RARE, incidents
-from processes import ENDLESS, Training
+from processes import ENDLESS, MPIRUN, Training, listening_addresses
 from runs import BATCHES, CLIP, SGD, assert_matches, only_error
 
 SIMULATOR = Path(__file__).resolve().parents[2] / "build/tests/libkeel_device_simulated.so"
@@ -239,11 +239,26 @@ def test_a_signal_stops_all_ranks_and_a_lost_rank_is_named(new_run, program):
         assert "Resuming" in training.printed.read_text()
 
 
-def test_doctor_tries_the_device_under_mpirun(keel, tmp_path):
-    (hosts := tmp_path / "hosts").write_text("localhost slots=2\n")
-    said = keel("doctor", *SIMULATED, "--hostfile", hosts).stdout
+def test_doctor_tries_the_device_under_mpirun(keel):
+    said = keel("doctor", *SIMULATED, launcher=[*MPIRUN, "-n", 2]).stdout
     assert "8 simulated devices, with 16.0 GiB each" in said
     assert "All-reduce over 2 ranks, on simulated devices" in said
+
+
+def test_on_two_machines_the_store_and_the_watchdog_listen_on_one_address(new_run, program, two_hosts):
+    runs = [new_run(settings=ENDLESS) for _ in range(2)]
+    words = [*SIMULATED, f"output.dir={runs[0].output}", "-n", 2, "--machines", 2, "--master-addr", "10.99.0.1"]
+
+    def start(machine):
+        launcher = ["ip", "netns", "exec", two_hosts[0][machine]]
+        return Training(program, runs[machine], *words, "--machine-rank", machine, launcher=launcher)
+
+    with start(0) as first, start(1) as second:
+        first.wait_for_update()
+        assert listening_addresses(first.rank(0)) == {"10.99.0.1"}
+        assert listening_addresses(second.rank(1)) == {"10.99.0.2"}
+        first.process.terminate()
+        assert first.end(0) == second.end(0) == []
 
 
 def test_refusals_name_the_device(new_run):

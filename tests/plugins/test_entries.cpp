@@ -11,7 +11,7 @@ using namespace keel;
 class Fault {
  public:
   explicit Fault(const Options& options) : where_(options.text("fails", "")) {
-    const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+    const char* rank = std::getenv("RANK");
     if (options.text("rank", "r0") != fmt::format("r{}", rank != nullptr ? rank : "0")) where_.clear();
   }
 

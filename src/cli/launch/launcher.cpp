@@ -7,13 +7,15 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "cli/launch/environment.h"
+#include "cli/launch/forwarding.h"
+#include "cli/stop_request.h"
+#include "comm/address.h"
 #include "comm/listener.h"
 
 namespace keel {
 namespace {
 
 constexpr const char* this_machine = "localhost";
-constexpr const char* loopback = "127.0.0.1";
 
 Hosts only_this_machine(const LaunchConfig& options, const VisibleDevices& devices) {
   const int accelerators = devices.count;
@@ -38,33 +40,29 @@ std::string list_slots(const Host& host) {
   return join(numbers, ",");
 }
 
-/// Whether ranks on other machines get the variable. Visible devices are each machine's own affair.
-bool is_forwarded(const std::string& name, const VisibleDevices& devices) {
-  const auto prefixes = {"KEEL_", "HF_",  "NCCL_", "TORCH_",         "PYTORCH_",
-                         "UCX_",  "OMP_", "MKL_",  "XDG_CACHE_HOME", "LD_LIBRARY_PATH"};
-  const auto starts_name = [&](std::string_view prefix) { return name.starts_with(prefix); };
-  return name != slots_variable && name != devices.visibility_variable &&
-         (std::ranges::any_of(prefixes, starts_name) || std::ranges::any_of(devices.variable_prefixes, starts_name));
-}
-
-ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const VisibleDevices& devices,
-                           const std::vector<std::string>& command) {
+ProcessSpec through_mpirun(const Hosts& hosts, const VisibleDevices& devices, const std::vector<std::string>& command,
+                           Reporter& reporter) {
   // Left to itself, mpirun would bind each rank to one core.
   ProcessSpec mpirun{"mpirun",
                      {find_mpirun(), "--allow-run-as-root", "--bind-to", "none", "--map-by", "slot:oversubscribe"},
-                     {{supervised_variable, "mpirun"}},
+                     {{supervised_variable, "mpirun"}, {ignored_signals_variable, list_ignored_signals()}},
                      true};
   std::map<std::string, std::string> variables = own_variables();
   variables.insert(mpirun.variables.begin(), mpirun.variables.end());
   // Open MPI does not start without a home folder, which a service may lack.
   if (!variables.contains("HOME")) mpirun.variables["HOME"] = fs::current_path();
-  if (is_local) {
+  if (hosts.size() == 1) {
     // Shared memory alone: no rank listens on a socket, and none spends seconds probing for networks.
     // UCX is then unused, and would take half a second of each rank's start to hook the allocator.
     for (const auto& [name, value] :
          {std::pair{"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "self,sm"}, {"UCX_MEM_EVENTS", "no"}}) {
       if (!variables.contains(name)) mpirun.variables[name] = value;
     }
+  }
+  const Forwarding forwarding = choose_forwarding(variables, devices);
+  if (!forwarding.secret.empty()) {
+    reporter.note(fmt::format("Other hosts do not get {}, as mpirun would send that in the clear. They use their own.",
+                              join(forwarding.secret, ", ")));
   }
   const auto add = [&mpirun](const std::vector<std::string>& words) {
     mpirun.command.insert(mpirun.command.end(), words.begin(), words.end());
@@ -74,10 +72,11 @@ ProcessSpec through_mpirun(const Hosts& hosts, bool is_local, const VisibleDevic
     if (&host != &hosts.front()) add({":"});
     add({"-n", std::to_string(host.slots.size()), "--host", fmt::format("{}:{}", host.name, host.slots.size()),
          "--wdir", fs::current_path()});
-    for (const auto& [name, value] : variables) {
-      if (is_forwarded(name, devices)) add({"-x", name});
-    }
-    add({"/usr/bin/env", fmt::format("{}={}", slots_variable, list_slots(host))});
+    for (const std::string& name : forwarding.whole) add({"-x", name});
+    add({"/usr/bin/env", fmt::format("{}={}", slots_variable, list_slots(host)),
+         fmt::format("{}={},{},{}", host_names_variable, host.name, hosts.front().name, hosts.back().name)});
+    // Ranks on this machine inherit all that mpirun has.
+    if (!forwarding.censored.empty() && !is_this_machine(host.name)) add(forwarding.censored);
     add(command);
   }
   return mpirun;
@@ -133,8 +132,7 @@ std::string find_mpirun() {
 #ifdef KEEL_MPIRUN
   return fs::exists(KEEL_MPIRUN) ? KEEL_MPIRUN : "mpirun";
 #else
-  throw bad_input(
-      "this keel was built without MPI, which CPU ranks and hostfiles need. Build it with KEEL_WITH_MPI=ON.");
+  throw bad_input("this keel was built without MPI, which a hostfile needs. Build it with KEEL_WITH_MPI=ON.");
 #endif
 }
 
@@ -166,11 +164,16 @@ Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std:
   const auto each = static_cast<int>(hosts.front().slots.size());
   const bool are_alike = std::ranges::all_of(hosts, [&](const Host& host) { return std::ssize(host.slots) == each; });
   Launch launch{.ranks = count_slots(hosts), .ranks_per_machine = are_alike ? each : 0};
-  if ((devices.count > 0 || launch.ranks == 1) && !options.hostfile) {
-    launch.processes =
-        directly(hosts.front(), 0, launch.ranks, {loopback, Listener(Listener::Reach::loopback).port()}, command);
-  } else {
-    launch.processes = {through_mpirun(hosts, hosts.size() == 1, devices, command)};
+  if (options.hostfile && (hosts.size() > 1 || !is_this_machine(hosts.front().name))) {
+    launch.processes = {through_mpirun(hosts, devices, command, reporter)};
+    return launch;
+  }
+  launch.processes =
+      directly(hosts.front(), 0, launch.ranks, {loopback_address, Listener(loopback_address).port()}, command);
+  for (ProcessSpec& rank : launch.processes) {
+    rank.shares_memory = devices.count == 0;
+    // MPI's UCX library is unused, and would take half a second of each rank's start to hook the allocator.
+    if (rank.shares_memory) rank.variables["UCX_MEM_EVENTS"] = "no";
   }
   return launch;
 }

@@ -25,8 +25,7 @@ std::string find_mpirun();
 /// The slots of `hosts` that the filters and the number of ranks leave.
 Hosts choose_hosts(const LaunchConfig& options, Hosts hosts);
 
-/// The processes that run `command` on every rank: mpirun, or with no hostfile a lone rank or accelerators' ranks
-/// themselves.
+/// The processes that run `command` on every rank: the ranks themselves, or mpirun if some are on other machines.
 Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std::vector<std::string>& command,
                    Reporter& reporter);
 

@@ -28,19 +28,21 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-int ending_signal(bool is_launcher) { return is_launcher ? SIGHUP : SIGKILL; }
+int ending_signal(bool is_launcher) { return is_launcher ? SIGINT : SIGKILL; }
 
 /// Runs between fork and exec, where a process with threads may make nothing but system calls. If exec fails, errno
 /// goes to `failures`.
 [[noreturn]] void become(char* const* command, char* const* variables, bool is_launcher, pid_t parent, int output,
                          int errors, int failures) {
   ::setpgid(0, 0);
-  if (is_launcher) ::signal(SIGHUP, SIG_DFL);
+  if (is_launcher) ::signal(SIGINT, SIG_DFL);
   ::prctl(PR_SET_PDEATHSIG, ending_signal(is_launcher));
   sigset_t blocked;
   ::sigemptyset(&blocked);
-  // Schedulers send SIGTERM to all of a job's processes, and mpirun would kill the ranks before they had saved.
-  if (is_launcher) ::sigaddset(&blocked, SIGTERM);
+  // These may go to all of a job's processes, and mpirun would kill the ranks before they had saved.
+  for (const int signal : {SIGTERM, SIGHUP}) {
+    if (is_launcher) ::sigaddset(&blocked, signal);
+  }
   ::sigprocmask(SIG_SETMASK, &blocked, nullptr);
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   ::dup2(output, STDOUT_FILENO);

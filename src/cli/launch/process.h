@@ -16,6 +16,7 @@ struct ProcessSpec {
   std::vector<std::string> command;
   std::map<std::string, std::string> variables;  ///< Added to this process's own.
   bool is_launcher = false;                      ///< It is mpirun, which has ranks of its own to end.
+  bool shares_memory = false;  ///< It is a CPU rank, which meets the others in memory that the supervisor makes.
 };
 
 /// A child with no input, whose two output streams are read here. It has a process group of its own, so that only

@@ -12,6 +12,7 @@
 #include "cli/launch/signals.h"
 #include "cli/relay.h"
 #include "cli/stop_request.h"
+#include "comm/local/shared_memory.h"
 #include "comm/watch/clock.h"
 #include "comm/watch/judge.h"
 
@@ -30,7 +31,11 @@ class Attempt {
  public:
   Attempt(const std::vector<ProcessSpec>& specs, Observer& observer, HeldSignals& signals, double timeout)
       : observer_(observer), signals_(signals), timeout_(timeout), relayed_(observer) {
-    for (const ProcessSpec& spec : specs) processes_.emplace_back(spec);
+    if (specs.front().shares_memory) meeting_place_ = local::make_meeting_place(std::ssize(specs));
+    for (ProcessSpec spec : specs) {
+      if (meeting_place_) spec.variables[local::meeting_place_variable] = std::to_string(meeting_place_->id());
+      processes_.emplace_back(spec);
+    }
   }
 
   std::optional<Error> run() {
@@ -193,6 +198,7 @@ class Attempt {
   double timeout_;
   RelayReader relayed_;
   LauncherRemarks remarks_;
+  std::optional<local::SharedMemory> meeting_place_;
   std::list<Process> processes_;
   watch::WakingClock clock_;
   std::map<std::string, LastPulse> unwatched_;  // by "rank 3"

@@ -8,9 +8,9 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "comm/address.h"
 #include "comm/c10d/store_group.h"
 #include "comm/listener.h"
-#include "comm/watch/link.h"
 #include "comm/world.h"
 
 namespace keel {
@@ -87,25 +87,29 @@ class C10dGroup final : public Group {
   Backend backend_;
 };
 
-/// Rank 0's name and port, told through MPI.
-MeetingPoint announce(const Placement& placement, int port) {
+/// Rank 0 listens at a free port, and MPI tells the others of it.
+MeetingPoint announce(const Placement& placement, std::optional<Listener>& listener) {
   World hosts(placement, at::kCPU);
-  const std::vector<std::string> words =
-      split(hosts.gather_text(fmt::format("{} {}", watch::own_host_name(), port)).front(), ' ');
+  const Gather gather = [&hosts](const std::string& text) { return hosts.gather_text(text); };
+  const std::string address = address_in_run(placement, gather, hosts.is_first());
+  const int port = hosts.is_first() ? listener.emplace(address).port() : 0;
+  const std::vector<std::string> words = split(gather(fmt::format("{} {}", address, port)).front(), ' ');
   hosts.shut_down();
   return {.host = words.front(), .port = parse_count(words.back()).value()};
 }
 
 Store open_store(const Placement& placement) {
-  const MeetingPoint given = placement.meeting_point.value_or(MeetingPoint{});
+  // The store has no authentication, so it is reachable from no further than it must be.
   std::optional<Listener> listener;
-  if (placement.rank == 0 && !given.is_served) {
-    // The store has no authentication, so it is reachable from no further than it must be.
-    listener.emplace(placement.is_on_one_machine() ? Listener::Reach::loopback : Listener::Reach::everywhere,
-                     given.port);
+  MeetingPoint point = placement.meeting_point ? *placement.meeting_point : announce(placement, listener);
+  if (placement.meeting_point && !point.is_served) {
+    if (placement.is_on_one_machine()) {
+      point.host = loopback_address;
+    } else if (placement.rank == 0 || is_this_machine(point.host)) {
+      point.host = own_address_called(point.host);
+    }
+    if (placement.rank == 0) listener.emplace(point.host, point.port);
   }
-  MeetingPoint point = placement.meeting_point ? given : announce(placement, listener ? listener->port() : 0);
-  if (listener || (placement.is_on_one_machine() && !point.is_served)) point.host = "127.0.0.1";
 
   c10d::TCPStoreOptions options;
   options.port = static_cast<std::uint16_t>(point.port);

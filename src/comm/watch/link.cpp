@@ -1,7 +1,5 @@
 #include "comm/watch/link.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -59,22 +57,6 @@ int dial(const std::string& address, int port) {
   }
   ::freeaddrinfo(found);
   return descriptor;
-}
-
-std::vector<std::string> own_addresses() {
-  std::vector<std::string> addresses;
-  ifaddrs* interfaces = nullptr;
-  if (::getifaddrs(&interfaces) != 0) return addresses;
-  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
-    std::array<char, NI_MAXHOST> text{};
-    const socklen_t size = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    if (::getnameinfo(entry->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) continue;
-    // One with a zone, as in fe80::1%eth0, means nothing on another machine.
-    if (std::string_view(text.data()).find('%') == std::string_view::npos) addresses.emplace_back(text.data());
-  }
-  ::freeifaddrs(interfaces);
-  return addresses;
 }
 
 std::string own_host_name() {

@@ -28,9 +28,6 @@ class Link {
 /// Starts to connect to a numeric address. Returns the socket, or -1.
 int dial(const std::string& address, int port);
 
-/// This machine's numeric addresses that others may be able to reach.
-std::vector<std::string> own_addresses();
-
 std::string own_host_name();
 
 }  // namespace keel::watch

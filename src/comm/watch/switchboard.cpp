@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <random>
-#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -17,8 +16,6 @@
 
 namespace keel::watch {
 namespace {
-
-constexpr const char* loopback = "127.0.0.1";
 
 std::string random_word() {
   std::random_device source;
@@ -53,8 +50,9 @@ Switchboard::Switchboard(const Placement& placement, const Gather& gather)
   if (elsewhere != hosts_.rend()) deputy_ = static_cast<int>(hosts_.rend() - elsewhere) - 1;
 
   const bool is_judge = rank_ == 0 || rank_ == deputy_;
+  const std::string address = address_in_run(placement, gather, is_judge);
   const std::vector<std::string> cards =
-      gather(is_judge ? pack({random_word(), random_word(), pack(listen(placement))}) : "");
+      gather(is_judge ? pack({random_word(), random_word(), pack(listen(address))}) : "");
   greeting_ = unpack(cards[0]).at(0);
   password_ = unpack(cards[0]).at(1);
   for (const int judge : {0, deputy_}) {
@@ -67,27 +65,17 @@ Switchboard::~Switchboard() {
   ::close(poller_);
 }
 
-std::vector<std::string> Switchboard::listen(const Placement& placement) {
-  allow_open_files(placement.ranks);
-  Listener listener(placement.is_on_one_machine() ? Listener::Reach::loopback : Listener::Reach::everywhere);
-  std::vector<std::string> card = placement.is_on_one_machine() ? std::vector<std::string>{} : own_addresses();
-  if (card.empty()) card.emplace_back(loopback);
-  card.insert(card.begin(), std::to_string(listener.port()));
+std::vector<std::string> Switchboard::listen(const std::string& address) {
+  allow_open_files(static_cast<int>(hosts_.size()));
+  Listener listener(address);
   listener_ = listener.release();
   ::fcntl(listener_, F_SETFL, O_NONBLOCK);
   poll_for_input(poller_, listener_);
-  return card;
+  return {std::to_string(listener.port()), address};
 }
 
 void Switchboard::call(int judge, const std::vector<std::string>& card) {
-  // A host's name need not resolve, and any of its addresses may be the one that leads there. So all are tried.
-  const std::vector<std::string> own = own_addresses();
-  std::set<std::string> addresses;
-  for (std::size_t i = 1; i < card.size(); ++i)
-    addresses.insert(std::ranges::count(own, card[i]) > 0 ? loopback : card[i]);
-  for (const std::string& address : addresses) {
-    if (const int descriptor = dial(address, parse_count(card[0]).value()); descriptor >= 0) add(descriptor, judge);
-  }
+  if (const int descriptor = dial(card.at(1), parse_count(card[0]).value()); descriptor >= 0) add(descriptor, judge);
 }
 
 Switchboard::Peer& Switchboard::add(int descriptor, std::optional<int> dialled) {
@@ -105,10 +93,7 @@ bool Switchboard::introduce(Peer& peer, const std::string& line) {
   const int rank = fields.size() == 2 ? parse_count(fields[1]).value_or(-1) : -1;
   if (rank < 0 || rank >= std::ssize(hosts_) || fields[0] != (peer.is_judge ? greeting_ : password_)) return false;
   if (peer.is_judge) {
-    const auto leads_there_too = [&](const auto& entry) {
-      return entry.second.is_judge && entry.second.is_known && entry.second.rank == rank;
-    };
-    if (rank != peer.rank || std::ranges::any_of(peers_, leads_there_too)) return false;
+    if (rank != peer.rank) return false;
     peer.link.send(pack({password_, std::to_string(rank_)}));
   }
   peer.rank = rank;

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 
-#include "comm/placement.h"
+#include "comm/address.h"
 #include "comm/watch/link.h"
 
 namespace keel::watch {
-
-/// Returns every rank's text, by rank. All ranks call it.
-using Gather = std::function<std::vector<std::string>(const std::string&)>;
 
 /// One rank's connections. Every rank has one to each of two judges: rank 0, and a deputy on another machine if
 /// there is one.
@@ -47,8 +43,8 @@ class Switchboard {
     bool is_known = false;  ///< It has proved to be of this run.
   };
 
-  /// Returns the port and the addresses.
-  std::vector<std::string> listen(const Placement& placement);
+  /// Returns the port and the address.
+  std::vector<std::string> listen(const std::string& address);
   void call(int judge, const std::vector<std::string>& card);
   Peer& add(int descriptor, std::optional<int> dialled);
   void accept_callers();

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cli/launch/environment.h"
+#include "cli/launch/forwarding.h"
 #include "cli/launch/hostfile.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/supervisor.h"
@@ -79,6 +80,33 @@ TEST(Launcher, GpuRanksOnOneMachineMeetOnLoopbackAndTakeTheirSlots) {
   EXPECT_EQ(second.slot, 3);
   EXPECT_EQ(second.meeting_point->host, "127.0.0.1");
   EXPECT_THAT(error_of([] { launch_of({"launch.ranks=5"}, 4); }), HasSubstr("4 GPUs"));
+}
+
+TEST(Launcher, CpuRanksOnThisMachineNeedNoMpirun) {
+  const ScratchFolder folder;
+  const std::string hostfile = folder.write("hosts", "localhost slots=3\n");
+  for (const std::string& setting : {std::string("launch.ranks=3"), "launch.hostfile=" + hostfile}) {
+    const Launch launch = launch_of({setting}, 0);
+    ASSERT_EQ(launch.processes.size(), 3);
+    EXPECT_TRUE(launch.processes[2].shares_memory);
+    EXPECT_EQ(launch.processes[2].variables.at("RANK"), "2");
+  }
+}
+
+TEST(Launcher, SecretsStayOnThisMachine) {
+  const Forwarding forwarding = choose_forwarding({{"HF_ENDPOINT", "https://me:p@ss@mirror.invalid/a@b"},
+                                                   {"HF_HOME", "/shared/a@b"},
+                                                   {"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"},
+                                                   {"HF_TOKEN", "x"},
+                                                   {"HF_TOKEN_PATH", "/shared/token"},
+                                                   {"KEEL_STORE_API_KEY", "x"},
+                                                   {"NCCL_IB_PKEY", "1"},
+                                                   {"OTHER", "x"}},
+                                                  {});
+  EXPECT_THAT(forwarding.whole,
+              ElementsAre("HF_HOME", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_TOKEN_PATH", "NCCL_IB_PKEY"));
+  EXPECT_THAT(forwarding.censored, ElementsAre("HF_ENDPOINT=https://mirror.invalid/a@b"));
+  EXPECT_THAT(forwarding.secret, ElementsAre("HF_ENDPOINT", "HF_TOKEN", "KEEL_STORE_API_KEY"));
 }
 
 TEST(Launcher, EachMachineStartsItsOwnRanks) {

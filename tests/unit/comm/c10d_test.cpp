@@ -3,6 +3,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "comm/address.h"
 #include "comm/c10d/transport.h"
 #include "comm/listener.h"
 #include "support/fixtures.h"
@@ -124,14 +125,14 @@ void run_rank(int rank, int port) {
 }
 
 TEST(C10dTransport, RanksMeetAtTheStoreAndCommunicate) {
-  const int port = Listener(Listener::Reach::loopback).port();
+  const int port = Listener(loopback_address).port();
   std::vector<std::jthread> ranks(4);
   for (int rank = 0; rank < 4; ++rank) ranks[rank] = std::jthread(run_rank, rank, port);
 }
 
 TEST(Listener, ATakenPortIsNamed) {
-  const Listener first(Listener::Reach::loopback);
-  EXPECT_THAT(error_of([&] { Listener(Listener::Reach::loopback, first.port()); }, ExitStatus::failed),
+  const Listener first(loopback_address);
+  EXPECT_THAT(error_of([&] { Listener(loopback_address, first.port()); }, ExitStatus::failed),
               ::testing::HasSubstr(std::to_string(first.port())));
 }
 

@@ -1,37 +1,36 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "comm/messages/channel.h"
 #include "comm/watch/activity.h"
 
-namespace keel::mpi {
+namespace keel::messages {
 
 /// Messages that travel together, and what to do with them once all have arrived.
 struct Round {
-  std::function<void(std::vector<MPI_Request>&)> post;
+  std::function<void(Channel&)> post;
   std::function<void()> finish;
 };
 
 /// One group's rounds, which run in order.
 struct Lane {
-  MPI_Comm communicator = MPI_COMM_NULL;
+  std::unique_ptr<Channel> channel;
   std::deque<Round> rounds;
-  std::vector<MPI_Request> requests;
   bool front_is_posted = false;
   std::int64_t submitted = 0;
   std::int64_t finished = 0;
 };
 
-/// MPI moves data only while it is called. A thread that waits calls it; at other times a background thread
+/// A channel moves data only while it is called. A thread that waits calls it; at other times a background thread
 /// does, so that communication overlaps computation. One mutex keeps them apart.
 class Progress {
  public:
@@ -39,8 +38,8 @@ class Progress {
   Progress(watch::Activity* activity, bool is_crowded);
   ~Progress();
 
-  /// Adds a lane for the communicator that `create` makes.
-  Lane& open(const std::function<MPI_Comm()>& create);
+  /// Adds a lane for the channel that `create` makes.
+  Lane& open(const std::function<std::unique_ptr<Channel>()>& create);
   /// Returns a ticket for wait().
   std::int64_t submit(Lane& lane, std::vector<Round> rounds);
   void wait(const Lane& lane, std::int64_t ticket);
@@ -59,4 +58,4 @@ class Progress {
   std::thread background_;
 };
 
-}  // namespace keel::mpi
+}  // namespace keel::messages

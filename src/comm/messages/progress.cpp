@@ -1,8 +1,8 @@
-#include "comm/mpi/progress.h"
+#include "comm/messages/progress.h"
 
 #include <chrono>
 
-namespace keel::mpi {
+namespace keel::messages {
 namespace {
 
 using namespace std::chrono_literals;
@@ -28,9 +28,9 @@ Progress::~Progress() {
   background_.join();
 }
 
-Lane& Progress::open(const std::function<MPI_Comm()>& create) {
+Lane& Progress::open(const std::function<std::unique_ptr<Channel>()>& create) {
   const std::lock_guard lock(mutex_);
-  return lanes_.emplace_back(Lane{.communicator = create()});
+  return lanes_.emplace_back(Lane{.channel = create()});
 }
 
 std::int64_t Progress::submit(Lane& lane, std::vector<Round> rounds) {
@@ -63,13 +63,10 @@ bool Progress::advance() {
   for (Lane& lane : lanes_) {
     while (!lane.rounds.empty()) {
       const Round& round = lane.rounds.front();
-      if (!lane.front_is_posted) round.post(lane.requests);
+      if (!lane.front_is_posted) round.post(*lane.channel);
       lane.front_is_posted = true;
-      int arrived = 0;
-      MPI_Testall(static_cast<int>(lane.requests.size()), lane.requests.data(), &arrived, MPI_STATUSES_IGNORE);
-      if (arrived == 0) break;
+      if (!lane.channel->advance()) break;
       if (round.finish) round.finish();
-      lane.requests.clear();
       lane.front_is_posted = false;
       lane.rounds.pop_front();
       ++lane.finished;
@@ -94,4 +91,4 @@ void Progress::run_in_background() {
   }
 }
 
-}  // namespace keel::mpi
+}  // namespace keel::messages
