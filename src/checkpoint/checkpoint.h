@@ -25,6 +25,7 @@ class Checkpoint {
   const CheckpointLabel& label() const { return manifest_.label; }
   const std::map<std::string, Shape>& shapes() const { return manifest_.shapes; }
   const std::set<std::string>& frozen() const { return manifest_.frozen; }
+  std::int64_t shards() const { return std::ssize(manifest_.shards); }
   /// The configs and the tokenizer.
   std::vector<fs::path> model_files() const;
 

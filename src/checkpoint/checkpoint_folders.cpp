@@ -56,9 +56,10 @@ void remove_unfinished_checkpoints(const fs::path& parent) {
   }
 }
 
-void prune_checkpoints(const fs::path& parent, std::int64_t keep) {
+void prune_checkpoints(const fs::path& parent, const Retention& kept) {
   const std::vector<std::int64_t> steps = list_checkpoints(parent);
-  for (std::int64_t i = 0; keep > 0 && i + keep < std::ssize(steps); ++i) {
+  for (std::int64_t i = 0; kept.newest > 0 && i + kept.newest < std::ssize(steps); ++i) {
+    if (kept.others.contains(steps[i])) continue;
     // Renamed first, so that a half-removed checkpoint is never taken for a damaged one.
     commit_rename(checkpoint_folder(parent, steps[i]), unfinished_folder(parent, steps[i]));
     fs::remove_all(unfinished_folder(parent, steps[i]));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "base/files.h"
@@ -22,8 +23,13 @@ void commit_checkpoint(const fs::path& parent, std::int64_t step);
 
 void remove_unfinished_checkpoints(const fs::path& parent);
 
-/// Removes all but the newest `keep` checkpoints; 0 keeps all.
-void prune_checkpoints(const fs::path& parent, std::int64_t keep);
+/// The checkpoints that stay.
+struct Retention {
+  std::int64_t newest = 0;  ///< 0 keeps all.
+  std::set<std::int64_t> others;
+};
+
+void prune_checkpoints(const fs::path& parent, const Retention& kept);
 
 /// Gives a damaged checkpoint a name under which it is neither read nor pruned, and returns that.
 fs::path set_checkpoint_aside(const fs::path& parent, std::int64_t step);

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "base/hash.h"
-#include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/safetensors.h"
 #include "model/architecture.h"
 
@@ -52,10 +51,8 @@ std::string clear_up_after_failure(const fs::path& parent, std::int64_t step) {
 
 }  // namespace
 
-CheckpointWriter::CheckpointWriter(fs::path parent, std::int64_t keep, const ModelFiles& model_files, Engine& engine,
-                                   const World& world)
+CheckpointWriter::CheckpointWriter(fs::path parent, const ModelFiles& model_files, Engine& engine, const World& world)
     : parent_(std::move(parent)),
-      keep_(keep),
       model_files_(model_files),
       world_(world),
       pieces_(engine.state().owned_pieces()),
@@ -71,9 +68,9 @@ CheckpointWriter::~CheckpointWriter() {
   if (outcome_.valid()) outcome_.wait();
 }
 
-void CheckpointWriter::start(const CheckpointLabel& label, bool prunes) {
+void CheckpointWriter::start(const CheckpointLabel& label, Retention kept) {
   finish();
-  prunes_ = prunes;
+  kept_ = std::move(kept);
   manifest_.label = label;
   collect(outcome_of([&] {
     if (world_.is_first()) {
@@ -165,7 +162,7 @@ void CheckpointWriter::commit(std::vector<FileDigest> shards) const {
     manifest.model_files[name] = {std::ssize(contents), Hasher().add_bytes(contents).digest()};
   write_manifest(unfinished_folder(parent_, step()), manifest);
   commit_checkpoint(parent_, step());
-  if (prunes_) prune_checkpoints(parent_, keep_);
+  prune_checkpoints(parent_, kept_);
 }
 
 }  // namespace keel

@@ -5,22 +5,22 @@
 #include <future>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_folders.h"
 
 namespace keel {
 
-/// Saves a run's checkpoints into `parent`, and keeps the newest `keep`. A thread writes the state from where it lies,
+/// Saves a run's checkpoints into `parent`. A thread writes the state from where it lies,
 /// while the next gradients are computed. All ranks make the same calls, and all throw if a save fails on any.
 class CheckpointWriter {
  public:
-  CheckpointWriter(fs::path parent, std::int64_t keep, const ModelFiles& model_files, Engine& engine,
-                   const World& world);
+  CheckpointWriter(fs::path parent, const ModelFiles& model_files, Engine& engine, const World& world);
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
   /// Gives up a save that is under way.
   ~CheckpointWriter();
 
-  /// Finishes the last save, and begins to save the engine's state as it is now. If it `prunes`, old ones then go.
-  void start(const CheckpointLabel& label, bool prunes = true);
+  /// Finishes the last save, and begins to save the engine's state as it is now. Old ones then go, unless `kept`.
+  void start(const CheckpointLabel& label, Retention kept = {});
   /// Returns once the weights and the optimizer's state may change again. It does not communicate.
   void release_state();
   /// Commits a save that has ended. Call it after every update.
@@ -42,8 +42,7 @@ class CheckpointWriter {
   void commit(std::vector<FileDigest> shards) const;
 
   fs::path parent_;
-  std::int64_t keep_;
-  bool prunes_ = true;
+  Retention kept_;
   const ModelFiles& model_files_;
   const World& world_;
   std::vector<StatePiece> pieces_;

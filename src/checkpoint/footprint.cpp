@@ -7,10 +7,10 @@ namespace keel {
 namespace {
 
 // What malloc hands out for one of each. tests/unit/checkpoint/footprint_test.cpp measures them.
-constexpr std::int64_t bytes_per_entry = 2048;  // of a shard's header as JSON, with the piece that it describes
+constexpr std::int64_t bytes_per_entry = 1024;  // of a shard's header, with the piece that it describes
 constexpr std::int64_t bytes_per_shape = 1024;  // in the manifests and in the plan of an export
 constexpr std::int64_t bytes_per_shard = 1024;  // its digest and its path
-constexpr std::int64_t bytes_per_box = 160;     // in an export's index
+constexpr std::int64_t bytes_per_box = 208;     // in an export's index, whose vectors may be half empty
 
 }  // namespace
 
@@ -26,7 +26,7 @@ FileFootprint file_footprint(const std::map<std::string, Shape>& shapes, const F
     total += elements * element_bytes * (use.frozen.contains(name) ? 1 : use.slots);
   }
   const std::int64_t tensors = std::ssize(shapes);
-  const std::int64_t per_rank = bytes_per_shard + std::min(tensors, tensors_indexed_at_once) * bytes_per_box;
+  const std::int64_t per_rank = bytes_per_shard + tensors_indexed_at_once(tensors, use.ranks) * bytes_per_box;
   const std::int64_t indexes = tensors * (use.slots * bytes_per_entry + bytes_per_shape) + use.ranks * per_rank;
   // On its way to an accelerator, a chunk may be converted or made contiguous. Random values are drawn into a vector.
   return {.loading = use.on_accelerator ? 2 * chunk : chunk,

@@ -4,9 +4,9 @@
 
 #include <charconv>
 #include <nlohmann/json.hpp>
-#include <span>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "checkpoint/adapters.h"
 #include "checkpoint/file_blocks.h"
 #include "checkpoint/files/adapter_base.h"
@@ -70,6 +70,18 @@ std::vector<WeightFile> plan_files(const Contents& contents, const ExportOptions
   return files;
 }
 
+/// Only an export that takes a while.
+void announce(const std::vector<WeightFile>& files, Reporter& reporter) {
+  std::int64_t tensors = 0;
+  std::int64_t bytes = 0;
+  for (const WeightFile& file : files) {
+    tensors += std::ssize(file.entries);
+    bytes += file.bytes;
+  }
+  if (tensors >= 2000 || bytes >= 1 << 30)
+    reporter.note(fmt::format("Exporting {}, {} in all", counted(tensors, "tensor"), format_bytes(bytes)));
+}
+
 void refuse_if_ruined(const Checkpoint& checkpoint, const NonFiniteWeights& found) {
   const RunIdentity& identity = checkpoint.label().identity;
   std::int64_t inherited = 0;
@@ -81,44 +93,78 @@ void refuse_if_ruined(const Checkpoint& checkpoint, const NonFiniteWeights& foun
                           checkpoint.folder().string(), found.describe()));
 }
 
-void write_tensor(const Contents& contents, const StoredTensors& weights, const SafetensorsEntry& entry,
-                  SafetensorsWriter& writer, NonFiniteWeights& in_master) {
-  const Checkpoint& checkpoint = contents.checkpoint;
-  const Box whole = whole_box(entry.shape);
-  for (const Range& rows : row_chunks(whole)) {
-    const Box box = rows_of(whole, rows);
-    const Tensor master = at::empty(shape_of(box), at::kFloat);
-    weights.read(contents.sources().at(entry.name), box, master);
-    if (contents.originals) contents.originals->restore(contents.sources().at(entry.name), box, master);
-    if (!contents.base_only) contents.adapters.merge(entry.name, box, master, weights);
-    const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
-    const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted);
-    if (non_finite > 0 && non_finite > in_master.look_at(entry.name, box, master)) {
-      throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
-                                                    "an earlier checkpoint, or in a wider --precision.",
-                                                    entry.name, checkpoint.folder().string(), entry.dtype));
-    }
-    refuse_if_ruined(checkpoint, in_master);
-    writer.append(converted);
-  }
-}
+/// Writes one rank's share of the weight files.
+class WeightWriter {
+ public:
+  WeightWriter(const Contents& contents, const ExportOptions& options, Reporter& reporter, NonFiniteWeights& in_master)
+      : contents_(contents), options_(options), reporter_(reporter), in_master_(in_master) {}
 
-void write_weights(const Contents& contents, const WeightFile& file, const fs::path& folder,
-                   NonFiniteWeights& in_master) {
-  SafetensorsWriter writer(folder / file.name, file.entries);
-  for (std::span<const SafetensorsEntry> left = file.entries; !left.empty();) {
-    const auto entries = left.first(std::min(std::ssize(left), tensors_indexed_at_once));
-    left = left.subspan(entries.size());
-    std::set<std::string> names;
-    for (const SafetensorsEntry& entry : entries) {
-      names.insert(contents.sources().at(entry.name));
-      std::ranges::copy(contents.adapters.factors_of(entry.name), std::inserter(names, names.end()));
+  /// False if it was stopped.
+  bool write(const std::vector<WeightFile>& files, const fs::path& folder) {
+    for (const WeightFile& file : files) {
+      total_bytes_ += file.bytes;
+      for (const SafetensorsEntry& entry : file.entries) queue_.push_back(&entry);
     }
-    const StoredTensors weights = contents.checkpoint.weights(names);
-    for (const SafetensorsEntry& entry : entries) write_tensor(contents, weights, entry, writer, in_master);
+    for (const WeightFile& file : files) {
+      SafetensorsWriter writer(folder / file.name, file.entries);
+      for (const SafetensorsEntry& entry : file.entries) {
+        if (next_++ == indexed_) index_more();
+        for (const Range& rows : row_chunks(whole_box(entry.shape))) {
+          if (options_.should_stop && options_.should_stop()) return false;
+          write_chunk(entry, rows_of(whole_box(entry.shape), rows), writer);
+        }
+      }
+      writer.finish();
+    }
+    return true;
   }
-  writer.finish();
-}
+
+ private:
+  void index_more() {
+    const Checkpoint& checkpoint = contents_.checkpoint;
+    const std::int64_t count = tensors_indexed_at_once(std::ssize(checkpoint.shapes()), checkpoint.shards());
+    std::set<std::string> names;
+    for (const std::int64_t end = std::min(indexed_ + count, std::ssize(queue_)); indexed_ < end; ++indexed_) {
+      const std::string& name = queue_[indexed_]->name;
+      names.insert(contents_.sources().at(name));
+      std::ranges::copy(contents_.adapters.factors_of(name), std::inserter(names, names.end()));
+    }
+    // The last index goes first, so that there are never two.
+    weights_ = {};
+    weights_ = checkpoint.weights(names);
+  }
+
+  void write_chunk(const SafetensorsEntry& entry, const Box& box, SafetensorsWriter& writer) {
+    const Checkpoint& checkpoint = contents_.checkpoint;
+    const Tensor master = at::empty(shape_of(box), at::kFloat);
+    weights_.read(contents_.sources().at(entry.name), box, master);
+    if (contents_.originals) contents_.originals->restore(contents_.sources().at(entry.name), box, master);
+    if (!contents_.base_only) contents_.adapters.merge(entry.name, box, master, weights_);
+    const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
+    if (const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted); non_finite > 0) {
+      if (non_finite > in_master_.look_at(entry.name, box, master)) {
+        throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
+                                                      "an earlier checkpoint, or in a wider --precision.",
+                                                      entry.name, checkpoint.folder().string(), entry.dtype));
+      }
+      refuse_if_ruined(checkpoint, in_master_);
+    }
+    writer.append(converted);
+    done_bytes_ += converted.numel() * converted.element_size();
+    reporter_.progress("Exporting", done_bytes_, total_bytes_);
+  }
+
+  const Contents& contents_;
+  const ExportOptions& options_;
+  Reporter& reporter_;
+  NonFiniteWeights& in_master_;
+  std::vector<const SafetensorsEntry*> queue_;
+  std::int64_t next_ = 0;     // in the queue
+  std::int64_t indexed_ = 0;  // where the stretch of it ends that `weights_` has
+  StoredTensors weights_;
+  std::int64_t done_bytes_ = 0;
+  std::int64_t total_bytes_ = 0;
+};
 
 /// Into `fresh`, which becomes `folder`. A tokenizer may be large, so only the configs are held in memory.
 void copy_model_files(const Contents& contents, const std::string& dtype, const fs::path& fresh,
@@ -190,10 +236,11 @@ void move_into_place(const fs::path& fresh, const fs::path& folder, const char* 
   fs::remove(fresh);
 }
 
-void export_adapter_base(const Contents& contents, const fs::path& folder, const World& world, Reporter& reporter) {
+bool export_adapter_base(const Contents& contents, const fs::path& folder, const std::function<bool()>& should_stop,
+                         const World& world, Reporter& reporter) {
   std::string is_linked;
   // It keeps the dtype that its config names, in which transformers loads it.
-  ExportOptions options{.base_only = true};
+  ExportOptions options{.base_only = true, .should_stop = should_stop};
   world.together([&] {
     if (world.is_first() && link_adapter_base(contents.checkpoint, contents.adapters, folder)) is_linked = "yes";
     const Json config = read_json_object(contents.checkpoint.folder() / model_files_name / "config.json");
@@ -202,36 +249,55 @@ void export_adapter_base(const Contents& contents, const fs::path& folder, const
         options.precision = static_cast<Precision>(i);
     }
   });
-  if (world.gather_text(is_linked).front().empty()) export_model(contents.checkpoint, folder, options, world, reporter);
+  return !world.gather_text(is_linked).front().empty() ||
+         export_model(contents.checkpoint, folder, options, world, reporter);
 }
 
 }  // namespace
 
-void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
+std::int64_t tensors_indexed_at_once(std::int64_t tensors, std::int64_t shards) {
+  constexpr std::int64_t most_look_ups = 16;
+  return divide_up(tensors, std::clamp<std::int64_t>(shards, 1, most_look_ups));
+}
+
+bool export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world, Reporter& reporter) {
   const Contents contents(checkpoint, options);
-  const std::vector<WeightFile> files = plan_files(contents, options);
+  std::vector<WeightFile> files = plan_files(contents, options);
+  announce(files, reporter);
   const char* dtype_name = dtype_names.at(static_cast<std::size_t>(options.precision));
   const fs::path fresh = folder / unfinished_export;
+  const bool is_new = !fs::exists(folder);
+  const auto clear_up = [&] {
+    std::error_code ignored;
+    if (world.is_first()) fs::remove_all(fresh, ignored);
+    if (world.is_first() && is_new) fs::remove(folder, ignored);
+  };
   NonFiniteWeights non_finite;
   try {
     world.together([&] {
       if (!world.is_first()) return;
       fs::remove_all(fresh);
-      copy_model_files(contents, dtype_name, fresh, folder);
+      copy_model_files(contents, dtype_name, fresh, options.folder_name.value_or(folder));
       if (files.size() > 1) write_json(fresh / "model.safetensors.index.json", make_index(files));
     });
+    bool is_written = false;
     world.together([&] {
-      for (std::size_t i = world.rank(); i < files.size(); i += world.size())
-        write_weights(contents, files[i], fresh, non_finite);
+      std::vector<WeightFile> own;
+      for (std::size_t i = world.rank(); i < files.size(); i += world.size()) own.push_back(std::move(files[i]));
+      is_written = WeightWriter(contents, options, reporter, non_finite).write(own, fresh);
     });
-    if (options.adapters_only && contents.adapters.needs_own_base())
-      export_adapter_base(contents, fresh / adapter_base_name, world, reporter);
+    is_written = join(world.gather_text(is_written ? "" : "stopped"), "").empty();
+    if (is_written && options.adapters_only && contents.adapters.needs_own_base())
+      is_written = export_adapter_base(contents, fresh / adapter_base_name, options.should_stop, world, reporter);
+    if (!is_written) {
+      clear_up();
+      return false;
+    }
     non_finite.gather(world);
     world.together([&] { refuse_if_ruined(checkpoint, non_finite); });
   } catch (const SharedError&) {
-    std::error_code ignored;
-    if (world.is_first()) fs::remove_all(fresh, ignored);
+    clear_up();
     throw;
   }
   world.together([&] {
@@ -248,6 +314,7 @@ void export_model(const Checkpoint& checkpoint, const fs::path& folder, const Ex
   if (non_finite.count() > 0)
     reporter.warn(
         fmt::format("the model in {} holds {}, as the initial weights did.", folder.string(), non_finite.describe()));
+  return true;
 }
 
 bool is_free_for_export(const fs::path& folder) {

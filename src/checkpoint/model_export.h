@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/reporter.h"
@@ -7,8 +8,9 @@
 
 namespace keel {
 
-/// How many tensors an export looks up in the shards at once.
-constexpr std::int64_t tensors_indexed_at_once = 64;
+/// How many tensors an export looks up in the shards at once. Each look-up reads all their headers, and its index grows
+/// with the shards.
+std::int64_t tensors_indexed_at_once(std::int64_t tensors, std::int64_t shards);
 
 struct ExportOptions {
   Precision precision = Precision::fp32;
@@ -18,12 +20,17 @@ struct ExportOptions {
   bool adapters_only = false;
   /// The model without its adapters.
   bool base_only = false;
+  /// Asked often, if it is given.
+  std::function<bool()> should_stop;
+  /// How other programs reach the folder, if not by the path given.
+  std::optional<fs::path> folder_name;
 };
 
 /// Writes the checkpoint's weights as a Hugging Face folder, a few megabytes at a time. The ranks share out the
 /// files. An earlier export in `folder` is replaced only once the new one is whole, and files added to it stay.
-/// Weights that are not finite are refused, unless the run began with them.
-void export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
+/// Weights that are not finite are refused, unless the run began with them. False if it was stopped, on any rank;
+/// the folder is then as it was.
+bool export_model(const Checkpoint& checkpoint, const fs::path& folder, const ExportOptions& options,
                   const World& world, Reporter& reporter);
 
 /// Whether it is absent, or holds nothing but what an interrupted export left.

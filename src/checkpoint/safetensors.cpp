@@ -1,7 +1,10 @@
 #include "checkpoint/safetensors.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <bit>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -58,6 +61,26 @@ std::optional<std::vector<std::int64_t>> read_sizes(const Json& entry, const cha
   return sizes;
 }
 
+/// Holds one member of the object at a time. As a whole it would take ten times the memory of its text.
+void for_each_member(const std::string& text, const std::string& origin,
+                     const std::function<void(const std::string&, const Json&)>& visit) {
+  using Event = Json::parse_event_t;
+  constexpr int deepest = 8;
+  std::string name;
+  const auto take = [&](int depth, Event event, Json& value) {
+    if (depth > deepest) throw bad_input("{} nests deeper than {} levels. {}", origin, deepest, remedy);
+    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+    if (event == Event::key) {
+      name = value;
+      return true;
+    }
+    visit(name, value);
+    return false;
+  };
+  // Text that is no JSON object is parsed again for the message.
+  if (!Json::parse(text, take, /*allow_exceptions=*/false).is_object()) parse_json_object(text, origin);
+}
+
 }  // namespace
 
 std::optional<at::ScalarType> dtype_from_safetensors(const std::string& name) {
@@ -72,12 +95,11 @@ std::string safetensors_name(at::ScalarType dtype) {
 std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
   const File file = File::open(path);
   const std::string text = read_header_text(file);
-  const Json header = parse_json_object(text, "the header of " + path.string());
   const std::int64_t data_start = length_bytes + std::ssize(text);
   std::int64_t needed = data_start;
   std::vector<SafetensorsEntry> entries;
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
+  for_each_member(text, "the header of " + path.string(), [&](const std::string& name, const Json& entry) {
+    if (name == "__metadata__") return;
     const auto shape = read_sizes(entry, "shape");
     const auto offsets = read_sizes(entry, "data_offsets");
     const bool is_complete = shape && is_countable(*shape) && offsets && offsets->size() == 2 &&
@@ -89,7 +111,10 @@ std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
     }
     entries.push_back({name, entry["dtype"], *shape, data_start + offsets->front()});
     needed = std::max(needed, data_start + offsets->back());
-  }
+  });
+  std::ranges::sort(entries, {}, &SafetensorsEntry::name);
+  if (const auto twice = std::ranges::adjacent_find(entries, {}, &SafetensorsEntry::name); twice != entries.end())
+    throw bad_input("{}: the header has two entries for `{}`. {}", path.string(), printable(twice->name), remedy);
   if (file.size() < needed) {
     throw bad_input("{} is truncated: it has {} of its {} bytes. {}", path.string(), with_commas(file.size()),
                     with_commas(needed), remedy);
@@ -99,13 +124,14 @@ std::vector<SafetensorsEntry> read_safetensors_header(const fs::path& path) {
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<SafetensorsEntry>& entries, Hasher* hasher)
     : file_(File::create(path)), hasher_(hasher) {
-  Json header{{"__metadata__", {{"format", "pt"}}}};
+  std::string text = R"({"__metadata__":{"format":"pt"})";
   for (const SafetensorsEntry& entry : entries) {
     const std::int64_t begin = bytes_left_;
     bytes_left_ += static_cast<std::int64_t>(bytes_in(entry.shape, dtype_from_safetensors(entry.dtype).value()));
-    header[entry.name] = {{"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {begin, bytes_left_}}};
+    text += fmt::format(R"(,{}:{{"data_offsets":[{},{}],"dtype":"{}","shape":[{}]}})", Json(entry.name).dump(), begin,
+                        bytes_left_, entry.dtype, fmt::join(entry.shape, ","));
   }
-  std::string text = header.dump();
+  text += '}';
   // Readers that map the file need aligned data.
   text.resize(round_up(std::ssize(text), length_bytes), ' ');
   const std::uint64_t length = text.size();

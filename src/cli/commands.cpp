@@ -12,6 +12,7 @@
 #include "cli/plan_command.h"
 #include "cli/rank.h"
 #include "cli/run_commands.h"
+#include "cli/stop_request.h"
 #include "cli/tokenize.h"
 #include "compat/section.h"
 #include "config/fields.h"
@@ -97,7 +98,15 @@ void run_export(const ExportCommand& command, Console& console) {
     throw bad_input("{} was not trained with `lora`, so it has no adapters. Leave out --{}.",
                     checkpoint->folder().string(), command.merges ? "merge" : "adapter");
   }
-  export_model(*checkpoint, destination, {precision, file_size.bytes, command.adapters_only}, world, console);
+  catch_stop_signals();
+  const ExportOptions options{.precision = precision,
+                              .file_bytes = file_size.bytes,
+                              .adapters_only = command.adapters_only,
+                              .should_stop = stop_was_requested};
+  if (!export_model(*checkpoint, destination, options, world, console)) {
+    console.note("Stopped. Nothing was exported.");
+    return obey_stop_signal();
+  }
   console.note(fmt::format("Exported {} to {}{}", checkpoint->folder().string(), command.destination,
                            has_adapters && !command.adapters_only ? ", with its adapters merged in" : ""));
 }

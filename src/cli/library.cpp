@@ -3,7 +3,6 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
 
 #include "cli/console.h"
 #include "cli/launch/environment.h"
@@ -11,6 +10,7 @@
 #include "cli/stop_request.h"
 #include "config/settings.h"
 #include "keel/keel.h"
+#include "train/new_run_advice.h"
 
 namespace keel {
 namespace {
@@ -42,13 +42,6 @@ RunFile run_of(const Node& settings) {
     run.assign(key, parse_yaml(setting.items.at(1).text, key), setting.items.at(2).text);
   }
   return run;
-}
-
-std::vector<std::string> own_arguments() {
-  std::ifstream file("/proc/self/cmdline");
-  std::vector<std::string> words;
-  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
-  return {words.begin() + (words.empty() ? 0 : 1), words.end()};
 }
 
 /// Hands events to the callbacks. One that throws ends the run as a request to stop does, so no work is lost and no

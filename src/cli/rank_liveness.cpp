@@ -55,6 +55,8 @@ std::string describe_for_watchdog(const Action& action, const Outline& outline) 
 void RankLiveness::entering(std::string_view phase) {
   const bool computes = phase == "updating" || phase == "the optimizer step" || phase == "evaluating";
   if (phase == "evaluating" || phase == "exporting") watchdog_.activity().drop_records();
+  // An export that is told to stop clears up first.
+  if (phase == "exporting") catch_stop_signals();
   // "update 3" says as much.
   watchdog_.activity().enter(phase == "updating" ? "" : phase, computes ? watch::Pace::steady : watch::Pace::files);
 }
@@ -91,6 +93,8 @@ bool RankLiveness::agree_to_stop() {
   if (votes[1].item<float>() > 0) warn_of_stragglers();
   return votes[0].item<float>() > 0;
 }
+
+bool RankLiveness::is_asked_to_stop() const { return stop_was_requested(); }
 
 bool RankLiveness::stretch_is_over() const {
   constexpr int fewest_updates = 5;

@@ -23,6 +23,7 @@ class RankLiveness final : public Liveness {
   void starting(const Action& action, const Outline& outline) override;
   void finished(const Action& action, const Outline& outline) override;
   bool agree_to_stop() override;
+  bool is_asked_to_stop() const override;
 
  private:
   /// Updates over which the ranks' speeds are compared.

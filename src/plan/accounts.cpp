@@ -15,6 +15,7 @@ constexpr std::int64_t mpi_bytes = 10 * mebibyte;
 constexpr std::int64_t thread_bytes = mebibyte / 4;
 constexpr std::int64_t mapped_stretch_bytes = 8 * mebibyte;  // of each tensor that is offloaded to a file
 constexpr std::int64_t decoder_library_bytes = 48 * mebibyte;
+constexpr std::int64_t parameter_bytes = 6 << 10;  // its names, shapes and boxes, and the handles of its tensors
 // Allowances for accelerators, which have not been measured.
 constexpr std::int64_t context_bytes = 1024 * mebibyte;
 constexpr std::int64_t communicator_bytes = 300 * mebibyte;
@@ -57,7 +58,7 @@ std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
   std::int64_t bytes =
       (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
   if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
-  return bytes + job.data_bytes + media_bytes(job) + update_bytes(job) +
+  return bytes + job.data_bytes + media_bytes(job) + update_bytes(job) + rehearsal.parameter_tensors * parameter_bytes +
          std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
 }
 

@@ -156,7 +156,12 @@ void require_disk_space(const Plan& plan, std::int64_t saves, bool writes_output
 
   // An old checkpoint goes only once a new one is whole, and the model is written after the last.
   const std::int64_t present = std::ssize(list_checkpoints(output / "checkpoints"));
-  const std::int64_t keep = config.checkpoint.keep > 0 ? config.checkpoint.keep : present + saves;
+  const DataConfig& data = config.data;
+  const bool keeps_best =
+      (!data.eval.empty() || data.split || data.eval_size) && config.eval.batches != 0 &&
+      (config.eval.every.updates > 0 || config.eval.every.share_of_run > 0 || config.eval.every.is_epoch);
+  const std::int64_t keep =
+      config.checkpoint.keep > 0 ? config.checkpoint.keep + (keeps_best ? 1 : 0) : present + saves;
   const std::int64_t model =
       plan.parameters * static_cast<std::int64_t>(c10::elementSize(dtype_of(config.train.precision)));
   const std::int64_t at_once = std::min(present + saves, std::max(keep, present) + 1);

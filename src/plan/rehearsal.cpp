@@ -171,6 +171,7 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
                    .host_peak = ledger.totals().host,
                    .file = ledger.totals().file,
                    .slots = std::ssize(engine.state().slots()) + extras,
+                   .parameter_tensors = std::ssize(engine.model().shapes),
                    .checkpoint_bytes = engine.state().saved_bytes()};
   if (extent.micro_batches > 0) {
     Bookkeeper bookkeeper(job, find_kinds(engine.model(), engine.outline()), ledger, cost);

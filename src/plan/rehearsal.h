@@ -19,8 +19,9 @@ struct Rehearsal {
   // On an accelerator, in host tensors.
   std::int64_t host_state = 0;
   std::int64_t host_peak = 0;
-  std::int64_t file = 0;   ///< Offloaded to disk.
-  std::int64_t slots = 0;  ///< The tensors that a checkpoint holds for each parameter.
+  std::int64_t file = 0;               ///< Offloaded to disk.
+  std::int64_t slots = 0;              ///< The tensors that a checkpoint holds for each parameter.
+  std::int64_t parameter_tensors = 0;  ///< Of the whole model.
   std::int64_t checkpoint_bytes = 0;
   int groups = 0;
   int summing_groups = 0;

@@ -17,6 +17,8 @@ class Liveness : public ActionWatcher {
   virtual void holding(std::int64_t /*step*/, const std::function<std::vector<std::string>()>& /*records*/) {}
   /// Whether the user has asked the run to save and exit. All ranks call it after an update, and get one answer.
   virtual bool agree_to_stop() { return false; }
+  /// The same as far as this rank has heard. It does not communicate.
+  virtual bool is_asked_to_stop() const { return false; }
 };
 
 }  // namespace keel

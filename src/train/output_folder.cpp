@@ -12,6 +12,7 @@
 #include "config/settings.h"
 #include "report/history.h"
 #include "report/run_digest.h"
+#include "train/new_run_advice.h"
 
 namespace keel {
 namespace {
@@ -51,6 +52,13 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
   return *fs::relative(path, folder).begin() != "..";
 }
 
+std::string describe_loss(const PinnedFolder& folder) {
+  return fmt::format(
+      "{} was removed or emptied during the run, so the run has ended. It has left alone whatever is "
+      "there now.",
+      folder.name().string());
+}
+
 /// So that the recorded settings run from any folder. Hub ids stay as they are.
 void make_absolute(std::string& path) {
   if (fs::exists(path)) path = fs::absolute(path).lexically_normal();
@@ -76,19 +84,47 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
   }
   if (changed_settings.empty() && changed_files.empty()) return;
   // Settings come alone, as some of them change the samples too.
-  throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.",
-                  run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
-                  run.cite("output.dir"));
+  throw bad_input(
+      "{} holds a different run: {}. Undo that to resume it, or change {} to start anew. If you changed nothing, this "
+      "release of keel may read the same files differently than the one that began the run: see CHANGELOG.md.",
+      run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
+      run.cite("output.dir"));
 }
 
 }  // namespace
 
-OutputFolder::OutputFolder(const RunFile& run, bool holds_adapter, const World& world)
-    : path_(run.config.output.dir), holds_adapter_(holds_adapter) {
+OutputFolder::OutputFolder(const RunFile& run, bool holds_adapter, const World& world, Reporter& reporter)
+    : path_(run.config.output.dir), holds_adapter_(holds_adapter), reporter_(*this, reporter) {
   world.together([&] {
-    if (world.is_first()) claim(run);
+    if (world.is_first()) reword_errors_of([&] { claim(run); });
   });
   if (world.size() > 1) check_ranks_share_it(world);
+}
+
+void OutputFolder::reword_errors_of(const std::function<void()>& work) const {
+  // Any write fails in a folder that is gone, and its own message would blame the disk.
+  const auto explain = [this](const std::exception& error) {
+    return is_lost() ? describe_loss(*pin_) : reword(error.what());
+  };
+  try {
+    work();
+  } catch (const SharedError& error) {
+    throw SharedError(error.status(), explain(error));
+  } catch (const Error& error) {
+    throw Error(error.status(), explain(error));
+  } catch (const fs::filesystem_error& error) {
+    throw Error(ExitStatus::failed, explain(error));
+  }
+}
+
+bool OutputFolder::is_lost() const {
+  if (!pin_ || path_ != pin_->path()) return false;
+  std::error_code unknown;
+  return lock_ ? !leads_to(path_ / lock_name, lock_->descriptor()) : !fs::exists(path_ / lock_name, unknown);
+}
+
+void OutputFolder::require_held() const {
+  if (lock_ && is_lost()) throw Error(ExitStatus::failed, describe_loss(*pin_));
 }
 
 void OutputFolder::claim(const RunFile& run) {
@@ -96,7 +132,7 @@ void OutputFolder::claim(const RunFile& run) {
   if (!fs::exists(path_ / lock_name)) check_contents(run);
   make_folder(path_);
   try {
-    lock_ = File::extend(path_ / lock_name);
+    lock_ = File::extend(pin_.emplace(path_).path() / lock_name);
   } catch (const Error& error) {
     throw bad_input("{}: {}", run.cite("output.dir"), error.what());
   }
@@ -105,6 +141,7 @@ void OutputFolder::claim(const RunFile& run) {
                     run.cite("output.dir"));
   }
   check_contents(run);
+  path_ = pin_->path();
   remove_leftovers();
 }
 
@@ -154,27 +191,30 @@ void OutputFolder::check_contents(const RunFile& run) const {
   }
 }
 
-void OutputFolder::check_ranks_share_it(const World& world) const {
+void OutputFolder::check_ranks_share_it(const World& world) {
   // A new name each time, since network file systems cache what a name last was.
-  const fs::path probe =
-      path_ / world.gather_text(fmt::format("{}{:08x}", probe_prefix, std::random_device()())).front();
+  const std::string probe = world.gather_text(fmt::format("{}{:08x}", probe_prefix, std::random_device()())).front();
   world.together([&] {
-    if (world.is_first()) File::create(probe);
+    if (world.is_first()) reword_errors_of([&] { File::create(path_ / probe); });
   });
-  const std::vector<std::string> sightings = world.gather_text(fs::exists(probe) ? "seen" : "");
+  world.together([&] {
+    if (!pin_ && fs::is_directory(path_)) path_ = pin_.emplace(path_).path();
+  });
+  const std::vector<std::string> sightings = world.gather_text(pin_ && fs::exists(path_ / probe) ? "seen" : "");
   world.together([&] {
     if (!world.is_first()) return;
-    fs::remove(probe);
+    fs::remove(path_ / probe);
     const auto blind = std::ranges::find(sightings, "");
     if (blind == sightings.end()) return;
     throw bad_input(
         "rank {} does not see the same {} as rank 0. Put output.dir on a file system that all machines share.",
-        blind - sightings.begin(), path_.string());
+        blind - sightings.begin(), pin_->name().string());
   });
 }
 
 void OutputFolder::record_settings(const RunConfig& config) const {
   RunConfig resolved = config;
+  resolved.output.dir = pin_->name();
   for (std::string* path : {&resolved.model.path, &resolved.output.dir}) make_absolute(*path);
   for (DataSources* sources : {&resolved.data.train, &resolved.data.eval, &resolved.data.test}) {
     for (DataSource& source : *sources) {
@@ -210,18 +250,19 @@ void OutputFolder::record_identity(const RunIdentity& identity) const {
   write_json(path_ / identity_name, {{"version", identity_version}, {"identity", identity}});
 }
 
-void OutputFolder::set_aside_after(std::int64_t step, const World& world, Reporter& reporter) const {
+void OutputFolder::set_aside_after(std::int64_t step, const World& world) const {
   world.together([&] {
     if (!world.is_first()) return;
+    require_held();
     for (const std::int64_t later : list_checkpoints(checkpoints())) {
       if (later <= step) continue;
-      reporter.note(
+      reporter_.note(
           fmt::format("The damaged checkpoint is kept as {}", set_checkpoint_aside(checkpoints(), later).string()));
     }
   });
 }
 
-void OutputFolder::open_trace(TraceFile& trace, const World& world, Reporter& reporter) const {
+void OutputFolder::open_trace(TraceFile& trace, const World& world) const {
   constexpr std::int64_t most_bytes = 32 << 20;
   const fs::path folder = path_ / "profile";
   const auto file_of = [&](int rank) { return folder / fmt::format("rank-{}.json", rank); };
@@ -230,11 +271,15 @@ void OutputFolder::open_trace(TraceFile& trace, const World& world, Reporter& re
     trace.open(file_of(world.rank()), world.rank(), most_bytes);
     for (int rank = world.size(); world.is_first() && fs::remove(file_of(rank));) ++rank;
   });
-  reporter.note(fmt::format("Trace: {}, for Perfetto", folder.string()));
+  reporter_.note(fmt::format("Trace: {}, for Perfetto", folder.string()));
 }
 
-void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) {
+void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) try {
   require_same_identity(checkpoint.label().identity, identity, run);
+} catch (const Error& refusal) {
+  const fs::path saved =
+      checkpoint_folder(fs::path(run.config.output.dir) / checkpoints_name, checkpoint.label().position.step);
+  throw bad_input("{} {}", refusal.what(), advise_new_run(run, saved));
 }
 
 void require_same_model(const Checkpoint& checkpoint, const HfConfig& config, const RunFile& run) {

@@ -1,5 +1,7 @@
 #include "train/training.h"
 
+#include <malloc.h>
+
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/model_export.h"
@@ -141,9 +143,10 @@ void load_run_state(const RankContext& context, const std::optional<Checkpoint>&
 void prepare_to_resume(const RankContext& context, const OutputFolder& output, const Checkpoint& checkpoint,
                        TrainingJob& job) {
   context.world.together([&] { require_resumable(checkpoint, job, context.run); });
-  // What only the start of the run could know is handed on.
-  job.identity.insert(checkpoint.label().identity.begin(), checkpoint.label().identity.end());
-  output.set_aside_after(checkpoint.label().position.step, context.world, context.observer);
+  // It has what only the start of the run could know. And it must not grow with keel's settings, as runs that began
+  // from this one know it by its digest.
+  job.identity = checkpoint.label().identity;
+  output.set_aside_after(checkpoint.label().position.step, context.world);
 }
 
 std::string describe_ranks(const Layout& layout) {
@@ -183,7 +186,7 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
                          const std::optional<Checkpoint>& checkpoint) {
   const auto& [run, placement, device, world, observer, liveness] = context;
   const TrainingJob& job = inputs.job;
-  if (device.trace() != nullptr) output.open_trace(*device.trace(), world, observer);
+  if (device.trace() != nullptr) output.open_trace(*device.trace(), world);
   liveness.entering("loading");
   device.reserve(inputs.planned_bytes);
   Engine engine(build_model(inputs.model->architecture(), layout, world.rank(), job.config.model), job.config, layout,
@@ -195,8 +198,10 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
     const std::int64_t non_finite = warn_of_non_finite_weights(engine.state(), world, observer);
     if (!checkpoint && non_finite > 0) inputs.job.identity[inherited_non_finite_key] = std::to_string(non_finite);
   }
+  // The thread that saves has a heap of its own, and would not reuse what loading has freed.
+  ::malloc_trim(0);
   introduce(context, inputs, engine);
-  if (checkpoint) observer.note(fmt::format("Resuming from {}", checkpoint->folder().string()));
+  if (checkpoint) output.reporter().note(fmt::format("Resuming from {}", checkpoint->folder().string()));
 
   const std::int64_t reached =
       TrainingLoop(context, job, engine, output, checkpoint ? checkpoint->label().position : RunPosition{}).run();
@@ -207,8 +212,9 @@ std::int64_t run_updates(const RankContext& context, const Layout& layout, Input
   return reached;
 }
 
-void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output, bool is_adapter,
+void export_final_model(const RankContext& context, const TrainingJob& job, const OutputFolder& output,
                         bool has_trained) {
+  const bool is_adapter = output.holds_adapter();
   // As in PEFT, an adapter keeps its master weights.
   const Precision precision = is_adapter ? Precision::fp32 : job.config.train.precision;
   std::string is_current;
@@ -224,13 +230,45 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
       output.record_settings(job.config);
       MetricsLog(job.config.output, job.data.total_steps).finish();
     });
+    // A signal that came with the last update does not keep a small model from being written.
+    const auto earliest_stop = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    const auto should_stop = [&] {
+      return context.liveness.is_asked_to_stop() && std::chrono::steady_clock::now() > earliest_stop;
+    };
     // No earlier checkpoint may stand in for the last.
-    export_model(open_checkpoint(checkpoint_folder(output.checkpoints(), job.data.total_steps), context.world),
-                 output.model(), {.precision = precision, .adapters_only = is_adapter}, context.world,
-                 context.observer);
+    const Checkpoint last =
+        open_checkpoint(checkpoint_folder(output.checkpoints(), job.data.total_steps), context.world);
+    context.world.together([&] { output.require_held(); });
+    const ExportOptions options{.precision = precision,
+                                .adapters_only = is_adapter,
+                                .should_stop = should_stop,
+                                .folder_name = output.reword(output.model().string())};
+    if (!export_model(last, output.model(), options, context.world, output.reporter())) {
+      return context.observer.note("Stopped in the export, after the last update was saved. To finish, run it again.");
+    }
   }
-  context.observer.note(fmt::format("Finished {}. The {} is in {}", counted(job.data.total_steps, "update"),
-                                    is_adapter ? "adapter" : "model", output.model().string()));
+  output.reporter().note(fmt::format("Finished {}. The {} is in {}", counted(job.data.total_steps, "update"),
+                                     is_adapter ? "adapter" : "model", output.model().string()));
+}
+
+void train_in(const OutputFolder& output, const RankContext& context, const Layout& layout, Inputs& inputs) {
+  const auto& [run, placement, device, world, observer, liveness] = context;
+  const TrainingJob& job = inputs.job;
+  // The logs find the folder by this setting.
+  inputs.job.config.output.dir = output.path();
+  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(output.path(), world, output.reporter());
+  checkpoint ? prepare_to_resume(context, output, *checkpoint, inputs.job) : prepare_to_start(context, output, inputs);
+  warn_of_idle_settings(run, layout.shards, observer);
+
+  const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
+  const std::int64_t step = start < job.last_step() ? run_updates(context, layout, inputs, output, checkpoint) : start;
+  if (step < job.data.total_steps) {
+    observer.note(fmt::format("Stopped after update {} of {}. To go on, run it again{}.", step, job.data.total_steps,
+                              step < job.last_step() ? "" : " without " + run.cite("train.stop_after")));
+    return;
+  }
+  liveness.entering("exporting");
+  export_final_model(context, job, output, start < job.data.total_steps);
 }
 
 }  // namespace
@@ -250,20 +288,8 @@ void train(const RankContext& context, const Admission& admit) {
   const std::string reason_to_merge = job.config.lora.rank ? inputs.model->reason_to_merge() : "";
   if (!reason_to_merge.empty()) observer.note("The result will be the merged model, as " + reason_to_merge);
   const bool gives_adapter = job.config.lora.rank && reason_to_merge.empty();
-  const OutputFolder output(run, gives_adapter, world);
-  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(job.config.output.dir, world, observer);
-  checkpoint ? prepare_to_resume(context, output, *checkpoint, inputs.job) : prepare_to_start(context, output, inputs);
-  warn_of_idle_settings(run, layout.shards, observer);
-
-  const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
-  const std::int64_t step = start < job.last_step() ? run_updates(context, layout, inputs, output, checkpoint) : start;
-  if (step < job.data.total_steps) {
-    observer.note(fmt::format("Stopped after update {} of {}. To go on, run it again{}.", step, job.data.total_steps,
-                              step < job.last_step() ? "" : " without " + run.cite("train.stop_after")));
-    return;
-  }
-  liveness.entering("exporting");
-  export_final_model(context, job, output, gives_adapter, start < job.data.total_steps);
+  const OutputFolder output(run, gives_adapter, world, observer);
+  output.reword_errors_of([&] { train_in(output, context, layout, inputs); });
 }
 
 }  // namespace keel

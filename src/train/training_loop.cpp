@@ -36,20 +36,21 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       job_(job),
       engine_(engine),
       output_(output),
-      writer_(output.checkpoints(), job.config.checkpoint.keep, job.model_files, engine, context.world),
+      writer_(output.checkpoints(), job.model_files, engine, context.world),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
       feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
-      peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()) {
+      peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
+      best_(position_, job.data.eval.get(), job.config.eval.batches) {
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
   take_up_memory();
   world_.together([&] {
     if (!world_.is_first()) return;
     output.record_settings(job.config);
-    log_.emplace(job.config.output, position_.step);
+    open_log();
   });
 }
 
@@ -66,10 +67,10 @@ std::int64_t TrainingLoop::run() {
     const Health last_health = is_last && !divergence ? guard_.check_weights() : Health::sound;
     if (is_last && !divergence) divergence = guard_.final_divergence(step, last_health, step == job_.data.total_steps);
     liveness_.entering("saving");
+    output_.require_held();
     writer_.poll();
     if (divergence) {
-      if (const auto first = std::exchange(first_doubtful_, std::nullopt))
-        output_.set_aside_after(*first - 1, world_, observer_);
+      if (const auto first = std::exchange(first_doubtful_, std::nullopt)) output_.set_aside_after(*first - 1, world_);
       if (rollbacks_.count() >= job_.config.guards.rollbacks) give_up(*divergence);
       roll_back(*divergence);
       is_last = false;
@@ -88,8 +89,14 @@ std::int64_t TrainingLoop::run() {
   return position_.step;
 }
 
+void TrainingLoop::open_log() {
+  log_.emplace(job_.config.output, position_.step);
+  best_.read(output_.metrics());
+}
+
 void TrainingLoop::finish_log() {
   world_.together([&] {
+    output_.require_held();
     if (log_) log_->finish();
   });
 }
@@ -187,16 +194,16 @@ void TrainingLoop::roll_back(const Divergence& divergence) {
   const RunConfig& config = job_.config;
   writer_.finish();
   liveness_.entering("loading");
-  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(config.output.dir, world_, observer_);
+  const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(output_.path(), world_, output_.reporter());
   if (!checkpoint) give_up(divergence);
   const RunPosition& earlier = checkpoint->label().position;
-  output_.set_aside_after(earlier.step, world_, observer_);
+  output_.set_aside_after(earlier.step, world_);
   const Range left_out = rollbacks_.add(divergence.suspects, earlier.step, config.guards.patience);
   guard_.report({.step = position_.step,
                  .kind = "rollback",
                  .event = fmt::format("the run diverged: {}.", divergence.reason),
                  .finding = fmt::format("It returns to {} and leaves out updates {} to {} (rollback {} of {}).",
-                                        checkpoint->folder().string(), left_out.begin, left_out.end - 1,
+                                        output_.reword(checkpoint->folder().string()), left_out.begin, left_out.end - 1,
                                         rollbacks_.count(), config.guards.rollbacks)});
   load_state(context_, checkpoint, std::nullopt, engine_.state());
   position_ = earlier;
@@ -204,7 +211,7 @@ void TrainingLoop::roll_back(const Divergence& divergence) {
   take_up_memory();
   save_is_overdue_ = false;
   world_.together([&] {
-    if (log_) log_.emplace(config.output, position_.step);
+    if (log_) open_log();
   });
 }
 
@@ -216,7 +223,7 @@ void TrainingLoop::give_up(const Divergence& divergence) {
     const auto steps = world_.is_first() ? list_checkpoints(output_.checkpoints()) : std::vector<std::int64_t>();
     if (!steps.empty()) newest = checkpoint_folder(output_.checkpoints(), steps.back());
   });
-  newest = world_.gather_text(newest).front();
+  newest = output_.reword(world_.gather_text(newest).front());
   const Incident incident{
       .step = position_.step,
       .kind = "diverged",
@@ -225,7 +232,7 @@ void TrainingLoop::give_up(const Divergence& divergence) {
           "{}{}{} To leave out the batches at fault instead, {} guards.rollbacks and run it again. See {}.",
           divergence.finding, divergence.finding.empty() ? "" : " ",
           newest.empty() ? "There is no checkpoint." : fmt::format("The last good checkpoint is {}.", newest),
-          rollbacks_.count() > 0 ? "raise" : "set", (fs::path(job_.config.output.dir) / incidents_name).string())};
+          rollbacks_.count() > 0 ? "raise" : "set", output_.reword((output_.path() / incidents_name).string()))};
   guard_.record(incident);
   throw SharedError(ExitStatus::diverged, incident.message());
 }
@@ -254,6 +261,7 @@ void TrainingLoop::evaluate_and_log() {
   liveness_.entering("evaluating");
   const Evaluation result = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches);
   if (log_) log_->add_evaluation(position_.step, result);
+  best_.add(position_.step, result.loss);
   observer_.evaluated(position_.step, result);
 }
 
@@ -279,11 +287,20 @@ void TrainingLoop::save(bool is_doubtful) {
   position_.guards.clear();
   guard_.store(position_);
   rollbacks_.store(position_.guards);
+  best_.store(position_);
   if (const StreamMemory* memory = engine_.memory())
     position_.guards[memory_step_key] = static_cast<double>(memory->kept_step());
   if (is_doubtful) position_.guards[first_doubtful_key] = static_cast<double>(first_doubtful_.value_or(position_.step));
   if (!is_doubtful) first_doubtful_.reset();
-  writer_.start({position_, job_.identity, job_.config.train.precision}, /*prunes=*/!is_doubtful);
+  writer_.finish();
+  std::vector<std::int64_t> steps;
+  world_.together([&] {
+    output_.require_held();
+    if (world_.is_first()) steps = list_checkpoints(output_.checkpoints());
+  });
+  steps.push_back(position_.step);
+  writer_.start({position_, job_.identity, job_.config.train.precision},
+                {.newest = is_doubtful ? 0 : job_.config.checkpoint.keep, .others = best_.among(steps)});
 }
 
 }  // namespace keel

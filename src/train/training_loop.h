@@ -8,6 +8,7 @@
 #include "optim/schedule.h"
 #include "report/metrics_log.h"
 #include "train/batch_feed.h"
+#include "train/best_checkpoints.h"
 #include "train/guards/rollbacks.h"
 #include "train/guards/update_guard.h"
 #include "train/inputs.h"
@@ -59,6 +60,8 @@ class TrainingLoop {
   void evaluate_and_log();
   void test_and_log();
   void log_memory();
+  /// On the first rank. It drops the lines after this position.
+  void open_log();
   void finish_log();
   /// A doubtful checkpoint pushes no other out, and is set aside if the run diverges before it saves again.
   void save(bool is_doubtful = false);
@@ -77,6 +80,7 @@ class TrainingLoop {
   UpdateGuard guard_;
   Rollbacks rollbacks_;
   PeakShare peak_share_;
+  BestCheckpoints best_;
   bool save_is_overdue_ = false;
   std::optional<std::int64_t> first_doubtful_;
   std::optional<MetricsLog> log_;  // on the first rank

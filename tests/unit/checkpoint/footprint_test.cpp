@@ -68,7 +68,7 @@ class Footprint : public ::testing::Test {
   fs::path saved() const { return checkpoint_folder(folder.path(), 0); }
 
   void save() {
-    CheckpointWriter writer(folder.path(), 0, files, engine, world);
+    CheckpointWriter writer(folder.path(), files, engine, world);
     writer.start({});
     writer.finish();
   }
@@ -163,10 +163,10 @@ TEST_F(Footprint, ExportingManyShards) {
     const Checkpoint checkpoint(saved());
     return taken_by([&] { export_model(checkpoint, folder.path() / "model", {}, world, reporter); }).heap;
   };
-  const std::int64_t few = heap_for(2);
-  const std::int64_t many = heap_for(17);
-  EXPECT_LE(many, bound({.ranks = 17}).bookkeeping);
-  expect_tight(many - few, bound({.ranks = 17}).bookkeeping - bound({.ranks = 2}).bookkeeping, 0.5);
+  const std::int64_t few = heap_for(16);
+  const std::int64_t many = heap_for(24);
+  EXPECT_LE(many, bound({.ranks = 24}).bookkeeping);
+  expect_tight(many - few, bound({.ranks = 24}).bookkeeping - bound({.ranks = 16}).bookkeeping, 0.5);
 }
 
 }  // namespace

@@ -1,0 +1,80 @@
+"""What a run may touch in its output folder, and what it must keep there."""
+
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from processes import ENDLESS, Training
+from runs import contents
+
+SAVING = {"checkpoint.every": 1, "checkpoint.keep": 2, "output.plot": True, "output.tensorboard": True}
+
+
+def saved_steps(output):
+    return sorted(int(path.name.removeprefix("step-")) for path in (output / "checkpoints").iterdir())
+
+
+def empty(folder):
+    for path in folder.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@pytest.mark.parametrize(("fate", "ranks"), [("moved", 2), ("removed", 2), ("emptied", 1)])
+def test_a_run_touches_only_the_folder_that_it_locked(new_run, program, fate, ranks):
+    run = new_run(settings=ENDLESS | SAVING)
+    moved = run.folder / "moved"
+    with Training(program, run, "-n", ranks) as first:
+        first.wait_for_update()
+        held = list(first.processes())
+        subprocess.run(["kill", "-STOP", *map(str, held)], check=True)
+        {"moved": lambda path: path.rename(moved), "removed": shutil.rmtree, "emptied": empty}[fate](run.output)
+        run.train("train.steps=2")
+        second = contents(run.output)
+        subprocess.run(["kill", "-CONT", *map(str, held)], check=True)
+        if fate == "moved":
+            lines = (moved / "metrics.jsonl").read_text().count("\n")
+            first.wait_for(lambda: (moved / "metrics.jsonl").read_text().count("\n") > lines + 3)
+            first.process.terminate()
+            assert first.end(0) == []
+            assert saved_steps(moved)[-1] == (moved / "metrics.jsonl").read_text().count("\n")
+        else:
+            (message,) = first.end(1)
+            assert f"{run.output} was removed or emptied" in message
+    assert contents(run.output) == second
+
+
+def test_the_best_checkpoint_stays_across_resumes(new_run):
+    # It learns to repeat 5, which helps on the held-out sample only until it has lost all doubt.
+    records = [{"input_ids": [5] * 8}]
+    run = new_run(records=records, settings={"train.global_batch": 1, "train.steps": 12, "optimizer.lr": 0.3})
+    held_out = run.folder / "held-out.jsonl"
+    held_out.write_text('{"input_ids": [5, 5, 5, 9]}\n')
+    settings = [f"data.eval={held_out}", "eval.every=1", "checkpoint.every=1", "checkpoint.keep=2"]
+    run.train(*settings, "train.stop_after=10")
+    run.train(*settings)
+    losses = run.column("eval_loss")
+    best = 1 + losses.index(min(losses))
+    assert best < 9
+    assert saved_steps(run.output) == [best, 11, 12]
+
+    # Lower losses on other samples do not make it any worse.
+    run.train(*settings, f"data.eval={run.data}", "train.steps=15")
+    assert run.column("eval_loss")[-1] < min(losses)
+    assert saved_steps(run.output) == [best, 14, 15]
+
+
+def test_an_export_that_is_stopped_leaves_nothing(new_run, tiny_model, program):
+    run = new_run(tiny_model("qwen3_moe", num_experts=100), settings={"train.steps": 1, "train.global_batch": 1})
+    run.train()
+    export = run.folder / "export"
+    with subprocess.Popen(
+        [program, "export", run.output, export, "--file-size", "1KB"], stderr=subprocess.PIPE
+    ) as keel:
+        while not export.exists():
+            assert keel.poll() is None
+        keel.terminate()
+        assert b"Nothing was exported" in keel.communicate()[1]
+    assert keel.returncode == -signal.SIGTERM
+    assert not export.exists()
