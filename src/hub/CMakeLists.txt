@@ -1,9 +1,12 @@
-keel_layer(hub UNITY SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_settings.cpp PUBLIC keel_base)
+keel_layer(hub UNITY
+  SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_dataset.cpp hub_repository.cpp hub_settings.cpp partial_file.cpp
+  PUBLIC keel_base)
 
 if(KEEL_WITH_CURL)
   find_package(CURL 7.85 REQUIRED)
-  target_sources(keel_hub PRIVATE http_curl.cpp)
-  target_link_libraries(keel_hub PRIVATE CURL::libcurl)
+  find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
+  target_sources(keel_hub PRIVATE content_hash_openssl.cpp http_curl.cpp)
+  target_link_libraries(keel_hub PRIVATE CURL::libcurl OpenSSL::Crypto)
 else()
   target_sources(keel_hub PRIVATE http_absent.cpp)
 endif()

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,12 +16,16 @@ namespace keel {
 /// No usable answer came. The message is the cause alone, for the caller to put in a sentence.
 class NetworkError : public Error {
  public:
-  NetworkError(const std::string& cause, bool may_pass) : Error(ExitStatus::failed, cause), may_pass_(may_pass) {}
+  NetworkError(const std::string& cause, bool may_pass, std::optional<std::chrono::seconds> asked_wait = std::nullopt)
+      : Error(ExitStatus::failed, cause), may_pass_(may_pass), asked_wait_(asked_wait) {}
   /// Whether trying again could help.
   bool may_pass() const { return may_pass_; }
+  /// Set if a busy server answered: how long it asks to be left alone, or 0 if it does not say.
+  std::optional<std::chrono::seconds> asked_wait() const { return asked_wait_; }
 
  private:
   bool may_pass_;
+  std::optional<std::chrono::seconds> asked_wait_;
 };
 
 struct HttpResponse {

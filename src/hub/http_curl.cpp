@@ -70,6 +70,8 @@ class CurlHttp final : public Http {
     Transfer transfer{handle, request};
     curl_easy_reset(handle);
     apply_environment(handle, request.url);
+    // A proxy would read the token of a plain request.
+    if (!request.bearer_token.empty() && request.url.starts_with("http:")) curl_easy_setopt(handle, CURLOPT_PROXY, "");
     curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
     curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(handle, CURLOPT_USERAGENT, "keel/" KEEL_VERSION);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "base/files.h"
 #include "base/reporter.h"
@@ -13,6 +14,9 @@ struct ModelParts {
   bool weights = false;
   bool processors = false;  ///< The settings for images and videos.
 };
+
+/// Whether the name follows the hub's rules for "name" or "owner/name", and is not a file's.
+bool is_hub_id(std::string_view name);
 
 /// The local folder for `name`: `name` itself if it exists, or else the snapshot of that hub id in the
 /// standard Hugging Face cache, after downloading what is missing.

@@ -2,34 +2,52 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace keel {
 namespace {
 
-std::string folder_name(const std::string& model) {
-  std::string name = "models--";
-  for (const char c : model) name += c == '/' ? "--" : std::string(1, c);
+std::string folder_name(const RepositoryId& id) {
+  std::string name = fmt::format("{}--", id.kind());
+  for (const char c : id.name) name += c == '/' ? "--" : std::string(1, c);
   return name;
 }
 
 std::string checked(const std::string& text, bool (*is_safe)(std::string_view), std::string_view role) {
   if (is_safe(text)) return text;
-  throw bad_input("`{}` is not a valid {} on the hub. Check model.path, model.revision and HF_ENDPOINT.",
-                  printable(text), role);
+  throw bad_input("`{}` is not a valid {} on the hub. Check the name, the revision and HF_ENDPOINT.", printable(text),
+                  role);
 }
 
 fs::path in_commit(const fs::path& folder, const std::string& commit, const std::string& file) {
-  return folder / checked(commit, is_plain_name, "commit") / checked(file, is_plain_path, "file name");
+  // The one hidden file that is read: a data set may keep its subsets there.
+  const std::string name = file == ".huggingface.yaml" ? file : checked(file, is_plain_path, "file name");
+  return folder / checked(commit, is_plain_name, "commit") / name;
 }
 
 bool is_file(const fs::path& path) {
   std::error_code unknown;
   return fs::is_regular_file(path, unknown);
 }
+
+/// Markers and lists are aids, and a complete cache may be read-only.
+void write_if_allowed(const fs::path& path, const std::function<void()>& write) {
+  try {
+    make_folder(path.parent_path());
+    write();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+constexpr int tree_format_version = 1;
 
 }  // namespace
 
@@ -47,8 +65,8 @@ bool is_plain_path(std::string_view path) {
   return is_plain_name(path);
 }
 
-HubCache::HubCache(const fs::path& cache_folder, const std::string& model)
-    : folder_(cache_folder / folder_name(model)), locks_(cache_folder / ".locks" / folder_name(model)) {}
+HubCache::HubCache(const fs::path& cache_folder, const RepositoryId& id)
+    : folder_(cache_folder / folder_name(id)), locks_(cache_folder / ".locks" / folder_name(id)) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   const fs::path ref = folder_ / "refs" / checked(revision, is_plain_path, "revision");
@@ -82,13 +100,61 @@ bool HubCache::known_absent(const std::string& commit, const std::string& file) 
 
 void HubCache::mark_absent(const std::string& commit, const std::string& file) const {
   const fs::path marker = in_commit(folder_ / ".no_exist", commit, file);
-  try {
-    make_folder(marker.parent_path());
-    File::extend(marker);
-  } catch (const Error&) {
-    // The marker only saves a request, and a complete cache may be read-only.
-    return;
+  write_if_allowed(marker, [&] { File::extend(marker); });
+}
+
+fs::path HubCache::pending_marker(const std::string& commit, const std::string& file) const {
+  return folder_ / ".keel_pending" / Hasher().add_field(commit).add_field(file).digest();
+}
+
+bool HubCache::is_pending(const std::string& commit, const std::string& file) const {
+  return is_file(pending_marker(commit, file));
+}
+
+void HubCache::set_pending(const std::string& commit, const std::string& file, bool is_pending) const {
+  const fs::path marker = pending_marker(commit, file);
+  if (std::error_code absent; !is_pending) {
+    fs::remove(marker, absent);
+  } else {
+    write_if_allowed(marker, [&] { File::extend(marker); });
   }
+}
+
+fs::path HubCache::tree_file(const std::string& commit) const {
+  return folder_ / "trees" / (checked(commit, is_plain_name, "commit") + ".json");
+}
+
+std::optional<std::vector<std::string>> HubCache::tree(const std::string& commit) const {
+  if (!is_file(tree_file(commit))) return std::nullopt;
+  Json tree = Json::parse(read_file(tree_file(commit)), nullptr, false);
+  if (!tree.is_object() || tree["format_version"] != tree_format_version || !tree["files"].is_object())
+    return std::nullopt;
+  std::vector<std::string> paths;
+  for (const auto& file : tree["files"].items()) paths.push_back(file.key());
+  return paths;
+}
+
+void HubCache::set_tree(const std::string& commit, const std::vector<TreeEntry>& entries) const {
+  Json files = Json::object();
+  for (const TreeEntry& entry : entries) {
+    Json& file = files[entry.path] = {{"size", entry.size}, {"blob_id", entry.blob_id}};
+    if (!entry.lfs_sha256.empty()) file.update({{"lfs_sha256", entry.lfs_sha256}, {"lfs_size", entry.size}});
+    if (!entry.xet_hash.empty()) file["xet_hash"] = entry.xet_hash;
+  }
+  const fs::path path = tree_file(commit);
+  write_if_allowed(path, [&] {
+    const File lock = lock_blob(commit);
+    write_json(path, {{"format_version", tree_format_version}, {"files", files}});
+  });
+}
+
+std::vector<std::string> HubCache::held_files(const std::string& commit) const {
+  std::vector<std::string> paths;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot(commit), absent)) {
+    if (is_file(entry.path())) paths.push_back(entry.path().lexically_relative(snapshot(commit)));
+  }
+  return paths;
 }
 
 File HubCache::lock_blob(const std::string& etag) const {

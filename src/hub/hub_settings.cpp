@@ -17,6 +17,11 @@ std::optional<std::string> either_variable(const char* name, const char* older_n
   return value ? value : environment_variable(older_name);
 }
 
+bool says_yes(const std::optional<std::string>& value) {
+  const auto is = [&](const char* word) { return value && ::strcasecmp(value->c_str(), word) == 0; };
+  return is("1") || is("on") || is("yes") || is("true");
+}
+
 fs::path path_or(const std::optional<std::string>& value, const fs::path& fallback) {
   if (!value) return fallback;
   const auto home = environment_variable("HOME");
@@ -52,8 +57,7 @@ HubSettings hub_settings_from_environment() {
   HubSettings settings;
   const fs::path home = path_or(environment_variable("HF_HOME"), user_cache_folder() / "huggingface");
   settings.cache_folder = path_or(either_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home / "hub");
-  const std::string offline = either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE").value_or("");
-  for (const char* yes : {"1", "on", "yes", "true"}) settings.offline |= ::strcasecmp(offline.c_str(), yes) == 0;
+  settings.offline = says_yes(either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
   if (settings.offline) return settings;
 
   settings.endpoint = environment_variable("HF_ENDPOINT").value_or(settings.endpoint);
@@ -61,7 +65,8 @@ HubSettings hub_settings_from_environment() {
   if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
     throw bad_input("HF_ENDPOINT does not start with https:// or http://. Give the hub's whole address.");
   }
-  settings.token = find_token(home);
+  settings.withholds_token = says_yes(environment_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+  if (!settings.withholds_token) settings.token = find_token(home);
   settings.lookup_patience_seconds = seconds_or("HF_HUB_ETAG_TIMEOUT", settings.lookup_patience_seconds);
   settings.download_patience_seconds = seconds_or("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_patience_seconds);
   return settings;

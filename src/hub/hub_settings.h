@@ -1,7 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
+#include <thread>
 
 #include "base/files.h"
 
@@ -11,11 +13,12 @@ struct HubSettings {
   fs::path cache_folder;
   std::string endpoint = "https://huggingface.co";
   std::string token;
+  bool withholds_token = false;  ///< HF_HUB_DISABLE_IMPLICIT_TOKEN
   bool offline = false;
   long lookup_patience_seconds = 10;
   long download_patience_seconds = 30;
-  /// It doubles with each further retry.
-  std::chrono::milliseconds first_retry_delay{250};
+  /// Waits between attempts.
+  std::function<void(std::chrono::milliseconds)> pause = [](auto time) { std::this_thread::sleep_for(time); };
 };
 
 /// Reads the variables, and the token file, that huggingface_hub reads.

@@ -1,9 +1,12 @@
 #include <functional>
 #include <map>
+#include <set>
 
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "hub/hub_dataset.h"
 #include "hub/hub_model.h"
+#include "hub/partial_file.h"
 #include "support/fixtures.h"
 
 namespace keel::testing {
@@ -13,18 +16,21 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
+using ::testing::UnorderedElementsAre;
 
 /// A hub in memory that has one model.
 struct FakeHub final : Http {
   HttpResponse send(const HttpRequest& request) override {
     ++requests;
+    tokens.insert(request.bearer_token);
+    if (request.url.find("/api/") != std::string::npos) return answer_api(request);
     const std::string name = request.url.substr(request.url.find('/', request.url.find("/resolve/") + 9) + 1);
     const auto file = files.find(name);
     HttpResponse response{.status = 404, .headers = {{"x-repo-commit", commit}}};
     std::string body;
     if (file != files.end()) {
       response.status = request.first_byte > 0 ? 206 : 200;
-      response.headers["etag"] = fmt::format("W/\"{}\"", hash64(file->second));
+      response.headers["etag"] = etags.contains(name) ? etags[name] : fmt::format("W/\"{}\"", hash64(file->second));
       response.headers["content-length"] = std::to_string(file->second.size());
       response.headers["content-range"] = fmt::format("bytes {}-", request.first_byte);
       body = file->second.substr(request.first_byte);
@@ -37,12 +43,35 @@ struct FakeHub final : Http {
     return response;
   }
 
-  std::string origin(const std::string& url) const override { return url.substr(0, url.find('/', 8)); }
+  /// It lists one file a page.
+  HttpResponse answer_api(const HttpRequest& request) {
+    HttpResponse response{.status = 200};
+    std::string body = fmt::format(R"({{"sha": "{}"}})", commit);
+    if (request.url.find("/tree/") != std::string::npos) {
+      const std::string folder = request.url.find("/additional_") != std::string::npos ? "additional_" : "";
+      const std::size_t cursor = request.url.find('#');
+      const auto file = files.lower_bound(cursor == std::string::npos ? folder : request.url.substr(cursor + 1));
+      if (file == files.end() || !file->first.starts_with(folder)) return {.status = 404};
+      body = fmt::format(R"([{{"type": "directory", "path": "d"}}, {{"type": "file", "path": "{}"}}])", file->first);
+      if (const auto next = std::next(file); next != files.end() && next->first.starts_with(folder))
+        response.headers["link"] = fmt::format(R"(<{}#{}>; rel="next")", request.url.substr(0, cursor), next->first);
+    }
+    if (tamper) tamper(request, response, body);
+    if (response.status == 200) request.receive(response, body);
+    return response;
+  }
+
+  std::string origin(const std::string& url) const override {
+    const std::string start = url.substr(0, url.find('/', 8));
+    return start.find(':', 8) == std::string::npos ? start + ":1" : start;
+  }
 
   std::string commit = std::string(40, 'a');
   std::map<std::string, std::string> files{
       {"config.json", "{}"}, {"tokenizer.json", "tokens"}, {"model.safetensors", "weights"}, {"README.md", "text"}};
   std::function<void(const HttpRequest&, HttpResponse&, std::string&)> tamper;
+  std::map<std::string, std::string> etags;  ///< Of the files that have a real hash.
+  std::set<std::string> tokens;
   int requests = 0;
   std::vector<std::string> downloads;
 };
@@ -68,11 +97,30 @@ class Hub : public ::testing::Test {
     };
   }
 
+  void answer_for(const std::string& file, long status, const std::map<std::string, std::string>& headers = {}) {
+    hub.tamper = [=](const HttpRequest& request, HttpResponse& response, std::string&) {
+      if (request.url.ends_with(file)) response = {status, headers};
+    };
+  }
+
+  /// Lists a data set's files, and returns the contents of one.
+  std::string read_dataset(const std::string& file) {
+    std::string contents;
+    use_hub_dataset("owner/rows", "main", settings, &hub, reporter, [&](const FileTree& tree) {
+      listed = tree.paths;
+      contents = read_file(tree.locate(file));
+    });
+    return contents;
+  }
+
+  std::vector<std::string> listed;
   ScratchFolder folder;
   FakeHub hub;
   RecordingReporter reporter;
-  HubSettings settings{
-      .cache_folder = folder.path() / "hub", .endpoint = "https://hub.invalid", .first_retry_delay = {}};
+  std::vector<double> pauses;
+  HubSettings settings{.cache_folder = folder.path() / "hub",
+                       .endpoint = "https://hub.invalid",
+                       .pause = [this](std::chrono::duration<double> time) { pauses.push_back(time.count()); }};
 };
 
 TEST_F(Hub, ALocalPathIsReturnedAsItIs) { EXPECT_EQ(locate_model(folder.path(), "main", {}, reporter), folder.path()); }
@@ -202,6 +250,137 @@ TEST_F(Hub, FallsBackToTheCache) {
   EXPECT_EQ(locate_hub_model("owner/tiny", "main", {}, settings, nullptr, reporter), snapshot);
   EXPECT_THAT(error_of([&] { locate_hub_model("owner/other", "main", {}, settings, nullptr, reporter); }),
               HasSubstr("built without libcurl"));
+}
+
+TEST_F(Hub, FetchesTemplatesTokenizerCodeAndAnAdapter) {
+  hub.files["tokenizer_config.json"] = R"({"auto_map": {"AutoTokenizer": ["words.Slow", null, "a/b--far.Fast"]}})";
+  hub.files["words.py"] = "import os\nfrom .letters import A";
+  hub.files["letters.py"] = "from .words import Slow";
+  for (const char* name : {"far.py", "modeling.py", "tokenizer.model", "chat_template.json", "adapter_config.json",
+                           "adapter_model.safetensors", "additional_chat_templates/a.jinja",
+                           "additional_chat_templates/b.jinja", "additional_chat_templates/c.txt"})
+    hub.files[name] = name;
+  locate({.tokenizer = true});
+  EXPECT_THAT(hub.downloads,
+              UnorderedElementsAre("config.json", "tokenizer.json", "tokenizer_config.json", "words.py", "letters.py",
+                                   "tokenizer.model", "chat_template.json", "additional_chat_templates/a.jinja",
+                                   "additional_chat_templates/b.jinja"));
+  hub.downloads.clear();
+  locate();
+  EXPECT_THAT(hub.downloads, ElementsAre("adapter_config.json", "adapter_model.safetensors", "model.safetensors"));
+}
+
+TEST_F(Hub, AFaultNeverPassesForTheAbsenceOfAFile) {
+  hub.files["tokenizer_config.json"] = "{}";
+  hub.files["additional_chat_templates/a.jinja"] = "a";
+  const auto tokenizer = [&] { locate({.tokenizer = true}); };
+  for (const char* file : {"tokenizer_config.json", "additional_chat_templates", "a.jinja"}) {
+    fs::remove_all(settings.cache_folder);
+    locate({});
+    answer_for(file, 429);
+    EXPECT_THAT(error_of(tokenizer, ExitStatus::failed), AllOf(HasSubstr(file), HasSubstr("HTTP 429")));
+    // Nor in a later run, which gets nothing from the hub.
+    answer_with(429, {});
+    EXPECT_THAT(error_of(tokenizer), HasSubstr("is not in the cache"));
+    hub.tamper = nullptr;
+    EXPECT_TRUE(fs::exists(locate({.tokenizer = true}) / "additional_chat_templates/a.jinja"));
+  }
+  fs::remove_all(settings.cache_folder);
+  answer_for("tokenizer_config.json", 403);
+  EXPECT_THAT(error_of(tokenizer), HasSubstr("tokenizer_config.json (HTTP 403)"));
+}
+
+TEST_F(Hub, WaitsForAsLongAsABusyHubAsks) {
+  const auto pauses_after = [&](const std::map<std::string, std::string>& headers) {
+    answer_with(429, headers);
+    refusal();
+    return std::exchange(pauses, {});
+  };
+  EXPECT_THAT(pauses_after({}), ElementsAre(1, 2, 4, 8, 8));
+  EXPECT_THAT(pauses_after({{"retry-after", "30"}}), ElementsAre(31, 31, 31, 31, 31));
+  EXPECT_THAT(pauses_after({{"retry-after", "30"}, {"ratelimit", R"("api"; r=0; t=55)"}}), ::testing::Each(56));
+  EXPECT_THAT(pauses_after({{"retry-after", "86400"}}), ElementsAre());
+  hub.tamper = [&](const HttpRequest&, HttpResponse& response, std::string&) {
+    if (pauses.empty()) response = {429, {{"retry-after", "9"}}};
+  };
+  EXPECT_EQ(read_file(locate() / "model.safetensors"), "weights");
+  EXPECT_THAT(reporter.notes.back(), HasSubstr("HTTP 429; trying again in 10"));
+}
+
+TEST_F(Hub, AGatedModelThatIsCachedNeedsNoToken) {
+  const fs::path snapshot = locate({});
+  answer_with(401, {{"x-error-code", "GatedRepo"}});
+  EXPECT_EQ(locate({}), snapshot);
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("using the cached copy")));
+  EXPECT_EQ(locate({.processors = true}, hub.commit), snapshot);
+  EXPECT_THAT(refusal(), HasSubstr("is gated"));
+}
+
+TEST_F(Hub, TheTokenCrossesNoNetworkUnencrypted) {
+  settings.token = "secret";
+  answer_with(401, {});
+  for (const auto& [endpoint, token] : {std::pair{"https://hub.invalid", "secret"},
+                                        {"http://127.0.0.1:9", "secret"},
+                                        {"http://localhost:9", "secret"},
+                                        {"http://[::1]:9", "secret"},
+                                        {"http://127.0.0.1.invalid", ""},
+                                        {"http://hub.invalid", ""}}) {
+    settings.endpoint = endpoint;
+    hub.tokens.clear();
+    EXPECT_THAT(refusal(), HasSubstr(*token != 0 ? "your HF_TOKEN" : "without encryption"));
+    EXPECT_THAT(hub.tokens, ElementsAre(token)) << endpoint;
+  }
+}
+
+#ifdef KEEL_WITH_CURL
+TEST_F(Hub, OnlyAFileWithItsHashEntersTheCache) {
+  const fs::path blobs = settings.cache_folder / "models--owner--tiny/blobs";
+  // What sha256sum and `git hash-object` print for "weights".
+  for (const std::string etag : {"9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c",
+                                 "3ab313fff6f41bb35969cd359e9ddfb8033b3ac2"}) {
+    fs::remove_all(settings.cache_folder);
+    hub.etags["model.safetensors"] = etag;
+    edit_weights([](HttpResponse&, std::string& body) { body.back() = 'z'; });
+    EXPECT_THAT(refusal(ExitStatus::failed), HasSubstr("does not have the hash"));
+    EXPECT_FALSE(fs::exists(blobs / etag));
+
+    hub.tamper = nullptr;
+    write_file_atomically(blobs / (etag + ".incomplete"), "wXig");
+    EXPECT_EQ(read_file(locate() / "model.safetensors"), "weights");
+    EXPECT_EQ(std::distance(fs::directory_iterator(blobs), {}), 2);
+  }
+}
+
+TEST_F(Hub, AnotherWriterCannotSpoilADownload) {
+  hub.etags["model.safetensors"] = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c";
+  const fs::path blob = settings.cache_folder / "models--owner--tiny/blobs" / hub.etags["model.safetensors"];
+  make_folder(blob.parent_path());
+  // As on a file system where the lock holds nobody back.
+  PartialFile other(blob);
+  other.append("wei");
+  edit_weights([&](HttpResponse&, std::string& body) {
+    EXPECT_EQ(body, "ghts");
+    other.append("ghts");
+  });
+  EXPECT_EQ(read_file(locate() / "model.safetensors"), "weights");
+  EXPECT_TRUE(other.is_intact());
+  other.commit();
+  EXPECT_EQ(read_file(blob), "weights");
+}
+#endif
+
+TEST_F(Hub, ADataSetIsListedWholeButFetchedInPart) {
+  hub.files = {{"a.csv", "1"}, {"b/c.csv", "2"}, {"d.csv", "3"}};
+  EXPECT_EQ(read_dataset("b/c.csv"), "2");
+  EXPECT_THAT(hub.downloads, ElementsAre("b/c.csv"));
+  EXPECT_TRUE(fs::exists(settings.cache_folder / "datasets--owner--rows/snapshots" / hub.commit / "b/c.csv"));
+  // With a cached list, a busy hub is waited for only if a file is missing.
+  answer_for("/revision/main", 429);
+  EXPECT_EQ(read_dataset("a.csv"), "1");
+  settings.offline = true;
+  EXPECT_EQ(read_dataset("b/c.csv"), "2");
+  EXPECT_THAT(listed, ElementsAre("a.csv", "b/c.csv", "d.csv"));
+  EXPECT_THAT(error_of([&] { read_dataset("d.csv"); }), HasSubstr("d.csv is not in the cache"));
 }
 
 TEST_F(Hub, RanksShareOneDownload) {
