@@ -32,7 +32,9 @@ dependencies:
   - libutf8proc=2
   - libsentencepiece=0.2
   - libcurl=8
+  - openssl=3
   - xxhash=0.8
   - zlib=1
+  - zstd=1
   - libparquet
   - ffmpeg=*=lgpl*

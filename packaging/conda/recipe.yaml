@@ -46,8 +46,10 @@ requirements:
     - libutf8proc 2.*
     - libsentencepiece 0.2.*
     - libcurl 8.*
+    - openssl 3.*
     - xxhash 0.8.*
     - zlib 1.*
+    - zstd 1.*
     - libarrow 25.*
     - libparquet 25.*
     - ffmpeg 9.* lgpl*

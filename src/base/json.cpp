@@ -25,13 +25,30 @@ bool nests_too_deeply(std::string_view text) {
   return false;
 }
 
+/// Python writes Infinity, which JSON lacks, for settings with no limit. A huge number of its length stands in.
+std::string with_finite_numbers(std::string_view text) {
+  std::string json(text);
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (in_string && text[i] == '\\') {
+      ++i;
+    } else if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && text.substr(i).starts_with("Infinity")) {
+      json.replace(i, 8, "1.0e+308");
+    }
+  }
+  return json;
+}
+
 }  // namespace
 
 Json parse_json_object(std::string_view text, std::string_view origin) {
   if (nests_too_deeply(text)) throw bad_input("{} nests deeper than {} levels. Check the file.", origin, max_depth);
   Json value;
   try {
-    value = Json::parse(text);
+    value =
+        text.find("Infinity") == std::string_view::npos ? Json::parse(text) : Json::parse(with_finite_numbers(text));
   } catch (const Json::exception& error) {
     std::string_view reason = error.what();
     reason.remove_prefix(reason.find("] ") + 2);

@@ -74,6 +74,7 @@ class Converter {
 
 /// Some causes of a syntax error do not show in an editor.
 std::string advice_for(const std::string& text, int line) {
+  if (text.starts_with("```")) return "Remove the Markdown fence, which is the lines of backticks";
   const std::vector<std::string> lines = split(text, '\n');
   for (int index = std::min<int>(line, std::ssize(lines) - 1); index >= std::max(0, line - 1); --index) {
     if (lines[index].find("\xC2\xA0") != std::string::npos)

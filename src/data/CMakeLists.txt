@@ -30,4 +30,5 @@ endif()
 set_source_files_properties(media/pixels.cpp PROPERTIES COMPILE_DEFINITIONS KEEL_FFMPEG_MODULE="${ffmpeg_module}")
 
 add_subdirectory(compose)
+add_subdirectory(datasets)
 add_subdirectory(jinja)

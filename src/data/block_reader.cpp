@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "data/row_readers.h"
+#include "data/strict_json.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -15,6 +16,7 @@ struct Extent {
   std::int64_t line_breaks = 0;
   bool is_broken = false;
   bool too_deep = false;
+  bool is_lax = false;  ///< Whether it may hold NaN, Infinity or a comma before a closing bracket.
 };
 
 /// The position of the quote that closes the string opened at `at`, or of the line end that cuts it short.
@@ -41,8 +43,11 @@ std::optional<Extent> measure_object(std::string_view text) {
       extent.is_broken = extent.too_deep || (previous != ':' && previous != ',' && previous != '[');
     } else if (c == '}' || c == ']') {
       --depth;
+      extent.is_lax = extent.is_lax || previous == ',';
     } else if (c == '\n') {
       ++extent.line_breaks;
+    } else if (c == 'N' || c == 'I') {
+      extent.is_lax = true;
     }
     if (extent.is_broken || depth == 0) {
       // What shows the fault may be the start of the next record, so it is left for that.
@@ -78,6 +83,7 @@ class JsonBlockReader final : public BlockReader {
       stream_.append_to(pending_, std::max(block_bytes, pending_.size()));
       const std::size_t used = find_records(block.spans);
       block.text = std::exchange(pending_, pending_.substr(used));
+      block.text += std::exchange(rewritten_, {});
     }
     block.file_offset = stream_.file_offset();
     return block;
@@ -130,6 +136,10 @@ class JsonBlockReader final : public BlockReader {
     if (extent->too_deep) {
       add_fault(spans,
                 fmt::format("the record nests deeper than {} levels. Remove the nested field.", max_record_depth));
+    } else if (extent->is_lax) {
+      const std::size_t begin = pending_.size() + rewritten_.size();
+      append_as_strict_json(rewritten_, rest.substr(0, extent->size));
+      spans.push_back({begin, pending_.size() + rewritten_.size(), place()});
     } else {
       spans.push_back({at, at + extent->size, place()});
     }
@@ -160,6 +170,11 @@ class JsonBlockReader final : public BlockReader {
     // Joining files leaves their marks between records.
     if (rest.starts_with(utf8_byte_order_mark)) return utf8_byte_order_mark.size();
     if (rest.size() < utf8_byte_order_mark.size() && !stream_.ended()) return 0;
+    // Comments, and the Markdown fence around what a chat model wrote.
+    if (rest.starts_with("//") || rest.starts_with('#') || rest.starts_with("```")) {
+      skips_line_ = true;
+      return 1;
+    }
     add_fault(spans,
               fmt::format(R"(expected a JSON object such as {{"text": "..."}}, but found `{}`. Correct or remove it.)",
                           printable(rest.substr(0, rest.find('\n')), 40)));
@@ -173,6 +188,7 @@ class JsonBlockReader final : public BlockReader {
 
   TextStream stream_;
   std::string pending_;
+  std::string rewritten_;  ///< Records that follow `pending_` in the block, in place of those there.
   std::int64_t line_ = 1;
   std::int64_t records_ = 0;
   std::int64_t last_record_line_ = 0;
@@ -231,6 +247,12 @@ class TextBlockReader final : public BlockReader {
 };
 
 }  // namespace
+
+std::int64_t BlockReader::count_records() {
+  std::int64_t count = 0;
+  while (const std::optional<RecordBlock> block = next()) count += std::ssize(block->spans);
+  return count;
+}
 
 std::unique_ptr<BlockReader> open_blocks(const fs::path& file, FileFormat format) {
   if (format == FileFormat::plain_text) return std::make_unique<TextBlockReader>(file);

@@ -41,6 +41,8 @@ class BlockReader {
   /// Nothing once the file has ended. A fault that it can read past is a span. It throws for any other, but only
   /// after returning all the records before it.
   virtual std::optional<RecordBlock> next() = 0;
+  /// Of the whole file, broken ones included. Call it instead of `next`.
+  virtual std::int64_t count_records();
 };
 
 std::unique_ptr<BlockReader> open_blocks(const fs::path& file, FileFormat format);

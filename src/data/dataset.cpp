@@ -58,16 +58,17 @@ Examined examine(const fs::path& path, const ReadingOptions& reading, Reporter& 
 /// Finds a source's cache entry, and builds it if need be.
 class SourceOpener {
  public:
-  SourceOpener(const DataSource& source, std::vector<fs::path> files, const DatasetOptions& options, Reporter& reporter,
+  SourceOpener(const DataSource& source, SourceFiles files, const DatasetOptions& options, Reporter& reporter,
                SourceAudit& audit)
       : source_(source),
-        files_(std::move(files)),
+        files_(std::move(files.paths)),
         options_(options),
         reporter_(reporter),
         audit_(audit),
         reading_{.threads = std::max(options.threads, 1),
                  .max_records = source.max_samples,
-                 .lines_are_records = source.format == RecordFormat::text} {
+                 .lines_are_records = source.format == RecordFormat::text,
+                 .ranges = std::move(files.ranges)} {
     for (const fs::path& file : files_) {
       Examined& examined = examined_.emplace_back();
       const std::string fault = complaint_of([&] { examined = examine(file, reading_, reporter); });
@@ -98,7 +99,8 @@ class SourceOpener {
   void guess_kinds() {
     const DocumentEncoder encoder(source_, files_, options_, {}, false);
     std::optional<EncodedBlock> first;
-    read_in_order(files_, {.max_records = 1, .lines_are_records = reading_.lines_are_records},
+    read_in_order(files_,
+                  {.max_records = 1, .lines_are_records = reading_.lines_are_records, .ranges = reading_.ranges},
                   [&](const RecordBlock& block, std::size_t file) {
                     first = encode(encoder, block, file);
                     return [] { return false; };
@@ -124,6 +126,7 @@ class SourceOpener {
     Hasher key;
     key.add_field(std::ssize(examined_)).add_field(source_.max_samples.value_or(-1));
     for (const Examined& file : examined_) key.add_field(file.digest).add_field(static_cast<std::int64_t>(file.format));
+    for (const RecordRange& range : reading_.ranges) key.add_field(range.begin).add_field(range.end);
     key.add_field(encoder.fingerprint()).add_field(options_.seq_length);
     key.add_field(options_.pack ? static_cast<std::int64_t>(*options_.pack) : -1).add_field(options_.pack_whole);
     key.add_field(options_.isolate_documents).add_field(options_.keep_packed_tail);
@@ -245,7 +248,7 @@ class SourceOpener {
 std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter,
                                       SourceAudit& audit) try {
   if (options.seq_length < 1) throw failure("cannot read {} without a sequence length.", source.path);
-  return SourceOpener(source, list_data_files(source.path, reporter), options, reporter, audit).open();
+  return SourceOpener(source, find_source_files(source, audit.setting, reporter), options, reporter, audit).open();
 } catch (const std::bad_alloc&) {
   throw Error(ExitStatus::does_not_fit, fmt::format("out of memory while reading {}. Divide any very large record in "
                                                     "it, use fewer threads, or give keel more memory.",

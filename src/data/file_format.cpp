@@ -22,12 +22,12 @@ struct ForeignFormat {
 constexpr std::string_view unpack = "Unpack it first";
 constexpr std::string_view convert = "Convert it to JSON Lines";
 constexpr auto foreign_formats = std::to_array<ForeignFormat>({
-    {"a file that was gzipped twice", "\x1F\x8B", {}, unpack},
-    {"a Zstandard file", "\x28\xB5\x2F\xFD", {}, unpack},
-    {"an xz file", "\xFD\x37zXZ", {}, unpack},
+    {"a file that was compressed twice", "\x1F\x8B", {}, unpack},
+    {"a file that was compressed twice", "\x28\xB5\x2F\xFD", {}, unpack},
+    {"an xz file", "\xFD\x37zXZ", {".xz"}, unpack},
     {"a bzip2 file", "BZh91AY&SY", {".bz2"}, unpack},
     {"a spreadsheet", "", {".xlsx", ".xls"}, convert},
-    {"a zip archive", "PK\x03\x04", {}, unpack},
+    {"a zip archive", "PK\x03\x04", {".zip"}, unpack},
     {"a tar archive", "", {".tar", ".tgz"}, unpack},
     {"a NumPy array", "\x93NUMPY", {}, convert},
     {"a PDF document", "%PDF-", {}, "Extract its text first"},
@@ -35,12 +35,17 @@ constexpr auto foreign_formats = std::to_array<ForeignFormat>({
     {"a Git LFS pointer", "version https://git-lfs", {}, "Fetch the file itself with `git lfs pull`"},
     {"UTF-32 text", "\xFF\xFE\0\0"sv, {}, "Save it as UTF-8"},
     {"UTF-32 text", "\0\0\xFE\xFF"sv, {}, "Save it as UTF-8"},
-    // Last, so that a file's contents count for more than these names.
-    {"a compressed file", "", {".zst", ".xz"}, unpack},
+    {"an LZ4 file", "\x04\x22\x4D\x18", {".lz4"}, unpack},
 });
 
 constexpr std::size_t signature_bytes = 32;
 constexpr std::size_t sniffed_bytes = 64 << 10;
+
+std::string unpacked_extension(const fs::path& file) {
+  const fs::path name = lower_case(file.filename());
+  const bool is_packed = name.extension() == ".gz" || name.extension() == ".zst" || name.extension() == ".zstd";
+  return (is_packed ? name.stem() : name).extension();
+}
 
 void refuse_foreign(const fs::path& path, std::string_view extension, std::string_view head) {
   for (const ForeignFormat& format : foreign_formats) {
@@ -68,10 +73,10 @@ bool starts_with_record(std::string_view text) {
 
 }  // namespace
 
+void refuse_by_name(const fs::path& file) { refuse_foreign(file, unpacked_extension(file), ""); }
+
 FileFormat detect_format(const fs::path& file, bool lines_are_records) {
-  fs::path name = lower_case(file.filename());
-  if (name.extension() == ".gz") name = name.stem();
-  const std::string extension = name.extension();
+  const std::string extension = unpacked_extension(file);
   ByteStream bytes(file);
   std::string head;
   bytes.append_to(head, signature_bytes);
@@ -80,7 +85,7 @@ FileFormat detect_format(const fs::path& file, bool lines_are_records) {
   const bool is_parquet = head.starts_with("PAR1\x15");
   const bool is_arrow = head.starts_with("ARROW1\0"sv) || head.starts_with("\xFF\xFF\xFF\xFF");
   if (is_parquet || is_arrow || extension == ".parquet" || extension == ".arrow") {
-    if (bytes.is_gzip()) throw bad_input("{} is a gzipped Parquet or Arrow file. {}.", file.string(), unpack);
+    if (bytes.is_packed()) throw bad_input("{} is a compressed Parquet or Arrow file. {}.", file.string(), unpack);
     return is_arrow || (!is_parquet && extension == ".arrow") ? FileFormat::arrow : FileFormat::parquet;
   }
   if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") return FileFormat::json_records;

@@ -7,6 +7,7 @@
 #include "data/arrow/arrow_rows.h"
 #include "data/json_text.h"
 #include "data/module.h"
+#include "data/table_header.h"
 #include "data/text_stream.h"
 
 namespace keel {
@@ -119,23 +120,11 @@ class LineReader final : public RowReader {
   Lines lines_;
 };
 
-/// Spreadsheets save "CSV" with semicolons in many countries.
-char separator_in(std::string_view header, bool is_tsv) {
-  if (is_tsv && header.find('\t') != std::string_view::npos) return '\t';
-  std::string outside_quotes;
-  bool quoted = false;
-  for (const char c : header) {
-    quoted = quoted != (c == '"');
-    if (!quoted) outside_quotes += c;
-  }
-  return std::ranges::max({is_tsv ? '\t' : ',', ',', ';', '\t', '|'}, {},
-                          [&](char c) { return std::ranges::count(outside_quotes, c); });
-}
-
 /// RFC 4180, except that a quote inside a field that does not start with one is an ordinary character.
 class TableReader final : public RowReader {
  public:
-  TableReader(const fs::path& file, FileFormat format) : lines_(file), is_tsv_(format == FileFormat::tsv) {
+  TableReader(const fs::path& file, FileFormat format)
+      : lines_(file), is_tsv_(format == FileFormat::tsv), title_lines_(lines_above_header(file, is_tsv_)) {
     if (!read_row()) return;
     header_line_ = row_line_;
     for (const std::string& name : fields_) names_.emplace_back(trim_end(trim_start(name)));
@@ -150,9 +139,10 @@ class TableReader final : public RowReader {
     while (fields_.size() < names_.size() && names_[fields_.size()].empty()) fields_.emplace_back();
     if (fields_.size() != names_.size()) {
       throw fault(fmt::format(
-          "the row has {}, but the header on line {} has {}. Start the file with the header, give every row all its "
-          "fields, and put double quotes around one that holds `{}` or a line break.",
-          counted(std::ssize(fields_), "field"), header_line_, names_.size(), printable({&*separator_, 1})));
+          "the row has {}, but the header on line {} has {}: `{}`. Remove that line if it is a title, give every row "
+          "all its fields, and put double quotes around one that holds `{}` or a line break.",
+          counted(std::ssize(fields_), "field"), header_line_, names_.size(), printable(join(names_, ", "), 60),
+          printable({&*separator_, 1})));
     }
     // Joining files leaves their headers between the rows.
     if (fields_ == names_ && names_.size() > 1) throw fault("the row repeats the header. Remove it.");
@@ -173,6 +163,10 @@ class TableReader final : public RowReader {
         separator_ = line->back();
         continue;
       }
+      // The Markdown fence around what a chat model wrote.
+      is_fenced_ = is_fenced_ || (names_.empty() && line->starts_with("```"));
+      if (row_line_ <= title_lines_ || (is_fenced_ && (names_.empty() ? line->starts_with("```") : *line == "```")))
+        continue;
       if (!separator_) separator_ = separator_in(*line, is_tsv_);
       split_fields(*line);
       // `""` is how a row with one empty field is written.
@@ -230,7 +224,9 @@ class TableReader final : public RowReader {
 
   Lines lines_;
   bool is_tsv_;
+  std::int64_t title_lines_;
   std::optional<char> separator_;
+  bool is_fenced_ = false;
   bool is_spaced_ = false;  ///< Whether a space follows every separator, as in the header.
   std::vector<std::string> names_;
   std::vector<std::string> fields_;
@@ -239,7 +235,7 @@ class TableReader final : public RowReader {
 };
 
 /// The module is never unloaded, as libarrow keeps threads.
-decltype(&keel_open_arrow_rows_v1) load_arrow_module(const fs::path& file, std::string_view kind) {
+decltype(&keel_open_arrow_rows_v2) load_arrow_module(const fs::path& file, std::string_view kind) {
   constexpr std::string_view module_from_program = KEEL_ARROW_MODULE;
   if (module_from_program.empty()) {
     throw bad_input(
@@ -248,12 +244,12 @@ decltype(&keel_open_arrow_rows_v1) load_arrow_module(const fs::path& file, std::
         file.string(), kind);
   }
   std::string fault;
-  void* entry = find_in_module(module_from_program, "keel_open_arrow_rows_v1", fault);
+  void* entry = find_in_module(module_from_program, "keel_open_arrow_rows_v2", fault);
   if (entry == nullptr) {
     throw failure("{} is {} file, whose reader does not load: {}. Install keel again, with libparquet.", file.string(),
                   kind, fault);
   }
-  return reinterpret_cast<decltype(&keel_open_arrow_rows_v1)>(entry);
+  return reinterpret_cast<decltype(&keel_open_arrow_rows_v2)>(entry);
 }
 
 class ColumnReader final : public RowReader {
@@ -263,6 +259,14 @@ class ColumnReader final : public RowReader {
     const auto open = load_arrow_module(file, kind_);
     try {
       rows_.reset(open(file.c_str(), format == FileFormat::parquet));
+    } catch (const std::exception& cause) {
+      throw damaged(cause);
+    }
+  }
+
+  std::int64_t count_records() override {
+    try {
+      return rows_->count_rows();
     } catch (const std::exception& cause) {
       throw damaged(cause);
     }

@@ -17,6 +17,7 @@ class FileChain {
  public:
   FileChain(std::span<const fs::path> files, const ReadingOptions& options)
       : files_(files),
+        ranges_(options.ranges),
         lines_are_records_(options.lines_are_records),
         records_left_(options.max_records.value_or(std::numeric_limits<std::int64_t>::max())) {}
 
@@ -39,13 +40,13 @@ class FileChain {
 
  private:
   std::optional<RecordBlock> next_whole() {
-    for (; file_ < files_.size(); ++file_, reader_.reset()) {
+    for (; file_ < files_.size(); ++file_, reader_.reset(), records_seen_ = 0) {
       // A reader that has thrown is not asked again.
       if (std::exchange(has_thrown_, false)) continue;
       std::optional<RecordBlock> block;
       std::string fault = complaint_of([&] {
         if (!reader_) reader_ = open_blocks(files_[file_], detect_format(files_[file_], lines_are_records_));
-        block = reader_->next();
+        block = next_in_range();
       });
       has_thrown_ = !fault.empty();
       if (has_thrown_) return RecordBlock{.spans = {{.fault = std::move(fault)}}};
@@ -54,10 +55,27 @@ class FileChain {
     return std::nullopt;
   }
 
+  std::optional<RecordBlock> next_in_range() {
+    const RecordRange range = ranges_.empty() ? RecordRange() : ranges_[file_];
+    while (records_seen_ < range.end) {
+      std::optional<RecordBlock> block = reader_->next();
+      if (!block) break;
+      std::vector<Span>& spans = block->spans;
+      const std::int64_t first = std::exchange(records_seen_, records_seen_ + std::ssize(spans));
+      if (records_seen_ <= range.begin) continue;
+      spans.resize(std::min(records_seen_, range.end) - first);
+      spans.erase(spans.begin(), spans.begin() + std::max<std::int64_t>(range.begin - first, 0));
+      return block;
+    }
+    return std::nullopt;
+  }
+
   std::span<const fs::path> files_;
+  std::span<const RecordRange> ranges_;
   bool lines_are_records_;
   std::int64_t records_left_;
   std::size_t file_ = 0;
+  std::int64_t records_seen_ = 0;  ///< In this file.
   std::unique_ptr<BlockReader> reader_;
   bool has_thrown_ = false;
   bool is_abandoned_ = false;

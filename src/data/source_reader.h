@@ -2,17 +2,26 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "data/block_reader.h"
 
 namespace keel {
 
+/// The records [begin, end) of a file, from 0.
+struct RecordRange {
+  std::int64_t begin = 0;
+  std::int64_t end = std::numeric_limits<std::int64_t>::max();
+};
+
 struct ReadingOptions {
   int threads = 1;
   std::optional<std::int64_t> max_records;  ///< Over all files. A file that is one plain text counts as one.
   bool lines_are_records = false;           ///< Whether each line of plain text is a {"text"} record.
+  std::vector<RecordRange> ranges;  ///< One for each file, or none. Other records are as if they were not there.
   /// Exactly this many of those records, chosen by `seed`. If they are fewer, they are read more than once.
   std::optional<std::int64_t> draw;
   std::uint64_t seed = 0;

@@ -12,8 +12,8 @@ constexpr std::string_view utf8_byte_order_mark = "\xEF\xBB\xBF";
 constexpr std::string_view nul_byte =
     "the file holds a NUL byte, so it may not be text. Remove it, or give another file.";
 
-/// A file of any size, gzipped or not, as UTF-8, with no leading byte-order mark and with "\n" for every kind of line
-/// end. Bytes that form no character are passed on as invalid UTF-8, for the reader of their line to report.
+/// A file of any size, compressed or not, as UTF-8, with no leading byte-order mark and with "\n" for every kind of
+/// line end. Bytes that form no character are passed on as invalid UTF-8, for the reader of their line to report.
 class TextStream {
  public:
   explicit TextStream(const fs::path& path);

@@ -8,13 +8,16 @@
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/file_reader.h>
+#include <simdjson.h>
 
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <stdexcept>
+#include <type_traits>
 
 #include "data/json_text.h"
+#include "data/strict_json.h"
 
 namespace keel {
 namespace {
@@ -32,98 +35,147 @@ T checked(arrow::Result<T> result) {
   return result.MoveValueUnsafe();
 }
 
-void append_value(std::string& json, const arrow::Array& array, std::int64_t at);
+/// Writes the values of Arrow arrays as JSON.
+class JsonWriter {
+ public:
+  JsonWriter() { parser_.number_as_string(true); }
 
-template <typename Array>
-void append_number(std::string& json, const arrow::Array& array, std::int64_t at) {
-  const auto number = static_cast<const Array&>(array).Value(at);
-  std::array<char, 32> digits{};
-  if (std::isfinite(number)) {
-    json.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
-  } else {
-    json += "null";
+  /// Unlike a struct's members, a row's columns are written even if they are null.
+  void append_row(std::string& json, const arrow::RecordBatch& batch, std::int64_t at) {
+    append_object(json, batch.schema()->fields(), batch.columns(), at, true);
   }
-}
 
-/// Old writers store text as plain bytes. Bytes that are not text, such as a picture's, become an object.
-template <typename Array>
-void append_bytes(std::string& json, const arrow::Array& array, std::int64_t at, bool is_text) {
-  const std::string_view bytes = static_cast<const Array&>(array).GetView(at);
-  if (is_text || arrow::util::ValidateUTF8(bytes)) {
-    append_json_string(json, bytes);
-  } else {
-    json.append(R"({"bytes":)").append(std::to_string(bytes.size())) += '}';
+ private:
+  template <typename Array>
+  static void append_number(std::string& json, const arrow::Array& array, std::int64_t at) {
+    const auto number = static_cast<const Array&>(array).Value(at);
+    std::array<char, 32> digits{};
+    const std::string_view text(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    json += std::isfinite(number) ? text : "null";
+    // A template prints 5.0 and 5 differently.
+    if (std::is_floating_point_v<decltype(number)> && text.find_first_not_of("-0123456789") == std::string_view::npos)
+      json += ".0";
   }
-}
 
-template <typename Array>
-void append_list(std::string& json, const arrow::Array& array, std::int64_t at) {
-  const auto& lists = static_cast<const Array&>(array);
-  const arrow::Array& items = *lists.values();
-  const std::int64_t first = lists.value_offset(at);
-  json += '[';
-  for (std::int64_t i = 0, count = lists.value_length(at); i < count; ++i) {
-    if (i > 0) json += ',';
-    append_value(json, items, first + i);
-  }
-  json += ']';
-}
-
-void append_object(std::string& json, const arrow::FieldVector& fields, const arrow::ArrayVector& columns,
-                   std::int64_t at) {
-  json += '{';
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    if (i > 0) json += ',';
-    append_json_string(json, fields[i]->name());
-    append_value(json += ':', *columns[i], at);
-  }
-  json += '}';
-}
-
-void append_value(std::string& json, const arrow::Array& array, std::int64_t at) {
-  using namespace arrow;
-  if (array.IsNull(at)) {
-    json += "null";
-    return;
-  }
-  switch (const Type::type type = array.type_id()) {
-      // clang-format off
-    case Type::INT8: return append_number<Int8Array>(json, array, at);
-    case Type::INT16: return append_number<Int16Array>(json, array, at);
-    case Type::INT32: return append_number<Int32Array>(json, array, at);
-    case Type::INT64: return append_number<Int64Array>(json, array, at);
-    case Type::UINT8: return append_number<UInt8Array>(json, array, at);
-    case Type::UINT16: return append_number<UInt16Array>(json, array, at);
-    case Type::UINT32: return append_number<UInt32Array>(json, array, at);
-    case Type::UINT64: return append_number<UInt64Array>(json, array, at);
-    case Type::FLOAT: return append_number<FloatArray>(json, array, at);
-    case Type::DOUBLE: return append_number<DoubleArray>(json, array, at);
-    case Type::STRING: case Type::BINARY: return append_bytes<BinaryArray>(json, array, at, type == Type::STRING);
-    case Type::LARGE_STRING: case Type::LARGE_BINARY:
-      return append_bytes<LargeBinaryArray>(json, array, at, type == Type::LARGE_STRING);
-    case Type::STRING_VIEW: case Type::BINARY_VIEW:
-      return append_bytes<BinaryViewArray>(json, array, at, type == Type::STRING_VIEW);
-    case Type::FIXED_SIZE_BINARY: return append_bytes<FixedSizeBinaryArray>(json, array, at, false);
-    case Type::LIST: case Type::MAP: return append_list<ListArray>(json, array, at);
-    case Type::LARGE_LIST: return append_list<LargeListArray>(json, array, at);
-    case Type::FIXED_SIZE_LIST: return append_list<FixedSizeListArray>(json, array, at);
-    case Type::EXTENSION: return append_value(json, *static_cast<const ExtensionArray&>(array).storage(), at);
-    // clang-format on
-    case Type::STRUCT:
-      return append_object(json, array.type()->fields(), static_cast<const StructArray&>(array).fields(), at);
-    case Type::DICTIONARY: {
-      const auto& codes = static_cast<const DictionaryArray&>(array);
-      return append_value(json, *codes.dictionary(), codes.GetValueIndex(at));
+  /// Old writers store text as plain bytes. Bytes that are not text, such as a picture's, become an object.
+  template <typename Array>
+  void append_bytes(std::string& json, const arrow::Array& array, std::int64_t at, bool is_text, bool is_json) {
+    const std::string_view bytes = static_cast<const Array&>(array).GetView(at);
+    if (is_json && append_if_json(json, bytes)) return;
+    if (is_text || arrow::util::ValidateUTF8(bytes)) {
+      append_json_string(json, bytes);
+    } else {
+      json.append(R"({"bytes":)").append(std::to_string(bytes.size())) += '}';
     }
-    case Type::BOOL:
-      json += static_cast<const BooleanArray&>(array).Value(at) ? "true" : "false";
-      return;
-    default:
-      // Dates and the like can only be metadata. As an object, one is refused wherever text is wanted.
-      append_json_string(json += R"({"type":)", array.type()->name());
-      json += '}';
   }
-}
+
+  /// No writer checks every cell of a JSON column, and a broken one must not spill into the record around it.
+  bool append_if_json(std::string& json, std::string_view text) {
+    const auto is_valid = [&](std::string_view cell) {
+      return parser_.parse(cell.data(), cell.size()).error() == simdjson::SUCCESS;
+    };
+    std::string rewritten;
+    if (!is_valid(text)) {
+      append_as_strict_json(rewritten, text);
+      text = rewritten;
+      if (!is_valid(text)) return false;
+    }
+    json += text;
+    return true;
+  }
+
+  template <typename Array>
+  void append_list(std::string& json, const arrow::Array& array, std::int64_t at) {
+    const auto& lists = static_cast<const Array&>(array);
+    const arrow::Array& items = *lists.values();
+    const std::int64_t first = lists.value_offset(at);
+    json += '[';
+    for (std::int64_t i = 0, count = lists.value_length(at); i < count; ++i) {
+      if (i > 0) json += ',';
+      append_value(json, items, first + i);
+    }
+    json += ']';
+  }
+
+  void append_map(std::string& json, const arrow::MapArray& maps, std::int64_t at) {
+    if (!arrow::is_string(maps.keys()->type_id())) return append_list<arrow::ListArray>(json, maps, at);
+    json += '{';
+    for (std::int64_t i = maps.value_offset(at); i < maps.value_offset(at + 1); ++i) {
+      if (json.back() != '{') json += ',';
+      append_value(json, *maps.keys(), i);
+      append_value(json += ':', *maps.items(), i);
+    }
+    json += '}';
+  }
+
+  /// A struct has the keys of all rows, with null for those that this row lacks.
+  void append_object(std::string& json, const arrow::FieldVector& fields, const arrow::ArrayVector& columns,
+                     std::int64_t at, bool keeps_nulls) {
+    json += '{';
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      if (!keeps_nulls && columns[i]->IsNull(at)) continue;
+      if (json.back() != '{') json += ',';
+      append_json_string(json, fields[i]->name());
+      append_value(json += ':', *columns[i], at);
+    }
+    json += '}';
+  }
+
+  void append_value(std::string& json, const arrow::Array& array, std::int64_t at, bool is_json = false) {
+    using namespace arrow;
+    if (array.IsNull(at)) {
+      json += "null";
+      return;
+    }
+    switch (const Type::type type = array.type_id()) {
+        // clang-format off
+      case Type::INT8: return append_number<Int8Array>(json, array, at);
+      case Type::INT16: return append_number<Int16Array>(json, array, at);
+      case Type::INT32: return append_number<Int32Array>(json, array, at);
+      case Type::INT64: return append_number<Int64Array>(json, array, at);
+      case Type::UINT8: return append_number<UInt8Array>(json, array, at);
+      case Type::UINT16: return append_number<UInt16Array>(json, array, at);
+      case Type::UINT32: return append_number<UInt32Array>(json, array, at);
+      case Type::UINT64: return append_number<UInt64Array>(json, array, at);
+      case Type::FLOAT: return append_number<FloatArray>(json, array, at);
+      case Type::DOUBLE: return append_number<DoubleArray>(json, array, at);
+      case Type::STRING: case Type::BINARY:
+        return append_bytes<BinaryArray>(json, array, at, type == Type::STRING, is_json);
+      case Type::LARGE_STRING: case Type::LARGE_BINARY:
+        return append_bytes<LargeBinaryArray>(json, array, at, type == Type::LARGE_STRING, is_json);
+      case Type::STRING_VIEW: case Type::BINARY_VIEW:
+        return append_bytes<BinaryViewArray>(json, array, at, type == Type::STRING_VIEW, is_json);
+      case Type::FIXED_SIZE_BINARY: return append_bytes<FixedSizeBinaryArray>(json, array, at, false, false);
+      case Type::LIST: return append_list<ListArray>(json, array, at);
+      case Type::LARGE_LIST: return append_list<LargeListArray>(json, array, at);
+      case Type::FIXED_SIZE_LIST: return append_list<FixedSizeListArray>(json, array, at);
+      case Type::MAP: return append_map(json, static_cast<const MapArray&>(array), at);
+      // clang-format on
+      case Type::EXTENSION: {
+        const auto& extended = static_cast<const ExtensionArray&>(array);
+        return append_value(json, *extended.storage(), at, extended.extension_type()->extension_name() == "arrow.json");
+      }
+      case Type::STRUCT:
+        return append_object(json, array.type()->fields(), static_cast<const StructArray&>(array).fields(), at, false);
+      case Type::DICTIONARY: {
+        const auto& codes = static_cast<const DictionaryArray&>(array);
+        return append_value(json, *codes.dictionary(), codes.GetValueIndex(at));
+      }
+      case Type::BOOL:
+        json += static_cast<const BooleanArray&>(array).Value(at) ? "true" : "false";
+        return;
+      case Type::DECIMAL128:
+        json += static_cast<const Decimal128Array&>(array).FormatValue(at);
+        return;
+      default:
+        // Dates and the like can only be metadata. As an object, one is refused wherever text is wanted.
+        append_json_string(json += R"({"type":)", array.type()->name());
+        json += '}';
+    }
+  }
+
+  simdjson::dom::parser parser_;
+};
 
 class FileRows final : public ArrowRows {
  public:
@@ -148,9 +200,15 @@ class FileRows final : public ArrowRows {
       if (ended_) return false;
       read_batch();
     }
-    append_object(json, batch_->schema()->fields(), batch_->columns(), row_++);
+    writer_.append_row(json, *batch_, row_++);
     ++rows_read_;
     return true;
+  }
+
+  std::int64_t count_rows() override {
+    if (parquet_) return total_rows_;
+    for (read_batch(); batch_; read_batch()) rows_read_ += batch_->num_rows();
+    return rows_read_;
   }
 
   std::int64_t file_offset() const override {
@@ -171,6 +229,7 @@ class FileRows final : public ArrowRows {
     pages.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties batches(false);
     batches.set_pre_buffer(false);
+    batches.set_arrow_extensions_enabled(true);  // For the JSON type in files that Arrow did not write.
     batches.set_batch_size(batch_rows);
     parquet::arrow::FileReaderBuilder builder;
     check(builder.Open(file_, pages));
@@ -199,6 +258,7 @@ class FileRows final : public ArrowRows {
   std::shared_ptr<arrow::ipc::RecordBatchFileReader> indexed_;
   std::shared_ptr<arrow::RecordBatchReader> stream_;
   std::shared_ptr<arrow::RecordBatch> batch_;
+  JsonWriter writer_;
   std::int64_t row_ = 0;
   std::int64_t rows_read_ = 0;
   std::int64_t total_rows_ = 0;
@@ -208,6 +268,6 @@ class FileRows final : public ArrowRows {
 
 }  // namespace
 
-ArrowRows* keel_open_arrow_rows_v1(const char* path, bool is_parquet) { return new FileRows(path, is_parquet); }
+ArrowRows* keel_open_arrow_rows_v2(const char* path, bool is_parquet) { return new FileRows(path, is_parquet); }
 
 }  // namespace keel

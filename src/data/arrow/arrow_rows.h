@@ -12,11 +12,13 @@ class ArrowRows {
   virtual ~ArrowRows() = default;
   /// Appends the next row as a JSON object. False at the end.
   virtual bool append_next(std::string& json) = 0;
+  /// Of the whole file. Call it instead of `append_next`.
+  virtual std::int64_t count_rows() = 0;
   /// About how much of the file has been read.
   virtual std::int64_t file_offset() const = 0;
 };
 
 /// The caller owns the result. The name carries the version of this interface.
-extern "C" [[gnu::visibility("default")]] ArrowRows* keel_open_arrow_rows_v1(const char* path, bool is_parquet);
+extern "C" [[gnu::visibility("default")]] ArrowRows* keel_open_arrow_rows_v2(const char* path, bool is_parquet);
 
 }  // namespace keel

@@ -18,6 +18,9 @@ std::optional<std::string> megatron_prefix(const DataConfig& data, const DataSou
 
 void refuse_record_options(const RunFile& run, const std::string& key, const DataSource& source) {
   for (const auto& [name, is_set] : {std::pair{"max_samples", source.max_samples.has_value()},
+                                     {"split", source.split.has_value()},
+                                     {"subset", source.subset.has_value()},
+                                     {"revision", source.revision.has_value()},
                                      {"format", source.format != RecordFormat::automatic},
                                      {"columns", !source.columns.empty()}}) {
     if (!is_set) continue;

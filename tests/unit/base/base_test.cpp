@@ -74,6 +74,11 @@ TEST(Json, FaultsAreNamed) {
   EXPECT_THAT(error_of([] { parse_json_object(std::string(100'000, '['), "x.json"); }), HasSubstr("nests deeper"));
 }
 
+TEST(Json, PythonsInfinityIsAHugeNumber) {
+  EXPECT_EQ(parse_json_object(R"({"a\" Infinity": [Infinity, -Infinity]})", "x.json"),
+            (Json{{"a\" Infinity", {1e308, -1e308}}}));
+}
+
 TEST(Files, ALockHasOneHolder) {
   const ScratchFolder folder;
   std::optional first = File::extend(folder.path() / "lock");

@@ -1,6 +1,8 @@
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/random.h"
+#include "data/block_reader.h"
 #include "data_fixture.h"
 
 namespace keel::testing {
@@ -36,6 +38,12 @@ std::string gzipped(std::string text) {
   return packed;
 }
 
+std::string zstd_packed(const std::string& text) {
+  std::string packed(ZSTD_compressBound(text.size()), '\0');
+  packed.resize(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
+  return packed;
+}
+
 std::string numbered_records(int count) {
   std::string text;
   for (int i = 1; i <= count; ++i) text += fmt::format(R"({{"text": "{}", "note": "{:>100}"}})", i, "}\\\"{") + "\n";
@@ -60,6 +68,7 @@ TEST_F(Reading, EverySpellingOfTheRecordsGivesTheSameSamples) {
       as_utf16(wide, false),
       gzipped(a + "\n" + b.substr(0, 5)) + gzipped("") + gzipped(b.substr(5)) + "\0\0\0"s,
       gzipped(as_utf16(wide, true)),
+      zstd_packed(a + "\n" + b.substr(0, 5)) + zstd_packed("") + zstd_packed(b.substr(5)),
   };
   for (const std::string& spelling : spellings) {
     for (const char* name : {"data.jsonl", "data.JSON", "data.txt", "data.jsonl.gz"}) {
@@ -68,12 +77,41 @@ TEST_F(Reading, EverySpellingOfTheRecordsGivesTheSameSamples) {
   }
 }
 
+TEST_F(Reading, WhatPythonAndPeopleAddToJsonIsRead) {
+  options.pack = false;
+  const std::string text = R"("text": "NaN, \" -Infinity,]\\")";
+  const std::string clean = open("{" + text + R"(} {"text": "b"})")->fingerprint();
+  for (const std::string& spelling : {
+           R"([{"a": NaN, )" + text + R"(, "b": [Infinity, -Infinity]}, {"text": NaN}, {"text": "b"}])",
+           "{" + text + ", \"a\": [1,\n],\n}\n{\"text\": \"b\", }",
+           "```json\n// made on Monday\n{" + text + "}\n# {\"text\": \"old\"}\n{\"text\": \"b\"}\n```",
+       }) {
+    EXPECT_EQ(open(spelling)->fingerprint(), clean) << spelling;
+  }
+}
+
+TEST_F(Reading, ADamagedZstandardFileIsNamed) {
+  const std::string records = numbered_records(8000);
+  const std::string packed = zstd_packed(records);
+  EXPECT_EQ(open(packed, "data.jsonl.zst")->fingerprint(), open(records)->fingerprint());
+  EXPECT_THAT(refusal(packed.substr(0, packed.size() - 1), "data.zst"), HasSubstr("data.zst is truncated"));
+  EXPECT_THAT(refusal(packed + "some junk"), HasSubstr("damaged Zstandard file"));
+}
+
+TEST_F(Reading, ATitleIsNotTakenForTheHeaderNorARowForATitle) {
+  EXPECT_EQ(open("Sayings\ntext\na\n", "data.csv")->fingerprint(), open(R"({"text": "a"})")->fingerprint());
+  EXPECT_THAT(refusal("Sayings\nq,a\n1,2\n", "data.csv"), HasSubstr("`Sayings`. Remove that line if it is a title"));
+  source.format = RecordFormat::text;
+  source.columns = {{"prompt", "q"}};
+  const std::string clean = open(R"({"q": "text"} {"q": "b"})")->fingerprint();
+  EXPECT_EQ(open("q,a\ntext,1\nb,2\n", "data.csv")->fingerprint(), clean);
+}
+
 TEST_F(Reading, BrokenRecordsAreNamedByLineAndCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({"text": "a")", "not valid JSON"},
       {R"({"text": "a})", "string is not closed"},
       {R"({"text": "a\q"})", "backslash"},
-      {R"({"text": NaN})", "NaN"},
       {"{\"text\": \"caf\xE9\"}", "not valid UTF-8"},
       {"hello\x1B", "found `hello\\x1b`"},
       {R"({"text": 3})", "\"text\" is 3, not a string"},
@@ -110,7 +148,7 @@ TEST_F(Reading, CutAndEmptyFilesAreRefused) {
 }
 
 TEST_F(Reading, OtherFormatsAreRefusedByName) {
-  EXPECT_THAT(refusal("\x28\xB5\x2F\xFD", "data.jsonl"), HasSubstr("Zstandard"));
+  EXPECT_THAT(refusal("\xFD\x37zXZ", "data.jsonl"), HasSubstr("xz file"));
   EXPECT_THAT(refusal(gzipped("members"), "data.tar.gz"), HasSubstr("tar archive"));
   EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1\n", "data.parquet"), HasSubstr("Git LFS pointer"));
   EXPECT_THAT(refusal("MMIDIDX\0\0"s, "corpus.idx"), HasSubstr("Megatron"));
@@ -202,6 +240,9 @@ TEST_F(Reading, EverySpellingOfATableGivesTheSameSamples) {
       table(", "),
       "sep=|\n" + table("|"),
       gzipped(table(",")),
+      "Sayings, May 2024\n\n" + table(";"),
+      "Sayings,\nMade by,the mill\n,\n" + table(","),
+      "```csv\n" + table(",") + "\n```\n",
       "\xEF\xBB\xBF\r\n, Text ,\"Prompt\",\r\n0,a\\, \"é, \"\"q\"\"\r\n\r\nr\"\r\n,,,\r\n\r\n1,\"5\"\" b\",\"\",,\r\n",
       as_utf16(u"\uFEFFprompt\ttext\r\n\"é, \"\"q\"\"\n\nr\"\ta\\\r\n\t5\" b\r\n", false),
   };
@@ -247,6 +288,19 @@ TEST_F(Reading, ParquetRowsAreRecords) {
   EXPECT_THAT(refusal(bytes, "data"), HasSubstr("KEEL_WITH_PARQUET"));
 #endif
 }
+
+#ifdef KEEL_WITH_PARQUET
+TEST_F(Reading, ParquetValuesAreThoseOfTheJsonThatTheyCameFrom) {
+  // pyarrow wrote its columns as JSON (the second cell is not valid), a struct, a map, a decimal and a double.
+  const fs::path file = KEEL_TEST_DATA "/values.parquet";
+  EXPECT_EQ(open_blocks(file, FileFormat::parquet)->next().value_or(RecordBlock()).text,
+            R"({"cell":{"a": [1, "x\n", null]},"arguments":{"city":"Wend"},"pairs":{"k":1,"l":2},"price":1.50,)"
+            R"("score":null})"
+            R"({"cell":"\"b\",\"c\":1","arguments":{"days":5.0},"pairs":{},"price":null,"score":null})"
+            R"({"cell":null,"arguments":null,"pairs":null,"price":null,"score":0.5})");
+  EXPECT_EQ(open_blocks(file, FileFormat::parquet)->count_records(), 3);
+}
+#endif
 
 TEST_F(Reading, FoldersAndGlobsAreOneDataset) {
   make_folder(folder.path() / "set[1]/sub");
