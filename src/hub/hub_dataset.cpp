@@ -15,7 +15,7 @@ void use_hub_dataset(const std::string& name, const std::string& revision, const
 
 void use_hub_dataset(const std::string& name, const std::string& revision, Reporter& reporter,
                      const std::function<void(const FileTree&)>& choose) {
-  use_hub_dataset(name, revision, hub_settings_from_environment(), make_http().get(), reporter, choose);
+  use_hub_dataset(name, revision, hub_settings_from_environment(true), make_http().get(), reporter, choose);
 }
 
 }  // namespace keel

@@ -29,7 +29,7 @@ HubRepository::HubRepository(RepositoryId id, std::string revision, const HubSet
       cache_(settings.cache_folder, id_),
       commit_(cache_.commit_of(revision_).value_or("")) {
   if (settings.offline) {
-    why_offline_ = "HF_HUB_OFFLINE is set";
+    why_offline_ = id_.is_dataset ? "HF_HUB_OFFLINE or HF_DATASETS_OFFLINE is set" : "HF_HUB_OFFLINE is set";
     remedy_ = "Unset it";
   } else if (http == nullptr) {
     why_offline_ = "this keel was built without libcurl";

@@ -53,11 +53,12 @@ std::string find_token(const fs::path& home) {
 
 }  // namespace
 
-HubSettings hub_settings_from_environment() {
+HubSettings hub_settings_from_environment(bool for_dataset) {
   HubSettings settings;
   const fs::path home = path_or(environment_variable("HF_HOME"), user_cache_folder() / "huggingface");
   settings.cache_folder = path_or(either_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home / "hub");
   settings.offline = says_yes(either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
+  settings.offline |= for_dataset && says_yes(environment_variable("HF_DATASETS_OFFLINE"));
   if (settings.offline) return settings;
 
   settings.endpoint = environment_variable("HF_ENDPOINT").value_or(settings.endpoint);

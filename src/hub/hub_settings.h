@@ -22,6 +22,6 @@ struct HubSettings {
 };
 
 /// Reads the variables, and the token file, that huggingface_hub reads.
-HubSettings hub_settings_from_environment();
+HubSettings hub_settings_from_environment(bool for_dataset = false);
 
 }  // namespace keel

@@ -64,7 +64,7 @@ def dataset_files():
     card = "---\nconfigs:\n- {config_name: en, data_dir: en, default: true}\n- {config_name: fr, data_dir: fr}\n---\n"
     counts = {"en/train 1.jsonl": 2, "en/train 2.jsonl": 3, "en/test.jsonl": 4, "fr/train.jsonl": 7}
     rows = {name: "".join(json.dumps({"text": f"{name} {i}"}) + "\n" for i in range(n)) for name, n in counts.items()}
-    return {name: text.encode() for name, text in {"README.md": card, ".gitattributes": "", **rows}.items()}
+    return {name: text.encode() for name, text in {"README.md": card, ".gitattributes": "*.zst binary", **rows}.items()}
 
 
 class Request(NamedTuple):
@@ -183,7 +183,7 @@ def run(keel, hub, cache):
 
     def run(model=MODEL, weights=False, status=0, other=(), **variables):
         unset = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
-        unset += ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_DISABLE_IMPLICIT_TOKEN"]
+        unset += ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_DATASETS_OFFLINE"]
         env = dict.fromkeys(unset, "") | {"HF_HOME": str(cache.parent), "HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1"}
         command = ["generate", model, "--prompt", "hi", "--max-tokens", "1"] if weights else ["tokenize", model]
         return keel(*(other or command), stdin='"hi"\n', env=env | variables, status=status)
@@ -230,7 +230,7 @@ def test_the_token_goes_to_the_hub_alone(run, hub, cache):
     run("tiny", HF_TOKEN=TOKEN)
     (cache.parent / "token").write_text(TOKEN + "\n")
     hub.requests.clear()
-    assert "cached copy" in run(HF_HUB_DISABLE_IMPLICIT_TOKEN="1").stderr
+    assert "cached copy" in run("tiny", HF_HUB_DISABLE_IMPLICIT_TOKEN="1").stderr
     assert {request.authorization for request in hub.requests} == {None}
     run(weights=True)
     assert [request.authorization for request in hub.storage.requests] == [None]
@@ -300,7 +300,7 @@ def test_a_data_set_is_fetched_one_split_at_a_time(run, hub, cache, tmp_path):
     hub.busy_once = "README.md"
     assert records(f"data.train={{path: {DATASET}, split: 'train[:1]'}}") == ([1], ["README.md", "en/train 1.jsonl"])
     assert records(f"data.train={DATASET}", f"data.eval={DATASET}") == ([5, 4], ["en/train 2.jsonl", "en/test.jsonl"])
-    assert records(f"data.train={DATASET}", HF_HUB_OFFLINE="1") == ([5], [])
+    assert records(f"data.train={DATASET}", HF_DATASETS_OFFLINE="1") == ([5], [])
 
     # huggingface_hub finds those files in the cache, takes keel's list of the rest, and fetches it for keel.
     huggingface_hub.snapshot_download(DATASET, repo_type="dataset", cache_dir=cache, endpoint=hub.url, token=False)

@@ -106,11 +106,11 @@ TEST_F(Auditing, ReadingGoesOnPastBrokenRecords) {
 
 TEST_F(Auditing, ReadingGoesOnPastBrokenFilesAndSources) {
   make_folder(path("set"));
-  folder.write("set/a.zip", "PK\x03\x04");
+  folder.write("set/a.jsonl.zip", "PK\x03\x04");
   folder.write("set/b.jsonl", "{\"text\": \"a\"}\n{}");
   write_corpus("c", 4, 284);
   EXPECT_THAT(findings({"data.train=[@missing, @set]", "data.eval=@c"}),
-              ElementsAre("broken missing", "broken set/a.zip", "broken set/b.jsonl:2", "broken c.bin:sequence 3",
+              ElementsAre("broken missing", "broken set/a.jsonl.zip", "broken set/b.jsonl:2", "broken c.bin:sequence 3",
                           "empty_sequence c.bin:sequence 0"));
   EXPECT_EQ(audit.faults.size(), 3);
   for (const fs::directory_entry& file : fs::directory_iterator(path("cache")))
@@ -171,10 +171,12 @@ TEST_F(Auditing, EachTokenOfASampleIsTracedToItsRecord) {
     return text;
   };
   make_folder(path("set"));
-  folder.write("set/1", "{\"text\": \"aa\"}" + std::string(300, '\n') + "{\"text\": \"bbbbbb\"}");
-  folder.write("set/2", "{\"text\": \"c\"}\n{\"text\": \"ddd\"}");
+  folder.write("set/1.json", "{\"text\": \"aa\"}" + std::string(300, '\n') + "{\"text\": \"bbbbbb\"}");
+  folder.write("set/2.json", "{\"text\": \"c\"}\n{\"text\": \"ddd\"}");
   for (const char* packing : {"data.pack=true", "data.pack_whole=true", "data.pack=false"})
-    EXPECT_EQ(origins({"data.train=@set", packing}), "a set/1:1; b set/1:301; c set/2:1; d set/2:2; ") << packing;
+    EXPECT_EQ(origins({"data.train=@set", packing}),
+              "a set/1.json:1; b set/1.json:301; c set/2.json:1; d set/2.json:2; ")
+        << packing;
   folder.write("a.txt", "aa\n\nbbbbbbb\nc\ndd");
   EXPECT_EQ(origins({"data.train=[@a.txt, @a.txt]"}), "a a.txt:1; b a.txt:3; c a.txt:4; d a.txt:5; ");
   EXPECT_EQ(origins({"data.train=@a.txt", "data.pack=false"}), "a a.txt:1; b a.txt:3; ");
