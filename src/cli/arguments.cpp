@@ -163,10 +163,16 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
   GenerationOptions& options = command.options;
   app.add_option("MODEL", command.model, "A model folder or hub id, or a finished run's output folder or run file")
       ->required();
-  app.add_option("--prompt", options.prompt, "The text to continue");
-  app.add_option("--image", options.images, "For an <image> in the prompt, or else before it; repeatable")
-      ->allow_extra_args(false);
-  app.add_option("--video", options.videos, "Likewise for a <video>")->allow_extra_args(false);
+  if (!command.chats) {
+    app.add_option("--prompt", options.prompt, "The message to answer, or with no chat template the text to continue");
+    app.add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
+    app.add_flag("--echo", options.echo, "Print the prompt too, as the model sees it");
+    app.add_option("--image", options.images, "For an <image> in the prompt, or else before it; repeatable")
+        ->allow_extra_args(false);
+    app.add_option("--video", options.videos, "Likewise for a <video>")->allow_extra_args(false);
+  }
+  app.add_option("--system", options.system, "The system message");
+  app.add_option("--tools", options.tools, "A JSON file that lists the tools which the model may call");
   app.add_option("--max-tokens", options.max_tokens, "The most tokens to add")
       ->capture_default_str()
       ->check(CLI::Range(1, 10'000'000).description(""));
@@ -174,7 +180,6 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1000.0).description(""));
   app.add_option("--seed", options.seed, "For sampling")->capture_default_str();
-  app.add_flag("--echo", options.echo, "Print the prompt too");
   for (const std::string key :
        {"model.revision", "model.tokenizer", "train.precision", "device", "threads", "plugins", "plugin_options"}) {
     app.add_option_function<std::string>(
@@ -212,6 +217,7 @@ Command parse_command_line(const std::vector<std::string>& words) {
   RunCommand train;
   RunCommand eval{.trains = false};
   GenerateCommand generate;
+  GenerateCommand chat{.chats = true, .options = {.max_tokens = 1024}};
   TokenizeCommand tokenize;
   ExportCommand exporting;
   RunCommand launch;
@@ -233,13 +239,18 @@ Command parse_command_line(const std::vector<std::string>& words) {
   CLI::App& planning = *app.add_subcommand("plan", "Show the memory, traffic and time of a run, without running it");
   planning.add_option("--hardware", plan.hardware, "Plan for another device, such as a100-80gb, h100 or 24gb");
   add_inspection(planning, plan, chosen);
-  add_inspection(*app.add_subcommand("check", "Audit the config and every record, without training"), check, chosen);
+  CLI::App& checking = *app.add_subcommand("check", "Audit the config and every record, without training");
+  checking.add_option("--samples", check.samples, "How many samples to show as the model will see them")
+      ->capture_default_str()
+      ->check(CLI::Range(0, 100'000).description(""));
+  add_inspection(checking, check, chosen);
   add_doctor(*app.add_subcommand("doctor", "Show versions and devices, and try a collective over the ranks"), doctor,
              chosen);
   add_preprocess(*app.add_subcommand("preprocess", "Tokenise records into the .bin and .idx of Megatron-LM"),
                  preprocessing, chosen);
   add_report(*app.add_subcommand("report", "Write an HTML page on one run, or comparing several"), report, chosen);
-  add_generate(*app.add_subcommand("generate", "Continue a prompt"), generate, chosen);
+  add_generate(*app.add_subcommand("generate", "Answer a prompt, or continue it"), generate, chosen);
+  add_generate(*app.add_subcommand("chat", "Hold a conversation with a model"), chat, chosen);
   add_tokenize(*app.add_subcommand("tokenize", "A JSON string a line in, a JSON array of ids a line out"), tokenize,
                chosen);
   add_export(*app.add_subcommand("export", "Turn a checkpoint into a Hugging Face folder"), exporting, chosen);

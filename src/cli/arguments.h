@@ -8,7 +8,7 @@
 
 #include "compat/import.h"
 #include "data/megatron/preprocess.h"
-#include "train/generation_options.h"
+#include "train/generation/options.h"
 
 namespace keel {
 
@@ -32,6 +32,7 @@ struct PlanCommand {
 
 struct CheckCommand {
   RunRequest request;
+  std::int64_t samples = 3;  ///< How many to show.
   bool as_json = false;
 };
 
@@ -50,7 +51,9 @@ struct ReportCommand {
   std::string file = "report.html";
 };
 
+/// `generate` or `chat`.
 struct GenerateCommand {
+  bool chats = false;
   std::string model;
   std::vector<std::string> overrides;  ///< The flags that stand for a run file's keys.
   GenerationOptions options;

@@ -39,7 +39,16 @@ void transform_first_batch(const RunFile& run, const RunData& data, const Archit
   transform(*data.train, BatchOrder(data.train->size(), train.global_batch, data.shuffle, data.seed).batch(1), 1);
 }
 
-RunAudit audit_data(const RunFile& run, ModelSource& model, Reporter& reporter) {
+std::vector<ShownSample> first_samples(const Dataset& data, std::int64_t count, ModelSource& model) {
+  const Tokenizer* tokenizer = nullptr;
+  // Token ids need no tokenizer.
+  if (count > 0) complaint_of([&] { tokenizer = &model.tokenizer(); });
+  std::vector<ShownSample> samples;
+  for (std::int64_t i = 0; i < std::min(count, data.size()); ++i) samples.push_back(show_sample(data, i, tokenizer));
+  return samples;
+}
+
+RunAudit audit_data(const RunFile& run, std::int64_t samples, ModelSource& model, Reporter& reporter) {
   RunAudit audit{.is_exhaustive = true};
   const std::string fault = complaint_of([&] {
     RunData data = open_run_data(run, DataUse::train, dataset_options(run.config, model), reporter, audit);
@@ -48,6 +57,7 @@ RunAudit audit_data(const RunFile& run, ModelSource& model, Reporter& reporter) 
     transform_first_batch(run, data, model.architecture());
     // Training also refuses what the saved model's folder could not be made from.
     model.files(data.train->stop_token());
+    audit.samples = first_samples(*data.train, samples, model);
   });
   if (!fault.empty()) audit.faults.push_back(fault);
   return audit;
@@ -62,7 +72,7 @@ ExitStatus run_check(const CheckCommand& command) {
   load_plugins(run);
   ModelSource model(run, console);
   check_settings(run, model.architecture(), console);
-  const RunAudit audit = audit_data(run, model, console);
+  const RunAudit audit = audit_data(run, command.samples, model, console);
   (command.as_json ? list_audit_as_json : list_audit)(audit, [&](std::string_view text) { console.result(text); });
   if (audit.faults.empty()) {
     console.note("Training accepts this config and its data.");

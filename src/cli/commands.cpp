@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <iostream>
 
 #include "checkpoint/adapters.h"
 #include "checkpoint/model_export.h"
@@ -19,7 +20,7 @@
 #include "hub/hub.h"
 #include "plugin/plugins.h"
 #include "report/page.h"
-#include "train/generation.h"
+#include "train/generation/generation.h"
 #include "train/output_folder.h"
 
 namespace keel {
@@ -70,7 +71,9 @@ void run_generate(const GenerateCommand& command, Console& console) {
   const LocalDevice device(run, placement);
   const World world(placement, device.where());
   Liveness unwatched;
-  generate({run, placement, device, world, console, unwatched}, command.options);
+  const RankContext context{run, placement, device, world, console, unwatched};
+  if (command.chats) return hold_chat(context, command.options, std::cin, ::isatty(STDIN_FILENO) != 0);
+  generate(context, command.options);
 }
 
 void run_export(const ExportCommand& command, Console& console) {

@@ -14,9 +14,9 @@ namespace {
 constexpr std::int64_t most_records = std::int64_t{1} << 60;
 
 std::vector<std::string> column_roles() {
-  return {"prompt",          "query",        "response",    "system",   "history",       "messages",
-          "tools",           "role_tag",     "content_tag", "user_tag", "assistant_tag", "system_tag",
-          "observation_tag", "function_tag", "images",      "videos"};
+  return {"prompt",   "query",       "response",  "system",        "history",    "messages",        "tools",
+          "role_tag", "content_tag", "user_tag",  "assistant_tag", "system_tag", "observation_tag", "function_tag",
+          "images",   "videos",      "documents", "rejected",      "kto_tag"};
 }
 
 /// A section of texts, whose keys must be among `known`.
@@ -141,10 +141,13 @@ Field field(TemplateConfig& chat) {
   const Field parts = texts_field(chat.parts, {"prefix", "system", "user", "assistant", "separator", "stop"});
   const auto read = [&chat, names, parts](const Node& node) {
     chat = {.name = node.is_map() ? "custom" : lower_case(node.text)};
+    if (node.text.ends_with(".jinja")) return field(chat.name).read(node);
     return node.is_map() ? parts.read(node) : std::ranges::count(names, chat.name) > 0;
   };
-  return {"one of " + join(names, ", ") + ", or a section of texts", read,
-          [&chat, parts] { return chat.name == "custom" ? parts.show() : chat.name; }};
+  return {"one of " + join(names, ", ") + ", a .jinja file, or a section of texts", read, [&chat, parts] {
+            if (chat.name.ends_with(".jinja")) return field(chat.name).show();
+            return chat.name == "custom" ? parts.show() : chat.name;
+          }};
 }
 
 }  // namespace keel

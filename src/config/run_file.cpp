@@ -9,7 +9,7 @@ namespace {
 
 /// The setting that `key` is, or is a member of, if its members can be given one by one; else "".
 std::string open_section_of(const std::string& key) {
-  for (std::string section : {"model.config", "plugin_options"}) {
+  for (std::string section : {"model.config", "data.template_kwargs", "plugin_options"}) {
     if (key == section || key.starts_with(section + ".")) return section;
   }
   return "";

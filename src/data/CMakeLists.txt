@@ -4,19 +4,20 @@ option(KEEL_WITH_FFMPEG "Read images and videos" ON)
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# These run once, on a few short texts, so optimising them would only lengthen the build.
-set(template_sources chat/model_template.cpp chat/template_parts.cpp)
-set_source_files_properties(${template_sources} PROPERTIES COMPILE_OPTIONS -O0)
-
 keel_layer(data UNITY
   SOURCES audit/audit.cpp audit/audit_words.cpp audit/audit_writer.cpp audit/listing.cpp audit/overlaps.cpp
           cache/cache_folder.cpp cache/eviction.cpp
-          batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp chat/chat_template.cpp
-          chat/conversation_encoder.cpp dataset.cpp document.cpp file_format.cpp reading_report.cpp record.cpp
-          record_conversations.cpp record_draw.cpp record_fields.cpp row_readers.cpp sample_builder.cpp source_files.cpp
+          batch_order.cpp batch_plan.cpp block_reader.cpp byte_stream.cpp dataset.cpp document.cpp
+          file_format.cpp reading_report.cpp record_draw.cpp row_readers.cpp sample_builder.cpp source_files.cpp
           source_reader.cpp text_stream.cpp token_cache.cpp window_cutter.cpp
           media/media_list.cpp media/pixels.cpp media/placeholders.cpp media/record_media.cpp media/resampling.cpp
-          module.cpp ${template_sources}
+          module.cpp audit/shown_sample.cpp
+          chat/answers.cpp chat/chat_template.cpp chat/chat_tokens.cpp chat/conversation.cpp
+          chat/conversation_encoder.cpp chat/message_forms.cpp chat/omissions.cpp chat/template_habits.cpp
+          chat/template_source.cpp
+          records/conversations.cpp records/fields.cpp records/messages.cpp records/record.cpp
+          records/refused_fields.cpp records/token_ids.cpp records/tool_calls.cpp
+          chat/named/named_templates.cpp chat/named/template_parts.cpp
   PUBLIC keel_config keel_jinja
   PRIVATE keel_tokenizer simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})
 

@@ -167,6 +167,7 @@ class SourceOpener {
     std::optional<MediaListWriter> media;
     if (!options_.media.empty()) media.emplace(media_list_path(entry));
     std::int64_t decoding_bytes = 0;
+    std::optional<TokenId> other_end;
     const std::optional<Place> left_out =
         read_in_order(files_, reading_, [&](const RecordBlock& block, std::size_t file) {
           return [&, encoded = encode(encoder, block, file), done = starts[file] + block.file_offset] {
@@ -176,6 +177,7 @@ class SourceOpener {
               builder.add(document);
               if (document.fault.empty()) writer.add_source(document.place, document.digest, document.first_piece);
               for (const FileStamp& stamp : document.media_files) media->add(stamp);
+              if (!other_end) other_end = document.other_end;
               decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
             }
             if (done < starts.back()) reporter_.progress(task, done, starts.back());
@@ -191,17 +193,16 @@ class SourceOpener {
     if (!is_usable) throw findings.refusals() > 0 ? findings.refusal(source_.path) : lack_of_samples(builder);
     ReadingSummary summary{
         .packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0, .decoding_bytes = decoding_bytes};
-    if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->stop_token.value_or(-1);
+    summary.stop_token = other_end.value_or(-1);
+    if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->habits().answer_stop;
     writer.commit(summary);
     if (media) media->commit();
     reporter_.progress(task, starts.back(), starts.back());
   }
 
   Error lack_of_samples(const SampleBuilder& builder) const {
-    if (const std::string& fault = builder.first_media_fault(); !fault.empty()) {
-      return broken_record(files_[builder.first_skipped().file], builder.first_skipped(),
-                           fault + ", and no other record is usable. Check data.image_dir and data.video_dir.");
-    }
+    if (!builder.first_obstacle().empty())
+      return broken_record(files_[builder.first_skipped().file], builder.first_skipped(), builder.first_obstacle());
     if (builder.skipped() == 0) return bad_input("{} is empty. Give a file of text or records.", source_.path);
     return broken_record(
         files_[builder.first_skipped().file], builder.first_skipped(),

@@ -18,12 +18,28 @@ bool is_odd(std::string_view text) {
   return text.find('\0') != std::string_view::npos || text.find("\uFFFD") != std::string_view::npos;
 }
 
-bool has_odd_text(const Conversation& conversation) {
-  return (conversation.system && is_odd(*conversation.system)) ||
-         std::ranges::any_of(conversation.turns, [](const Turn& turn) {
-           return is_odd(turn.prompt) || is_odd(turn.answer) || is_odd(turn.reasoning);
+bool has_odd_text(const Record& record) {
+  return is_odd(record.prompt) || is_odd(record.text) ||
+         std::ranges::any_of(record.conversation.messages,
+                             [](const Message& message) { return is_odd(message.text()); });
+}
+
+bool asks_for_media(const Record& record) {
+  return has_placeholder(record.prompt) ||
+         std::ranges::any_of(record.conversation.messages, [](const Message& message) {
+           return message.role == "user" && has_placeholder(message.text());
          });
 }
+
+/// Puts a placeholder before the first prompt for each medium that has none.
+void add_placeholders(std::vector<Message>& messages, const std::vector<Medium>& media) {
+  std::string all;
+  for (const Message& message : messages) all += message.text();
+  const auto first = std::ranges::find(messages, "user", &Message::role);
+  if (first != messages.end()) first->content = jinja::text(with_placeholders(first->text(), all, media));
+}
+
+Remark unused(std::string_view field) { return {FindingKind::unused_field, '"' + printable(field, 100) + '"'}; }
 
 std::vector<std::int64_t> odd_lines(std::string_view text, std::int64_t line) {
   std::vector<std::int64_t> lines;
@@ -81,21 +97,29 @@ DocumentEncoder::DocumentEncoder(const DataSource& source, std::span<const fs::p
   // Transformer-XL's end token lies beyond its tokenizer's pieces.
   end_token_ = named && !(options.in_streams && options.fallback_end_token) ? *named : *options.fallback_end_token;
   if (expected.needs_template) conversations_.emplace(options, *tokenizer_, end_token_);
-  if (options.media.empty()) return;
-  marking_.emplace(*tokenizer_);
-  if (!conversations_) return;
-  marking_conversations_.emplace(options, *marking_, end_token_);
-  marking_conversations_->cut_only_at_the_end();
+  if (!options.media.empty()) marking_.emplace(*tokenizer_);
+  ends_texts_ = options.end_token != "";
+  if (!options.end_token || !ends_texts_) return;
+  const std::optional<TokenId> chosen = special_id(*tokenizer_, *options.end_token);
+  if (!chosen) {
+    throw bad_input(
+        "data.end_token is `{}`, which is not one token of this tokenizer. Correct it, or add it with "
+        "model.add_tokens.",
+        printable(*options.end_token));
+  }
+  end_token_ = *chosen;
 }
 
 std::string DocumentEncoder::fingerprint() const {
   Hasher hasher;
-  hasher.add_field(options_.vocabulary).add_field(static_cast<std::int64_t>(source_.format));
+  hasher.add_field(options_.train_on_prompt)
+      .add_field(options_.vocabulary)
+      .add_field(static_cast<std::int64_t>(source_.format));
   hasher.add_field(std::ssize(source_.columns));
   for (const auto& [column, name] : source_.columns) hasher.add_field(column).add_field(name);
   if (!options_.media.empty()) hasher.add_field(fingerprint_of(options_.media, files_));
   if (tokenizer_ == nullptr) return hasher.digest();
-  hasher.add_field(tokenizer_->fingerprint()).add_field(end_token_).add_field(options_.train_on_prompt);
+  hasher.add_field(tokenizer_->fingerprint()).add_field(end_token_).add_field(ends_texts_);
   hasher.add_field(conversations_ ? conversations_->fingerprint() : "");
   for (const auto* ids : {&tokenizer_->special_tokens().prefix, &tokenizer_->special_tokens().suffix}) {
     hasher.add_field(std::ssize(*ids));
@@ -123,92 +147,111 @@ EncodedBlock DocumentEncoder::encode(const RecordBlock& block) const {
 }
 
 void DocumentEncoder::encode_records(const RecordBlock& block, EncodedBlock& encoded) const {
-  RecordParser parser(source_, options_.vocabulary, block.ignores_case, !options_.media.empty());
+  RecordParser parser(source_, options_, block.ignores_case);
   for (const Span& span : block.spans) {
     const std::string_view json = std::string_view(block.text).substr(span.begin, span.end - span.begin);
     Record record;
-    Document document;
+    std::vector<Document> documents;
     std::string fault = span.fault.empty() ? complaint_of([&] { record = parser.parse(json); }) : span.fault;
     if (fault.empty()) {
       encoded.kinds.add(kinds_of(record.kind, !record.media.empty()));
       if (encoded.kinds.needs_tokenizer && tokenizer_ == nullptr) return;
       if (encoded.kinds.needs_template && !conversations_) return;
-      fault = complaint_of([&] { document = encode_record(std::move(record)); });
+      fault = complaint_of([&] { documents = encode_record(std::move(record)); });
     }
-    document.place = span.place;
-    document.fault = fault;
-    encoded.documents.push_back(std::move(document));
+    if (!fault.empty()) documents = {{.fault = fault}};
+    for (Document& document : documents) {
+      document.place = span.place;
+      encoded.documents.push_back(std::move(document));
+    }
     if (!fault.empty() && !reads_past_faults_) return;
   }
 }
 
-Document DocumentEncoder::encode_record(Record record) const {
-  if (!record.media.empty()) return encode_with_media(std::move(record));
-  if (record.kind == RecordKind::token_ids)
-    return {.tokens = std::move(record.ids), .labels = std::move(record.labels)};
-  const auto asks_for_media = [](const Turn& turn) { return has_placeholder(turn.prompt); };
-  const bool lacks_media =
-      marking_ && (has_placeholder(record.prompt) || std::ranges::any_of(record.conversation.turns, asks_for_media));
-  Document document = record.kind == RecordKind::conversation
-                          ? encode_conversation(std::move(record.conversation), *conversations_)
-                          : encode_text(record, *tokenizer_);
-  document.lacks_media = lacks_media;
-  return document;
+std::vector<Document> DocumentEncoder::encode_record(Record record) const {
+  std::vector<Remark> remarks;
+  std::ranges::transform(record.unused_fields, std::back_inserter(remarks), unused);
+  if (record.lacks_prompt) remarks.push_back({FindingKind::empty_prompt});
+  if (has_odd_text(record)) remarks.push_back({FindingKind::odd_text});
+  if (marking_ && record.media.empty() && asks_for_media(record)) remarks.push_back({FindingKind::lone_placeholder});
+  std::vector<Document> documents;
+  if (!record.media.empty()) {
+    documents = encode_with_media(std::move(record));
+  } else if (record.kind == RecordKind::conversation) {
+    documents = encode_conversation(std::move(record.conversation), nullptr);
+  } else if (record.kind == RecordKind::token_ids) {
+    documents.push_back({.tokens = std::move(record.ids),
+                         .labels = std::move(record.labels),
+                         .later_starts = std::move(record.later_starts)});
+  } else {
+    documents.push_back(encode_text(record, *tokenizer_));
+  }
+  std::ranges::move(remarks, std::back_inserter(documents.back().remarks));
+  return documents;
 }
 
-Document DocumentEncoder::encode_with_media(Record record) const {
+std::vector<Document> DocumentEncoder::encode_with_media(Record record) const {
   if (options_.media.empty()) {
     throw bad_input(
         "the record has {} {}, but the model takes only text. Set model.vision_tower, or remove the record.",
         record.media[0].kind == MediumKind::image ? "an" : "a", name_of(record.media[0].kind));
   }
-  Document document{.tokens = std::move(record.ids), .labels = std::move(record.labels)};
-  if (std::vector<Turn>& turns = record.conversation.turns; record.kind == RecordKind::conversation) {
-    std::string all;
-    for (const Turn& turn : turns) all += turn.prompt + turn.answer;
-    if (!turns.empty()) turns[0].prompt = with_placeholders(turns[0].prompt, all, record.media);
-    document = encode_conversation(std::move(record.conversation), *marking_conversations_);
+  std::vector<Document> documents{{.tokens = std::move(record.ids), .labels = std::move(record.labels)}};
+  if (record.kind == RecordKind::conversation) {
+    add_placeholders(record.conversation.messages, record.media);
+    documents = encode_conversation(std::move(record.conversation), &*marking_);
   } else if (record.kind != RecordKind::token_ids) {
-    const std::string prompt = with_placeholders(std::string(record.prompt), record.text, record.media);
-    record.prompt = prompt;
-    document = encode_text(record, *marking_);
+    record.prompt = with_placeholders(record.prompt, record.text, record.media);
+    documents = {encode_text(record, *marking_)};
   }
-  document.media = std::move(record.media);
-  if (record.kind == RecordKind::token_ids) mark_placeholder_ids(document, options_.media);
-  document.media_fault = place_media(document.media, options_.media, document.tokens, document.labels);
-  return document;
+  for (Document& document : documents) {
+    if (!document.refusal.empty()) continue;
+    document.media = document.is_earlier_answer ? media_marked_in(document.tokens, record.media) : record.media;
+    if (record.kind == RecordKind::token_ids) mark_placeholder_ids(document, options_.media);
+    document.media_fault = place_media(document.media, options_.media, document.tokens, document.labels);
+  }
+  return documents;
 }
 
 Document DocumentEncoder::encode_text(const Record& record, const Tokenizer& tokenizer) const {
-  Document document{.empty_answer = is_blank(record.text),
-                    .has_odd_text = is_odd(record.prompt) || is_odd(record.text)};
+  Document document{.empty_answer = is_blank(record.text)};
   const bool label_all = record.kind == RecordKind::text || options_.train_on_prompt;
-  open_text(document, label_all);
+  std::vector<TokenId> ids;
+  std::size_t prompt_tokens = 0;
   if (record.prompt.empty() || options_.in_streams) {
-    if (!record.prompt.empty()) {
-      for (const TokenId id : tokenizer.encode(record.prompt)) append(document, id, label_all);
-    }
-    for (const TokenId id : tokenizer.encode(record.text)) append(document, id, true);
+    if (!record.prompt.empty()) ids = tokenizer.encode(record.prompt);
+    prompt_tokens = ids.size();
+    std::ranges::copy(tokenizer.encode(record.text), std::back_inserter(ids));
   } else {
     // Joined, as inference will see them: a token may span the end of the prompt.
-    const Encoding joined = tokenizer.encode_with_offsets(std::string(record.prompt).append(record.text));
-    for (std::size_t i = 0; i < joined.ids.size(); ++i) {
-      append(document, joined.ids[i], label_all || joined.ends[i] > record.prompt.size());
-    }
+    Encoding joined = tokenizer.encode_with_offsets(record.prompt + record.text);
+    prompt_tokens = std::ranges::upper_bound(joined.ends, record.prompt.size()) - joined.ends.begin();
+    ids = std::move(joined.ids);
   }
-  close_text(document, label_all);
+  open_text(document, ids, label_all);
+  for (std::size_t i = 0; i < ids.size(); ++i) append(document, ids[i], label_all || i >= prompt_tokens);
+  close_text(document, ids, label_all);
   return document;
 }
 
-Document DocumentEncoder::encode_conversation(Conversation conversation, const ConversationEncoder& encoder) const {
-  const bool odd = has_odd_text(conversation);
-  const EncodedConversation encoded = encoder.encode(std::move(conversation));
-  Document document{.cut = encoded.cut,
-                    .empty_answer = encoded.empty_answer,
-                    .has_odd_text = odd,
-                    .lost_system = encoded.lost_system};
-  for (std::size_t i = 0; i < encoded.tokens.size(); ++i) append(document, encoded.tokens[i], encoded.is_labelled[i]);
-  return document;
+std::vector<Document> DocumentEncoder::encode_conversation(Conversation conversation, const Tokenizer* marking) const {
+  const EncodedConversation encoded = conversations_->encode(std::move(conversation), marking);
+  std::vector<Document> documents;
+  if (!encoded.refusal.empty()) documents.push_back({.refusal = printable(encoded.refusal, 300)});
+  for (const LabelledTokens& sample : encoded.samples) {
+    Document& document = documents.emplace_back(Document{.closing = sample.closing,
+                                                         .cut = sample.cut,
+                                                         .empty_answer = encoded.empty_answer,
+                                                         .lost_call = encoded.omitted.call,
+                                                         .is_earlier_answer = &sample != &encoded.samples.back()});
+    for (std::size_t i = 0; i < sample.tokens.size(); ++i) append(document, sample.tokens[i], sample.is_labelled[i]);
+  }
+  std::vector<Remark>& remarks = documents.back().remarks;
+  std::ranges::transform(encoded.unread_fields, std::back_inserter(remarks), unused);
+  if (encoded.omitted.system) remarks.push_back({FindingKind::lost_system});
+  if (!encoded.omitted.other.empty() && !encoded.omitted.call)
+    remarks.push_back({FindingKind::lost_text, encoded.omitted.other});
+  return documents;
 }
 
 void DocumentEncoder::encode_piece(const RecordBlock& block, EncodedBlock& encoded) const {
@@ -221,8 +264,8 @@ void DocumentEncoder::encode_piece(const RecordBlock& block, EncodedBlock& encod
                     .last_piece = block.ends_file};
   Place place = piece.place;
   document.fault = complaint_of([&] {
-    if (document.first_piece) open_text(document, true);
     const Encoding encoding = tokenizer_->encode_with_offsets(text);
+    if (document.first_piece) open_text(document, encoding.ids, true);
     std::size_t line_end = text.find('\n', piece.begin);
     for (std::size_t i = 0; i < encoding.ids.size() && encoding.ends[i] <= piece.end; ++i) {
       if (!document.first_piece && encoding.ends[i] <= piece.begin) continue;
@@ -232,23 +275,46 @@ void DocumentEncoder::encode_piece(const RecordBlock& block, EncodedBlock& encod
         ++place.line;
       }
     }
-    if (document.last_piece) close_text(document, true);
+    if (document.last_piece) close_text(document, encoding.ids, true);
   });
   if (!document.fault.empty()) document.place = place;
   document.odd_lines = odd_lines(own, piece.place.line);
   encoded.documents.push_back(std::move(document));
 }
 
-void DocumentEncoder::open_text(Document& document, bool labelled) const {
-  if (options_.in_streams) return;
+bool DocumentEncoder::is_opened(std::span<const TokenId> ids) const {
+  const std::vector<TokenId>& prefix = tokenizer_->special_tokens().prefix;
+  return !prefix.empty() && std::ranges::equal(ids.first(std::min(ids.size(), prefix.size())), prefix);
+}
+
+std::optional<TokenId> DocumentEncoder::closing_token(std::span<const TokenId> ids) const {
+  const auto spelling = [&](bool skip_special) { return tokenizer_->decode(ids.last(1), skip_special); };
+  // Chat templates put a line break after it.
+  if (ids.size() > 1 && ids.back() != end_token_ && !spelling(true).empty() && is_blank(spelling(true)))
+    ids = ids.first(ids.size() - 1);
+  if (ids.empty()) return std::nullopt;
+  if (ids.back() == end_token_) return end_token_;
+  if (!spelling(true).empty()) return std::nullopt;
+  // A tokenizer names one end token, but often has others, for a text and for a turn.
+  constexpr std::array others{"<|endoftext|>", "<|end_of_text|>", "</s>",    "<eos>",         "<|im_end|>",
+                              "<|eot_id|>",    "<|eom_id|>",      "<|end|>", "<end_of_turn>", "<|return|>"};
+  return std::ranges::count(others, trim_start(spelling(false))) > 0 ? std::optional(ids.back()) : std::nullopt;
+}
+
+void DocumentEncoder::open_text(Document& document, std::span<const TokenId> ids, bool labelled) const {
+  if (options_.in_streams || is_opened(ids)) return;
   for (const TokenId id : tokenizer_->special_tokens().prefix) append(document, id, labelled);
 }
 
-void DocumentEncoder::close_text(Document& document, bool label_suffix) const {
-  if (options_.in_streams) return append(document, end_token_, true);
-  const std::vector<TokenId>& suffix = tokenizer_->special_tokens().suffix;
+void DocumentEncoder::close_text(Document& document, std::span<const TokenId> ids, bool label_suffix) const {
+  if (const std::optional<TokenId> own = closing_token(ids)) {
+    if (own != end_token_) document.other_end = own;
+    return;
+  }
+  const std::vector<TokenId> suffix =
+      options_.in_streams ? std::vector<TokenId>() : tokenizer_->special_tokens().suffix;
   for (const TokenId id : suffix) append(document, id, label_suffix || id == end_token_);
-  if (std::ranges::count(suffix, end_token_) == 0) append(document, end_token_, true);
+  if (ends_texts_ && std::ranges::count(suffix, end_token_) == 0) append(document, end_token_, true);
 }
 
 void DocumentEncoder::append(Document& document, TokenId id, bool labelled) const {

@@ -5,33 +5,39 @@
 #include <span>
 #include <vector>
 
+#include "data/audit/finding.h"
 #include "data/block_reader.h"
 #include "data/chat/conversation_encoder.h"
 #include "data/dataset.h"
 #include "data/media/media_list.h"
 #include "data/media/placeholders.h"
 #include "data/place.h"
-#include "data/record.h"
+#include "data/records/record.h"
 
 namespace keel {
 
-/// A record as tokens, before truncation or packing. A plain-text file is one document that comes in pieces.
+/// A record as tokens, before truncation or packing. A plain-text file is one document that comes in pieces. A
+/// conversation is several if its template rewrites earlier turns.
 struct Document {
   std::vector<TokenId> tokens;
-  std::vector<TokenId> labels;  ///< One for each token, unshifted, or `no_target`.
+  std::vector<TokenId> labels;             ///< One for each token, unshifted, or `no_target`.
+  TokenId closing = no_target;             ///< What the last token must predict, though no token follows.
+  std::vector<std::int32_t> later_starts;  ///< See Record.
+  std::optional<TokenId> other_end;        ///< The token that a text ends itself with, if not the usual one.
   Place place;
   std::string fault;         ///< Why the record is broken, and what to do. Nothing but its place then counts.
   std::uint64_t digest = 0;  ///< Of the tokens and labels.
   Cut cut;                   ///< What it has lost already, turn by turn.
   bool empty_answer = false;
-  bool has_odd_text = false;
-  bool lost_system = false;  ///< Whether the template left out its system message.
-  bool lacks_media = false;  ///< A prompt has a placeholder, but the record names no file.
+  bool lost_call = false;
+  bool is_earlier_answer = false;  ///< A later document stands for its record in the audit.
+  std::string refusal;             ///< The chat template's. It then has no tokens.
+  std::vector<Remark> remarks;
   bool first_piece = true;
   bool last_piece = true;
   /// For plain text, the token at which each line after the piece's first starts.
   std::vector<std::size_t> line_starts;
-  std::vector<std::int64_t> odd_lines;  ///< For plain text, in place of `has_odd_text`.
+  std::vector<std::int64_t> odd_lines;  ///< For plain text, in place of a remark.
   std::vector<Medium> media;
   std::string media_fault;             ///< Why they make the record unusable.
   std::vector<FileStamp> media_files;  ///< Those that were looked for.
@@ -81,13 +87,17 @@ class DocumentEncoder {
 
  private:
   void encode_records(const RecordBlock& block, EncodedBlock& encoded) const;
-  Document encode_record(Record record) const;
-  Document encode_with_media(Record record) const;
+  std::vector<Document> encode_record(Record record) const;
+  std::vector<Document> encode_with_media(Record record) const;
   Document encode_text(const Record& record, const Tokenizer& tokenizer) const;
-  Document encode_conversation(Conversation conversation, const ConversationEncoder& encoder) const;
+  std::vector<Document> encode_conversation(Conversation conversation, const Tokenizer* marking) const;
   void encode_piece(const RecordBlock& block, EncodedBlock& encoded) const;
-  void open_text(Document& document, bool labelled) const;
-  void close_text(Document& document, bool label_suffix) const;
+  /// Whether a text's tokens start with those that the tokenizer would put before it.
+  bool is_opened(std::span<const TokenId> ids) const;
+  /// The token that a text ends in, if that is one that ends texts.
+  std::optional<TokenId> closing_token(std::span<const TokenId> ids) const;
+  void open_text(Document& document, std::span<const TokenId> ids, bool labelled) const;
+  void close_text(Document& document, std::span<const TokenId> ids, bool label_suffix) const;
   void append(Document& document, TokenId id, bool labelled) const;
 
   const DataSource& source_;
@@ -96,10 +106,10 @@ class DocumentEncoder {
   bool reads_past_faults_;
   const Tokenizer* tokenizer_ = nullptr;
   TokenId end_token_ = 0;
+  bool ends_texts_ = true;
   std::optional<ConversationEncoder> conversations_;
   // For records with media. In others, a placeholder is text.
   std::optional<MarkingTokenizer> marking_;
-  std::optional<ConversationEncoder> marking_conversations_;
 };
 
 }  // namespace keel

@@ -8,6 +8,7 @@ namespace {
 void warn_of_idle_settings(const ReadSource& source, const DatasetOptions& options, Reporter& reporter) {
   std::vector<std::string> idle;
   if (options.chat_template.name != "auto") idle.emplace_back("data.template");
+  if (!options.template_kwargs.empty()) idle.emplace_back("data.template_kwargs");
   if (options.system) idle.emplace_back("data.system");
   if (options.train_on_prompt && source.header.summary.has_prompts == 0) idle.emplace_back("data.train_on_prompt");
   if (options.last_answer_only) idle.emplace_back("data.last_answer_only");
@@ -17,13 +18,12 @@ void warn_of_idle_settings(const ReadSource& source, const DatasetOptions& optio
                             idle.size() == 1 ? "has" : "have"));
 }
 
-void report_template(const ReadSource& source, const ChatTemplate& chat, Reporter& reporter) {
-  reporter.note(fmt::format("{}: conversations follow {}", source.name, chat.name));
-  if (!chat.stop_token) {
-    reporter.warn(fmt::format(
-        "{} ends answers with `{}`, which is not one token of this tokenizer, so generation will not stop there (see "
-        "data.template)",
-        chat.name, printable(chat.last_answer.end)));
+void report_template(const ReadSource& source, const DatasetOptions& options, Reporter& reporter) {
+  const ChatTemplate& chat = *source.chat_template;
+  reporter.note(fmt::format("{}: conversations follow {}", source.name, chat.name()));
+  for (const auto& [name, value] : options.template_kwargs) {
+    if (!chat.mentions(name))
+      reporter.warn(fmt::format("data.template_kwargs.{} has no effect: {} does not read it", name, chat.name()));
   }
 }
 
@@ -38,7 +38,7 @@ void report_reading(const ReadSource& source, const DatasetOptions& options, Rep
                             counted(header.tokens, "token"), with_commas(header.targets)));
   if (options.pack_whole && summary.packed == 0) reporter.warn("data.pack_whole has no effect, as data.pack is false");
   if (source.chat_template != nullptr) {
-    report_template(source, *source.chat_template, reporter);
+    report_template(source, options, reporter);
   } else {
     warn_of_idle_settings(source, options, reporter);
   }

@@ -13,6 +13,9 @@ namespace {
 constexpr std::size_t most_held_records = 1000;
 constexpr std::size_t most_held_tokens = 16 << 20;
 
+constexpr std::string_view lost_call_fault = "the chat template leaves out the record's tool calls";
+constexpr std::string_view lost_call_remedy = "Choose one that has them, such as data.template=chatml";
+
 bool any_label(std::span<const TokenId> labels) {
   return std::ranges::any_of(labels, [](TokenId id) { return id != no_target; });
 }
@@ -25,6 +28,7 @@ std::string why_refused(FindingKind kind, std::int64_t seq_length) {
   }
   if (kind == FindingKind::empty_answer)
     problem = "the record's text is empty, or one of its answers is. Fill it in or remove the record";
+  if (kind == FindingKind::lost_call) problem = fmt::format("{}. {}", lost_call_fault, lost_call_remedy);
   return problem + ", or set data.unusable to skip.";
 }
 
@@ -38,18 +42,31 @@ SampleBuilder::SampleBuilder(const DatasetOptions& options, bool pack, TokenCach
 
 void SampleBuilder::add(const Document& document) {
   if (!document.fault.empty()) return audit_.add_broken(document.place, document.fault);
-  if (!document.media_fault.empty()) return leave_out(document);
-  if (!document.media.empty() && packs_ && !options_.pack_whole)
+  for (const Remark& remark : document.remarks) audit_.add(remark.kind, document.place, remark.detail);
+  if (!document.media_fault.empty() || !document.refusal.empty()) return leave_out(document);
+  if ((!document.media.empty() || !document.later_starts.empty()) && packs_ && !options_.pack_whole) {
     return audit_.add_broken(document.place,
-                             "packing would cut the record's media. Set data.pack_whole, or data.pack=false.");
-  if (document.first_piece) current_ = {.place = document.place, .cut = document.cut};
+                             fmt::format("packing would cut the record's {}. Set data.pack_whole, or data.pack=false.",
+                                         document.media.empty() ? "documents, which are packed already" : "media"));
+  }
+  if (packs_ && document.closing != no_target) {
+    // Among others, the stop token needs a place of its own.
+    Document closed = document;
+    closed.remarks.clear();
+    closed.tokens.push_back(closed.closing);
+    closed.labels.push_back(std::exchange(closed.closing, no_target));
+    return add(closed);
+  }
+  if (document.first_piece) {
+    current_ = {.place = document.place,
+                .cut = document.cut,
+                .lost_call = document.lost_call,
+                .is_earlier_answer = document.is_earlier_answer};
+  }
   current_.length += std::ssize(document.tokens) + document.cut.tokens;
   current_.digest = subkey(current_.digest, document.digest);
   current_.is_blank = current_.is_blank && document.empty_answer;
-  if (document.last_piece) audit_.add_length(current_.length);
-  if (document.lost_system) audit_.add({FindingKind::lost_system, document.place});
-  if (document.lacks_media) audit_.add({FindingKind::lone_placeholder, document.place});
-  if (document.has_odd_text) audit_.add({FindingKind::odd_text, document.place});
+  if (document.last_piece && !document.is_earlier_answer) audit_.add_length(current_.length);
   for (const std::int64_t line : document.odd_lines)
     audit_.add({FindingKind::odd_text, {.line = line, .file = document.place.file}});
   if (packs_ && !options_.pack_whole) {
@@ -60,12 +77,22 @@ void SampleBuilder::add(const Document& document) {
 }
 
 void SampleBuilder::leave_out(const Document& document) {
-  audit_.add(FindingKind::bad_media, document.place, document.media_fault);
+  if (document.is_earlier_answer) return;
+  const bool is_refused = !document.refusal.empty();
+  const std::string fault =
+      is_refused ? "the chat template refuses the record: " + document.refusal : document.media_fault;
+  audit_.add(is_refused ? FindingKind::unrendered : FindingKind::bad_media, document.place,
+             is_refused ? document.refusal : fault);
   if (options_.unusable == Unusable::refuse)
-    audit_.refuse(document.place, document.media_fault + ". Correct that, or set data.unusable to skip.");
+    audit_.refuse(document.place, fault + ". Correct that, or set data.unusable to skip.");
+  skip(document.place, fmt::format("{}, and no other record is usable. Check {}.", fault,
+                                   is_refused ? "the records and data.template" : "data.image_dir and data.video_dir"));
+}
+
+void SampleBuilder::skip(const Place& place, std::string obstacle) {
   if (skipped_++ > 0) return;
-  first_skipped_ = document.place;
-  first_media_fault_ = document.media_fault;
+  first_skipped_ = place;
+  first_obstacle_ = std::move(obstacle);
 }
 
 void SampleBuilder::add_packed(const Document& document) {
@@ -101,6 +128,13 @@ void SampleBuilder::add_unpacked(const Document& document) {
   }
   const std::size_t taken = fill(document, 0);
   mark_lines(document, 0, taken);
+  if (taken > 0 && taken == document.tokens.size() && document.closing != no_target)
+    open_.targets.back() = document.closing;
+  for (const std::int32_t start : document.later_starts) {
+    if (std::cmp_greater_equal(start, taken)) break;
+    open_.document_starts.push_back(start);
+    open_.targets[start - 1] = no_target;
+  }
   for (Medium medium : document.media) {
     medium.tokens = overlap(medium.tokens, {0, static_cast<std::int64_t>(taken)});
     if (!medium.tokens.empty()) open_.media.push_back(std::move(medium));
@@ -139,6 +173,8 @@ void SampleBuilder::pack_held() {
     } else if (start > 0) {
       open_.targets.back() = longest.first_label;
     }
+    for (const std::int32_t own : std::span(longest.sample.document_starts).subspan(1))
+      open_.document_starts.push_back(start + own);
     for (Medium medium : longest.sample.media) {
       medium.tokens = {start + medium.tokens.begin, start + medium.tokens.end};
       open_.media.push_back(std::move(medium));
@@ -154,17 +190,25 @@ bool SampleBuilder::admit(bool has_tokens, bool has_target) {
   using enum FindingKind;
   const Cut& cut = current_.cut;
   Finding finding{.place = current_.place, .tokens = cut.tokens};
-  if (!has_target || current_.is_blank) {
-    finding.kind = !has_tokens ? no_tokens : current_.is_blank ? empty_answer : cut.has_labels ? answer_lost : no_label;
+  const bool is_usable = has_target && !current_.is_blank && !current_.lost_call;
+  if (current_.is_earlier_answer) return is_usable || options_.unusable == Unusable::keep;
+  if (!is_usable) {
+    finding.kind = !has_tokens          ? no_tokens
+                   : current_.lost_call ? lost_call
+                   : current_.is_blank  ? empty_answer
+                   : cut.has_labels     ? answer_lost
+                                        : no_label;
     audit_.add(finding);
     if (options_.unusable == Unusable::refuse)
       audit_.refuse(finding.place, why_refused(finding.kind, options_.seq_length));
     if (options_.unusable != Unusable::keep || !has_tokens) {
-      if (skipped_++ == 0) first_skipped_ = finding.place;
+      skip(finding.place, finding.kind == lost_call
+                              ? fmt::format("{}, and no other record is usable. {}.", lost_call_fault, lost_call_remedy)
+                              : "");
       return false;
     }
   }
-  if (cut.tokens > 0 && finding.kind != answer_lost) {
+  if ((cut.tokens > 0 || cut.has_labels) && finding.kind != answer_lost) {
     finding.kind = cut.has_labels ? answer_cut : prompt_cut;
     audit_.add(finding);
   }

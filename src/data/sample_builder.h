@@ -24,8 +24,8 @@ class SampleBuilder {
   /// The first record that was skipped, and how many were.
   Place first_skipped() const { return first_skipped_; }
   std::int64_t skipped() const { return skipped_; }
-  /// If that was for its media, what is wrong with them.
-  const std::string& first_media_fault() const { return first_media_fault_; }
+  /// If that was for its media or by the chat template, what is wrong and what to check.
+  const std::string& first_obstacle() const { return first_obstacle_; }
 
  private:
   /// What is known so far of the record that is being added, which may come in pieces.
@@ -35,10 +35,13 @@ class SampleBuilder {
     std::uint64_t digest = 0;
     Cut cut;
     bool is_blank = true;
+    bool lost_call = false;
+    bool is_earlier_answer = false;
   };
 
-  /// For its bad media, which not even `keep` can train on.
+  /// For bad media or the template's refusal, with which not even `keep` can train.
   void leave_out(const Document& document);
+  void skip(const Place& place, std::string obstacle);
   void add_packed(const Document& document);
   void add_unpacked(const Document& document);
   /// Sets the open sample aside, to be packed whole with others.
@@ -72,7 +75,7 @@ class SampleBuilder {
   std::size_t held_tokens_ = 0;
   std::vector<Finding> open_parts_;  ///< What the open packed sample holds, should it be the tail.
   Place first_skipped_;
-  std::string first_media_fault_;
+  std::string first_obstacle_;
   std::int64_t skipped_ = 0;
 };
 

@@ -2,12 +2,14 @@
 
 #include "base/text.h"
 #include "checkpoint/weight_files.h"
+#include "data/chat/named/named_templates.h"
 #include "data/media/placeholders.h"
 #include "data/place.h"
 #include "model/freezing.h"
 #include "model/lora.h"
 #include "model/preprocessing.h"
 #include "train/processor_files.h"
+#include "train/run_template.h"
 
 namespace keel {
 namespace {
@@ -48,7 +50,9 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool r
 }
 
 /// The special tokens that the run's template prints, unless it is the model's own.
-std::vector<std::string> template_markers(const TemplateConfig& /*config*/) { return {}; }
+std::vector<std::string> template_markers(const TemplateConfig& config) {
+  return config.name == "auto" ? std::vector<std::string>() : named_template(config).markers;
+}
 
 /// As in PEFT, a module that is trained in full beside an adapter is a copy of its own.
 bool trains_a_tied_table(const Architecture& architecture, const ModelConfig& settings) {
@@ -302,8 +306,18 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
   ModelOrigin origin{.config = config().to_text(), .folder = folder_, .tokenizer_path = locate_tokenizer()};
   if (tokenizer_) origin.added_tokens = tokenizer_->new_tokens();
   if (reads_text_) origin.end_token = special_tokens().end;
-  // What the conversations were trained with.
-  if (stop_token) origin.stop_tokens = {*stop_token};
+  if (const std::optional<FreeText>& chosen = data_settings_.end_token; reads_text_ && chosen && !chosen->text.empty())
+    origin.end_token = special_id(tokenizer(), chosen->text);
+  if (stop_token) {
+    origin.stop_tokens = {*stop_token};
+    std::optional<ChatTemplate> chat;
+    // Texts that end in a stop token of their own need no template.
+    complaint_of([&] { chat = find_chat_template(*this, data_settings_); });
+    if (chat && chat->habits().answer_stop == *stop_token) {
+      origin.stop_tokens = chat->stop_tokens();
+      origin.chat_template = chat->source_to_export();
+    }
+  }
 
   ModelFiles files = collect_model_files(origin);
   if (!architecture().media.empty())

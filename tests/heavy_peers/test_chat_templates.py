@@ -1,41 +1,57 @@
-"""Real models' chat templates, as the trl package ships them, against transformers' apply_chat_template."""
+"""Every chat template that the trl package ships, against transformers' apply_chat_template."""
 
 import importlib.util
+import itertools
+import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers.utils import chat_template_utils
 
-from conversations import PLAIN, WITH_SYSTEM, chat, chat_run, samples_of, save_model
-from runs import only_error
+from conversations import PLAIN, TOOLS, WITH_SYSTEM, WITH_TOOLS, chat, chat_run, listed_samples, samples_of, save_model
 
 FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
-MARKERS = re.compile(r"<[|｜][^<>\s'\"]+[|｜]>|<\w+_of_turn>|\[/?INST\]")
-REASONING = [
-    chat("Why?", "<think>\nfirst thoughts\n</think>\n\nBecause.", "Sure?", "<think>\n\nlast thoughts</think>\nYes."),
-    [*chat("Why?"), {"role": "assistant", "content": "Because.", "reasoning_content": "\nthoughts\n"}],
+MARKERS = re.compile(r"<[|｜][^<>\s'\"]+>|<[^<>\s'\"]+\|>|<\w+_of_\w+>|</?think>|\[/?[A-Z_]{4,}\]")
+
+
+def thinking(key):
+    first, last = (
+        {"role": "assistant", "content": text, key: f"\nthoughts on {text}\n"} for text in ("Because.", "Yes.")
+    )
+    return [*chat("Why?"), first, *chat("Sure?"), last]
+
+
+def in_parts(messages):
+    return [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
+
+
+INLINE = chat(
+    "Why?", "<think>\nfirst thoughts\n</think>\n\nBecause.", "Sure?", "<think>\n\nlast thoughts</think>\nYes."
+)
+RECORDS = [
+    *({"messages": messages} for messages in (*PLAIN, *WITH_SYSTEM, INLINE)),
+    *({"messages": thinking(key)} for key in ("reasoning_content", "thinking", "reasoning")),
+    *({"messages": messages, "tools": TOOLS} for messages in WITH_TOOLS),
+    {"messages": thinking("reasoning_content"), "chat_template_kwargs": {"enable_thinking": True}},
+    {"messages": PLAIN[1], "chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "high"}},
+    {"messages": PLAIN[0], "documents": [{"title": "Atlas", "text": "Paris is in France."}]},
 ]
-EVERYTHING = PLAIN + WITH_SYSTEM
-# The template's file, its stop token, and the conversations that it takes.
-TEMPLATES = [
-    ("smollm2", "<|im_end|>", EVERYTHING),
-    ("qwen2", "<|im_end|>", EVERYTHING),
-    ("qwen2_5", "<|im_end|>", EVERYTHING),
-    ("qwen3", "<|im_end|>", EVERYTHING + REASONING),
-    ("qwen3_v2", "<|im_end|>", EVERYTHING + REASONING),
-    ("qwen3_instruct_2507", "<|im_end|>", EVERYTHING),
-    ("qwen3_thinking_2507", "<|im_end|>", EVERYTHING + REASONING),
-    ("llama3", "<|eot_id|>", EVERYTHING),
-    ("llama3_1", "<|eot_id|>", EVERYTHING),
-    ("llama3_2", "<|eot_id|>", EVERYTHING),
-    ("mistral", "</s>", EVERYTHING),
-    ("mistral_v3", "</s>", PLAIN),
-    ("deepseek_r1_distill", "<｜end▁of▁sentence｜>", EVERYTHING),
-    ("gemma", "<end_of_turn>", PLAIN),
-    ("phi3", "<|end|>", EVERYTHING),
-]
+
+
+@pytest.fixture(autouse=True)
+def fixed_date(monkeypatch):
+    """keel trains with this one."""
+
+    class Fixed(chat_template_utils.datetime):
+        @classmethod
+        def now(cls):
+            return cls(2024, 7, 26)
+
+    monkeypatch.setattr(chat_template_utils, "datetime", Fixed)
 
 
 def make_tokenizer(name):
@@ -46,41 +62,123 @@ def make_tokenizer(name):
     tokenizer.decoder = decoders.ByteLevel()
     special = ["<s>", "</s>", *sorted(set(MARKERS.findall(template)))]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=420, special_tokens=special, initial_alphabet=alphabet)
-    texts = [f"{message['role']}\n{message['content']}" for messages in EVERYTHING for message in messages]
+    trainer = trainers.BpeTrainer(
+        vocab_size=420 + len(special), special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
+    texts = [f"{message['role']}\n{message['content']}" for messages in PLAIN + WITH_SYSTEM for message in messages]
     tokenizer.train_from_iterator(texts, trainer)
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=template
     )
 
 
-def wanted_ids(tokenizer, messages):
-    return tokenizer.apply_chat_template(messages, date_string="26 Jul 2024")["input_ids"]
+def apply(tokenizer, record, count=None, **options):
+    """None if transformers refuses."""
+    variables = {key: record.get(key) for key in ("tools", "documents")} | record.get("chat_template_kwargs", {})
+    try:
+        return tokenizer.apply_chat_template(record["messages"][:count], **variables, **options)
+    except Exception:
+        return None
 
 
-@pytest.mark.parametrize(("name", "stop", "conversations"), TEMPLATES, ids=[row[0] for row in TEMPLATES])
-def test_the_models_own_template(new_run, tmp_path, name, stop, conversations):
+def in_printable_form(tokenizer, record):
+    """The record as it is if the template prints it, or else in the first other form that it does print."""
+
+    def with_calls(change):
+        return [change(message) if "tool_calls" in message else message for message in record["messages"]]
+
+    def without_text(message):
+        return message | {"content": message["content"] or None}
+
+    def with_text_arguments(message):
+        calls = json.loads(json.dumps(message["tool_calls"]))
+        for call in calls:
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        return message | {"tool_calls": calls}
+
+    forms = [record["messages"], with_calls(without_text), with_calls(with_text_arguments)]
+    forms += [with_calls(lambda message: without_text(with_text_arguments(message))), in_parts(record["messages"])]
+    if "Hi" not in (apply(tokenizer, {"messages": chat("Hi", "Yo")}, tokenize=False) or ""):
+        forms = forms[-1:]
+    texts = [(apply(tokenizer, record | {"messages": form}, tokenize=False), form) for form in forms]
+    ports = [call["function"]["arguments"]["port"] for m in record["messages"] for call in m.get("tool_calls", [])]
+    for text, form in texts:
+        if text is not None and (
+            not ports or text.count(ports[0]) > json.dumps(record["messages"][:3]).count(f" {ports[0]}?")
+        ):
+            return record | {"messages": form}
+    return record | {"messages": forms[0]}
+
+
+def check_marks(tokenizer, record, samples):
+    (sample,) = samples
+    wanted = apply(tokenizer, record, return_assistant_tokens_mask=True)
+    assert sample.ids == wanted["input_ids"]
+    assert sample.labelled[1:] == [bit == 1 for bit in wanted["assistant_masks"]][1:]
+
+
+def labelled_spans(tokenizer, sample):
+    """For each run of labels: the sample's text, the start and end of the run's first token, and the run's end."""
+    text = tokenizer.decode(sample.ids)
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+    assert encoded["input_ids"] == sample.ids
+    runs = itertools.groupby(zip(encoded["offset_mapping"], sample.labelled, strict=True), key=lambda pair: pair[1])
+    offsets = [[offset for offset, _ in run] for labelled, run in runs if labelled]
+    return [(text, *run[0], run[-1][1]) for run in offsets]
+
+
+def check_answers(tokenizer, record, samples):
+    """Each sample is the conversation up to an answer, and each answer is labelled once, after its own prompt.
+
+    Returns how many answers follow a prompt that the finished conversation tells otherwise.
+    """
+    spans = [span for sample in samples for span in labelled_spans(tokenizer, sample)]
+    ends = [at + 1 for at, message in enumerate(record["messages"]) if message["role"] == "assistant"]
+    assert len(spans) == len(ends)
+    wanted, retold = [], 0
+    for end in ends:
+        prompt = apply(tokenizer, record, end - 1, add_generation_prompt=True, tokenize=False)
+        whole = apply(tokenizer, record, end, tokenize=False)
+        asked = record["messages"][end - 2]["content"]
+        asked = (asked if isinstance(asked, str) else asked[0]["text"]).strip()
+        turn = prompt.rfind(asked)
+        if turn > 0 and not whole.startswith(prompt[:turn]):
+            whole = prompt[:turn] + whole[whole.rindex(asked) :]
+            retold += 1
+        wanted.append(whole)
+        start = len(os.path.commonprefix([prompt, whole]))
+        ((text, *_, stop),) = [span for span in spans if span[1] <= start < span[2] and span[0][:start] == whole[:start]]
+        assert text[:stop].startswith(whole) or whole.startswith(text[:stop])
+        # Nothing of the answer is left unlabelled.
+        assert not re.search(r"\w", MARKERS.sub("", whole[stop:]).replace("</s>", "").replace("assistant", ""))
+    assert {text for text, *_ in spans} <= set(wanted)
+    return retold
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.jinja")))
+def test_ids_and_labels_equal_transformers(new_run, tmp_path, name, record_property):
     tokenizer = make_tokenizer(name)
-    samples = samples_of(chat_run(new_run, save_model(tokenizer, tmp_path), conversations))
-    for sample, messages in zip(samples, conversations, strict=True):
-        assert sample.ids == wanted_ids(tokenizer, messages)
-        answers = [message["content"] for message in messages if message["role"] == "assistant"]
-        for ids, answer in zip(sample.answers(), answers, strict=True):
-            assert tokenizer.convert_ids_to_tokens(ids[-1]) == stop
-            text = answer.split("</think>")[-1].strip()
-            # Without the first token, which may span the start, nothing but the answer is labelled.
-            rest = re.sub(r"^.*</think>", "", tokenizer.decode(ids[1:-1]), flags=re.DOTALL)
-            assert text in tokenizer.decode(ids)
-            assert text.endswith(rest.strip().lstrip("\ufffd"))
+    settings = {"data.seq_length": 8192, "data.unusable": "keep"}
+    run = new_run(save_model(tokenizer, tmp_path), RECORDS, settings)
+    listing = json.loads(run.keel("check", run.file, "--json", "--samples", 1000).stdout)
+    samples = listed_samples(listing)
+    refused = {finding["line"] for finding in listing["sources"][0]["findings"] if finding["kind"] == "unrendered"}
+    has_marks = re.search(r"\{%-?\s*generation", tokenizer.chat_template)
+    retold = 0
+    for line, given in enumerate(RECORDS, 1):
+        record = in_printable_form(tokenizer, given)
+        assert (apply(tokenizer, record) is None) == (line in refused), line
+        if line not in refused:
+            own = [sample for sample in samples if sample.line == line]
+            retold += (check_marks if has_marks else check_answers)(tokenizer, record, own) or 0
+    record_property("retold", retold)
+    record_property("compared", len(RECORDS) - len(refused))
+    record_property("has_marks", bool(has_marks))
 
 
 @pytest.mark.parametrize(("setting", "name"), [("qwen", "qwen2_5"), ("llama3", "llama3")])
 def test_a_named_template_is_its_models(new_run, tmp_path, setting, name):
     tokenizer = make_tokenizer(name)
-    run = chat_run(new_run, save_model(tokenizer, tmp_path), EVERYTHING, {"data.template": setting})
-    assert [sample.ids for sample in samples_of(run)] == [wanted_ids(tokenizer, messages) for messages in EVERYTHING]
-
-
-def test_what_a_template_does_to_reasoning_is_never_guessed(new_run, tmp_path):
-    run = chat_run(new_run, save_model(make_tokenizer("deepseek_r1_distill"), tmp_path), REASONING)
-    assert "train.jsonl:1: a message holds `</think>`" in only_error(run.train(status=2))
+    run = chat_run(new_run, save_model(tokenizer, tmp_path), PLAIN + WITH_SYSTEM, {"data.template": setting})
+    wanted = [tokenizer.apply_chat_template(messages)["input_ids"] for messages in PLAIN + WITH_SYSTEM]
+    assert [sample.ids for sample in samples_of(run)] == wanted

@@ -35,7 +35,7 @@ def keel(program, tmp_path_factory):
     """Runs keel with the arguments, checks its exit status, and returns the finished process."""
     folder = tmp_path_factory.mktemp("working-folder")
 
-    def run(*arguments, stdin="", env=None, status=0, cwd=folder, launcher=()):
+    def run(*arguments, stdin="", env=None, status=0, cwd=folder, launcher=(), timeout=300):
         done = subprocess.run(
             [*map(str, launcher), program, *map(str, arguments)],
             input=stdin,
@@ -43,7 +43,7 @@ def keel(program, tmp_path_factory):
             cwd=cwd,
             capture_output=True,
             encoding="utf-8",
-            timeout=300,
+            timeout=timeout,
         )
         assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done

@@ -1,10 +1,8 @@
 """Conversations to test with, and the samples that keel makes of a data file."""
 
 import itertools
-import struct
+import json
 from typing import NamedTuple
-
-import numpy
 
 import reference
 
@@ -27,31 +25,62 @@ WITH_SYSTEM = [
     chat("\n padded ", "Yes", system=" padded too \n"),
     chat("Hello", "Hi", system=""),
 ]
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "get_tide",
+            "description": "When the tide is high at a port, é <b>.",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "port": {"type": "string", "description": "Its name."},
+                    "days": {"type": "integer", "description": "How far ahead."},
+                },
+                "required": ["port"],
+            },
+        },
+    }
+]
+
+
+def calling(*ports, content=""):
+    """An answer that calls the tool for each port, and the results."""
+    calls = [
+        {
+            "id": f"tide{n:05}",
+            "type": "function",
+            "function": {"name": "get_tide", "arguments": {"port": port, "days": 2}},
+        }
+        for n, port in enumerate(ports)
+    ]
+    results = [{"role": "tool", "name": "get_tide", "tool_call_id": call["id"], "content": "at six"} for call in calls]
+    return [{"role": "assistant", "content": content, "tool_calls": calls}, *results]
+
+
+WITH_TOOLS = [
+    [*chat("Tide at Brest?"), *calling("Brest"), {"role": "assistant", "content": "It is high at six."}],
+    [*chat("Tide at Cork?", system="Be exact."), calling("Cork")[0]],
+    [
+        *chat("Hello", "Good day.", "Both ports?"),
+        *calling("Oban", 'São "Tomé"', content="Let me look."),
+        {"role": "assistant", "content": "Six for both."},
+        *chat("Thanks", "You are welcome."),
+    ],
+    chat("No tide today", "Very well."),
+]
 
 
 class Sample(NamedTuple):
     ids: list[int]
     labelled: list[bool]
+    line: int
+    closing: list[int]  # the stop token, where the template prints none
 
     def answers(self):
         """The runs of labelled ids."""
         runs = itertools.groupby(zip(self.ids, self.labelled, strict=True), key=lambda pair: pair[1])
         return [[token for token, _ in run] for labelled, run in runs if labelled]
-
-
-def read_token_cache(folder):
-    """The unpacked samples of the folder's one entry, whose layout docs/token-cache.md gives."""
-    (entry,) = folder.glob("*.tokens")
-    data = entry.read_bytes()
-    version, width, index, count = struct.unpack_from("4q", data, 8)
-    assert (version, width) == (6, 2)
-    samples = []
-    for offset, *_, size, _, documents, first_target, _ in struct.iter_unpack("4q4iQ", data[index:]):
-        ids = numpy.frombuffer(data, numpy.uint16, size * (2 if first_target < 0 else 1), offset + 4 * documents)
-        predicts = ids[size:] != 0xFFFF if first_target < 0 else numpy.arange(size) >= first_target
-        samples.append(Sample(ids[:size].tolist(), [False, *predicts[:-1].tolist()]))
-    assert len(samples) == count
-    return samples
 
 
 def save_model(tokenizer, folder):
@@ -69,6 +98,18 @@ def chat_run(new_run, model, conversations, settings=None):
     return new_run(model, [{"messages": messages} for messages in conversations], short | (settings or {}))
 
 
+def listed_samples(listing):
+    """Those of `keel check --json`."""
+    return [
+        Sample(
+            shown["input_ids"],
+            [label != -100 for label in shown["labels"][: len(shown["input_ids"])]],
+            int(shown["origin"].rpartition(":")[2]),
+            shown["labels"][len(shown["input_ids"]) :],
+        )
+        for shown in listing["samples"]
+    ]
+
+
 def samples_of(run, *arguments):
-    run.train(*arguments)
-    return read_token_cache(run.folder / "cache")
+    return listed_samples(json.loads(run.keel("check", run.file, "--json", "--samples", 1000, *arguments).stdout))

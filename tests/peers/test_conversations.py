@@ -8,7 +8,10 @@ import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from conversations import PLAIN, WITH_SYSTEM, chat_run, samples_of, save_model
+import reference
+from conftest import ROOT
+from conversations import PLAIN, TOOLS, WITH_SYSTEM, WITH_TOOLS, chat, chat_run, samples_of, save_model
+from runs import only_error
 
 CONVERSATIONS = PLAIN + WITH_SYSTEM
 
@@ -47,7 +50,7 @@ def test_ids_and_labels_follow_the_models_own_template(new_run, tmp_path):
         assert sample.labelled == answer_mask(tokenizer, messages)
 
 
-def test_a_base_model_is_exported_with_its_templates_stop_token(new_run, tmp_path):
+def test_a_base_model_is_exported_with_its_template_and_stop_token(new_run, tmp_path):
     base = smollm2(eos_token="<|endoftext|>", chat_template=None)
     (save_model(base, tmp_path) / "generation_config.json").unlink()
     run = chat_run(new_run, tmp_path, WITH_SYSTEM, {"data.template": "chatml"})
@@ -55,7 +58,76 @@ def test_a_base_model_is_exported_with_its_templates_stop_token(new_run, tmp_pat
     for sample, messages in zip(samples_of(run), WITH_SYSTEM, strict=True):
         assert sample.ids == chat_tokenizer.apply_chat_template(messages)["input_ids"]
 
+    run.train()
     exported = run.output / "model"
     assert transformers.AutoTokenizer.from_pretrained(exported).eos_token == "<|im_end|>"
     for config in (transformers.AutoConfig, transformers.GenerationConfig):
         assert config.from_pretrained(exported).eos_token_id == [base.eos_token_id, chat_tokenizer.eos_token_id]
+
+
+def byte_model(folder, template=None):
+    """A tiny model whose tokenizer has a token for each byte, and ChatML's two."""
+    file = ROOT / "examples/quickstart/model/tokenizer.json"
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), chat_template=template)
+    tokenizer.add_special_tokens({"eos_token": "</s>", "extra_special_tokens": ["<|im_start|>", "<|im_end|>"]})
+    return save_model(tokenizer, folder)
+
+
+OWN = """{% if messages[0].role != 'system' %}<|im_start|>system
+Be kind.<|im_end|>
+{% endif %}
+{% for m in messages %}<|im_start|>{{ m.role }}{{ mood if mood is defined and m.role != 'system' }}
+{{ m.content }}<|im_end|>
+{% endfor %}{{ '<|im_start|>assistant' ~ (mood if mood is defined else '') ~ '\\n' if add_generation_prompt }}
+"""
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"data.template": "chatml"},
+        {"data.template": "default", "data.system": 'Say "{{ é }}"\n'},
+        {"data.template": {"user": "Q {{ 1 }} {% {content}\n", "assistant": "A: {content}<|im_end|>{eos}"}},
+        {"data.system": "", "data.template_kwargs": {"mood": {"calm": [True, None]}}},
+    ],
+    ids=["named", "system", "parts", "own"],
+)
+def test_the_export_renders_what_was_trained(new_run, tmp_path, settings):
+    records = [{"messages": messages} for messages in PLAIN]
+    if settings.get("data.template") == "chatml":
+        records += [{"messages": messages, "tools": TOOLS} for messages in WITH_TOOLS]
+    run = new_run(byte_model(tmp_path, OWN), records, {"data.seq_length": 1024, "train.steps": 1} | settings)
+    run.train()
+    exported = transformers.AutoTokenizer.from_pretrained(run.output / "model")
+    for sample, record in zip(samples_of(run), records, strict=True):
+        assert sample.ids == exported.apply_chat_template(record["messages"], tools=record.get("tools"))["input_ids"]
+        assert "Be kind" not in exported.decode(sample.ids)
+
+
+def test_chat_and_generate_answer_as_transformers_does(keel, new_run, tmp_path):
+    wide = {"model.init": "random", "model.config": {"hidden_size": 48, "intermediate_size": 96}}
+    fast = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "train.steps": 60, "train.global_batch": 1}
+    talk = chat("Hi", "Ahoy", "Tide?", "Six", system="Be brief")
+    run = chat_run(new_run, byte_model(tmp_path), [talk], wide | fast | {"data.template": "chatml"})
+    run.train()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run.output / "model")
+    inputs = tokenizer.apply_chat_template(talk[:-1], add_generation_prompt=True, return_tensors="pt")
+    tokens = reference.load_model(run.output / "model").generate(**inputs, max_new_tokens=20, do_sample=False)
+    assert tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :]) == "Six<|im_end|>"
+
+    done = keel("chat", run.output, "--system", "Be brief", stdin="Hi\r\n\nTide?\n/clear\nHi\n/exit\nHi\n")
+    assert (done.stdout, done.stderr) == ("Ahoy\nSix\nAhoy\n", "")
+    prompt = tokenizer.apply_chat_template(talk[:2], add_generation_prompt=True, tokenize=False)
+    assert keel("generate", run.output, "--system", "Be brief", "--prompt", "Hi", "--echo").stdout == prompt + "Ahoy\n"
+    assert keel("generate", run.output, "--raw", "--prompt", prompt).stdout == "Ahoy\n"
+    assert "has no chat template" in only_error(keel("chat", tmp_path, status=2))
+    assert "--raw turns that off" in only_error(keel("generate", run.output, "--raw", "--system", "x", status=2))
+
+
+def test_check_shows_samples_and_names_each_unused_field_once(new_run, tmp_path):
+    records = [{"instruction": f"Q{n}", "context": "The mill", "output": "\x1b[2J"} for n in range(5)]
+    run = new_run(byte_model(tmp_path), records, {"data.template": "chatml"})
+    listing = run.keel("check", run.file, "--samples", 2).stdout
+    assert listing.count('"context"') == 1
+    assert listing.count("  | <|im_start|>assistant\n  | «\\x1b[2J<|im_end|>»\n") == 2
+    assert '("context")' in run.train().stderr

@@ -60,6 +60,6 @@ def test_question_answer(keel, tmp_path, record_property):
     assert metrics[-1]["eval_loss"] < 0.8 * held_out_loss
 
     prompt = read("held.jsonl")[0]["prompt"]
-    text = keel("generate", tmp_path / "out/model", "--prompt", prompt, "--max-tokens", 40).stdout
+    text = keel("generate", tmp_path / "out/model", "--raw", "--prompt", prompt, "--max-tokens", 40).stdout
     assert text == greedy_text(tmp_path / "out/model", prompt) + "\n"
     assert text.startswith("Aye")

@@ -17,7 +17,7 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other findings.
-constexpr std::int64_t audit_version = 1;
+constexpr std::int64_t audit_version = 2;
 
 /// The lengths of records in tokens, before truncation or packing.
 struct Lengths {
@@ -63,7 +63,7 @@ class Audit {
   /// The first findings of a kind, in the order of the data.
   void for_each(FindingKind kind, const std::function<void(const Finding&)>& visit,
                 std::int64_t most = std::numeric_limits<std::int64_t>::max()) const;
-  /// What is wrong with a broken record, and what to do.
+  /// Its detail, such as what is wrong with a broken record and what to do.
   std::string problem(const Finding& broken) const;
   /// One for each different record, sorted. `readers` is how many audits are read at once.
   TableCursor<RecordDigest> digests(std::int64_t readers) const;

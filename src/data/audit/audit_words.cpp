@@ -11,7 +11,7 @@ namespace {
 struct Words {
   FindingKind kind;
   std::string_view name;
-  std::string_view of_one;   ///< With the {tokens} lost, and the {original} of a repeat.
+  std::string_view of_one;   ///< With the {tokens} lost, the {original} of a repeat, and its {detail}.
   std::string_view of_many;  ///< With their count as {records} or the like, their {fate}, and the tail's {tokens}.
   bool is_warning = true;
 };
@@ -19,8 +19,13 @@ struct Words {
 using enum FindingKind;
 
 constexpr std::array<Words, finding_kinds> all_words{{
-    {broken, "broken", "", "refused {records} that cannot be read"},
-    {bad_media, "bad_media", "", "{fate} {records} whose image or video cannot be used (see data.unusable)"},
+    {broken, "broken", "{detail}", "refused {records} that cannot be read"},
+    {bad_media, "bad_media", "{detail}", "{fate} {records} whose image or video cannot be used (see data.unusable)"},
+    {unrendered, "unrendered", "the chat template refuses it: {detail}",
+     "{fate} {records} that the chat template refuses (see data.template and data.unusable)"},
+    {lost_call, "lost_call", "the chat template leaves out its tool calls",
+     "{fate} {records} whose tool calls the chat template leaves out (choose one that has them, such as "
+     "data.template=chatml)"},
     {empty_answer, "empty_answer", "the answer is empty", "{fate} {records} with an empty answer (see data.unusable)"},
     {no_tokens, "no_tokens", "the record has no tokens", "{fate} {records} with no tokens"},
     {no_label, "no_label", "no token is labelled", "{fate} {records} with no labelled token (see data.unusable)"},
@@ -32,6 +37,11 @@ constexpr std::array<Words, finding_kinds> all_words{{
      "truncated {records} to {length} tokens, with no label lost (see data.seq_length)"},
     {lost_system, "lost_system", "the chat template leaves out its system message",
      "the chat template leaves out the system message of {records} (name one in data.template to keep it)"},
+    {lost_text, "lost_text", "the chat template leaves out {detail}",
+     "the chat template leaves out a part of {records} (see data.template)"},
+    {empty_prompt, "empty_prompt", "the prompt is null or empty", "kept {records} whose prompt is null or empty"},
+    {unused_field, "unused_field", "the field {detail} is not trained on, here or in later records",
+     "the records have {fields} that training does not read (see the source's `columns`)"},
     {lone_placeholder, "lone_placeholder", "it has <image> or <video>, but names no file",
      "kept {records} with <image> or <video> as text, since no field `image` or `video` names a file"},
     {odd_text, "odd_text", "the text holds U+FFFD or NUL, as a failed conversion leaves them",
@@ -74,11 +84,12 @@ std::string first_places(const Audit& audit, FindingKind kind) {
     if (text.size() > most_bytes) return;
     text += place.file == file ? ", " + position_of(place, audit.files()[file])
                                : (named > 0 ? "; " : "") + describe_place(audit, place);
-    if (kind == bad_media && named < 10) text += " (" + audit.problem(finding) + ")";
+    if (!finding.problem.empty() && (named < (kind == bad_media ? 10 : 1) || kind == unused_field))
+      text += " (" + printable(audit.problem(finding), 300) + ")";
     file = place.file;
     ++named;
   };
-  audit.for_each(kind, name, is_unusable(kind) ? 100 : 10);
+  audit.for_each(kind, name, is_unusable(kind) || kind == unused_field ? 100 : 10);
   if (named == audit.count(kind)) return text;
   return fmt::format("{} and {} more, which `keel check` lists", text, with_commas(audit.count(kind) - named));
 }
@@ -100,7 +111,8 @@ std::string_view name_of(Fate fate) {
 
 Fate fate_of(FindingKind kind, Unusable unusable) {
   if (kind == broken || (is_unusable(kind) && unusable == Unusable::refuse)) return Fate::refused;
-  if (kind == bad_media || kind == no_tokens || kind == empty_sequence || kind == beyond_limit) return Fate::skipped;
+  if (kind == bad_media || kind == unrendered || kind == no_tokens || kind == empty_sequence || kind == beyond_limit)
+    return Fate::skipped;
   if (is_unusable(kind) && unusable == Unusable::skip) return Fate::skipped;
   return kind == answer_cut || kind == prompt_cut || kind == in_tail ? Fate::truncated : Fate::kept;
 }
@@ -114,9 +126,8 @@ std::string describe_place(const Audit& audit, const Place& place) {
 }
 
 std::string describe_finding(const Audit& audit, const Finding& finding, const AuditSettings& settings) {
-  if (finding.kind == broken || finding.kind == bad_media) return audit.problem(finding);
   return fmt::format(fmt::runtime(words_for(finding.kind).of_one), fmt::arg("length", with_commas(settings.seq_length)),
-                     fmt::arg("tokens", counted(finding.tokens, "token")),
+                     fmt::arg("tokens", counted(finding.tokens, "token")), fmt::arg("detail", audit.problem(finding)),
                      fmt::arg("original", describe_place(audit, finding.original)));
 }
 
@@ -125,7 +136,7 @@ std::string describe_count(const Audit& audit, FindingKind kind, const AuditSett
   return fmt::format(fmt::runtime(words_for(kind).of_many), fmt::arg("length", with_commas(settings.seq_length)),
                      fmt::arg("fate", name_of(fate_of(kind, settings.unusable))),
                      fmt::arg("records", counted(count, "record")), fmt::arg("samples", counted(count, "sample")),
-                     fmt::arg("sequences", counted(count, "sequence")),
+                     fmt::arg("sequences", counted(count, "sequence")), fmt::arg("fields", counted(count, "field")),
                      fmt::arg("duplicates", counted(count, "duplicate")),
                      fmt::arg("tokens", counted(audit.header().tail_tokens, "token")));
 }

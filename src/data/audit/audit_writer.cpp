@@ -24,6 +24,11 @@ void AuditWriter::add_broken(const Place& place, std::string_view problem) {
 }
 
 void AuditWriter::add(FindingKind kind, const Place& place, std::string_view problem) {
+  // Records whose keys are themselves data would have no end of names.
+  constexpr std::size_t most_fields = 1000;
+  if (kind == FindingKind::unused_field &&
+      (unused_fields_.size() == most_fields || !unused_fields_.emplace(problem).second))
+    return;
   if (!messages_) messages_ = draft_entry(entry_);
   messages_->file().write(problem);
   const std::int64_t begin = std::exchange(header_.message_bytes, header_.message_bytes + std::ssize(problem));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "data/audit/audit.h"
 
 namespace keel {
@@ -36,6 +38,7 @@ class AuditWriter {
   ExternalSorter<RecordDigest> digests_;
   ExternalSorter<Finding> findings_;
   std::optional<DraftFile> messages_;
+  std::set<std::string, std::less<>> unused_fields_;
   std::int64_t refusals_ = 0;
   std::string first_refusal_;
 };

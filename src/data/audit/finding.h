@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <tuple>
 
 #include "base/numbers.h"
@@ -12,8 +13,10 @@ namespace keel {
 /// What the audit can find of a record, gravest first. audit_words.cpp has the words for each.
 enum class FindingKind : std::int64_t {
   broken,
-  // These five are unusable, and `data.unusable` decides their fate.
+  // These seven are unusable, and `data.unusable` decides their fate.
   bad_media,
+  unrendered,  ///< The chat template refuses it.
+  lost_call,   ///< The chat template does not print its tool calls.
   empty_answer,
   no_tokens,
   no_label,
@@ -21,6 +24,9 @@ enum class FindingKind : std::int64_t {
   answer_cut,   ///< Truncation took some of them.
   prompt_cut,   ///< Truncation took only unlabelled tokens.
   lost_system,
+  lost_text,
+  empty_prompt,
+  unused_field,  ///< Once for each name, at the first record that has it.
   lone_placeholder,
   odd_text,
   unlabelled_sample,  ///< A packed one, which starts in this record.
@@ -37,12 +43,18 @@ constexpr bool is_unusable(FindingKind kind) {
   return kind >= FindingKind::bad_media && kind <= FindingKind::answer_lost;
 }
 
+/// A finding that is known before its record's samples are made.
+struct Remark {
+  FindingKind kind = FindingKind::broken;
+  std::string detail;
+};
+
 struct Finding {
   FindingKind kind = FindingKind::broken;
   Place place;
   std::int64_t tokens = 0;  ///< Those lost, to truncation or with the packed tail.
   Place original;           ///< Of a record that repeats another.
-  Range problem;            ///< Where the audit keeps the message of a broken record, or of bad media.
+  Range problem;            ///< Where the audit keeps its detail, such as the message of a broken record.
   std::uint64_t checksum = 0;
 
   auto key() const { return std::tuple(kind, place.file, place.line, place.record, problem.begin); }

@@ -1,5 +1,7 @@
 #include "data/audit/listing.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -62,6 +64,18 @@ void draw_histogram(const Lengths& lengths, Output& output) {
 
 void list_counts(const Audit& audit, const AuditSettings& settings, Output& output) {
   for (const FindingKind kind : kinds_found(audit)) output.add_line("  " + describe_count(audit, kind, settings));
+}
+
+void list_samples(const std::vector<ShownSample>& samples, Output& output) {
+  constexpr std::size_t longest_stretch = 1000;
+  if (!samples.empty()) output.add("\nSamples as the model will see them, with the labelled tokens between « and »\n");
+  for (const ShownSample& sample : samples) {
+    const std::int64_t labelled = std::ssize(sample.labels) - std::ranges::count(sample.labels, no_target);
+    output.add("\n");
+    output.add_line(fmt::format("  {}: {}, {} labelled", sample.origin, counted(std::ssize(sample.tokens), "token"),
+                                with_commas(labelled)));
+    for (const std::string& line : split(marked_text(sample, longest_stretch), '\n')) output.add_line("  | " + line);
+  }
 }
 
 std::string json_string(std::string_view text) {
@@ -138,6 +152,7 @@ void list_audit(const RunAudit& audit, const TextSink& sink) {
     output.add("\nBetween sources\n");
     list_counts(*audit.overlaps, audit.settings, output);
   }
+  list_samples(audit.samples, output);
   // A lone fault is the command's error.
   if (audit.faults.size() > 1) {
     output.add("\nFaults\n");
@@ -161,7 +176,15 @@ void list_audit_as_json(const RunAudit& audit, const TextSink& sink) {
   }
   output.add("\n], \"between_sources\": {");
   add_findings_as_json(audit.overlaps.get(), audit.settings, output);
-  output.add("}}\n");
+  output.add("}, \"samples\": [");
+  separator = "\n";
+  for (const ShownSample& sample : audit.samples) {
+    output.add(fmt::format(R"({}{{"origin": {}, "text": {}, "input_ids": [{}], "labels": [{}]}})",
+                           std::exchange(separator, ",\n"), json_string(sample.origin),
+                           json_string(marked_text(sample)), fmt::join(sample.tokens, ", "),
+                           fmt::join(sample.labels, ", ")));
+  }
+  output.add("]}\n");
   output.flush();
 }
 

@@ -10,7 +10,7 @@ namespace keel {
 
 using TextSink = std::function<void(std::string_view)>;
 
-/// A line for every finding, and then each source's histogram and counts.
+/// A line for every finding, then each source's histogram and counts, and the samples.
 void list_audit(const RunAudit& audit, const TextSink& sink);
 
 /// The same as one JSON object, with a finding on each line. docs/data.md gives its keys.

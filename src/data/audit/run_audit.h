@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/audit/audit_words.h"
+#include "data/audit/shown_sample.h"
 
 namespace keel {
 
@@ -11,6 +12,7 @@ struct RunAudit {
   std::vector<SourceAudit> sources;
   std::shared_ptr<const Audit> overlaps;  ///< Between the sources. optional
   std::vector<std::string> faults;        ///< Why sources were refused, in an exhaustive audit.
+  std::vector<ShownSample> samples;       ///< The first of the training data.
 };
 
 }  // namespace keel

@@ -5,135 +5,141 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/text_stream.h"
+#include "data/chat/named/named_templates.h"
+#include "data/jinja/json.h"
 
 namespace keel {
 namespace {
 
-constexpr std::string_view think_open = "<think>";
-constexpr std::string_view think_close = "</think>";
-constexpr std::size_t nowhere = std::string_view::npos;
+/// What a named template's `cut` prints. No UTF-8 text holds it.
+constexpr char cut_byte = '\xFF';
 
-std::string_view trimmed(std::string_view text, Trim trim) {
-  if (trim.start) text = trim_start(text);
-  return trim.end ? trim_end(text) : text;
+Rendering without_cut_bytes(const jinja::Rendered& printed) {
+  Rendering rendering;
+  std::vector<std::size_t> places;
+  for (std::size_t at = 0; at <= printed.text.size();) {
+    const std::size_t next = std::min(printed.text.find(cut_byte, at), printed.text.size());
+    rendering.text.append(printed.text, at, next - at);
+    if (next < printed.text.size()) {
+      places.push_back(next);
+      rendering.cuts.push_back(rendering.text.size());
+    }
+    at = next + 1;
+  }
+  const auto moved = [&](std::size_t at) { return at - (std::ranges::lower_bound(places, at) - places.begin()); };
+  for (const auto& [begin, end] : printed.generations) rendering.marks.push_back({moved(begin), moved(end)});
+  return rendering;
 }
 
-std::string_view without_leading_lines(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
-}
-
-void append_thought_answer(std::string& text, const std::string& start, const Turn& turn, bool is_last) {
-  std::string_view answer = turn.answer;
-  std::string_view reasoning = turn.reasoning;
-  if (const std::size_t close = answer.find(think_close); reasoning.empty() && close != nowhere) {
-    reasoning = answer.substr(0, close);
-    if (const std::size_t open = reasoning.rfind(think_open); open != nowhere)
-      reasoning.remove_prefix(open + think_open.size());
-    answer = without_leading_lines(answer.substr(answer.rfind(think_close) + think_close.size()));
+void replace_opening(Rendering& rendering, const std::string& opening, const std::string& bare) {
+  if (!rendering.text.starts_with(opening)) return;
+  rendering.text.replace(0, opening.size(), bare);
+  const std::size_t lost = opening.size() - bare.size();
+  const std::size_t kept = common_length(opening, bare);
+  const auto move = [&](std::size_t& at) { at = at <= kept ? at : std::max(at, kept + lost) - lost; };
+  for (TextSpan& mark : rendering.marks) {
+    move(mark.begin);
+    move(mark.end);
   }
-  if (!is_last) {
-    text.append(start).append(answer);
-    return;
-  }
-  reasoning = without_leading_lines(reasoning.substr(0, reasoning.find_last_not_of('\n') + 1));
-  const std::size_t slot = std::min(start.find("\n</think>"), start.size());
-  text.append(start, 0, slot).append(reasoning).append(start, slot).append(without_leading_lines(answer));
-}
-
-void refuse_special_texts(const ChatTemplate& chat, std::string_view message) {
-  for (const std::string& special : chat.special_texts) {
-    if (message.find(special) == nowhere) continue;
-    throw bad_input(
-        "a message holds `{}`, which {} treats in a way that keel does not follow. Remove it, or set data.template.",
-        printable(special), chat.name);
-  }
-}
-
-/// Returns whether there is a system message.
-bool open_conversation(const ChatTemplate& chat, const Conversation& conversation, RenderedConversation& rendered) {
-  using SystemUse = ChatTemplate::SystemUse;
-  const bool is_empty = conversation.system && conversation.system->empty();
-  const SystemUse use = is_empty ? chat.empty_system_use : chat.system_use;
-  const bool has_own = conversation.system && use != SystemUse::dropped;
-  if (has_own && use == SystemUse::refused) {
-    throw bad_input(
-        "the conversation has {} system message, for which {} has no place. Remove it, or change data.template.",
-        is_empty ? "an empty" : "a", chat.name);
-  }
-  const std::optional<std::string>& system = has_own ? conversation.system : chat.default_system;
-  if (!system || chat.system_use != SystemUse::kept) {
-    rendered.text = chat.opening;
-    return false;
-  }
-  if (has_own) refuse_special_texts(chat, *system);
-  rendered.text.append(chat.before_system).append(trimmed(*system, chat.system_trim)).append(chat.after_system);
-  rendered.system_end = rendered.text.size();
-  rendered.text += chat.before_first_prompt;
-  return true;
+  std::ranges::for_each(rendering.cuts, move);
 }
 
 }  // namespace
 
-RenderedConversation ChatTemplate::render(const Conversation& conversation) const {
-  RenderedConversation rendered;
-  std::string& text = rendered.text;
-  const bool has_system = open_conversation(*this, conversation, rendered);
-  for (const Turn& turn : conversation.turns) {
-    const bool is_first = rendered.turns.empty();
-    const bool is_last = &turn == &conversation.turns.back();
-    if (!turn.reasoning.empty() && !has_think_block) {
+std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings, const fs::path& tokenizer_path,
+                                               const ChatTokens& tokens) {
+  std::optional<TemplateSource> source;
+  std::optional<TokenId> stop;
+  if (settings.choice.name == "auto") {
+    source = find_model_template(tokenizer_path);
+  } else {
+    const NamedTemplate named = named_template(settings.choice, &tokens);
+    source = {named.source, "data.template"};
+    if (!named.stop.empty()) stop = tokens.token_of(named.stop);
+    if (!named.stop.empty() && !stop) {
       throw bad_input(
-          R"(an answer has "reasoning_content", for which {} has no place. Put it in the answer, or remove it.)", name);
+          "data.template ends answers with `{}`, which is not one token of this tokenizer. Give a `stop` "
+          "that is, such as {{eos}}.",
+          printable(named.stop));
     }
-    refuse_special_texts(*this, turn.prompt);
-    refuse_special_texts(*this, turn.answer);
-    const AnswerFrame& frame = is_last ? last_answer : earlier_answer;
-    if (!is_first) text += before_later_prompt;
-    text.append(trimmed(turn.prompt, is_first && has_system ? trim_after_system : prompt_trim)).append(frame.asking);
-    const std::size_t answer_begin = text.size();
-    if (has_think_block) {
-      append_thought_answer(text, frame.start, turn, is_last);
-    } else {
-      text.append(frame.start).append(trimmed(turn.answer, answer_trim));
-    }
-    const std::size_t answer_end = text.append(frame.end).size();
-    rendered.turns.push_back({answer_begin, answer_end, text.append(frame.after).size()});
   }
-  return rendered;
+  if (!source) return std::nullopt;
+  const std::string jinja = with_defaults(source->jinja, settings);
+  try {
+    ChatTemplate chat(source->jinja, jinja, settings, tokens);
+    if (stop && chat.habits_.call_stop == chat.habits_.answer_stop) chat.habits_.call_stop = *stop;
+    if (stop) chat.habits_.answer_stop = *stop;
+    return chat;
+  } catch (const Error& error) {
+    throw bad_input("{}: this chat template cannot be used: {}. Correct it, or choose another with data.template.",
+                    source->origin, error.what());
+  }
+}
+
+ChatTemplate::ChatTemplate(const std::string& jinja, std::string with_defaults, const TemplateSettings& settings,
+                           ChatTokens tokens)
+    : source_(std::move(with_defaults)),
+      as_found_(jinja),
+      program_(source_),
+      tokens_(std::move(tokens)),
+      is_named_(settings.choice.name != "auto"),
+      is_as_found_(!is_named_ && settings.kwargs.empty() && !settings.system) {
+  name_ = !is_named_                         ? "the model's chat template"
+          : settings.choice.name == "custom" ? "data.template"
+                                             : fmt::format("the template `{}`", settings.choice.name);
+  const auto render_probe = [this](const jinja::Values& messages, const jinja::Value& tools, bool asks) {
+    return render({messages, tools, jinja::none()}, messages.size(), asks).text;
+  };
+  habits_ = learn_habits(render_probe, tokens_);
+  if (is_named_) habits_.forms.bare_tools = false;
+  drops_default_system_ = settings.system == "" && !habits_.default_opening.empty();
+}
+
+std::vector<TokenId> ChatTemplate::stop_tokens() const {
+  if (habits_.call_stop == habits_.answer_stop) return {habits_.answer_stop};
+  return {habits_.answer_stop, habits_.call_stop};
+}
+
+std::optional<std::string> ChatTemplate::source_to_export() const {
+  if (is_as_found_) return std::nullopt;
+  return drops_default_system_ ? with_opening(source_, habits_.default_opening, habits_.bare_opening) : source_;
 }
 
 std::string ChatTemplate::fingerprint() const {
   Hasher hasher;
-  for (const std::string& text : {opening, before_system, after_system, before_first_prompt, before_later_prompt})
-    hasher.add_field(text);
-  for (const AnswerFrame& frame : {earlier_answer, last_answer})
-    hasher.add_field(frame.asking).add_field(frame.start).add_field(frame.end).add_field(frame.after);
-  for (const Trim trim : {system_trim, trim_after_system, prompt_trim, answer_trim})
-    hasher.add_field(trim.start).add_field(trim.end);
-  for (const bool flag : {default_system.has_value(), has_think_block, in_pieces}) hasher.add_field(flag);
-  hasher.add_field(default_system.value_or(""));
-  for (const SystemUse use : {system_use, empty_system_use}) hasher.add_field(static_cast<std::int64_t>(use));
-  hasher.add_field(stop_token.value_or(-1));
-  for (const std::string& text : special_texts) hasher.add_field(text);
-  return hasher.digest();
+  hasher.add_field(source_).add_field(jinja::to_json(jinja::dict(tokens_.variables())));
+  return hasher.add_field(is_named_).add_field(habits_.answer_stop).digest();
 }
 
-std::optional<TokenId> ChatTokens::token_of(const std::string& text) const {
-  if (text == end_text) return end;
-  const std::vector<TokenId> ids = tokenizer->encode(text);
-  return ids.size() == 1 ? std::optional(ids.front()) : std::nullopt;
+Rendering ChatTemplate::render(const TemplateInput& input, std::size_t count, bool asks) const {
+  jinja::Members variables = tokens_.variables();
+  variables.emplace_back("tools", input.tools);
+  variables.emplace_back("documents", input.documents);
+  variables.insert(variables.end(), input.variables.begin(), input.variables.end());
+  variables.emplace_back("messages", jinja::list({input.messages.begin(), input.messages.begin() + count}));
+  variables.emplace_back("add_generation_prompt", jinja::boolean(asks));
+  if (is_named_) variables.emplace_back("cut", jinja::text({cut_byte}));
+  Rendering rendering = without_cut_bytes(program_.render(variables));
+  if (drops_default_system_ && count > 0 && input.messages.front().find("role").as_text() != "system")
+    replace_opening(rendering, habits_.default_opening, habits_.bare_opening);
+  return rendering;
 }
 
-std::string ChatTokens::first_stop_in(const std::string& text) const {
-  for (const TokenId id : tokenizer->encode(text)) {
-    const std::string spelling(trim_start(tokenizer->decode({&id, 1}, false)));
-    // Not every tokenizer marks such tokens as special.
-    const bool is_marker =
-        tokenizer->decode({&id, 1}, true).empty() || (spelling.starts_with('<') && spelling.ends_with('>'));
-    if (is_marker && !spelling.empty() && text.find(spelling) != nowhere) return spelling;
+Encoding ChatTemplate::tokenise(const Rendering& rendering, const Tokenizer& tokenizer) const {
+  if (rendering.cuts.empty()) return tokenizer.encode_with_offsets(rendering.text);
+  Encoding whole;
+  std::size_t at = 0;
+  for (std::size_t i = 0; i <= rendering.cuts.size(); ++i) {
+    const std::size_t cut = i < rendering.cuts.size() ? rendering.cuts[i] : rendering.text.size();
+    const std::string_view piece = std::string_view(rendering.text).substr(at, cut - at);
+    if (piece.empty()) continue;
+    const Encoding encoding =
+        piece == tokens_.end_text() ? Encoding{{tokens_.end()}, {piece.size()}} : tokenizer.encode_with_offsets(piece);
+    whole.ids.insert(whole.ids.end(), encoding.ids.begin(), encoding.ids.end());
+    for (const std::size_t end : encoding.ends) whole.ends.push_back(at + end);
+    at = cut;
   }
-  return text.find(end_text) == nowhere ? "" : end_text;
+  return whole;
 }
 
 }  // namespace keel

@@ -5,81 +5,63 @@
 #include <string>
 #include <vector>
 
-#include "data/chat/conversation.h"
-#include "tokenizer/tokenizer.h"
+#include "data/chat/message_forms.h"
+#include "data/chat/template_source.h"
+#include "data/jinja/template.h"
 
 namespace keel {
 
-/// Which sides of a message lose their white space.
-struct Trim {
-  bool start = false;
-  bool end = false;
-};
-
-/// The text around an answer. The model learns `start` and `end`.
-struct AnswerFrame {
-  std::string asking;  ///< From the end of the user's message to where generation begins.
-  std::string start;
-  std::string end;  ///< Up to and including the stop token.
-  std::string after;
-};
-
-struct RenderedTurn {
-  std::size_t answer_begin = 0;
-  std::size_t answer_end = 0;
+/// Bytes [begin, end) of a text.
+struct TextSpan {
+  std::size_t begin = 0;
   std::size_t end = 0;
 };
 
-struct RenderedConversation {
+struct Rendering {
   std::string text;
-  std::size_t system_end = 0;
-  std::vector<RenderedTurn> turns;
+  std::vector<TextSpan> marks;    ///< The template's `generation` blocks.
+  std::vector<std::size_t> cuts;  ///< Where a named template has the text tokenised in pieces.
 };
 
-/// The fixed texts between a conversation's messages. Named, custom and models' own templates all come to this.
-struct ChatTemplate {
-  enum class SystemUse { kept, dropped, refused };
+/// Writes conversations out as transformers' apply_chat_template does. Threads may call it at once.
+class ChatTemplate {
+ public:
+  /// The template that the settings choose; empty if that is the model's own and it has none.
+  static std::optional<ChatTemplate> find(const TemplateSettings& settings, const fs::path& tokenizer_path,
+                                          const ChatTokens& tokens);
 
-  std::string name;     ///< For messages.
-  std::string opening;  ///< Before the first prompt, if there is no system message.
-  std::string before_system;
-  std::string after_system;
-  std::string before_first_prompt;  ///< Follows `after_system`.
-  std::string before_later_prompt;
-  AnswerFrame earlier_answer;
-  AnswerFrame last_answer;
-
-  std::optional<std::string> default_system;
-  SystemUse system_use = SystemUse::kept;
-  SystemUse empty_system_use = SystemUse::kept;  ///< If dropped, `default_system` takes its place.
-  Trim system_trim;
-  Trim trim_after_system;  ///< Of the prompt that follows a system message.
-  Trim prompt_trim;
-  Trim answer_trim;
-  /// As in Qwen3: the last answer's reasoning goes in the frame's <think> block, and earlier answers lose theirs.
-  bool has_think_block = false;
-  /// Texts that the model's own template looks for in messages, to effects that the fields above do not describe.
-  std::vector<std::string> special_texts;
-  /// As in LLaMA-Factory: the system message, each prompt, each answer and each end token are tokenised apart.
-  bool in_pieces = false;
-  std::optional<TokenId> stop_token;
-
-  /// It throws if the conversation holds something that the template has no place for.
-  RenderedConversation render(const Conversation& conversation) const;
+  /// For messages.
+  const std::string& name() const { return name_; }
+  const TemplateHabits& habits() const { return habits_; }
+  const ChatTokens& tokens() const { return tokens_; }
+  /// Whether it can read a variable or a field of that name.
+  bool mentions(std::string_view name) const { return as_found_.mentions(name); }
+  /// The tokens that end an answer, a plain one's first.
+  std::vector<TokenId> stop_tokens() const;
+  /// What a trained model must carry in order to render the same; empty if that is the template that it came with.
+  std::optional<std::string> source_to_export() const;
   std::string fingerprint() const;
-};
 
-/// The tokenizer, with the spellings of its begin and end tokens. The first may be empty.
-struct ChatTokens {
-  const Tokenizer* tokenizer = nullptr;
-  std::string begin_text;
-  std::string end_text;
-  TokenId end = 0;
+  TemplateInput prepare(const Conversation& conversation) const {
+    return in_accepted_forms(conversation, habits_.forms);
+  }
+  /// The first `count` messages, and if it `asks`, the generation prompt. It throws a clause if the template refuses.
+  Rendering render(const TemplateInput& input, std::size_t count, bool asks) const;
+  Encoding tokenise(const Rendering& rendering, const Tokenizer& tokenizer) const;
 
-  /// The token that the text spells, if it is just one.
-  std::optional<TokenId> token_of(const std::string& text) const;
-  /// The spelling of the first token in the text that can end a turn, or "".
-  std::string first_stop_in(const std::string& text) const;
+ private:
+  ChatTemplate(const std::string& jinja, std::string with_defaults, const TemplateSettings& settings,
+               ChatTokens tokens);
+
+  std::string name_;
+  std::string source_;
+  jinja::Template as_found_;  ///< Without the defaults that the settings add.
+  jinja::Template program_;
+  ChatTokens tokens_;
+  bool is_named_;
+  bool is_as_found_;
+  bool drops_default_system_ = false;
+  TemplateHabits habits_;
 };
 
 }  // namespace keel

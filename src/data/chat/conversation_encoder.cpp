@@ -4,56 +4,21 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/text.h"
-#include "data/chat/model_template.h"
-#include "data/chat/template_parts.h"
+#include "data/place.h"
 #include "data/text_stream.h"
-#include "tokenizer/json_node.h"
-#include "tokenizer/tokenizer_config.h"
 
 namespace keel {
 namespace {
 
-std::optional<fs::path> tokenizer_file(const fs::path& tokenizer_path, std::string_view name) {
-  for (const fs::path& file : tokenizer_files(tokenizer_path)) {
-    if (file.filename() == name) return file;
-  }
-  return std::nullopt;
-}
-
-ChatTokens spell_tokens(const fs::path& tokenizer_path, const Tokenizer& tokenizer, TokenId end_token) {
-  ChatTokens tokens{.tokenizer = &tokenizer, .end = end_token};
-  std::optional<fs::path> settings = tokenizer_file(tokenizer_path, "tokenizer_config.json");
-  if (!settings) settings = tokenizer_file(tokenizer_path, "special_tokens_map.json");
-  const auto config =
-      settings ? tokenizer::read_tokenizer_config(settings->parent_path()) : tokenizer::TokenizerConfig{};
-  tokens.begin_text = config.begin_token.value_or(tokenizer.decode(tokenizer.special_tokens().prefix, false));
-  tokens.end_text = config.end_token.value_or("");
-  if (tokens.end_text.empty()) tokens.end_text = tokenizer.decode({&end_token, 1}, false);
-  if (tokens.end_text.empty()) {
-    throw bad_input("{}: conversations need the text of the end token. Set eos_token in tokenizer_config.json.",
-                    tokenizer_path.string());
-  }
-  return tokens;
-}
-
-ChatTemplate model_template(const fs::path& tokenizer_path, const ChatTokens& tokens) {
-  if (const auto file = tokenizer_file(tokenizer_path, "chat_template.jinja"))
-    return template_from_jinja(read_text_file(*file), file->string(), tokens);
-  if (const auto file = tokenizer_file(tokenizer_path, "tokenizer_config.json")) {
-    const tokenizer::JsonDocument settings(read_text_file(*file), file->string());
-    if (const auto given = settings.root().find("chat_template")) {
-      if (given->is_text()) return template_from_jinja(given->text(), file->string(), tokens);
-      for (const tokenizer::JsonNode& named : given->items()) {
-        if (named.at("name").text() == "default")
-          return template_from_jinja(named.at("template").text(), file->string(), tokens);
-      }
-    }
-  }
+ChatTemplate required_template(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token) {
+  const fs::path path = options.tokenizer_path ? options.tokenizer_path() : fs::path();
+  std::optional<ChatTemplate> chat = ChatTemplate::find(
+      {options.chat_template, options.template_kwargs, options.system}, path, ChatTokens(path, tokenizer, end_token));
+  if (chat) return std::move(*chat);
   throw bad_input(
       "the data holds conversations, but {} has no chat template. Set data.template to chatml, qwen, llama2, llama3, "
       "mistral, vicuna or default, or write its parts there.",
-      tokenizer_path.string());
+      path.string());
 }
 
 /// A turn's tokens, [begin, end). The model's part starts at `answer` and is labelled up to `labels_end`.
@@ -64,10 +29,12 @@ struct TurnTokens {
   std::int64_t end = 0;
   std::int64_t prompt_kept = 0;
   std::int64_t answer_kept = 0;
+  bool is_trained = false;
 };
 
-/// A token that spans either end of an answer belongs to it.
-std::vector<TurnTokens> find_turns(const RenderedConversation& rendered, const std::vector<std::size_t>& ends) {
+/// A token that spans either end of an answer belongs to it. What follows the last answer is a turn without one.
+std::vector<TurnTokens> find_turns(const AnswersInContext& text, const Encoding& encoding, std::string_view trailer) {
+  const std::vector<std::size_t>& ends = encoding.ends;
   const auto ending_by = [&](std::size_t offset) { return std::ranges::upper_bound(ends, offset) - ends.begin(); };
   // The tokens of one character all have its end.
   const auto starting_before = [&](std::size_t offset) {
@@ -75,14 +42,21 @@ std::vector<TurnTokens> find_turns(const RenderedConversation& rendered, const s
     return spanning == ends.end() ? std::ssize(ends) : ending_by(*spanning);
   };
   std::vector<TurnTokens> turns;
-  for (const RenderedTurn& text : rendered.turns) {
-    TurnTokens turn{.begin = turns.empty() ? 0 : turns.back().end};
-    turn.answer = std::max<std::int64_t>(turn.begin, ending_by(text.answer_begin));
-    turn.labels_end = std::max<std::int64_t>(turn.answer, starting_before(text.answer_end));
-    turn.end = std::max<std::int64_t>(turn.labels_end, starting_before(text.end));
+  for (const Answer& answer : text.answers) {
+    TurnTokens turn{.begin = turns.empty() ? 0 : turns.back().end, .is_trained = answer.is_trained};
+    turn.answer = std::max<std::int64_t>(turn.begin, ending_by(answer.span.begin));
+    turn.labels_end = std::max<std::int64_t>(turn.answer, starting_before(answer.span.end));
+    if (turn.labels_end < std::ssize(ends) && encoding.ids[turn.labels_end] == answer.missing_stop) ++turn.labels_end;
+    const std::string_view rest = std::string_view(text.rendering.text).substr(answer.span.end);
+    const std::size_t spacing = std::min(common_length(rest, trailer), trailer.size() - trim_start(trailer).size());
+    turn.end = std::max<std::int64_t>(turn.labels_end, ending_by(answer.span.end + spacing));
+    turns.push_back(turn);
+  }
+  const std::int64_t done = turns.empty() ? 0 : turns.back().end;
+  if (done < std::ssize(ends)) turns.push_back({done, std::ssize(ends), std::ssize(ends), std::ssize(ends)});
+  for (TurnTokens& turn : turns) {
     turn.prompt_kept = turn.answer - turn.begin;
     turn.answer_kept = turn.end - turn.answer;
-    turns.push_back(turn);
   }
   return turns;
 }
@@ -101,75 +75,129 @@ void fit_turn(TurnTokens& turn, std::int64_t& budget) {
   budget -= turn.prompt_kept + turn.answer_kept;
 }
 
+bool has_empty_answer(const std::vector<Message>& messages) {
+  const auto is_empty = [](const Message& message) {
+    return message.is_trained && !message.field("tool_calls").is_true() && is_blank(message.text());
+  };
+  return std::ranges::none_of(messages, &Message::is_answer) || std::ranges::any_of(messages, is_empty);
+}
+
+Omissions omissions_in(const ChatTemplate& chat, const Conversation& conversation, const FoundAnswers& found,
+                       bool labels_all) {
+  std::string context = found.rewritten.empty() ? "" : found.rewritten.back().rendering.text;
+  context += found.whole.rendering.text;
+  std::string labelled;
+  const auto add_answers = [&](const AnswersInContext& text) {
+    for (const Answer& answer : text.answers)
+      labelled.append(text.rendering.text, answer.span.begin, answer.span.end - answer.span.begin) += '\n';
+  };
+  std::ranges::for_each(found.rewritten, add_answers);
+  add_answers(found.whole);
+  return find_omissions(chat, conversation, found.searched, context, labels_all ? context : labelled);
+}
+
 }  // namespace
 
 ConversationEncoder::ConversationEncoder(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token)
-    : options_(options), truncation_(options.truncate) {
-  const fs::path path = options.tokenizer_path ? options.tokenizer_path() : fs::path();
-  tokens_ = spell_tokens(path, tokenizer, end_token);
-  template_ = options.chat_template.name == "auto" ? model_template(path, tokens_)
-                                                   : template_from_parts(options.chat_template, tokens_);
-  if (options.system && options.system->empty()) template_.default_system.reset();
+    : options_(options), template_(required_template(options, tokenizer, end_token)) {
+  const bool runs_on = options.pack.value_or(options.in_streams) && !options.pack_whole;
+  most_tokens_ = runs_on ? std::numeric_limits<std::int64_t>::max() : options.seq_length;
 }
 
 std::string ConversationEncoder::fingerprint() const {
   Hasher hasher;
-  hasher.add_field(template_.fingerprint()).add_field(tokens_.end_text).add_field(options_.system.value_or(""));
-  hasher.add_field(options_.last_answer_only).add_field(static_cast<std::int64_t>(options_.truncate));
-  return hasher.digest();
+  hasher.add_field(template_.fingerprint())
+      .add_field(options_.last_answer_only)
+      .add_field(options_.whole_conversations);
+  return hasher.add_field(static_cast<std::int64_t>(options_.truncate)).digest();
 }
 
-Encoding ConversationEncoder::encode_in_pieces(const RenderedConversation& rendered) const {
-  std::vector<std::size_t> cuts{rendered.system_end};
-  for (const RenderedTurn& turn : rendered.turns) cuts.insert(cuts.end(), {turn.answer_begin, turn.end});
-  Encoding whole;
-  std::size_t at = 0;
-  for (const std::size_t cut : cuts) {
-    while (at < cut) {
-      const std::string_view rest = std::string_view(rendered.text).substr(at, cut - at);
-      const std::string_view piece = rest.substr(0, rest.find(tokens_.end_text));
-      const std::vector<TokenId> ids = piece.empty() ? std::vector{tokens_.end} : tokens_.tokenizer->encode(piece);
-      at += piece.empty() ? tokens_.end_text.size() : piece.size();
-      whole.ids.insert(whole.ids.end(), ids.begin(), ids.end());
-      whole.ends.resize(whole.ids.size(), at);
-    }
+EncodedConversation ConversationEncoder::encode(Conversation conversation, const Tokenizer* marking) const {
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.empty()) return {.samples = {{}}, .empty_answer = true};
+  if (options_.last_answer_only) {
+    const auto last = std::find_if(messages.rbegin(), messages.rend(), std::mem_fn(&Message::is_answer));
+    for (auto earlier = last; earlier != messages.rend(); ++earlier) earlier->is_trained &= earlier == last;
   }
-  return whole;
+  EncodedConversation encoded{.empty_answer = has_empty_answer(messages),
+                              .unread_fields = unread_fields(template_, conversation)};
+  const TemplateInput input = template_.prepare(conversation);
+  Rendering whole;
+  encoded.refusal = complaint_of([&] { whole = template_.render(input, messages.size(), false); });
+  if (!encoded.refusal.empty()) return encoded;
+
+  const Tokenizer& tokenizer = marking != nullptr ? *marking : template_.tokens().tokenizer();
+  const Encoding encoding = template_.tokenise(whole, tokenizer);
+  const bool cuts_turns = options_.truncate == Truncation::turns && marking == nullptr;
+  const bool labels_prompts =
+      options_.train_on_prompt || (options_.whole_conversations && !conversation.chooses_labels);
+  // Each answer takes a rendering of all before it, so the search must not go on past what a sample can hold.
+  const auto is_too_long = [&](const Rendering& prompt) {
+    return !cuts_turns && std::ssize(encoding.ids) > most_tokens_ &&
+           prompt.text.size() >= encoding.ends[most_tokens_] &&
+           std::ssize(template_.tokenise(prompt, tokenizer).ids) > most_tokens_;
+  };
+  const FoundAnswers found = find_answers(template_, messages, input, std::move(whole),
+                                          {cuts_turns || labels_prompts, !labels_prompts, is_too_long});
+  encoded.omitted = omissions_in(template_, conversation, found, labels_prompts);
+
+  for (const AnswersInContext& text : found.rewritten)
+    encoded.samples.push_back(label(text, template_.tokenise(text.rendering, tokenizer), cuts_turns, labels_prompts));
+  const bool ended_early = found.searched < messages.size();
+  if (encoded.samples.empty() || ended_early || std::ranges::any_of(found.whole.answers, &Answer::is_trained))
+    encoded.samples.push_back(label(found.whole, encoding, cuts_turns, labels_prompts));
+  if (ended_early) {
+    encoded.samples.back().cut.has_labels =
+        std::ranges::any_of(std::span(messages).subspan(found.searched), &Message::is_trained);
+  }
+  drop_unlabelled(encoded.samples);
+  return encoded;
 }
 
-EncodedConversation ConversationEncoder::encode(Conversation conversation) const {
-  if (conversation.turns.empty()) return {.empty_answer = true};
-  if (!conversation.system && options_.system && !options_.system->empty()) conversation.system = options_.system;
-  const RenderedConversation rendered = template_.render(conversation);
-  const Encoding encoding =
-      template_.in_pieces ? encode_in_pieces(rendered) : tokens_.tokenizer->encode_with_offsets(rendered.text);
-  std::vector<TurnTokens> turns = find_turns(rendered, encoding.ends);
+/// Those that truncation would leave without a label, unless all would be. The record is then told of their loss.
+void ConversationEncoder::drop_unlabelled(std::vector<LabelledTokens>& samples) const {
+  const auto is_unlabelled = [&](const LabelledTokens& sample) {
+    const auto first = std::find(sample.is_labelled.begin(), sample.is_labelled.end(), true);
+    return first == sample.is_labelled.end() || first - sample.is_labelled.begin() >= most_tokens_;
+  };
+  if (std::ranges::all_of(samples, is_unlabelled)) return void(samples.erase(samples.begin(), samples.end() - 1));
+  const auto length = [](const LabelledTokens& sample) { return std::ssize(sample.tokens) + sample.cut.tokens; };
+  const std::int64_t whole = length(samples.back());
+  if (std::erase_if(samples, is_unlabelled) == 0) return;
+  Cut& cut = samples.back().cut;
+  cut = {cut.tokens + std::max<std::int64_t>(whole - length(samples.back()), 0), true};
+}
 
-  EncodedConversation encoded{.lost_system = template_.system_use == ChatTemplate::SystemUse::dropped &&
-                                             !conversation.system.value_or("").empty()};
-  const bool cuts_turns = truncation_ == Truncation::turns && std::ssize(encoding.ids) > options_.seq_length;
-  std::int64_t budget = options_.seq_length;
-  for (std::size_t i = 0; cuts_turns && i < turns.size(); ++i) {
-    fit_turn(turns[options_.last_answer_only ? turns.size() - 1 - i : i], budget);
+LabelledTokens ConversationEncoder::label(const AnswersInContext& text, const Encoding& encoding, bool cuts_turns,
+                                          bool labels_prompts) const {
+  std::vector<TurnTokens> turns = find_turns(text, encoding, template_.habits().trailer);
+  if (cuts_turns && std::ssize(encoding.ids) > options_.seq_length) {
+    std::int64_t budget = options_.seq_length;
+    const std::size_t answers = text.answers.size();
+    for (std::size_t i = 0; i < turns.size(); ++i)
+      fit_turn(turns[options_.last_answer_only && i < answers ? answers - 1 - i : i], budget);
   }
-  for (std::size_t i = 0; i < turns.size(); ++i) {
-    const TurnTokens& turn = turns[i];
-    const bool is_trained = conversation.turns[i].is_trained && (!options_.last_answer_only || i + 1 == turns.size());
-    if (is_trained && is_blank(conversation.turns[i].answer)) encoded.empty_answer = true;
+  LabelledTokens sample;
+  for (const TurnTokens& turn : turns) {
     const auto keep = [&](std::int64_t from, std::int64_t count, bool labelled) {
-      encoded.tokens.insert(encoded.tokens.end(), encoding.ids.begin() + from, encoding.ids.begin() + from + count);
-      encoded.is_labelled.resize(encoded.tokens.size(), labelled);
+      sample.tokens.insert(sample.tokens.end(), encoding.ids.begin() + from, encoding.ids.begin() + from + count);
+      sample.is_labelled.resize(sample.tokens.size(), labelled);
     };
     const std::int64_t labels = std::min(turn.answer_kept, turn.labels_end - turn.answer);
-    keep(turn.begin, turn.prompt_kept, options_.train_on_prompt);
-    keep(turn.answer, labels, is_trained);
-    keep(turn.labels_end, turn.answer_kept - labels, options_.train_on_prompt);
+    keep(turn.begin, turn.prompt_kept, labels_prompts);
+    keep(turn.answer, labels, turn.is_trained);
+    keep(turn.labels_end, turn.answer_kept - labels, labels_prompts);
     const std::int64_t lost = turn.end - turn.begin - turn.prompt_kept - turn.answer_kept;
-    const bool loses_answer = is_trained && labels < turn.labels_end - turn.answer;
-    encoded.cut.tokens += lost;
-    encoded.cut.has_labels = encoded.cut.has_labels || loses_answer || (options_.train_on_prompt && lost > 0);
+    const bool loses_answer = turn.is_trained && labels < turn.labels_end - turn.answer;
+    sample.cut.tokens += lost;
+    sample.cut.has_labels = sample.cut.has_labels || loses_answer || (labels_prompts && lost > 0);
   }
-  return encoded;
+  if (!text.answers.empty() && !sample.cut.has_labels) {
+    const Answer& last = text.answers.back();
+    if (last.is_trained && last.span.end == text.rendering.text.size())
+      sample.closing = last.missing_stop.value_or(no_target);
+  }
+  return sample;
 }
 
 }  // namespace keel

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "data/chat/chat_template.h"
+#include "data/chat/answers.h"
+#include "data/chat/omissions.h"
 #include "data/dataset.h"
 
 namespace keel {
@@ -13,12 +14,21 @@ struct Cut {
   bool has_labels = false;
 };
 
-struct EncodedConversation {
+struct LabelledTokens {
   std::vector<TokenId> tokens;
   std::vector<bool> is_labelled;
-  bool empty_answer = false;  ///< Whether an answer that would be trained on is blank.
+  /// The stop token that the last token must predict, where the template prints none.
+  TokenId closing = no_target;
   Cut cut;
-  bool lost_system = false;
+};
+
+struct EncodedConversation {
+  /// One, or several where the template rewrites earlier turns. The last stands for the record.
+  std::vector<LabelledTokens> samples;
+  std::string refusal;        ///< Why the template does not render it. There is then no sample.
+  bool empty_answer = false;  ///< Whether an answer that would be trained on is blank, or there is none.
+  Omissions omitted;
+  std::vector<std::string> unread_fields;
 };
 
 /// Turns conversations into labelled tokens, as the options say. Threads may call it at once.
@@ -27,20 +37,20 @@ class ConversationEncoder {
   /// Finds the template. `end_token` ends a text.
   ConversationEncoder(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token);
 
-  /// For conversations whose tokens are not yet all there.
-  void cut_only_at_the_end() { truncation_ = Truncation::end; }
-  EncodedConversation encode(Conversation conversation) const;
+  /// `marking` gives markers for media, whose tokens are not yet all there; it is null for a conversation with none.
+  EncodedConversation encode(Conversation conversation, const Tokenizer* marking = nullptr) const;
   const ChatTemplate& chat_template() const { return template_; }
   /// A digest of all that it adds to the tokenizer in shaping the tokens.
   std::string fingerprint() const;
 
  private:
-  Encoding encode_in_pieces(const RenderedConversation& rendered) const;
+  LabelledTokens label(const AnswersInContext& text, const Encoding& encoding, bool cuts_turns,
+                       bool labels_prompts) const;
+  void drop_unlabelled(std::vector<LabelledTokens>& samples) const;
 
   const DatasetOptions& options_;
-  Truncation truncation_;
-  ChatTokens tokens_;
   ChatTemplate template_;
+  std::int64_t most_tokens_;  ///< That a sample keeps.
 };
 
 }  // namespace keel

@@ -58,6 +58,13 @@ Encoding MarkingTokenizer::encode_with_offsets(std::string_view text) const {
   return whole;
 }
 
+std::vector<Medium> media_marked_in(const std::vector<TokenId>& tokens, std::vector<Medium> media) {
+  std::map<MediumKind, std::int64_t> left;
+  for (const MediumKind kind : all_kinds) left[kind] = std::ranges::count(tokens, marker_of(kind));
+  std::erase_if(media, [&](const Medium& medium) { return left[medium.kind]-- <= 0; });
+  return media;
+}
+
 std::string place_media(std::vector<Medium>& media, const MediaFormats& formats, std::vector<TokenId>& tokens,
                         std::vector<TokenId>& labels) {
   std::map<TokenId, std::deque<Medium>> waiting;

@@ -42,6 +42,9 @@ class MarkingTokenizer final : public Tokenizer {
 /// The prompt, led by a line for each medium of a kind that has no placeholder in it or in the `rest` of its record.
 std::string with_placeholders(const std::string& prompt, std::string_view rest, const std::vector<Medium>& media);
 
+/// The first media of each kind, as many as the tokens have markers for.
+std::vector<Medium> media_marked_in(const std::vector<TokenId>& tokens, std::vector<Medium> media);
+
 /// Puts each medium's unlabelled tokens in the place of its marker, and notes where. `labels` has one for each token.
 /// Returns what is wrong if markers and media do not match.
 std::string place_media(std::vector<Medium>& media, const MediaFormats& formats, std::vector<TokenId>& tokens,

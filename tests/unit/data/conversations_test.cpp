@@ -1,91 +1,7 @@
-#include <array>
-
-#include "data_fixture.h"
+#include "conversations_fixture.h"
 
 namespace keel::testing {
 namespace {
-
-using ::testing::AllOf;
-using ::testing::Contains;
-using ::testing::ElementsAre;
-using ::testing::EndsWith;
-using ::testing::HasSubstr;
-using ::testing::IsEmpty;
-using Cases = std::vector<std::pair<std::string, std::string>>;
-
-/// A token for each byte, six special ones, and two merges that can span the start of an answer.
-struct ChatTokenizer final : Tokenizer {
-  static constexpr std::array<std::string_view, 8> words{"<s>",        "</s>",  "<|im_start|>", "<|im_end|>",
-                                                         "<|eot_id|>", "<end>", "\n\n",         ":("};
-  static constexpr TokenId im_end = 259;
-  static constexpr TokenId first_merge = 262;
-
-  std::vector<TokenId> encode(std::string_view text) const override { return encode_with_offsets(text).ids; }
-
-  Encoding encode_with_offsets(std::string_view text) const override {
-    Encoding encoding;
-    for (std::size_t at = 0; at < text.size(); encoding.ends.push_back(at)) {
-      const auto word =
-          std::ranges::find_if(words, [&](std::string_view one) { return text.substr(at).starts_with(one); });
-      encoding.ids.push_back(word == words.end() ? static_cast<unsigned char>(text[at]) : 256 + (word - words.begin()));
-      at += word == words.end() ? 1 : word->size();
-    }
-    return encoding;
-  }
-
-  std::string decode(std::span<const TokenId> ids, bool skip_special) const override {
-    std::string text;
-    for (const TokenId id : ids) {
-      if (id < 256) text += static_cast<char>(id);
-      if (id >= (skip_special ? first_merge : 256)) text += words.at(id - 256);
-    }
-    return text;
-  }
-
-  const SpecialTokens& special_tokens() const override { return special; }
-  std::string fingerprint() const override { return "chat"; }
-
-  SpecialTokens special{.prefix = {begin_token}, .end = end_token};
-};
-
-constexpr std::string_view two_turns = R"({"messages": [{"role": "system", "content": " S "},
-  {"role": "user", "content": " a "}, {"role": "assistant", "content": " b "},
-  {"role": "user", "content": "c"}, {"role": "assistant", "content": "d"}]})";
-constexpr std::string_view one_turn = R"({"instruction": "q", "output": "r"})";
-
-class Conversations : public DataTest {
- protected:
-  Conversations() {
-    options.seq_length = 400;
-    options.tokenizer = [this]() -> const Tokenizer& { return chat_tokenizer; };
-    options.tokenizer_path = [this] { return folder.path(); };
-    use_parts({{"system", "S={content};"}, {"user", "U={content};"}, {"assistant", "A={content}"}});
-  }
-
-  void use_parts(std::map<std::string, std::string> parts) { options.chat_template = {"custom", std::move(parts)}; }
-
-  void use_jinja(std::string_view text) {
-    options.chat_template = {};
-    folder.write("chat_template.jinja", text);
-  }
-
-  /// The first sample as text, with its labelled tokens between « and ».
-  std::string shown(std::string_view records, const std::string& name = "data.jsonl") {
-    const Sample sample = open(records, name)->sample(0);
-    std::string text;
-    bool labelled = false;
-    for (std::size_t i = 0; i < sample.tokens.size(); ++i) {
-      text += chat_tokenizer.decode({&sample.tokens[i], 1}, false);
-      if (labelled != (sample.targets[i] != no_target)) text += (labelled = !labelled) ? "«" : "»";
-      if (labelled) {
-        EXPECT_EQ(sample.targets[i], sample.tokens.at(i + 1));
-      }
-    }
-    return text;
-  }
-
-  ChatTokenizer chat_tokenizer;
-};
 
 TEST_F(Conversations, EveryKindOfRecordGivesTheSameSample) {
   const std::string wanted = "S=s;U=a;A=«b</s>»U=c\nd;A=«e</s>»";
@@ -117,7 +33,7 @@ TEST_F(Conversations, ColumnsRenameFieldsAndRoles) {
 
 TEST_F(Conversations, TheTextFormatTakesThePromptAlone) {
   const char* both = R"({"text": "t", "instruction": "q", "input": "i", "output": "r"})";
-  EXPECT_EQ(shown(both), "<s>«t</s>»");
+  EXPECT_EQ(shown(R"({"text": "t"})"), "<s>«t</s>»");
   EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("no conversation, so data.template has no effect")));
   source.format = RecordFormat::text;
   EXPECT_EQ(shown(both), "<s>«t</s>»");
@@ -135,20 +51,18 @@ TEST_F(Conversations, WhatCannotBeTrainedOnIsRefusedByName) {
     return R"({"messages": [{"role": "user", "content": "q"}, )" + message + "]}";
   };
   const Cases cases{
-      {after_user(R"({"role": "user", "content": "q"})"), "messages[1] is out of order: an assistant's"},
-      {after_user(R"({"role": "system", "content": "q"})"), "messages[1] is out of order"},
-      {R"({"conversations": [{"from": "gpt", "value": "r"}]})", "conversations[0] is out of order: a user's"},
-      {after_user(R"({"role": "tool", "content": "q"})"), R"(role "tool", and keel does not train tool calls)"},
-      {after_user(R"({"role": "assistant", "content": null, "tool_calls": [{}]})"), R"(has "tool_calls")"},
+      {after_user(R"({"role": "asistant", "content": "r"})"), R"(unknown role "asistant")"},
+      {after_user(R"({"role": "assistant", "content": null, "tool_calls": [{}]})"), "a tool call with no name"},
+      {after_user(R"({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]})"), "not valid JSON"},
+      {after_user(R"({"role": "function_call", "content": "f 1"})"), "not valid JSON"},
       {after_user(R"({"role": "assistant", "content": [{"type": "image_url"}]})"), R"(type "image_url")"},
-      {after_user(R"({"role": "assistant", "content": 3})"), "is 3, not a string"},
+      {after_user(R"({"role": "assistant", "content": {"a": 3}})"), "not a string"},
       {after_user(R"({"role": "assistant", "content": "r", "weight": 0.5})"), "weight 0.5"},
-      {after_user(R"({"role": "assistant", "content": "r", "reasoning_content": "x"})"), "reasoning_content"},
-      {after_user(R"({"role": "assistant"})"), R"(messages[1] has no "content")"},
+      {after_user(R"({"role": "assistant", "text": "r"})"), R"(messages[1] has no "content")"},
       {after_user(R"({"content": "r"})"), R"(messages[1] has no "from" or "role")"},
       {after_user(R"("r")"), R"(messages[1] is "r")"},
       {R"({"messages": "[{'role': 'user'}]"})", "Write it as JSON"},
-      {R"({"messages": [], "tools": [{}]})", R"(has "tools")"},
+      {R"({"messages": [], "tools": "a hammer"})", "not a JSON list"},
       {R"({"conversations": [], "image": "cat.png"})", "has an image, but the model takes only text"},
       {R"({"instruction": "q", "response": "r"})", R"(no "output" field)"},
       {R"({"instruction": "q", "Input": "i", "output": "r"})", "lower case"},
@@ -251,7 +165,7 @@ TEST_F(Conversations, CustomTemplatesAreChecked) {
   EXPECT_EQ(shown(two_turns), "<s>{ x }U[ S ] a A« b .<end>»|UcA«d.<end>»");
   use_parts({{"user", "U{content}"}, {"assistant", "A{content}<end>\n"}});
   EXPECT_EQ(shown(one_turn), "UqA«r<end>»\n");
-  EXPECT_THAT(refusal(two_turns), HasSubstr("data.jsonl:1: the conversation has a system message"));
+  EXPECT_THAT(refusal(two_turns), AllOf(HasSubstr("data.jsonl:1: "), HasSubstr("no place for a system message")));
   const auto refusal_with = [&](const std::string& key, const std::string& text) {
     use_parts({{"user", "{content}"}, {"assistant", "{content}"}});
     options.chat_template.parts[key] = text;
@@ -266,7 +180,7 @@ TEST_F(Conversations, CustomTemplatesAreChecked) {
   EXPECT_THAT(refusal(one_turn), HasSubstr("no `assistant` part"));
 }
 
-TEST_F(Conversations, TheModelsOwnTemplateIsLearnt) {
+TEST_F(Conversations, TheModelsOwnTemplateIsFollowed) {
   use_jinja(R"({{ bos_token }}
 {%- if messages[0].role != 'system' %}{% set messages = [{'role': 'system', 'content': 'Be kind'}] + messages %}{% endif %}
 {% for m in messages %}
@@ -287,22 +201,6 @@ TEST_F(Conversations, WithoutAGenerationPromptTheRolesNameIsStillNotLabelled) {
   EXPECT_EQ(shown(one_turn), "user: q<end>assistant:« r<end>»");
 }
 
-TEST_F(Conversations, OnlyTheLastAnswerKeepsItsThinkBlock) {
-  use_jinja(R"({% for m in messages %}
-{% set parts = m.content.split('</think>') if m.role == 'assistant' and not m.reasoning_content else [m.content] %}
-{% set why = parts[0].split('<think>')[-1] if parts[1] is defined else m.reasoning_content or '' %}
-{% set thinks = loop.last and m.role == 'assistant' %}
-{{ m.role }}:{{ '<think>\n' + why.strip('\n') + '\n</think>' if thinks }}
-{{- parts[-1].lstrip('\n') if thinks or parts[1] is defined else parts[0] }}{{ eos_token if thinks else '<end>' }}
-{%- endfor %}{{ 'assistant:' if add_generation_prompt }})");
-  EXPECT_EQ(
-      shown(R"({"history": [["a", "<think>x</think>\nb"]], "instruction": "c", "output": "<think>\ny</think>\nd"})"),
-      "user:a<end>assistant:«b<end>»user:c<end>assistant:«<think>\ny\n</think>d</s>»");
-  EXPECT_THAT(shown(R"({"messages": [{"role": "user", "content": "q"},
-                        {"role": "assistant", "content": "r", "reasoning_content": "y"}]})"),
-              EndsWith("«<think>\ny\n</think>r</s>»"));
-}
-
 TEST_F(Conversations, TheTemplateIsFoundInTheTokenizersSettings) {
   options.chat_template = {};
   EXPECT_THAT(refusal(one_turn), HasSubstr("has no chat template. Set data.template"));
@@ -314,21 +212,8 @@ TEST_F(Conversations, TheTemplateIsFoundInTheTokenizersSettings) {
   }
 }
 
-TEST_F(Conversations, WhatTheModelsTemplateLosesOrRefusesIsSaid) {
-  use_jinja("{% for m in messages if m.role != 'system' %}{{ m.content.split('~')[-1] }};{% endfor %}");
-  EXPECT_EQ(shown(two_turns), " a ;« b ;»c;«d;»");
-  EXPECT_THAT(reporter.warnings,
-              ElementsAre(HasSubstr("generation will not stop"), HasSubstr("leaves out the system message")));
-  EXPECT_THAT(refusal(R"({"instruction": "q", "output": "a~b"})"), HasSubstr("data.jsonl:1: a message holds `~`"));
-  use_jinja(
-      "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' else m.content + eos_token }}{% endfor "
-      "%}");
-  EXPECT_THAT(refusal(two_turns), HasSubstr("has a system message"));
-}
-
-TEST_F(Conversations, ATemplateThatIsNotUnderstoodIsRefused) {
+TEST_F(Conversations, ATemplateThatCannotRenderAnAnswerIsRefused) {
   const Cases cases{
-      {"{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}", "depends on more than"},
       {"{{ messages[-1].content }}", "does not print each message"},
       {"{% for m in messages %}", "ends inside a block"},
   };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -29,7 +30,8 @@ class Fields {
   Fields(dom::object object, const DataSource& source, bool ignores_case = false)
       : object_(object), source_(source), ignores_case_(ignores_case) {}
 
-  Field find(std::string_view name) const {
+  /// Looks at a field without counting it as used.
+  Field peek(std::string_view name) const {
     Field field{name};
     if (name.empty()) return field;
     for (const auto [key, value] : object_) {
@@ -37,6 +39,12 @@ class Fields {
       if (field.value) throw bad_input("the record has \"{}\" twice. Keep one.", printable(key));
       field.value = value;
     }
+    return field;
+  }
+
+  Field find(std::string_view name) const {
+    const Field field = peek(name);
+    if (field.value) used_.push_back(name);
     return field;
   }
 
@@ -57,17 +65,29 @@ class Fields {
   /// The column's name in this source, or else the first of its usual names that the record has.
   std::string_view name_of(const std::string& column, std::string_view usual, std::string_view other = "") const {
     if (is_renamed(column)) return source_.columns.at(column);
-    return !find(usual).is_given() && find(other).is_given() ? other : usual;
+    return !peek(usual).is_given() && peek(other).is_given() ? other : usual;
   }
 
   Field column(const std::string& column, std::string_view usual, std::string_view other = "") const {
     return optional(name_of(column, usual, other));
   }
 
-  /// Whether a message's role is the tag's name in this source, or else one of its usual names.
-  bool is_tag(std::string_view role, const std::string& tag, std::string_view usual,
-              std::string_view other = "") const {
-    return !role.empty() && (is_renamed(tag) ? role == source_.columns.at(tag) : role == usual || role == other);
+  /// Whether a message's role is the tag's name in this source, or else one of its usual names, in any case.
+  bool is_tag(std::string_view role, const std::string& tag, std::initializer_list<std::string_view> usual) const {
+    const auto is_role = [&](std::string_view name) { return !name.empty() && differ_in_case_at_most(role, name); };
+    return is_renamed(tag) ? is_role(source_.columns.at(tag)) : std::ranges::any_of(usual, is_role);
+  }
+
+  /// Those that are not null, and that nothing has asked for.
+  std::vector<Field> unused() const {
+    std::vector<Field> fields;
+    for (const auto [key, value] : object_) {
+      const auto is_key = [this, &key = key](std::string_view name) {
+        return ignores_case_ ? differ_in_case_at_most(key, name) : key == name;
+      };
+      if (!value.is_null() && std::ranges::none_of(used_, is_key)) fields.push_back({key, value});
+    }
+    return fields;
   }
 
   Error lacks(std::string_view wanted, std::string_view remedy, std::string_view owner = "the record") const {
@@ -91,6 +111,7 @@ class Fields {
   dom::object object_;
   const DataSource& source_;
   bool ignores_case_;
+  mutable std::vector<std::string_view> used_;
 };
 
 constexpr std::string_view rename_it = "Add it, or give its name in the source's `columns`";
@@ -98,7 +119,10 @@ constexpr std::string_view rename_it = "Add it, or give its name in the source's
 /// For a message.
 std::string shown(dom::element value);
 std::string_view string_of(const Field& field);
-std::string_view string_or_empty(const Field& field);
+/// A string, or a number or truth value as a table's cell would spell it. Empty if the field is absent or null.
+std::string text_of(const Field& field);
+/// true and false, 1 and 0, and those as a table's cell spells them; empty for anything else.
+std::optional<bool> truth_of(const Field& field);
 /// A CSV cell holds a list as JSON text. The list lasts until `cells` parses another.
 dom::array list_of(const Field& field, std::string_view of_what, dom::parser& cells);
 bool holds_something(const Field& field);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,13 @@ struct GenerationOptions {
   std::string prompt;
   std::vector<std::string> images;
   std::vector<std::string> videos;
+  std::optional<std::string> system;
+  std::optional<std::string> tools;  ///< A JSON file.
   std::int64_t max_tokens = 100;
   double temperature = 0;  ///< 0 always takes the likeliest token.
   std::int64_t seed = 0;
   bool echo = false;  ///< The result starts with the prompt.
+  bool raw = false;   ///< No chat template is applied.
 };
 
 }  // namespace keel

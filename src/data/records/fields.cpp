@@ -1,4 +1,4 @@
-#include "data/record_fields.h"
+#include "data/records/fields.h"
 
 #include <cmath>
 
@@ -14,7 +14,21 @@ std::string_view string_of(const Field& field) {
   return text;
 }
 
-std::string_view string_or_empty(const Field& field) { return field.is_given() ? string_of(field) : ""; }
+std::string text_of(const Field& field) {
+  if (!field.is_given()) return "";
+  const dom::element value = *field.value;
+  if (value.is_bool()) return value.get_bool().value_unsafe() ? "True" : "False";
+  return value.is_string() || value.is_array() || value.is_object() ? std::string(string_of(field))
+                                                                    : simdjson::minify(value);
+}
+
+std::optional<bool> truth_of(const Field& field) {
+  if (!field.is_given() || field.value->is_array() || field.value->is_object()) return std::nullopt;
+  const std::string text = lower_case(text_of(field));
+  if (text == "true" || text == "1" || text == "1.0") return true;
+  if (text == "false" || text == "0" || text == "0.0") return false;
+  return std::nullopt;
+}
 
 dom::array list_of(const Field& field, std::string_view of_what, dom::parser& cells) {
   dom::array array;
@@ -30,8 +44,9 @@ dom::array list_of(const Field& field, std::string_view of_what, dom::parser& ce
 
 bool holds_something(const Field& field) {
   if (!field.is_given()) return false;
+  if (field.value->is_array()) return field.value->get_array().size() > 0;
   const std::string json = simdjson::minify(*field.value);
-  return json != "[]" && json != "{}" && json != R"("")" && json != R"("[]")" && json != "false";
+  return json != "{}" && json != R"("")" && json != R"("[]")" && json != "false";
 }
 
 std::optional<std::int64_t> whole_number(dom::element element) {

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <set>
+
+#include "data/chat/chat_tokens.h"
+#include "data/chat/conversation.h"
+
+namespace keel {
+
+/// How a message with tool calls says that it has no text.
+enum class Silence { absent, null, empty };
+
+/// The forms of message that a template can print. One that is given another fails, or prints Python's view of it.
+struct AcceptedForms {
+  bool text = true;              ///< Otherwise a content must be a list of parts.
+  std::set<std::string> parts;   ///< The roles whose content may have several.
+  bool result_objects = false;   ///< A tool's result may be any JSON.
+  bool bare_tools = false;       ///< A tool may lack the wrapper {type, function}.
+  bool argument_objects = true;  ///< Otherwise a call's arguments must be JSON text.
+  bool argument_texts = false;   ///< They may be.
+  bool calls_without_ids = true;
+  std::set<Silence> silences{Silence::empty};
+};
+
+/// What running a template on a few short conversations shows about it.
+struct TemplateHabits {
+  AcceptedForms forms;
+  /// The role's name before an answer, in a template that has no generation prompt to hold it.
+  std::string header;
+  std::string lead;     ///< What the model writes before the text of its answer.
+  std::string trailer;  ///< What follows the stop token at the end of a conversation.
+  /// Otherwise an answer lasts until the token that opens the next turn, which is then the stop token.
+  bool closes_answers = true;
+  TokenId answer_stop = 0;
+  TokenId call_stop = 0;
+  /// All before the first prompt, if that holds a default system message; and the same without it.
+  std::string default_opening;
+  std::string bare_opening;
+};
+
+/// Renders messages with tools, which may be none, and perhaps a generation prompt. It throws as a template does.
+using RenderMessages = std::function<std::string(const jinja::Values&, const jinja::Value& tools, bool asks)>;
+
+/// It throws a clause if the template cannot render a question and its answer.
+TemplateHabits learn_habits(const RenderMessages& render, const ChatTokens& tokens);
+
+/// The length of what two texts start with, in whole characters.
+std::size_t common_length(std::string_view a, std::string_view b);
+
+}  // namespace keel

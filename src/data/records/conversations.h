@@ -1,0 +1,25 @@
+#pragma once
+
+#include "data/chat/conversation.h"
+#include "data/media/medium.h"
+#include "data/records/fields.h"
+
+// The forms in which records hold conversations. Images and videos among a message's parts join `media`.
+namespace keel::records {
+
+/// The two texts on lines of their own.
+std::string joined_lines(std::string_view prompt, std::string_view query);
+
+/// Whether the field is a list of messages, or a table's cell that holds one.
+bool holds_messages(const Field& field);
+
+Conversation alpaca_conversation(const Fields& fields, dom::parser& cells);
+/// OpenAI's `messages`, or ShareGPT's `conversations`.
+Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media);
+/// TRL's `prompt` and `completion`, of which only the second is trained.
+Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media);
+
+/// The record's tools, documents and variables for the template. LLaMA-Factory's forms `list_bare_tools`.
+void read_template_inputs(const Fields& fields, bool list_bare_tools, Conversation& conversation);
+
+}  // namespace keel::records

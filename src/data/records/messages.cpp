@@ -1,0 +1,149 @@
+#include "data/records/messages.h"
+
+#include "data/jinja/json.h"
+#include "data/media/placeholders.h"
+#include "data/records/tool_calls.h"
+#include "data/text_stream.h"
+
+namespace keel::records {
+namespace {
+
+/// Of a message whose content is the JSON of its calls.
+constexpr std::string_view calling_role = "function_call";
+
+std::string role_of(const Fields& fields, const std::string& where) {
+  const Field field = fields.column("role_tag", "from", "role");
+  if (!field.is_given())
+    throw fields.lacks(fields.is_renamed("role_tag") ? field.name : R"(from" or "role)", rename_it, where);
+  const std::string_view role = trim_end(trim_start(string_of(field)));
+  if (fields.is_tag(role, "user_tag", {"user", "human"})) return "user";
+  if (fields.is_tag(role, "assistant_tag", {"assistant", "gpt", "bot", "model"})) return "assistant";
+  if (fields.is_tag(role, "system_tag", {"system"})) return "system";
+  if (fields.is_tag(role, "function_tag", {"function_call", "tool_call"})) return std::string(calling_role);
+  if (fields.is_tag(role, "observation_tag", {"tool", "observation", "function", "function_response", "tool_response"}))
+    return "tool";
+  // Some templates have roles of their own.
+  if (fields.is_tag(role, "", {"developer", "ipython", "environment"})) return lower_case(std::string(role));
+  throw bad_input(
+      R"({} has the unknown role "{}". Correct it, or name it as user_tag, assistant_tag, system_tag, function_tag or )"
+      "observation_tag in the source's `columns`.",
+      where, printable(role, 30));
+}
+
+jinja::Value read_part(dom::element part, const std::string& where, std::vector<Medium>& media) {
+  std::string_view type = "text";
+  std::string_view text;
+  if (part["type"].get(type) == simdjson::SUCCESS && (type == "image" || type == "video")) {
+    const MediumKind kind = type == "image" ? MediumKind::image : MediumKind::video;
+    Medium& medium = media.emplace_back(Medium{kind});
+    for (const std::string_view key : {type, std::string_view("path"), std::string_view("url")}) {
+      if (part[key].get(text) == simdjson::SUCCESS) medium.path = text;
+    }
+    return text_part(placeholder_of(kind) + "\n");
+  }
+  if (type != "text" && type != "input_text" && type != "output_text") {
+    throw bad_input(R"({} has a part of type "{}", not text, image or video. Remove the part or the record.)", where,
+                    printable(type, 30));
+  }
+  if (part.get(text) != simdjson::SUCCESS && part["text"].get(text) != simdjson::SUCCESS)
+    throw bad_input(R"({} has the part {}. Write it as {{"type": "text", "text": "..."}}.)", where, shown(part));
+  for (const char* name : {"train", "weight"}) {
+    dom::element flag;
+    if (part[name].get(flag) != simdjson::SUCCESS || flag.is_null() || truth_of({name, flag}) == true) continue;
+    throw bad_input(R"({} has a part with "{}", and keel labels whole messages. Remove the field, or give "input_ids" )"
+                    R"(and "labels".)",
+                    where, name);
+  }
+  return text_part(std::string(text));
+}
+
+jinja::Value content_of(const Field& content, bool is_result, const std::string& where, std::vector<Medium>& media) {
+  if (!content.is_given()) return content.value ? jinja::none() : jinja::Value();
+  if (!content.value->is_array() && !content.value->is_object()) return jinja::text(text_of(content));
+  if (is_result) return jinja::from_json(*content.value);
+  if (content.value->is_object()) {
+    throw bad_input(R"("{}" in {} is {}, not a string or a list of text parts. Correct or remove the record.)",
+                    content.name, where, shown(*content.value));
+  }
+  const std::size_t media_before = media.size();
+  const dom::array listed = content.value->get_array();
+  jinja::Values parts;
+  for (const dom::element part : listed) parts.push_back(read_part(part, where, media));
+  const Message message{.content = jinja::list(std::move(parts))};
+  return media.size() > media_before || listed.size() == 0 ? jinja::text(message.text()) : message.content;
+}
+
+/// Whether the message's own flags let it be trained; empty if it has none.
+std::optional<bool> training_flag(const Fields& fields, bool is_answer, const std::string& where) {
+  for (const char* name : {"train_detail", "training_detail", "reasoning_training_detail"}) {
+    if (!holds_something(fields.find(name))) continue;
+    throw bad_input(
+        R"({} has "{}", and keel labels whole messages. Remove the field, or give "input_ids" and "labels".)", where,
+        name);
+  }
+  std::optional<bool> trains;
+  for (const std::string_view name :
+       {"weight", "loss", "loss_scale", "loss_mask", "step_loss_mask", "train", "training", "masked"}) {
+    const Field flag = fields.find(name);
+    if (!flag.is_given()) continue;
+    const std::optional<bool> truth = truth_of(flag);
+    // The other tools read their flags on answers alone, but axolotl's would train a prompt.
+    if (!is_answer && name.starts_with("train") && truth == true)
+      throw bad_input(R"({} has "{}", but is no answer. Remove the field, or set data.train_on_prompt.)", where, name);
+    if (!is_answer) continue;
+    if (!truth)
+      throw bad_input("{} has the {} {}. Write 1 to train on it, or 0 not to.", where, name, shown(*flag.value));
+    trains = trains.value_or(true) && *truth != (name == "masked");
+  }
+  return trains;
+}
+
+Message read_message(const Fields& fields, const std::string& where, Conversation& conversation,
+                     std::vector<Medium>& media) {
+  Message message{role_of(fields, where)};
+  const bool is_call = message.role == calling_role;
+  const Field content = fields.column("content_tag", fields.peek("role").is_given() ? "content" : "value", "content");
+  const Field calls = fields.find(fields.name_of("", "tool_calls", "function_call"));
+  message.content = content_of(content, is_call || message.role == "tool" || message.role == "ipython", where, media);
+  if (is_call) {
+    message = calls_in_content(message, where);
+  } else if (holds_something(calls)) {
+    message.fields.emplace_back("tool_calls", tool_calls_of(jinja::from_json(*calls.value), where));
+  }
+  const std::optional<bool> flag = training_flag(fields, message.is_answer(), where);
+  conversation.chooses_labels = conversation.chooses_labels || flag == false;
+  message.is_trained = message.is_answer() && flag.value_or(true);
+  const std::vector<Field> others = fields.unused();
+  // Parquet has no way to tell a null content from a missing one.
+  if (!content.value && !holds_something(calls) && std::ranges::any_of(others, [](const Field& field) {
+        return field.name == "text" || field.name == "message" || field.name == "value";
+      })) {
+    throw fields.lacks(content.name, rename_it, where);
+  }
+  for (const Field& field : others) message.fields.emplace_back(field.name, jinja::from_json(*field.value));
+  return message;
+}
+
+}  // namespace
+
+void read_messages(const Field& list, const DataSource& source, dom::parser& cells, Conversation& conversation,
+                   std::vector<Medium>& media) {
+  std::vector<Message>& messages = conversation.messages;
+  std::size_t index = 0;
+  for (const dom::element element : list_of(list, "messages", cells)) {
+    const std::string where = fmt::format("{}[{}]", list.name, index++);
+    dom::object object;
+    if (element.get(object) != simdjson::SUCCESS)
+      throw bad_input(R"({} is {}. Write it as {{"role": "...", "content": "..."}}.)", where, shown(element));
+    const Fields fields(object, source);
+    Message message = read_message(fields, where, conversation, media);
+    // ms-swift gives each call of one turn a message.
+    if (index > 1 && messages.back().is_answer() && role_of(fields, where) == calling_role) {
+      add_calls(messages.back(), message);
+    } else {
+      messages.push_back(std::move(message));
+    }
+  }
+}
+
+}  // namespace keel::records

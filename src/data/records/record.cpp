@@ -1,0 +1,177 @@
+#include "data/records/record.h"
+
+#include <set>
+
+#include "data/media/placeholders.h"
+#include "data/records/conversations.h"
+#include "data/records/refused_fields.h"
+#include "data/records/token_ids.h"
+
+namespace keel::records {
+namespace {
+
+Error syntax_error(simdjson::error_code code, std::string_view json) {
+  std::string_view cause = "a comma, colon, quote or bracket is missing or extra";
+  switch (code) {
+    case simdjson::UTF8_ERROR:
+      return bad_input("the record is not valid UTF-8 at `{}`. Save the file as UTF-8.",
+                       printable(json.substr(valid_utf8_length(json)), 20));
+    case simdjson::MEMALLOC:
+      throw std::bad_alloc();
+    case simdjson::UNCLOSED_STRING:
+    case simdjson::UNESCAPED_CHARS:
+      cause = R"(a string is not closed, or holds a quote, line break or tab that is not written as \", \n or \t)";
+      break;
+    case simdjson::STRING_ERROR:
+      cause = R"(a string holds a backslash that is not written as \\, or half of a surrogate pair)";
+      break;
+    case simdjson::NUMBER_ERROR:
+    case simdjson::BIGINT_ERROR:
+      cause = "a number is malformed or too large";
+      break;
+    default:
+      break;
+  }
+  return bad_input("the record is not valid JSON: {}. Correct or remove it. It starts `{}`.", cause,
+                   printable(json, 60));
+}
+
+std::vector<Medium> listed_media(const Fields& fields, dom::parser& cells) {
+  std::vector<Medium> media;
+  for (const MediumKind kind : {MediumKind::video, MediumKind::image}) {
+    const std::string plural = std::string(name_of(kind)) + "s";
+    const Field field = fields.find(fields.name_of(plural, name_of(kind), plural));
+    if (!holds_something(field)) continue;
+    if (std::string_view path; field.value->get(path) == simdjson::SUCCESS && !path.starts_with("[\"")) {
+      media.push_back({kind, std::string(path)});
+      continue;
+    }
+    for (const dom::element path : list_of(field, "paths", cells))
+      media.push_back({kind, std::string(string_of({field.name, path}))});
+  }
+  return media;
+}
+
+bool has_messages(const Fields& fields) {
+  return fields.peek(fields.name_of("messages", "conversations", "messages")).is_given();
+}
+
+/// What LLaMA-Factory pre-trains on.
+std::string whole_text(const Fields& fields, dom::parser& cells) {
+  const Field prompt = fields.column("prompt", "text", "instruction");
+  if (has_messages(fields) && (fields.is_renamed("messages") || !prompt.value)) {
+    std::vector<Medium> unused;
+    const std::vector<Message> messages = listed_conversation(fields, cells, unused).messages;
+    const auto first = std::ranges::find(messages, "user", &Message::role);
+    return first == messages.end() ? "" : first->text();
+  }
+  if (!prompt.value && !prompt.name.empty()) throw fields.lacks(prompt.name, rename_it);
+  // Beside Alpaca's fields, "text" already holds the input.
+  const bool is_complete = prompt.name == "text" && !fields.is_renamed("prompt");
+  return joined_lines(text_of(prompt), text_of(fields.column("query", is_complete ? "" : "input")));
+}
+
+enum class Shape { token_ids, text, completion, whole_text, alpaca, listed, listed_completion };
+
+Shape shape_of(const Fields& fields) {
+  const RecordFormat format = fields.source().format;
+  if (format == RecordFormat::text) return Shape::whole_text;
+  if (format == RecordFormat::alpaca) return Shape::alpaca;
+  if (format == RecordFormat::sharegpt) return Shape::listed;
+  const auto is_named = [&](const std::string& column) { return !fields.name_of(column, "").empty(); };
+  const auto has = [&](std::string_view name) { return fields.peek(name).is_given(); };
+  if (is_named("messages")) return Shape::listed;
+  if (is_named("prompt") || is_named("response")) return Shape::alpaca;
+  if (has("input_ids")) return Shape::token_ids;
+  if (fields.peek("prompt").value && has("completion")) {
+    const bool is_listed = holds_messages(fields.peek("prompt")) || holds_messages(fields.peek("completion"));
+    return is_listed ? Shape::listed_completion : Shape::completion;
+  }
+  // A text beside a conversation is a copy or a title, which says nothing of what to label.
+  const Field messages = fields.peek(fields.name_of("messages", "conversations", "messages"));
+  if (has("text") ? holds_messages(messages) : messages.is_given()) return Shape::listed;
+  if (has("instruction") && (has("output") || !has("text"))) return Shape::alpaca;
+  if (has("text")) return Shape::text;
+  refuse_other_methods(fields, true);
+  if (fields.optional("instruction").value) return Shape::alpaca;
+  if (fields.optional("text").value) return Shape::text;
+  if (fields.optional("prompt").value && fields.optional("completion").value) return Shape::completion;
+  throw fields.lacks(R"(text", "completion", "messages", "conversations", "instruction" or "input_ids)",
+                     "Rename them, or say what they are with the source's `format` and `columns`");
+}
+
+Record text_record(const Fields& fields, std::string_view text_name) {
+  const Field prompt = fields.optional("prompt");
+  return {.kind = prompt.value ? RecordKind::prompt_and_text : RecordKind::text,
+          .prompt = text_of(prompt),
+          .text = text_of(fields.find(text_name)),
+          .lacks_prompt = prompt.value && !prompt.is_given()};
+}
+
+Record conversation_record(const Fields& fields, Shape shape, dom::parser& cells, std::vector<Medium>& media) {
+  Record record{.kind = RecordKind::conversation,
+                .conversation = shape == Shape::alpaca   ? alpaca_conversation(fields, cells)
+                                : shape == Shape::listed ? listed_conversation(fields, cells, media)
+                                                         : completed_conversation(fields, cells, media)};
+  read_template_inputs(fields, shape == Shape::alpaca || fields.peek("conversations").is_given(), record.conversation);
+  record.lacks_prompt = media.empty() && std::ranges::any_of(record.conversation.messages, [](const Message& message) {
+                          return message.role == "user" && !message.content.is_true();
+                        });
+  return record;
+}
+
+}  // namespace
+}  // namespace keel::records
+
+namespace keel {
+
+struct RecordParser::Buffers {
+  simdjson::dom::parser records;
+  simdjson::dom::parser cells;
+  std::set<std::string, std::less<>> unused_fields;
+};
+
+RecordParser::RecordParser(const DataSource& source, const DatasetOptions& options, bool ignores_case)
+    : buffers_(std::make_unique<Buffers>()), source_(source), options_(options), ignores_case_(ignores_case) {
+  // Metadata may hold hashes too large for 64 bits.
+  buffers_->records.number_as_string(true);
+}
+
+RecordParser::~RecordParser() = default;
+
+Record RecordParser::parse(std::string_view json) {
+  using namespace records;
+  dom::object object;
+  if (const auto code = buffers_->records.parse(json.data(), json.size()).get(object)) throw syntax_error(code, json);
+  const Fields fields(object, source_, ignores_case_);
+  dom::parser& cells = buffers_->cells;
+  const Shape shape = shape_of(fields);
+  const bool is_conversation = shape >= Shape::alpaca;
+  if (shape != Shape::whole_text) refuse_other_methods(fields, is_conversation || shape == Shape::completion);
+  if (is_conversation) refuse_sound(fields);
+  // Beside a text or token ids, "image" is often only metadata.
+  const bool reads_media = is_conversation || (!options_.media.empty() && shape != Shape::whole_text);
+  std::vector<Medium> media = reads_media ? listed_media(fields, cells) : std::vector<Medium>();
+  Record record;
+  if (shape == Shape::whole_text) {
+    record.text = whole_text(fields, cells);
+  } else if (shape == Shape::token_ids) {
+    record = token_record(fields, options_.vocabulary, !media.empty(), options_.train_on_prompt, cells);
+  } else if (is_conversation) {
+    record = conversation_record(fields, shape, cells, media);
+  } else {
+    record = text_record(fields, shape == Shape::text ? "text" : "completion");
+    if (has_placeholder(record.prompt) || has_placeholder(record.text)) media = listed_media(fields, cells);
+  }
+  // Parts with no path stand for the files that the record lists.
+  if (std::erase_if(media, [](const Medium& medium) { return medium.path.empty(); }) > 0 && media.empty())
+    throw bad_input(R"(a message has an image or a video, but the record names no file. Give the part a "path".)");
+  record.media = std::move(media);
+  for (const Field& field : fields.unused()) {
+    if (!buffers_->unused_fields.contains(field.name) && holds_something(field))
+      record.unused_fields.push_back(*buffers_->unused_fields.emplace(field.name).first);
+  }
+  return record;
+}
+
+}  // namespace keel

@@ -1,0 +1,152 @@
+// Conversations under a model's own template: tools, reasoning, and turns that it rewrites.
+#include "base/text.h"
+#include "conversations_fixture.h"
+
+namespace keel::testing {
+namespace {
+
+class Templates : public Conversations {
+ protected:
+  /// A template that prints `body` between a role and <end>.
+  void use_turns(const std::string& body, const std::string& opening = "") {
+    use_jinja(opening + "{% for m in messages %}{{ m.role }}:" + body +
+              "<end>{% endfor %}{{ 'assistant:' if add_generation_prompt }}");
+  }
+
+  /// From "uaua" and the like. Each message's text is its number.
+  static std::string with_roles(std::string_view roles) {
+    std::vector<std::string> messages;
+    for (const char role : roles) {
+      messages.push_back(fmt::format(R"({{"role": "{0}", "content": "m{1}", "thinking": "t{1}"}})",
+                                     role == 'u'   ? "user"
+                                     : role == 'a' ? "assistant"
+                                                   : "system",
+                                     messages.size()));
+    }
+    return R"({"messages": [)" + join(messages, ", ") + "]}\n";
+  }
+
+  const std::string calls =
+      "{{ m.content or '' }}{% for c in m.tool_calls or [] %}[{{ c.function.name }} {{ c.function.arguments | tojson "
+      "}}]"
+      "{% endfor %}";
+  const std::string openai_call = R"({"tools": [{"type": "function", "function": {"name": "f"}}], "messages": [
+    {"role": "user", "content": "q"}, {"role": "assistant", "content": null, "tool_calls": [
+      {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"x\":1}"}}]},
+    {"role": "tool", "tool_call_id": "1", "content": "7"}, {"role": "assistant", "content": "r"}]})";
+};
+
+TEST_F(Templates, EveryFormOfToolCallGivesTheSameSample) {
+  use_turns(calls, "{% for tool in tools or [] %}({{ tool.function.name }}){% endfor %}");
+  for (const std::string& record :
+       std::vector<std::string>{openai_call,
+                                R"({"tools": "[{\"name\": \"f\"}]", "messages": [{"role": "user", "content": "q"},
+               {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": 1}}]},
+               {"role": "tool", "content": 7}, {"role": "assistant", "content": "r"}]})",
+                                R"({"functions": [{"name": "f"}], "messages": [{"role": "user", "content": "q"},
+               {"role": "assistant", "content": null, "function_call": {"name": "f", "arguments": "{\"x\": 1}"}},
+               {"role": "function", "content": "7"}, {"role": "assistant", "content": "r"}]})",
+                                R"({"tools": "[{\"name\": \"f\"}]", "conversations": [{"from": "human", "value": "q"},
+               {"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"x\": 1}}"},
+               {"from": "observation", "value": "7"}, {"from": "gpt", "value": "r"}]})"}) {
+    EXPECT_EQ(shown(record), R"((f)user:q<end>assistant:«[f {"x": 1}]<end>»tool:7<end>assistant:«r<end>»)") << record;
+    EXPECT_THAT(reporter.warnings, IsEmpty());
+  }
+}
+
+TEST_F(Templates, AMessageTakesTheFormThatItsTemplateCanPrint) {
+  use_turns(
+      "{{ m.content + '' }}{% for c in m.tool_calls or [] %}{{ c.id + c.function.name + c.function.arguments }}"
+      "{% endfor %}");
+  EXPECT_THAT(shown(R"({"conversations": [{"from": "human", "value": "q"},
+                        {"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"x\": 1}}"}]})"),
+              EndsWith(R"(«call00000f{"x": 1}<end>»)"));
+  use_turns("{% for part in m.content %}{{ part.text }}.{% endfor %}");
+  EXPECT_EQ(shown(R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}, "b"]},
+                      {"role": "assistant", "content": "r"}]})"),
+            "user:a.b.<end>assistant:«r.<end>»");
+}
+
+TEST_F(Templates, CallsThatTheTemplateDropsAreNotTrainedAsSilence) {
+  use_turns("{{ m.content }}");
+  EXPECT_THAT(refusal(openai_call), AllOf(HasSubstr("leaves out the record's tool calls"), HasSubstr("chatml")));
+  EXPECT_EQ(open(openai_call + "\n" + std::string(one_turn))->size(), 1);
+}
+
+TEST_F(Templates, ARecordsVariablesAndDocumentsReachTheTemplate) {
+  use_turns("{{ m.name }}{{ m.content }}", "{{ tone }}{{ documents[0].text if documents }}|");
+  options.template_kwargs = {{"tone", R"("dry")"}, {"odd", "null"}};
+  EXPECT_EQ(shown(one_turn), "dry|user:q<end>assistant:«r<end>»");
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("data.template_kwargs.odd has no effect")));
+  EXPECT_EQ(shown(R"({"chat_template_kwargs": {"tone": "warm"}, "documents": [{"text": "D"}], "messages": [
+                      {"role": "user", "name": "N", "content": "q"}, {"role": "assistant", "content": "r"}]})"),
+            "warmD|user:Nq<end>assistant:«r<end>»");
+}
+
+TEST_F(Templates, AnAnswerThatLaterTurnsRewriteIsASampleOfItsOwn) {
+  use_turns("{{ '(' ~ m.thinking ~ ')' if loop.last and m.role == 'assistant' }}{{ m.content }}");
+  EXPECT_THAT(all_shown(with_roles("uaua")),
+              ElementsAre("user:m0<end>assistant:«(t1)m1<end>»",
+                          "user:m0<end>assistant:m1<end>user:m2<end>assistant:«(t3)m3<end>»"));
+  EXPECT_THAT(reporter.warnings, IsEmpty());
+  EXPECT_THAT(reporter.notes, Contains(HasSubstr("lengths in tokens: 1 up to")));
+  options.seq_length = 30;
+  EXPECT_THAT(all_shown(with_roles("uauaua")), ElementsAre("user:m0<end>assistant:«(t1)m1<end>»"));
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("which cut off labelled ones")));
+}
+
+TEST_F(Templates, AnAnswerFollowsThePromptThatGenerationWouldGive) {
+  use_jinja(
+      "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[{{ messages[0].content ~ ' ' if "
+      "loop.last and messages[0].role == 'system' }}{{ m.content }}]{% else %} {{ m.content }}</s>{% endif %}"
+      "{% endfor %}");
+  EXPECT_THAT(all_shown(with_roles("suaua")), ElementsAre("[m0 m1]« m2</s>»", "[m1] m2</s>[m0 m3]« m4</s>»"));
+}
+
+TEST_F(Templates, GenerationMarksDecideTheLabels) {
+  use_turns(
+      "{% if m.role == 'assistant' %}{% generation %}{{ m.thinking }}{% endgeneration %}-{% generation %}"
+      "{{ m.content }}{% endgeneration %}{% else %}{{ m.content }}{% endif %}");
+  EXPECT_EQ(shown(with_roles("uaua")), "user:m0<end>assistant:«t1»-«m1»<end>user:m2<end>assistant:«t3»-«m3»<end>");
+  options.last_answer_only = true;
+  EXPECT_EQ(shown(with_roles("uaua")), "user:m0<end>assistant:t1-m1<end>user:m2<end>assistant:«t3»-«m3»<end>");
+}
+
+TEST_F(Templates, AnAnswerWithNoStopTokenPredictsTheNextTurns) {
+  use_jinja(
+      "{% for m in messages %}{{ '<|im_start|>' if m.role == 'user' else '<end>' }}{{ m.content }}{% endfor %}"
+      "{{ '<end>' if add_generation_prompt }}");
+  const std::string record = with_roles("uaua");
+  EXPECT_EQ(shown(record), "<|im_start|>m0<end>«m1<|im_start|>»m2<end>«m3<|im_start|>»");
+  EXPECT_EQ(open(record)->sample(0).tokens.back(), '3');
+  EXPECT_EQ(open(record)->stop_token(), 258);
+}
+
+TEST_F(Templates, AnyOrderOfRolesThatTheTemplateRendersIsTrained) {
+  use_turns(
+      "{{ raise_exception('two questions') if m.role == 'user' and loop.previtem and loop.previtem.role == 'user' }}"
+      "{{ m.content }}");
+  EXPECT_THAT(all_shown(with_roles("au") + with_roles("uua") + with_roles("uasa")),
+              ElementsAre("assistant:«m0<end>»user:m1<end>",
+                          "user:m0<end>assistant:«m1<end>»system:m2<end>assistant:«m3<end>»"));
+  EXPECT_THAT(reporter.warnings,
+              Contains(AllOf(HasSubstr("template refuses"), HasSubstr("data.jsonl:2 (two questions"))));
+}
+
+TEST_F(Templates, WhatTheTemplateLeavesOutIsNamed) {
+  use_turns("{{ m.content if m.role != 'system' }}{{ m.reasoning_content }}");
+  open(with_roles("sua"));
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("leaves out the system message"),
+                                             HasSubstr(R"(an answer's "thinking", as it reads "reasoning_content")")));
+}
+
+TEST_F(Templates, OnlyTheAnswersThatASampleCanHoldAreLookedFor) {
+  use_turns("{{ m.content }}");
+  std::string roles;
+  for (int turn = 0; turn < 20'000; ++turn) roles += "ua";
+  options.seq_length = 30;
+  EXPECT_EQ(shown(with_roles(roles)), "user:m0<end>assistant:«m1<end>»user:m2<end>a");
+}
+
+}  // namespace
+}  // namespace keel::testing
