@@ -77,6 +77,9 @@ void read_precision(Section& file) {
     is_open |= block.is_auto("enabled");
     const std::optional<Value> enabled = block.take("enabled");
     if (enabled && enabled->flag()) draft.set("train.precision", precision, *enabled);
+    // Accelerate adds a section that is absent, but leaves one that is there as it is.
+    if (file.has(names) && !block.has("enabled") && !autocasts)
+      draft.note_disabled(precision, fmt::format("{} leaves out `{}.enabled`", file.file(), precision));
     if (enabled && !enabled->flag() && !autocasts) {
       draft.after_overrides([value = *enabled, chosen = precision == std::string("fp16")
                                                             ? Precision::fp16

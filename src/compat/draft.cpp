@@ -71,6 +71,8 @@ void Draft::fill_only_auto(const std::function<void()>& read) {
   };
   std::erase_if(omissions_, [&](const Assignment& omitted) { return stated_or_rival(omitted.key) != nullptr; });
   read();
+  if (const Assignment* flag = stated("train.precision"); flag != nullptr && disabled_.contains(flag->value.text))
+    omissions_.push_back({flag->key, Node::scalar("fp32"), disabled_.at(flag->value.text)});
   for (const Assignment& omitted : omissions_) {
     const Assignment* flag = stated_or_rival(omitted.key);
     if (flag == nullptr || (flag->key == omitted.key && means_the_same(flag->value, omitted.value))) continue;

@@ -41,6 +41,8 @@ class Draft {
 
   /// The DeepSpeed config leaves out `name`, so DeepSpeed takes `text` for `key`.
   void note_omission(const std::string& name, const std::string& key, const std::string& text, const std::string& file);
+  /// Likewise, as `origin` says, for the key that would turn `precision` on.
+  void note_disabled(const std::string& precision, const std::string& origin) { disabled_[precision] = origin; }
   /// Runs `read`. Trainer fills only "auto", so what `read` sets for an omitted key must agree with DeepSpeed's
   /// default.
   void fill_only_auto(const std::function<void()>& read);
@@ -80,6 +82,7 @@ class Draft {
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> idle_;
   std::vector<std::string> harmless_;
   std::vector<Assignment> omissions_;
+  std::map<std::string, std::string> disabled_;
   std::vector<std::string> remarks_;
   std::vector<Gap> gaps_;
   std::vector<Gap> conflicts_;

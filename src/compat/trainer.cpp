@@ -43,7 +43,12 @@ void read_batch(Section& file) {
 
 void read_order(Section& file) {
   file.copy("seed", "train.seed", "42");
-  file.copy("data_seed", "data.seed");
+  if (file.copy("data_seed", "data.seed")) {
+    // Equal seeds describe the same run as one does.
+    file.draft().after_overrides([](RunFile& run) {
+      if (run.config.data.seed == run.config.train.seed) run.forget("data.seed");
+    });
+  }
   constexpr const char* unpadded = "Remove the key: keel computes no padding, so it would save no time.";
   file.refuse("group_by_length sortish_sampler", "batches of samples of like length", unpadded);
   if (const auto sampler = file.take("train_sampling_strategy"); sampler && sampler->word() != "random") {
@@ -288,8 +293,8 @@ void import_trainer(Section& file) {
   draft.fill_only_auto([&] {
     read_optimizer(file);
     read_schedule(file);
+    read_precision(file);
   });
-  read_precision(file);
   read_memory(file);
   read_output(file);
   // TRL, and LLaMA-Factory with that key, ask the model for its routers' logits themselves.

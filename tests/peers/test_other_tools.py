@@ -57,6 +57,12 @@ def test_the_examples_as_their_readme_gives_them(program, tmp_path):
         ("polynomial", 2, {"power": 2.5}),
         ("inverse_sqrt", 3, {}),
         ("inverse_sqrt", 0, {}),
+        ("warmup_stable_decay", 3, {"num_decay_steps": 5}),
+        (
+            "warmup_stable_decay",
+            2,
+            {"num_decay_steps": 4, "num_stable_steps": 6, "decay_type": "linear", "min_lr_ratio": 0.1},
+        ),
     ],
 )
 def test_rates_are_those_of_transformers(new_run, keel, name, warmup, arguments):

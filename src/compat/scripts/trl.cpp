@@ -36,13 +36,13 @@ void read_model(Section& file) {
   file.copy("router_aux_loss_coef", "model.config.router_aux_loss_coef");
   if (const auto token = file.take("eos_token"))
     file.draft().set("data.end_token", Node::string(token->text()), *token);
-  if (const auto path = file.take("chat_template_path")) {
-    file.draft().add_gap(
-        "data.template",
-        path->refuse("keel takes no template from elsewhere by that key. Put it in the model's folder as "
-                     "chat_template.jinja and remove the key, or set data.template.")
-            .what());
-  }
+  const std::optional<Value> path = file.take("chat_template_path");
+  if (!path) return;
+  if (path->text().ends_with(".jinja"))
+    return file.draft().set("data.template", Node::string(locate_beside(path->text(), file)), *path);
+  file.draft().add_gap("data.template", path->refuse("keel reads a template only from a .jinja file. Save it as one "
+                                                     "and name that, and list any new tokens in model.add_tokens.")
+                                            .what());
 }
 
 void read_lora(Section& file) {

@@ -65,6 +65,7 @@ TEST_F(Effects, TrainerFillsOnlyAuto) {
   import({deepspeed, trainer}, "--weight_decay 0.2 optimizer.weight_decay=0.2");
   import({R"({"zero_optimization": {"stage": 1}})", trainer}, "--weight_decay 0.2");
   expect("optimizer.weight_decay=0.2");
+  EXPECT_THAT(refusal({R"({"fp16": {"loss_scale": 0}})", trainer}, "--fp16"), HasSubstr("`fp16.enabled`"));
 }
 
 TEST_F(Effects, TrlHasItsOwnDefaults) {
