@@ -45,6 +45,23 @@ void read_lora(Section& file) {
   file.harmless("create_new_adapter");
 }
 
+void read_new_tokens(Section& file) {
+  Node tokens = Node::list();
+  std::optional<Value> last;
+  for (const char* names : {"add_tokens", "add_special_tokens new_special_tokens"}) {
+    const std::optional<Value> given = file.take(names);
+    if (!given || given->is_off()) continue;
+    std::ranges::copy(list_of(*given).items, std::back_inserter(tokens.items));
+    last = given;
+  }
+  if (last) file.draft().set("model.add_tokens", tokens, *last);
+  // The embedding always grows to hold the tokenizer.
+  file.take("resize_vocab");
+  file.refuse("split_special_tokens", "way to read special tokens as plain text");
+  file.refuse("new_special_tokens_config", "descriptions of tokens", "Remove it, and list them in add_special_tokens.");
+  file.refuse_unless("init_special_tokens", "noise_init", "such start for new rows");
+}
+
 void read_method(Section& file) {
   Draft& draft = file.draft();
   // It adds a balance loss only if it is given a weight for one.
@@ -64,8 +81,7 @@ void read_method(Section& file) {
   file.refuse("use_galore use_apollo use_badam use_adam_mini", "such optimizer");
   file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss use_asft_loss use_eaft_loss", "such method");
   file.refuse("rope_scaling", "such key", "Remove it, and set model.config.rope_scaling instead.");
-  file.refuse("resize_vocab add_tokens add_special_tokens new_special_tokens split_special_tokens",
-              "changes to the vocabulary");
+  read_new_tokens(file);
   file.refuse("early_stopping_steps", "early stopping");
   if (const auto scratch = file.take_if_true("train_from_scratch")) draft.set("model.init", "random", *scratch);
   if (const auto pure = file.take_if_true("pure_bf16")) draft.set("train.precision", "bf16", *pure);

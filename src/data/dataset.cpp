@@ -75,6 +75,8 @@ class SourceOpener {
       // An exhaustive audit meets the fault again when it reads the file.
       if (!fault.empty() && !audit.is_exhaustive) throw bad_input("{}", fault);
     }
+    reading_.draw = source.num_samples;
+    reading_.seed = options.seed;
   }
 
   std::unique_ptr<Dataset> open() {
@@ -131,6 +133,8 @@ class SourceOpener {
     key.add_field(options_.pack ? static_cast<std::int64_t>(*options_.pack) : -1).add_field(options_.pack_whole);
     key.add_field(options_.isolate_documents).add_field(options_.keep_packed_tail);
     key.add_field(static_cast<std::int64_t>(options_.unusable));
+    if (options_.restart_positions) key.add_field("positions");
+    if (reading_.draw) key.add_field(*reading_.draw).add_field(static_cast<std::int64_t>(reading_.seed));
     if (options_.in_streams) key.add_field("streams");
     return cache_folder_for(options_.cache_folder, files_) / (key.digest() + ".tokens");
   }

@@ -16,6 +16,8 @@ void warn_of_record_settings(const DataRequest& request) {
   for (const auto& [setting, is_set] : {std::pair{"data.pack", options.pack.has_value()},
                                         {"data.pack_whole", options.pack_whole},
                                         {"data.isolate_documents", options.isolate_documents},
+                                        {"a source's num_samples", request.source.num_samples.has_value()},
+                                        {"data.whole_conversations", options.whole_conversations},
                                         {"data.template", options.chat_template.name != usual.chat_template.name},
                                         {"data.system", options.system.has_value()},
                                         {"data.train_on_prompt", options.train_on_prompt},

@@ -110,7 +110,7 @@ void SampleBuilder::add_packed(const Document& document) {
     Place place = document.place;
     place.line += std::ranges::upper_bound(document.line_starts, from) - document.line_starts.begin();
     open_marks_.push_back({std::ssize(open_.tokens), place});
-    if (!open_.tokens.empty() && options_.isolate_documents && document.first_piece)
+    if (!open_.tokens.empty() && (options_.isolate_documents || options_.restart_positions) && document.first_piece)
       open_.document_starts.push_back(static_cast<std::int32_t>(open_.tokens.size()));
     if (open_parts_.empty() || document.first_piece) open_parts_.push_back({FindingKind::in_tail, place});
     const std::size_t taken = fill(document, from);
@@ -168,9 +168,8 @@ void SampleBuilder::pack_held() {
     const Held longest = std::move(held_.extract(std::prev(too_long)).mapped());
     const auto start = static_cast<std::int32_t>(open_.tokens.size());
     for (const CacheMark& mark : longest.marks) open_marks_.push_back({start + mark.position, mark.place});
-    if (start > 0 && options_.isolate_documents) {
-      open_.document_starts.push_back(start);
-    } else if (start > 0) {
+    if (start > 0 && (options_.isolate_documents || options_.restart_positions)) open_.document_starts.push_back(start);
+    if (start > 0 && !options_.isolate_documents) {
       open_.targets.back() = longest.first_label;
     }
     for (const std::int32_t own : std::span(longest.sample.document_starts).subspan(1))
@@ -223,7 +222,8 @@ std::size_t SampleBuilder::fill(const Document& document, std::size_t from) {
   const TokenId* tokens = document.tokens.data() + from;
   const TokenId* labels = document.labels.data() + from;
   open_.tokens.insert(open_.tokens.end(), tokens, tokens + count);
-  if (std::cmp_not_equal(open_.document_starts.back(), held)) open_.targets.back() = labels[0];
+  const bool is_isolated = options_.isolate_documents && std::cmp_equal(open_.document_starts.back(), held);
+  if (held > 0 && !is_isolated) open_.targets.back() = labels[0];
   open_.targets.insert(open_.targets.end(), labels + 1, labels + count);
   open_.targets.push_back(no_target);
   return count;

@@ -57,7 +57,10 @@ void AuditWriter::write_tables(File& file) {
   std::optional<RecordDigest> first;
   digests_.drain([&](const RecordDigest& digest) {
     if (first && first->hash == digest.hash) {
-      add({.kind = FindingKind::duplicate, .place = digest.place, .original = first->place});
+      // `num_samples` may take one record several times.
+      const auto& [line, record, source] = first->place;
+      if (digest.place.line != line || digest.place.record != record || digest.place.file != source)
+        add({.kind = FindingKind::duplicate, .place = digest.place, .original = first->place});
       return;
     }
     first = digest;

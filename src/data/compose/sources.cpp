@@ -21,6 +21,7 @@ void refuse_record_options(const RunFile& run, const std::string& key, const Dat
                                      {"split", source.split.has_value()},
                                      {"subset", source.subset.has_value()},
                                      {"revision", source.revision.has_value()},
+                                     {"num_samples", source.num_samples.has_value()},
                                      {"format", source.format != RecordFormat::automatic},
                                      {"columns", !source.columns.empty()}}) {
     if (!is_set) continue;
@@ -105,6 +106,7 @@ void warn_of_idle_settings(const RunFile& run, Reporter& reporter) {
                                     {"data.template", data.chat_template.name != usual.chat_template.name},
                                     {"data.system", data.system.has_value()},
                                     {"data.train_on_prompt", data.train_on_prompt},
+                                    {"data.whole_conversations", data.whole_conversations},
                                     {"data.last_answer_only", data.last_answer_only},
                                     {"data.truncate", data.truncate != usual.truncate},
                                     {"data.unusable", data.unusable != usual.unusable}}) {
@@ -114,13 +116,16 @@ void warn_of_idle_settings(const RunFile& run, Reporter& reporter) {
 
 megatron::EndRule read_end_rule(const RunFile& run, const DatasetOptions& options, Reporter& reporter) {
   const DataConfig& data = run.config.data;
-  if ((!data.isolate_documents && data.label_after_end) || !kinds_in(data).megatron) return {};
+  const bool restarts = data.isolate_documents || data.restart_positions;
+  if ((!restarts && data.label_after_end) || !kinds_in(data).megatron) return {};
   const std::optional<TokenId> token = find_end_token(options, reporter);
   if (!token) {
     throw bad_input("{} needs the end token, but the model names none. Set eos_token_id in config.json.",
-                    run.cite(data.isolate_documents ? "data.isolate_documents" : "data.label_after_end"));
+                    run.cite(data.isolate_documents ? "data.isolate_documents"
+                             : restarts             ? "data.restart_positions"
+                                                    : "data.label_after_end"));
   }
-  return {.token = *token, .starts_document = data.isolate_documents, .has_no_target = !data.label_after_end};
+  return {.token = *token, .starts_document = restarts, .has_no_target = !data.label_after_end};
 }
 
 }  // namespace keel

@@ -57,6 +57,8 @@ void arrange_in_streams(const RunFile& run, RunData& data, Reporter& reporter) {
   const std::int64_t streams = run.config.train.global_batch;
   if (run.is_given("data.shuffle") && run.config.data.shuffle)
     reporter.warn(run.cite("data.shuffle") + " has no effect: the model's memory needs the windows in their order.");
+  if (run.config.data.restart_positions)
+    reporter.warn(run.cite("data.restart_positions") + " has no effect: in this model positions are relative.");
   if (run.is_given("data.isolate_documents") && !run.config.data.isolate_documents)
     reporter.warn(run.cite("data.isolate_documents") + " has no effect: in this model a record never sees another.");
   data.shuffle = false;

@@ -113,6 +113,8 @@ TEST_F(Effects, LlamaFactoryPacksDrawsAndMixes) {
   EXPECT_EQ(std::tuple(sources[1].path, sources[1].subset, sources[1].split), std::tuple("owner/name", "s", "dev"));
   import({base + "packing: true\nflash_attn: fa2\nper_device_train_batch_size: 1"});
   expect("data.isolate_documents=true");
+  import({base + "add_tokens: a\nadd_special_tokens: <b>, <c>\nresize_vocab: true"});
+  expect("model.add_tokens=[a,<b>,<c>]");
   for (const auto& [name, token] : {std::pair{"qwen", "<|im_end|>"}, {"llama3", "<|end_of_text|>"}, {"default", ""}}) {
     import({base + "stage: pt\ntemplate: " + name});
     expect(std::string("data.restart_positions= data.seq_length=2048 data.end_token=") + token);

@@ -15,7 +15,8 @@ void append_stretch(const Sample& whole, Range stretch, Sample& excerpt) {
   excerpt.targets.insert(excerpt.targets.end(), whole.targets.begin() + stretch.begin,
                          whole.targets.begin() + stretch.end);
   // Where documents are not kept apart, the last target is the first token of a record that has gone.
-  if (stretch.end < std::ssize(whole.tokens) && !std::ranges::binary_search(whole.document_starts, stretch.end))
+  if (stretch.end < std::ssize(whole.tokens) && (excerpt.targets.back() == whole.tokens[stretch.end] ||
+                                                 !std::ranges::binary_search(whole.document_starts, stretch.end)))
     excerpt.targets.back() = no_target;
   for (const std::int32_t start : whole.document_starts) {
     if (start >= stretch.begin && start < stretch.end && start + shift > 0)
