@@ -1,11 +1,15 @@
 """What a run may touch in its output folder, and what it must keep there."""
 
+import os
 import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
 from processes import ENDLESS, Training
 from runs import contents
 
@@ -65,16 +69,35 @@ def test_the_best_checkpoint_stays_across_resumes(new_run):
     assert saved_steps(run.output) == [best, 14, 15]
 
 
-def test_an_export_that_is_stopped_leaves_nothing(new_run, tiny_model, program):
+@pytest.fixture(scope="module")
+def many_tensors(new_run, tiny_model):
     run = new_run(tiny_model("qwen3_moe", num_experts=100), settings={"train.steps": 1, "train.global_batch": 1})
     run.train()
-    export = run.folder / "export"
-    with subprocess.Popen(
-        [program, "export", run.output, export, "--file-size", "1KB"], stderr=subprocess.PIPE
-    ) as keel:
+    return run
+
+
+def test_an_export_reads_in_proportion_to_the_checkpoint(many_tensors, program, tmp_path):
+    with subprocess.Popen([program, "export", many_tensors.output, tmp_path, "--file-size", "20KB"]) as keel:
+        os.waitid(os.P_PID, keel.pid, os.WEXITED | os.WNOWAIT)
+        read = int(Path(f"/proc/{keel.pid}/io").read_text().split()[1])
+    assert keel.returncode == 0
+    # Once to verify it and once to copy it, and what the program reads as it starts.
+    assert read < 3 * sum(map(len, contents(many_tensors.output / "checkpoints").values()))
+
+
+def test_an_export_that_is_stopped_leaves_nothing(many_tensors, program, tmp_path):
+    export = tmp_path / "export"
+    command = [program, "export", many_tensors.output, export, "--file-size", "1KB"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as keel:
         while not export.exists():
             assert keel.poll() is None
         keel.terminate()
         assert b"Nothing was exported" in keel.communicate()[1]
     assert keel.returncode == -signal.SIGTERM
     assert not export.exists()
+
+
+def test_thousands_of_small_tensors_stay_within_the_plan_on_a_resume(program):
+    command = [sys.executable, ROOT / "bench/many_tensors.py", "--keel", program, "--layers", "6"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
