@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -79,7 +78,6 @@ struct DatasetOptions {
   // See the settings of these names.
   bool pack_whole = false;
   bool restart_positions = false;
-  std::int64_t cache_limit = std::numeric_limits<std::int64_t>::max();
   std::optional<std::string> end_token;
   TemplateConfig chat_template;
   ConfigFields template_kwargs;

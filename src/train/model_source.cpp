@@ -309,14 +309,14 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
   if (const std::optional<FreeText>& chosen = data_settings_.end_token; reads_text_ && chosen && !chosen->text.empty())
     origin.end_token = special_id(tokenizer(), chosen->text);
   if (stop_token) {
-    origin.stop_tokens = {*stop_token};
     std::optional<ChatTemplate> chat;
     // Texts that end in a stop token of their own need no template.
     complaint_of([&] { chat = find_chat_template(*this, data_settings_); });
-    if (chat && chat->habits().answer_stop == *stop_token) {
+    if (chat) {
       origin.stop_tokens = chat->stop_tokens();
       origin.chat_template = chat->source_to_export();
     }
+    if (std::ranges::count(origin.stop_tokens, *stop_token) == 0) origin.stop_tokens.push_back(*stop_token);
   }
 
   ModelFiles files = collect_model_files(origin);

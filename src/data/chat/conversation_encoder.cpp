@@ -1,6 +1,7 @@
 #include "data/chat/conversation_encoder.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
 #include "base/hash.h"
