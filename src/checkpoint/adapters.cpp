@@ -94,6 +94,8 @@ void add_adapter_files(ModelFiles& files, const Architecture& architecture, cons
     record["version"] = adapter_record_version;
     record["tokens"] = config["trainable_token_indices"][module_of(table)] = architecture.trained_tokens;
     record["peft_tensors"][prefix + token_rows_of(table)] = name;
+    // transformers finds them only under this name. With the prefix, PEFT would load it over another adapter's rows.
+    record["peft_tensors"][token_rows_of(table) + ".default"] = name;
   }
   for (const auto& [layer, stored] : model.adapted) {
     record["layers"][layer] = {{"weight", stored.weight}, {"transposed", stored.transposed}};

@@ -18,7 +18,9 @@ GRID = "-n 4 parallel.tensor=2 parallel.pipeline=2 parallel.sequence=true memory
 
 
 def adapter_of(run):
-    return load_file(run.output / "adapter/adapter_model.safetensors")
+    """Without the copies of trained tokens that are there for transformers."""
+    tensors = load_file(run.output / "adapter/adapter_model.safetensors")
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith(".default")}
 
 
 def load_in_peft(run):
@@ -129,7 +131,7 @@ def test_experts_and_routers_take_adapters(new_run, tiny_model, tmp_path, record
             torch.nn.utils.parametrize.register_parametrization(module, name, WithAdapters(groups, factors))
     losses, norms = train(model, list(factors.values()))
     run = new_run(start.model, settings=settings)
-    said = run.train("-n", 4, "parallel.tensor=2", "parallel.expert=2", "parallel.zero=3").stderr
+    said = run.train("-n", 4, "parallel.tensor=2", "parallel.expert=2", "parallel.zero=3").stdout
     assert "will be the merged model" in said and not (run.output / "adapter").exists()
     torch.testing.assert_close(
         reference.load_model(run.output / "model")(IDS).logits, model(IDS).logits, atol=1e-5, rtol=1e-4
