@@ -149,7 +149,8 @@ bool ModelSource::download_weights() {
   fetch({.weights = true});
   const ModelDecisions before = decisions_;
   assemble();
-  return decisions_.head_differs != before.head_differs || decisions_.trained_tokens != before.trained_tokens;
+  return fs::exists(folder_ / peft_config_name) || decisions_.head_differs != before.head_differs ||
+         decisions_.trained_tokens != before.trained_tokens;
 }
 
 void ModelSource::remark_on_settings() const {
@@ -237,7 +238,7 @@ std::map<MediumKind, AddedTower> ModelSource::read_towers() {
     if (has_words && id == 0 && !tokenizer().decode({&id, 1}, /*skip_special=*/true).empty()) {
       reporter_.warn(
           fmt::format("the tokenizer has no {} and no spare special token, so the trained model names token 0 as "
-                      "that placeholder. To use its processor in transformers, add one to the tokenizer first.",
+                      "that placeholder. To use its processor in transformers, put one in model.add_tokens.",
                       placeholder_of(kind)));
     }
     towers.emplace(kind, AddedTower{HfConfig::read(folder / "config.json"), id});

@@ -31,7 +31,7 @@ class ModelSource {
   const ModelDecisions& decisions() const { return decisions_; }
   /// Until it is told the data, a LoRA run counts on training the rows of every token that the model never learnt.
   void train_only_tokens_of(const Dataset& data);
-  /// Returns whether the weights, now that they are at hand, have changed the architecture.
+  /// Returns whether the weights, now that they are at hand, change the model or its files.
   bool download_weights();
   /// Why PEFT would not get the trained model from an adapter and the model that the run names; empty if it would.
   std::string reason_to_merge() const;
