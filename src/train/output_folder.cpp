@@ -10,6 +10,7 @@
 #include "base/trace.h"
 #include "checkpoint/model_export.h"
 #include "config/settings.h"
+#include "data/source_files.h"
 #include "report/history.h"
 #include "report/run_digest.h"
 #include "train/new_run_advice.h"
@@ -218,7 +219,7 @@ void OutputFolder::record_settings(const RunConfig& config) const {
   for (std::string* path : {&resolved.model.path, &resolved.output.dir}) make_absolute(*path);
   for (DataSources* sources : {&resolved.data.train, &resolved.data.eval, &resolved.data.test}) {
     for (DataSource& source : *sources) {
-      if (config.data.provider == DataConfig().provider) {
+      if (config.data.provider == DataConfig().provider && !is_hub_dataset(source)) {
         source.path = fs::absolute(source.path);
       } else {
         make_absolute(source.path);
