@@ -24,6 +24,7 @@ test-peers: build ## The tests against packages that are too heavy for the tool 
 	$(TOOLS) cmake --build --preset release --target dump_samples faulty_keel render_templates
 	test -d build/peers || $(TOOLS) python -m venv --system-site-packages build/peers
 	for file in tests/heavy_peers/requirements*.txt; do $(TOOLS) build/peers/bin/pip install --quiet -r $$file || exit; done
+	$(TOOLS) build/peers/bin/pip install --quiet --no-deps -r tests/heavy_peers/sources.txt
 	$(TOOLS) PYTHONPATH=tests/peers build/peers/bin/python -m pytest -p conftest tests/heavy_peers
 
 lint: setup ## clang-format, clang-tidy, ruff and mypy

@@ -3,6 +3,7 @@ keel_layer(compat
           import.cpp llama_factory.cpp loss_scaling.cpp megatron.cpp megatron_model.cpp openmind.cpp section.cpp
           scripts/launched_script.cpp scripts/loading.cpp scripts/run_clm.cpp scripts/trl.cpp
           trainer.cpp transformer_xl.cpp
+          llama_factory_template.cpp
   PUBLIC keel_config
   PRIVATE keel_data keel_tokenizer)
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "compat/llama_factory_template.h"
 #include "compat/tools.h"
 
 namespace keel {
@@ -89,28 +90,6 @@ void read_method(Section& file) {
   draft.set_default("memory.recompute", "full", file.file());
 }
 
-void read_template(Section& file) {
-  Draft& draft = file.draft();
-  file.copy("default_system", "data.system");
-  file.copy("train_on_prompt", "data.train_on_prompt");
-  file.copy("mask_history", "data.last_answer_only");
-  draft.set_default("data.truncate", "turns", file.file());
-  const std::optional<Value> name = file.take("template");
-  if (!name) return;
-  const std::map<std::string, std::string> templates{
-      {"default", "default"}, {"chatml", "chatml"}, {"qwen", "qwen"},     {"qwen3_nothink", "chatml"},
-      {"qwen3", "auto"},      {"smollm2", "auto"},  {"llama2", "llama2"}, {"llama3", "llama3"},
-      {"mistral", "mistral"}, {"vicuna", "vicuna"}, {"llava", "vicuna"},  {"video_llava", "vicuna"}};
-  if (name->word().ends_with("llava") && !file.has("freeze_multi_modal_projector"))
-    draft.set_default("model.freeze", "projector", file.file());
-  if (templates.contains(name->word())) return draft.set("data.template", templates.at(name->word()), *name);
-  draft.add_gap(
-      "data.template",
-      name->refuse(
-              "keel has no such template. Add data.template=auto for the model's own, or write it under data.template.")
-          .what());
-}
-
 void read_datasets(Section& file, bool is_pretraining) {
   Draft& draft = file.draft();
   const std::optional<Value> folder = file.take("dataset_dir");
@@ -174,25 +153,6 @@ void read_packing(Section& file, bool is_pretraining) {
   if (const auto ordered = file.take_if_true("disable_shuffling")) draft.set("data.shuffle", "false", *ordered);
 }
 
-/// Pre-training renders no template, but some of them replace the token that ends each text.
-void read_pretraining_template(Section& file) {
-  file.idle("default_system train_on_prompt mask_history", "pre-training uses no template");
-  const std::optional<Value> name = file.take("template");
-  if (!name) return;
-  for (const auto& [names, token] :
-       {std::pair{"chatml chatml_de dbrx keye_vl lfm2* llava_next_qwen mimo* moonlight phi4 qwen*", "<|im_end|>"},
-        {"llama3 youtu", "<|end_of_text|>"},
-        {"mllama llava_next_llama3", "<|eot_id|>"},
-        {"llama4", "<|eot|>"},
-        {"gemma gemma3* paligemma_chat", "<end_of_turn>"},
-        {"gemma4*", "<turn|>"},
-        {"phi phi_small phi4_mini", "<|end|>"},
-        {"ernie_vl", "<|end_of_sentence|>"},
-        {"hy3", "<｜hy_eos｜>"}}) {
-    if (is_among(name->word(), names)) file.draft().set("data.end_token", Node::string(token), *name);
-  }
-}
-
 /// LLaMA-Factory shrinks a picture to these areas before the model's processor sees it.
 void read_media_sizes(Section& file) {
   const auto takes = [&](const std::string& column) {
@@ -229,7 +189,7 @@ void import_llama_factory(Section& file) {
     throw stage->refuse("keel has only the stages pt and sft. Choose one of those.");
   const bool is_pretraining = stage && stage->word() == "pt";
   read_method(file);
-  is_pretraining ? read_pretraining_template(file) : read_template(file);
+  read_llama_factory_template(file, is_pretraining);
   read_datasets(file, is_pretraining);
   read_packing(file, is_pretraining);
   file.copy("plot_loss", "output.plot");
@@ -242,13 +202,12 @@ void import_llama_factory(Section& file) {
       "infer_* quantization_* double_quantization");
   file.harmless("use_swanlab swanlab_* print_param_status eval_on_each_dataset");
   file.harmless("hf_hub_token ms_hub_token om_hub_token");
-  file.refuse_unless("enable_thinking", "true", "way to leave the empty reasoning block unlabelled");
   file.refuse("use_kt visual_inputs", "such method");
   if (const auto folder = file.take("media_dir")) {
     for (const char* key : {"data.image_dir", "data.video_dir"}) file.draft().set(key, folder->node, *folder);
   }
   read_media_sizes(file);
-  file.harmless("tool_format pref_* galore_* apollo_* badam_*");
+  file.harmless("pref_* galore_* apollo_* badam_*");
   file.harmless(
       "max_length max_new_tokens temperature top_p top_k do_sample num_beams eval_num_beams repetition_penalty "
       "length_penalty");

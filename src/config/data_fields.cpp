@@ -142,9 +142,11 @@ Field field(TemplateConfig& chat) {
   const auto read = [&chat, names, parts](const Node& node) {
     chat = {.name = node.is_map() ? "custom" : lower_case(node.text)};
     if (node.text.ends_with(".jinja")) return field(chat.name).read(node);
-    return node.is_map() ? parts.read(node) : std::ranges::count(names, chat.name) > 0;
+    if (node.is_map()) return parts.read(node);
+    return chat.name.starts_with("llama_factory.") || std::ranges::count(names, chat.name) > 0;
   };
-  return {"one of " + join(names, ", ") + ", a .jinja file, or a section of texts", read, [&chat, parts] {
+  return {"one of " + join(names, ", ") + ", llama_factory.NAME, a .jinja file, or a section of texts", read,
+          [&chat, parts] {
             if (chat.name.ends_with(".jinja")) return field(chat.name).show();
             return chat.name == "custom" ? parts.show() : chat.name;
           }};

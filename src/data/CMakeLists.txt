@@ -17,6 +17,7 @@ keel_layer(data UNITY
           chat/template_source.cpp
           records/conversations.cpp records/fields.cpp records/messages.cpp records/record.cpp
           records/refused_fields.cpp records/token_ids.cpp records/tool_calls.cpp
+          chat/named/llama_factory_table.cpp chat/named/llama_factory_template.cpp
           chat/named/named_templates.cpp chat/named/template_parts.cpp
   PUBLIC keel_config keel_jinja
   PRIVATE keel_tokenizer simdjson::simdjson ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -232,7 +232,12 @@ REAL_FILES = {
     "ds_config_z3.json": {"parallel.zero": 3, "train.precision": "bf16"},
     "opt_param.json": {"memory.offload": "all", "schedule.kind": "linear", "schedule.decay_steps": None},
     "no_offload.json": {"parallel.zero": 2, "memory.offload": None},
-    "webinstruct-50k.yaml": {"optimizer.lr": 5e-6, "data.template": "qwen", "checkpoint.every": 2, "lora.rank": None},
+    "webinstruct-50k.yaml": {
+        "optimizer.lr": 5e-6,
+        "data.template": "llama_factory.qwen",
+        "checkpoint.every": 2,
+        "lora.rank": None,
+    },
     "llama3_full_sft.yaml": {"schedule.warmup_ratio": 0.1, "data.eval_size": 0.1, "train.precision": "fp16"},
     "lora_pretrain.yaml": {"lora.rank": 8, "lora.alpha": 16, "data.pack": True, "data.seq_length": 1024},
     "sft_ds3.yaml": {"lora.rank": 8, "train.epochs": 3, "output.tensorboard": None},

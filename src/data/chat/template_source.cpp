@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/chat/chat_tokens.h"
+#include "data/chat/named/llama_factory_table.h"
 #include "data/jinja/json.h"
 #include "data/json_text.h"
 
@@ -83,7 +84,10 @@ std::string with_defaults(const std::string& jinja, const TemplateSettings& sett
     defaults += fmt::format("{{%- if {0} {1} %}}{{%- set {0} = {2} %}}{{%- endif %}}\n", name, is_absent,
                             as_literal(jinja::from_json(json)));
   }
-  if (settings.system) {
+  if (settings.system && settings.choice.name.starts_with(llama_factory_prefix)) {
+    // There it also takes the place of an empty system message.
+    defaults += fmt::format("{{%- set default_system = {} %}}\n", jinja_string(*settings.system));
+  } else if (settings.system) {
     // With tools there is a system turn in any case, and only an empty message keeps the default out of it.
     defaults += fmt::format(
         "{{%- if {}not (messages and messages[0].role in ['system', 'developer']) %}}"

@@ -105,6 +105,7 @@ Call Interpreter::evaluate_arguments(const Node& node, Value subject, Frame& fra
     } else if (argument.kind == Kind::spread_named) {
       const Value all = evaluate(argument[0], frame);
       budget_.spend(std::ssize(all.members()));
+      if (!all.object<DictObject>()->keys.empty()) throw bad_input("the name of an argument is not text");
       call.named.insert(call.named.end(), all.members().begin(), all.members().end());
     } else {
       call.positional.push_back(evaluate(argument, frame));

@@ -121,6 +121,24 @@ TEST_F(Effects, LlamaFactoryPacksDrawsAndMixes) {
   }
 }
 
+TEST_F(Effects, LlamaFactorysTemplateKeys) {
+  const auto variables = [&](const std::string& keys) {
+    import({"finetuning_type: full\n" + keys});
+    return run.config.data.template_kwargs;
+  };
+  EXPECT_EQ(variables("template: qwen3\nenable_thinking: true"), ConfigFields{});
+  expect("data.template=llama_factory.qwen3");
+  EXPECT_EQ(variables("template: qwen3\nenable_thinking: false\nmask_history: true"),
+            (ConfigFields{{"enable_thinking", "false"}, {"preserve_thinking", "false"}}));
+  expect("data.last_answer_only=true");
+  EXPECT_EQ(variables("template: qwen3\nenable_thinking: null\nmask_history: true\npreserve_thinking: true"),
+            (ConfigFields{{"enable_thinking", "null"}}));
+  EXPECT_EQ(variables("template: llama3\nenable_thinking: false\ntool_format: qwen"),
+            (ConfigFields{{"tool_format", "\"qwen\""}}));
+  EXPECT_THAT(refusal({"finetuning_type: full\ntemplate: qwen\ntool_format: glm4"}), HasSubstr("mistral or qwen"));
+  EXPECT_THAT(refusal({"finetuning_type: full\ntool_format: qwen"}), HasSubstr("Choose a `template`"));
+}
+
 TEST_F(Effects, MegatronExitsAndPads) {
   import({}, "--train-iters 9 --exit-interval 4 --exit-duration-in-mins 230 --exit-signal-handler");
   expect("train.stop_every=4 train.stop_after_minutes=230");

@@ -242,7 +242,8 @@ TEST_F(Import, LlamaFactoryAndItsDatasets) {
                  "epoch\nwarmup_steps: 0.1"},
          "learning_rate=3e-4");
   expect(
-      "lora.rank=4 lora.alpha=8 data.template=qwen data.eval_size=0.1 data.pack=false data.truncate=turns "
+      "lora.rank=4 lora.alpha=8 data.template=llama_factory.qwen data.eval_size=0.1 data.pack=false "
+      "data.truncate=turns "
       "checkpoint.every=epoch schedule.warmup_ratio=0.1 optimizer.lr=0.0003");
   const DataSources& sources = run.config.data.train;
   ASSERT_EQ(sources.size(), 2);
@@ -333,7 +334,7 @@ TEST_F(Import, MegatronsExpertsMakeAMixtral) {
 TEST_F(Import, LlamaFactoryFreezesAProjectorUnlessToldNotTo) {
   const std::string file = "stage: sft\nfinetuning_type: full\ntemplate: llava\nmedia_dir: pictures\n";
   import({file});
-  expect("model.freeze=[projector] data.template=vicuna data.image_dir=pictures model.balance_loss=0");
+  expect("model.freeze=[projector] data.template=llama_factory.llava data.image_dir=pictures model.balance_loss=0");
   import({file + "freeze_multi_modal_projector: false\nfreeze_vision_tower: false\n"});
   expect("model.freeze= model.trainable=[*,tower]");
 }

@@ -14,6 +14,8 @@ namespace {
 /// Texts and placeholders such as "{eos}", in order.
 using Slots = std::vector<std::string>;
 
+constexpr const char* placeholder_pattern = R"(\{[a-z_]{1,40}\})";
+
 Slots read_part(const TemplateParts& parts, const std::string& key) {
   const bool takes_content = key == "system" || key == "user" || key == "assistant";
   if (!parts.contains(key)) {
@@ -23,11 +25,10 @@ Slots read_part(const TemplateParts& parts, const std::string& key) {
   const std::string& text = parts.at(key);
   if (text.find("{{content}}") != std::string::npos)
     throw bad_input("data.template.{} has {{{{content}}}}. Write {{content}}, with single braces.", key);
-  const std::regex placeholder(R"(\{[a-z_]{1,40}\})");
+  const std::regex placeholder(placeholder_pattern);
   Slots slots;
   const auto has = [&](const char* slot) { return std::ranges::count(slots, slot) > 0; };
-  for (std::sregex_token_iterator at(text.begin(), text.end(), placeholder, {-1, 0}), end; at != end; ++at) {
-    const std::string slot = *at;
+  for (const std::string& slot : split_at_placeholders(text)) {
     const bool is_allowed = slot == "{bos}" || slot == "{eos}" ||
                             (slot == "{content}" && takes_content && !has("{content}")) ||
                             (slot == "{system}" && key == "user" && !has("{content}") && !has("{system}"));
@@ -37,7 +38,7 @@ Slots read_part(const TemplateParts& parts, const std::string& key) {
           "have {{content}} once; and user may have {{system}} before it.",
           key, slot);
     }
-    if (!slot.empty()) slots.push_back(slot);
+    slots.push_back(slot);
   }
   if (takes_content && !has("{content}"))
     throw bad_input("data.template.{} has no {{content}}. Write it where the message goes.", key);
@@ -78,6 +79,13 @@ AnswerSlots split_answer(const TemplateParts& parts, const ChatTokens* tokens) {
 }
 
 }  // namespace
+
+std::vector<std::string> split_at_placeholders(const std::string& part) {
+  const std::regex placeholder(placeholder_pattern);
+  Slots slots(std::sregex_token_iterator(part.begin(), part.end(), placeholder, {-1, 0}), std::sregex_token_iterator());
+  std::erase(slots, "");
+  return slots;
+}
 
 NamedTemplate template_from_parts(const TemplateParts& parts, const TemplateManners& manners,
                                   const ChatTokens* tokens) {

@@ -10,6 +10,10 @@ namespace keel::jinja {
 /// Such a byte's code is this plus the byte.
 constexpr char32_t stray_byte = 0x110000;
 
+constexpr bool is_character(std::int64_t code) {
+  return code >= 0 && code < stray_byte && (code < 0xD800 || code > 0xDFFF);
+}
+
 /// Removes the first character from a text that has one.
 char32_t take_first(std::string_view& text);
 char32_t take_last(std::string_view& text);

@@ -104,7 +104,7 @@ std::string format_percent_field(const Value& value, const Specification& how, b
   if (!is_among(how.kind, "src")) return format_number(how.kind == 'd' ? truncated(value) : value, how, budget);
   Value shown = how.kind == 'r' ? text(to_repr(value)) : as_text_value(value);
   if (how.kind == 'c' && !value.is_text()) {
-    if (value.as_integer() < 0 || value.as_integer() >= stray_byte) throw bad_input("no character has that code");
+    if (!is_character(value.as_integer())) throw bad_input("no character has that code");
     std::string character;
     append_character(character, static_cast<char32_t>(value.as_integer()));
     shown = text(character);

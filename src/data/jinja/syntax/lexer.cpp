@@ -193,8 +193,7 @@ class Lexer {
     } else {
       code = letter == 'N' ? stray_byte : '\\';
     }
-    if (code >= stray_byte || (code >= 0xD800 && code <= 0xDFFF))
-      throw at_line("a text has an escape for no known character", line_);
+    if (!is_character(code)) throw at_line("a text has an escape for no known character", line_);
     append_character(out, static_cast<char32_t>(code));
   }
 
