@@ -181,7 +181,7 @@ def test_lora_trains_the_rows_of_unlearnt_tokens_as_peft_does(
     assert run.evaluate()["eval_loss"] == loss_of(adapted, run)
 
 
-@pytest.mark.parametrize("has_markers", [True])
+@pytest.mark.parametrize("has_markers", [True, False])
 def test_an_adapter_of_a_base_model_answers_and_stops(new_run, own_model, has_markers):
     if has_markers:
         add_tokenizer(model := own_model(), chat_template=CHATML)
