@@ -88,6 +88,13 @@ Assembly::Assembly(const HfConfig& given, const RunFile& run, const std::map<Med
   architecture_.objective = make_objective(run);
 }
 
+void Assembly::ignore_outer_rotary_length(const Registry& registry) {
+  Json json = config_.json();
+  if ((json.contains("text_config") ? json["text_config"] : json).erase("original_max_position_embeddings") == 0)
+    return;
+  architecture_.add_blocks = read_architecture(trained_config_.emplace(config_.rewritten(json)), registry).add_blocks;
+}
+
 Shape Assembly::given_shape(const std::string& name, const Shape& shape) const {
   Shape given = shape;
   if (grown_.contains(name)) given[0] = given_.vocabulary;

@@ -41,10 +41,15 @@ class Assembly {
   /// The shape that a parameter has in its origin, which has no rows for new tokens.
   Shape given_shape(const std::string& name, const Shape& shape) const;
   bool grows() const { return architecture_.vocabulary > given_.vocabulary; }
+  /// Takes out a top-level `original_max_position_embeddings`, for the arithmetic and for the export.
+  void ignore_outer_rotary_length(const Registry& registry);
+  /// config(), but for that.
+  const HfConfig& trained_config() const { return trained_config_ ? *trained_config_ : config_; }
   void train_tokens(std::vector<std::int64_t> ids) { architecture_.trained_tokens = std::move(ids); }
 
  private:
   HfConfig config_;
+  std::optional<HfConfig> trained_config_;
   Architecture given_;
   Architecture architecture_;
   std::set<MediumKind> added_towers_;

@@ -42,7 +42,7 @@ void evaluate_run(const RankContext& context, bool untrained) {
   std::optional<PretrainedWeights> weights;
   RunData data;
   first_rank_first(world, [&] {
-    model.emplace(run, observer);
+    model.emplace(run, observer, /*starts_anew=*/untrained);
     check_layout(model->architecture(), run, layout);
     if (checkpoint) require_same_model(*checkpoint, model->config(), run);
     if (!checkpoint && config.model.init == Init::pretrained) weights = model->weights();

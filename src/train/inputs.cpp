@@ -149,4 +149,13 @@ void load_state(const RankContext& context, const std::optional<Checkpoint>& che
   state.weights_were_written();
 }
 
+void load_trained_state(const RankContext& context, const Checkpoint& checkpoint, ModelState& state) {
+  context.world.together([&] {
+    std::vector<StatePiece> trained = state.held_pieces();
+    std::erase_if(trained, [](const StatePiece& piece) { return piece.spec->is_frozen; });
+    checkpoint.fill(trained);
+  });
+  state.weights_were_written();
+}
+
 }  // namespace keel

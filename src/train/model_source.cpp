@@ -63,20 +63,26 @@ bool trains_a_tied_table(const Architecture& architecture, const ModelConfig& se
 
 }  // namespace
 
-ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
+ModelSource::ModelSource(const RunFile& run, Reporter& reporter, bool starts_anew)
     : run_(run),
       settings_(run.config.model),
       data_settings_(run.config.data),
       reporter_(reporter),
       saved_(SavedModel::find(settings_.path)),
       folder_(saved_ ? saved_->files() : locate_folder(settings_, reporter)),
-      earlier_(data_settings_.train.empty() && data_settings_.eval.empty() ? std::nullopt
-                                                                           : earlier_decisions(run.config.output.dir)),
+      earlier_(starts_anew || (data_settings_.train.empty() && data_settings_.eval.empty())
+                   ? std::nullopt
+                   : earlier_decisions(run.config.output.dir)),
       decisions_{.edits_model = !earlier_ || earlier_->edits_model || !settings_.add_tokens.names.empty()},
       given_config_(read_config(folder_, settings_, !decisions_.edits_model, reporter)) {
-  least_vocabulary_ = open_tokenizer();
-  towers_ = read_towers();
-  assemble();
+  open();
+  if (earlier_ && earlier_->config_fingerprint != config().fingerprint()) {
+    // The output folder holds a run of another model.
+    earlier_.reset();
+    decisions_ = {};
+    given_config_ = read_config(folder_, settings_, /*replaces_objects=*/false, reporter);
+    open();
+  }
   if (settings_.style != LayerStyle::any &&
       (settings_.style == LayerStyle::gpt2) != (architecture().family == "gpt2")) {
     throw bad_input(
@@ -94,6 +100,30 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter)
   remark_on_settings();
 }
 
+void ModelSource::open() {
+  least_vocabulary_ = open_tokenizer();
+  towers_ = read_towers();
+  assemble();
+}
+
+void ModelSource::warn_if_read_otherwise_now(const Dataset& data) const {
+  if (decisions_.edits_model) return;
+  bool is_same = false;
+  complaint_of([&] {
+    Reporter silent;
+    ModelSource now(run_, silent, /*starts_anew=*/true);
+    now.train_only_tokens_of(data);
+    is_same = now.config().fingerprint() == assembly_->trained_config().fingerprint() &&
+              now.decisions_.trained_tokens.empty() && now.folder_of_weights() == folder_of_weights() &&
+              (!now.tokenizer_ || now.tokenizer_->new_tokens().empty());
+  });
+  if (is_same) return;
+  reporter_.warn(fmt::format(
+      "an earlier keel began the run in {}, and it goes on with the model as that read it. A new run would differ in "
+      "its config, its vocabulary, the rows that LoRA trains or an adapter beside the weights. For that, change {}.",
+      run_.config.output.dir, run_.cite("output.dir")));
+}
+
 std::int64_t ModelSource::open_tokenizer() {
   const fs::path path = locate_tokenizer();
   const std::vector<std::string>& asked_for = settings_.add_tokens.names;
@@ -105,10 +135,10 @@ std::int64_t ModelSource::open_tokenizer() {
   const std::vector<std::string> markers =
       decisions_.edits_model ? template_markers(data_settings_.chat_template) : std::vector<std::string>();
   std::int64_t size = 0;
-  const auto open = [&] { size = tokenizer_.emplace(path, asked_for, markers).get().vocabulary_size(); };
+  const auto load = [&] { size = tokenizer_.emplace(path, asked_for, markers).get().vocabulary_size(); };
   if (!asked_for.empty()) {
-    open();
-  } else if (!complaint_of(open).empty()) {
+    load();
+  } else if (!complaint_of(load).empty()) {
     // Token ids need no tokenizer that keel can read. Text meets the same fault again.
     tokenizer_.emplace(path, asked_for, std::vector<std::string>());
   }
@@ -119,9 +149,9 @@ std::int64_t ModelSource::open_tokenizer() {
 void ModelSource::assemble() {
   TableEdits edits{least_vocabulary_};
   assembly_.emplace(given_config_, run_, towers_, edits);
-  if (!decisions_.edits_model) return;
+  if (!decisions_.edits_model) return assembly_->ignore_outer_rotary_length(*run_.registry);
   const bool is_pretrained = settings_.init == Init::pretrained && !folder_.empty();
-  saw_weights_ = is_pretrained && (saved_ || complaint_of([&] { files_of_weights(folder_); }).empty());
+  saw_weights_ = is_pretrained && (saved_ || complaint_of([&] { const WeightFiles headers(folder_); }).empty());
   decisions_.head_differs = saw_weights_ ? head_differs() : earlier_ && earlier_->head_differs;
   edits.unties = decisions_.head_differs || trains_a_tied_table(architecture(), settings_);
   if (edits.unties) assembly_.emplace(given_config_, run_, towers_, edits);
@@ -304,7 +334,8 @@ std::int64_t ModelSource::bytes_of_files_at_hand() const {
 }
 
 ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
-  ModelOrigin origin{.config = config().to_text(), .folder = folder_, .tokenizer_path = locate_tokenizer()};
+  ModelOrigin origin{
+      .config = assembly_->trained_config().to_text(), .folder = folder_, .tokenizer_path = locate_tokenizer()};
   if (tokenizer_) origin.added_tokens = tokenizer_->new_tokens();
   if (reads_text_) origin.end_token = special_tokens().end;
   if (const std::optional<FreeText>& chosen = data_settings_.end_token; reads_text_ && chosen && !chosen->text.empty())

@@ -19,8 +19,8 @@ namespace keel {
 /// first asked for.
 class ModelSource {
  public:
-  /// `run` must outlive it.
-  ModelSource(const RunFile& run, Reporter& reporter);
+  /// `run` must outlive it. Unless it `starts_anew`, a run of this model in the output folder has its way.
+  ModelSource(const RunFile& run, Reporter& reporter, bool starts_anew = false);
 
   /// With the towers, experts and tokens that the run adds.
   const HfConfig& config() const { return assembly_->config(); }
@@ -33,6 +33,8 @@ class ModelSource {
   void train_only_tokens_of(const Dataset& data);
   /// Returns whether the weights, now that they are at hand, change the model or its files.
   bool download_weights();
+  /// For a run that goes on with a model which a new run would read otherwise.
+  void warn_if_read_otherwise_now(const Dataset& data) const;
   /// Why PEFT would not get the trained model from an adapter and the model that the run names; empty if it would.
   std::string reason_to_merge() const;
 
@@ -57,6 +59,7 @@ class ModelSource {
   fs::path locate_tokenizer() const;
 
  private:
+  void open();
   /// Returns how many ids the model must have for it.
   std::int64_t open_tokenizer();
   /// Settles the architecture, with what the weights tell if they are at hand.

@@ -36,6 +36,7 @@ void describe_model(Inputs& inputs) {
   model.train_only_tokens_of(*job.data.train);
   job.model_files = model.files(job.data.train->stop_token());
   model.release_tokenizer();
+  model.warn_if_read_otherwise_now(*job.data.train);
   job.identity[model_config_key] = model.config().fingerprint();
   model.decisions().record_in(job.identity);
 }
@@ -132,12 +133,7 @@ void load_run_state(const RankContext& context, const std::optional<Checkpoint>&
     return load_state(context, checkpoint, inputs.weights, state);
   reopen_saved_weights(context, *checkpoint, inputs);
   load_state(context, std::nullopt, inputs.weights, state);
-  context.world.together([&] {
-    std::vector<StatePiece> trained = state.held_pieces();
-    std::erase_if(trained, [](const StatePiece& piece) { return piece.spec->is_frozen; });
-    checkpoint->fill(trained);
-  });
-  state.weights_were_written();
+  load_trained_state(context, *checkpoint, state);
 }
 
 void prepare_to_resume(const RankContext& context, const OutputFolder& output, const Checkpoint& checkpoint,

@@ -205,7 +205,7 @@ void TrainingLoop::roll_back(const Divergence& divergence) {
                  .finding = fmt::format("It returns to {} and leaves out updates {} to {} (rollback {} of {}).",
                                         output_.reword(checkpoint->folder().string()), left_out.begin, left_out.end - 1,
                                         rollbacks_.count(), config.guards.rollbacks)});
-  load_state(context_, checkpoint, std::nullopt, engine_.state());
+  load_trained_state(context_, *checkpoint, engine_.state());
   position_ = earlier;
   guard_.return_to(position_);
   take_up_memory();

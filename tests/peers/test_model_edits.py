@@ -99,6 +99,10 @@ def test_a_tied_head_that_differs_anywhere_is_kept(new_run, own_model):
     assert run.evaluate("--untrained")["eval_loss"] == loss_of(reference.load_model(model), run)
     assert run.evaluate()["eval_loss"] == loss_of(trained := reference.load_model(run.output / "model"), run)
     assert not trained.config.tie_word_embeddings
+    wanted = loss_of(reference.load_model(model), run)
+    torch.save({"module": load_file(model / "model.safetensors")}, model / "mp_rank_00_model_states.pt")
+    (model / "model.safetensors").unlink()
+    assert run.evaluate("--untrained")["eval_loss"] == wanted
 
 
 @pytest.mark.filterwarnings("ignore:.*fan_in_fan_out")

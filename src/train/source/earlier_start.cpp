@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint_folders.h"
 #include "data/place.h"
+#include "train/output_folder.h"
 
 namespace keel {
 namespace {
@@ -13,8 +14,10 @@ constexpr const char* head_key = "output layer that config.json ties";
 constexpr const char* trained_tokens_key = "tokens whose rows the adapter holds";
 
 ModelDecisions decisions_in(const RunIdentity& identity) {
-  if (!identity.contains(head_key) || !identity.contains(trained_tokens_key)) return {.edits_model = false};
-  ModelDecisions decisions{.head_differs = identity.at(head_key) == "differs"};
+  const std::string config = identity.contains(model_config_key) ? identity.at(model_config_key) : "";
+  if (!identity.contains(head_key) || !identity.contains(trained_tokens_key))
+    return {.edits_model = false, .config_fingerprint = config};
+  ModelDecisions decisions{.head_differs = identity.at(head_key) == "differs", .config_fingerprint = config};
   for (const std::string& word : split(identity.at(trained_tokens_key), ' ')) {
     if (const std::optional<int> id = parse_count(word)) decisions.trained_tokens.push_back(*id);
   }

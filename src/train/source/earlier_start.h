@@ -8,10 +8,12 @@ namespace keel {
 /// it resumes and is evaluated as the same model, whatever is at hand by then.
 struct ModelDecisions {
   /// False for a run that began when keel took every model as its config.json had it: it adds no tokens, grows and
-  /// unties nothing, leaves out an adapter beside the weights, and lets model.config replace whole objects.
+  /// unties nothing, leaves out an adapter beside the weights, lets model.config replace whole objects, and reads no
+  /// original_max_position_embeddings outside the rotary fields.
   bool edits_model = true;
   bool head_differs = false;  ///< From the embedding, to which config.json ties it.
   std::vector<std::int64_t> trained_tokens;
+  std::string config_fingerprint;  ///< Of the model for which an earlier run made them.
 
   void record_in(RunIdentity& identity) const;
 };
