@@ -111,7 +111,7 @@ std::int64_t admit(const RankContext& context, const Architecture& architecture,
 }  // namespace
 
 void run_plan(const PlanCommand& command, Console& console) {
-  RunFile run = import_run(command.request, ImportPurpose::show);
+  RunFile run = import_run(command.request, ImportPurpose::plan);
   validate(run, Needs::model);
   load_plugins(run);
   const Cluster cluster = cluster_to_plan_for(run, command, console);

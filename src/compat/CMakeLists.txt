@@ -5,7 +5,7 @@ keel_layer(compat
           trainer.cpp transformer_xl.cpp
           llama_factory_template.cpp
   PUBLIC keel_config
-  PRIVATE keel_data keel_tokenizer)
+  PRIVATE keel_data keel_hub keel_tokenizer)
 
 # It runs once, on a few lines of text, so optimising it would only lengthen the build.
 target_compile_options(keel_compat PRIVATE -O0)

@@ -113,6 +113,10 @@ RunFile Draft::finish(const std::vector<std::string>& overrides) const {
     run.note = fmt::format("{} {} no effect on the training: keel has its own loading, kernels, logs and checkpoints.",
                            join(harmless_, ", "), harmless_.size() == 1 ? "has" : "have");
   }
+  if (trl_clue) {
+    run.note = fmt::format("These are read as TRL's settings, with its defaults, because of {}.{}{}", *trl_clue,
+                           run.note.empty() ? "" : " ", run.note);
+  }
   return run;
 }
 

@@ -59,6 +59,12 @@ class Draft {
   const std::vector<Gap>& gaps() const { return gaps_; }
 
   bool takes_defaults = true;
+  /// Whether a hub model's settings may be downloaded, as for a run.
+  bool may_fetch = false;
+  /// The name of a launch line's Python file, without its folder.
+  std::string script;
+  /// What shows that Trainer's keys are TRL's, if they are.
+  std::optional<std::string> trl_clue;
   /// The DeepSpeed config in use, once one has been read.
   std::optional<std::string> deepspeed_file;
   /// It has a `scheduler`, which overrides the other tool's kind of schedule.

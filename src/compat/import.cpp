@@ -222,6 +222,8 @@ RunFile import_run(const RunRequest& request, ImportPurpose purpose) {
   const std::optional<Input> flags = attach_command_line(request, inputs, overrides);
 
   Draft draft;
+  draft.may_fetch = purpose != ImportPurpose::show;
+  draft.script = fs::path(request.script.value_or("")).filename();
   for (const Input& input : inputs) import_input(input, draft);
   if (flags) {
     // Beside a file that describes a whole run, flags change what they name and nothing else.

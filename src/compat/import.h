@@ -22,7 +22,8 @@ RunRequest sort_words(const std::vector<std::string>& words);
 
 enum class ImportPurpose {
   run,   ///< A setting that the files call for but do not give is an error.
-  show,  ///< It is a remark.
+  plan,  ///< It is a remark.
+  show,  ///< Likewise, and nothing is downloaded.
 };
 
 /// The one run that the request amounts to. Follow it with settle_batch().

@@ -134,12 +134,11 @@ void read_tokenizer(Section& flags) {
 }
 
 /// The extra rows take part in the softmax, so they change the loss.
-void pad_vocabulary(RunFile& run, const Value& multiple) {
+void pad_vocabulary(RunFile& run, const Value& multiple, const Draft& draft) {
   const ModelConfig& model = run.config.model;
   if (run.is_overridden("model.config.vocab_size")) return;
-  const Json size = model.config.contains("vocab_size")
-                        ? Json::parse(model.config.at("vocab_size"))
-                        : read_model_file(run, "config.json").value("vocab_size", Json());
+  const Json size = model.config.contains("vocab_size") ? Json::parse(model.config.at("vocab_size"))
+                                                        : read_model_config(run, draft).value("vocab_size", Json());
   if (!size.is_number_integer()) return;
   const std::int64_t step = std::min<std::int64_t>(multiple.integer(1), 1 << 30) * run.config.parallel.tensor;
   const std::int64_t padded = round_up(size.get<std::int64_t>(), step);
@@ -185,7 +184,7 @@ void import_megatron_model(Section& flags) {
   read_tokenizer(flags);
   if (flags.has("padded_vocab_size")) flags.harmless("make_vocab_size_divisible_by");
   if (const auto multiple = flags.take("make_vocab_size_divisible_by"))
-    draft.after_overrides([value = *multiple](RunFile& run) { pad_vocabulary(run, value); });
+    draft.after_overrides([&draft, value = *multiple](RunFile& run) { pad_vocabulary(run, value, draft); });
   flags.harmless("no_position_embedding add_position_embedding");
   flags.refuse_unless("rotary_percent", "1", "partial rotation");
   flags.refuse("add_qkv_bias qk_layernorm window_size use_rope_scaling rotary_seq_len_interpolation_factor",

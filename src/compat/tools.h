@@ -51,15 +51,18 @@ void import_report_targets(const Value& targets, Draft& draft);
 std::string precision_named(const Value& dtype);
 /// `torch_dtype`, which settles the precision unless a flag does.
 void import_model_dtype(Section& file);
-/// A JSON file of the model's folder, such as config.json. It is an empty object if the folder is not on this machine.
-Json read_model_file(const RunFile& run, const std::string& name);
+/// config.json, or tokenizer_config.json. It is an empty object if there is none, or it is on the hub and the draft may
+/// not fetch it.
+Json read_model_config(const RunFile& run, const Draft& draft);
+Json read_tokenizer_config(const RunFile& run, const Draft& draft);
 /// The items, as texts.
 Node list_of(const Value& names);
 /// Whether any of these keys that has not been read is switched on. It marks none as read.
 bool asks_for(Section file, const std::string& keys);
 /// The keys of transformers' example scripts, and of the many that copy them.
 void import_example_script(Section& file);
-bool is_trls(const Section& file);
+/// The script or the key that shows Trainer's keys to be TRL's, if one does.
+std::optional<std::string> find_trl_clue(const Section& file);
 /// The keys of TRL's SFTConfig and of its script that Trainer lacks, and its own defaults for Trainer's.
 void import_trl(Section& file);
 bool is_llama_factorys(const Section& file);

@@ -284,7 +284,8 @@ void import_trainer(Section& file) {
   Draft& draft = file.draft();
   if (const auto config = file.take("deepspeed"); config && !config->is_off())
     import_deepspeed_reference(*config, file);
-  const bool is_trl = is_trls(file);
+  draft.trl_clue = find_trl_clue(file);
+  const bool is_trl = draft.trl_clue.has_value();
   if (is_trl) import_trl(file);
   import_example_script(file);
   read_batch(file);

@@ -2,8 +2,21 @@
 #include <nlohmann/json.hpp>
 
 #include "compat/tools.h"
+#include "hub/hub.h"
 
 namespace keel {
+namespace {
+
+Json read_model_file(const std::string& model, const std::string& revision, ModelParts parts, const char* name,
+                     const Draft& draft) {
+  if (model.empty()) return Json::object();
+  Reporter silent;
+  const fs::path folder =
+      draft.may_fetch && is_hub_id(model) ? locate_model(model, revision, parts, silent) : fs::path(model);
+  return fs::is_regular_file(folder / name) ? read_json_object(folder / name) : Json::object();
+}
+
+}  // namespace
 
 std::string precision_named(const Value& dtype) {
   const std::string name = dtype.word().substr(dtype.word().starts_with("torch.") ? 6 : 0);
@@ -22,27 +35,28 @@ void import_model_dtype(Section& file) {
   // Weights in fp32 are what mixed precision starts from, so they settle nothing.
   if (dtype && precision_named(*dtype) != "fp32") draft.set("train.precision", precision_named(*dtype), *dtype);
   if (!file.is_auto(names)) return;
-  draft.after_overrides([](RunFile& run) {
+  draft.after_overrides([&draft](RunFile& run) {
     if (run.is_given("train.precision") &&
         (!run.is_tools_default("train.precision") || run.config.train.precision != Precision::fp32))
       return;
-    const Json config = read_model_file(run, "config.json");
+    const Json config = read_model_config(run, draft);
     const Json saved = config.value("dtype", config.value("torch_dtype", Json()));
     if (saved.is_string()) {
       const Value value{Node::string(saved), "dtype", (fs::path(run.config.model.path) / "config.json").string()};
       return run.assign("train.precision", Node::scalar(precision_named(value)), value.origin());
     }
-    if (!config.empty() || run.config.model.path.empty()) return;
-    run.remarks.push_back(
-        fmt::format("`dtype` is auto, but {} is no folder in which to look that up, so the run is in fp32. Write the "
-                    "type for another.",
-                    run.cite("model.path")));
+    if (config.empty() && !draft.may_fetch) run.forget("train.precision");
   });
 }
 
-Json read_model_file(const RunFile& run, const std::string& name) {
-  const fs::path folder = run.config.model.path;
-  return !folder.empty() && fs::is_regular_file(folder / name) ? read_json_object(folder / name) : Json::object();
+Json read_model_config(const RunFile& run, const Draft& draft) {
+  return read_model_file(run.config.model.path, run.config.model.revision, {}, "config.json", draft);
+}
+
+Json read_tokenizer_config(const RunFile& run, const Draft& draft) {
+  const ModelConfig& model = run.config.model;
+  return read_model_file(model.tokenizer.value_or(model.path), model.tokenizer ? "main" : model.revision,
+                         {.tokenizer = true}, "tokenizer_config.json", draft);
 }
 
 Node list_of(const Value& names) {

@@ -52,14 +52,16 @@ Contents contents_of(const fs::path& file) {
 }
 
 /// The tokenizer's limit or, if that is beyond the model's, 1,024.
-void fill_block_size(RunFile& run, const std::string& origin) {
-  const Json config = read_model_file(run, "config.json");
-  if (run.is_given("data.seq_length") || config.empty()) return;
+void fill_block_size(RunFile& run, const Draft& draft) {
+  if (run.is_given("data.seq_length")) return;
+  const Json config = read_model_config(run, draft);
+  if (config.empty()) return;
+  const std::string origin = default_origin + std::string("run_clm.py");
   const auto number = [](const Json& json, const char* key, double otherwise) {
     return json.contains(key) && json[key].is_number() ? json[key].get<double>() : otherwise;
   };
   const double positions = number(config, "max_position_embeddings", number(config, "n_positions", 1024));
-  const double limit = number(read_model_file(run, "tokenizer_config.json"), "model_max_length", positions + 1);
+  const double limit = number(read_tokenizer_config(run, draft), "model_max_length", positions + 1);
   run.assign("data.seq_length", Node::scalar(show_real(limit <= positions ? limit : std::min(1024.0, positions))),
              origin);
 }
@@ -69,8 +71,7 @@ void follow_run_clm(const Section& file) {
   Draft& draft = file.draft();
   if (!draft.takes_defaults) return;
   draft.set_default("data.end_token", Node::string(""), file.file());
-  draft.after_overrides(
-      [origin = default_origin + std::string("run_clm.py")](RunFile& run) { fill_block_size(run, origin); });
+  draft.after_overrides([&draft](RunFile& run) { fill_block_size(run, draft); });
 }
 
 void read_held_out(Section& file, Node& train, const std::optional<Value>& origin, bool has_rows) {
@@ -90,7 +91,7 @@ void read_data(Section& file) {
   const std::optional<Value> name = file.take("dataset_name");
   if (name) file.idle("train_file validation_file", "dataset_name takes their place");
   const std::optional<Value> path = name ? name : file.take("train_file data_path");
-  const bool is_run_clms = path && path->node.key != "data_path" && !is_trls(file);
+  const bool is_run_clms = path && path->node.key != "data_path" && !draft.trl_clue;
   const Contents contents = !is_run_clms ? Contents::other
                             : name       ? Contents::text_column
                                          : contents_of(path->node.text);
@@ -107,14 +108,14 @@ void read_data(Section& file) {
     draft.set("data.eval", source_at(*held_out), *held_out);
   Node train = path ? source_at(*path) : Node::map();
   if (name) {
-    if (const auto subset = file.take("dataset_config_name")) train.set("subset", subset->node);
+    if (const auto subset = file.take("dataset_config_name dataset_config")) train.set("subset", subset->node);
     if (!file.has("validation_split_percentage") && asks_for(file, "do_eval eval_strategy evaluation_strategy"))
       draft.set("data.eval", Node(train).set("split", Node::string("validation")), *name);
     train.set("split", Node::string("train"));
   }
   read_held_out(file, train, path, contents == Contents::text_column);
   if (path) draft.set("data.train", train, *path);
-  file.idle("dataset_config_name", "there is no dataset_name");
+  file.idle("dataset_config_name dataset_config", "there is no dataset_name");
 }
 
 }  // namespace

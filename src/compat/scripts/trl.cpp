@@ -17,9 +17,10 @@ void read_defaults(Section& file) {
   if (!bf16) draft.replace_default("train.precision", "bf16", file.file());
   if (!file.is_null("max_length")) return draft.set_default("data.seq_length", "1024", file.file());
   // Nothing is cut that the model can take.
-  draft.after_overrides([origin = file.file() + ", max_length"](RunFile& run) {
+  draft.after_overrides([&draft, origin = file.file() + ", max_length"](RunFile& run) {
     if (run.is_given("data.seq_length")) return;
-    const Json positions = read_model_file(run, "config.json").value("max_position_embeddings", Json());
+    const Json positions = read_model_config(run, draft).value("max_position_embeddings", Json());
+    if (positions.is_null() && !draft.may_fetch) return;
     if (!positions.is_number_integer())
       throw bad_input("{}: it is null, but keel needs a length to plan its memory. Give one, or set data.seq_length.",
                       origin);
@@ -163,21 +164,28 @@ void read_data(Section& file) {
 
 }  // namespace
 
-bool is_trls(const Section& file) {
-  if (is_llama_factorys(file)) return false;
-  if (file.has(
-          "assistant_only_loss completion_only_loss packing packing_strategy eval_packing padding_free use_peft "
-          "dataset_text_field dataset_kwargs dataset_num_proc dataset_config dataset_train_split dataset_test_split "
-          "dataset_streaming datasets shuffle_dataset eos_token chat_template_path model_init_kwargs loss_type "
-          "truncation_mode activation_offloading router_aux_loss_coef")) {
-    return true;
+std::optional<std::string> find_trl_clue(const Section& file) {
+  const std::string& script = file.draft().script;
+  if (is_llama_factorys(file) || script.starts_with("run_clm")) return std::nullopt;
+  std::string keys =
+      "assistant_only_loss completion_only_loss packing packing_strategy eval_packing padding_free use_peft "
+      "dataset_text_field dataset_kwargs dataset_train_split dataset_test_split dataset_streaming datasets "
+      "shuffle_dataset eos_token chat_template_path model_init_kwargs loss_type truncation_mode activation_offloading "
+      "router_aux_loss_coef";
+  const bool has_run_clms = file.has(
+      "train_file data_path block_size model_max_length dataset_config_name validation_split_percentage "
+      "max_train_samples max_eval_samples config_name tokenizer_name model_type overwrite_cache "
+      "preprocessing_num_workers");
+  // Only TRL and run_clm.py have dataset_name, and run_clm.py has none of these and reads no YAML.
+  if (file.has("dataset_name") && !has_run_clms) {
+    if (script == "sft.py") return script;
+    keys += " max_length max_seq_length dataset_config dataset_num_proc";
+    if (file.file().ends_with(".yaml") || file.file().ends_with(".yml")) keys += " dataset_name";
   }
-  // Other scripts have these too, beside keys that TRL lacks.
-  return (file.has("dataset_name max_length max_seq_length") || file.is_null("max_length")) &&
-         !file.has(
-             "train_file data_path block_size model_max_length dataset_config_name validation_split_percentage "
-             "max_train_samples max_eval_samples config_name tokenizer_name model_type overwrite_cache "
-             "preprocessing_num_workers");
+  for (const std::string& key : split(keys, ' ')) {
+    if (file.has(key)) return "`" + key + "`";
+  }
+  return std::nullopt;
 }
 
 void import_trl(Section& file) {

@@ -69,7 +69,7 @@ TEST_F(Effects, TrainerFillsOnlyAuto) {
 }
 
 TEST_F(Effects, TrlHasItsOwnDefaults) {
-  const std::string base = "model_name_or_path: m\ndataset_name: owner/chats\n";
+  const std::string base = "model_name_or_path: m\ndataset_name: owner/chats\ndataset_train_split: train\n";
   import({base});
   expect(
       "optimizer.lr=2.0e-05 train.precision=bf16 memory.recompute=full data.seq_length=1024 data.pack=false "
@@ -87,8 +87,21 @@ TEST_F(Effects, TrlHasItsOwnDefaults) {
   EXPECT_EQ(run.config.data.train[0].columns.at("prompt"), "body");
   import({"datasets: [{path: a/b, name: c}, {path: json, data_files: d.json}]\ntest_split_size: 0.2"});
   expect("data.train=[{path:a/b,split:train,subset:c},{path:d.json,split:train}] data.eval_size=0.2");
-  for (const std::string key : {"loss_type: dft", "truncation_mode: keep_end", "max_length: null"})
+  for (const std::string key : {"loss_type: dft", "truncation_mode: keep_end"})
     EXPECT_THAT(refusal({base + key}), HasSubstr(key.substr(0, key.find(':'))));
+}
+
+TEST_F(Effects, OnlyWhatOtherScriptsLackMakesSettingsTrls) {
+  for (const char* flags :
+       {"--model_name_or_path m --max_seq_length 64", "--model_name_or_path m --dataset_name a/b"}) {
+    import({}, flags);
+    expect("optimizer.lr=5.0e-05 train.precision=fp32 data.whole_conversations=");
+  }
+  const std::string file = folder.write("sft.yaml", "dataset_name: a/b");
+  import({}, "--config " + file);
+  EXPECT_THAT(run.note, HasSubstr("as TRL's settings, with its defaults, because of `dataset_name`"));
+  run = import_run({.files = {file}, .script = "examples/run_clm.py"}, purpose);
+  expect("optimizer.lr=5.0e-05");
 }
 
 TEST_F(Effects, RunClmReadsTheTextColumnAlone) {
