@@ -5,6 +5,9 @@
 namespace keel {
 namespace {
 
+/// Shorter ones, such as a lone end token, are equal by chance.
+constexpr std::int64_t shortest_copy = 4;
+
 struct SeenSequence {
   std::int32_t source = 0;
   std::int32_t number = 0;
@@ -58,7 +61,8 @@ void write_seen(const std::vector<SplitCorpus>& sources, File& file) {
     const megatron::TokenFiles& files = source.shares[0]->corpus->files();
     for (const std::int32_t number : numbers) {
       if (number < 0 || number >= files.sequences()) continue;
-      rows.push_back({static_cast<std::int32_t>(i), number, static_cast<std::int32_t>(files.sequence(number).length)});
+      const auto tokens = static_cast<std::int32_t>(files.sequence(number).length);
+      if (tokens >= shortest_copy) rows.push_back({static_cast<std::int32_t>(i), number, tokens});
     }
     files.require_unchanged();
     file.write(bytes_of_array(rows));

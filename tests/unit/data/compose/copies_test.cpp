@@ -146,23 +146,26 @@ TEST_F(Copies, TheSamplesOfOneRecordStayTogether) {
 }
 
 TEST_F(Copies, MegatronDataHoldsOutOnlyWhatTrainingLacks) {
-  const auto write = [&](const std::string& name, const Ids& numbers) {
+  const auto write = [&](const std::string& name, const Ids& numbers, TokenId length = 4) {
     std::vector<std::uint16_t> ids;
     std::vector<std::int64_t> offsets;
     for (const TokenId n : numbers) {
       offsets.push_back(2 * std::ssize(ids));
-      ids.insert(ids.end(), 3, static_cast<std::uint16_t>(n));
+      ids.insert(ids.end(), length, static_cast<std::uint16_t>(n));
     }
-    folder.write(name + ".idx", index_of(Ids(numbers.size(), 3), offsets, megatron::IdType::u16));
+    folder.write(name + ".idx", index_of(Ids(numbers.size(), length), offsets, megatron::IdType::u16));
     folder.write(name + ".bin", bytes_of_array(ids));
   };
   write("a", {0, 1, 2, 3, 1, 10, 4, 10});
   write("b", {10, 11, 12, 13, 14, 0, 15, 14});
   const RunData data =
       open_run({R"(data.train=["@a", "@b"])", "data.split=1,1", "data.seq_length=2", "data.shuffle=false"});
-  EXPECT_EQ(data.train->size(), 10);
+  EXPECT_EQ(data.train->size(), 14);
   const Ids held = all_tokens(*data.eval);
-  EXPECT_THAT(held, ::testing::UnorderedElementsAre(4, 4, 14, 14, 14, 15, 15, 15, 14, 14));
+  EXPECT_THAT(held, ::testing::UnorderedElementsAre(4, 4, 14, 14, 14, 14, 15, 15, 15, 15, 14, 14));
+
+  write("short", {0, 1, 0, 1}, 3);
+  EXPECT_EQ(open_run({"data.train=@short", "data.split=1,1", "data.seq_length=2"}).eval->size(), 2);
 }
 
 }  // namespace
