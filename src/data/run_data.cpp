@@ -143,7 +143,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   follow_settings(data, options);
   options.seed = run.config.train.seed;
   const std::uint64_t seed = data.seed.value_or(run.config.train.seed);
-  tidy_cache(options.cache_folder);
+  const std::int64_t cached_before = tidy_cache(options.cache_folder);
   warn_of_idle_settings(run, reporter);
   const Mixing mixing{.seq_length = options.seq_length,
                       .seed = data.shuffle ? std::optional(seed) : std::nullopt,
@@ -184,7 +184,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);
   if (cuts_windows(options)) arrange_in_streams(run, opened, reporter);
   // Only now is all that the run needs open, and so safe.
-  trim_cache(options.cache_folder, data.cache_limit.bytes);
+  trim_cache(options.cache_folder, data.cache_limit.bytes, cached_before, reporter);
   return opened;
 }
 

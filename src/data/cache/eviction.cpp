@@ -1,5 +1,6 @@
 #include "data/cache/eviction.h"
 
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/text.h"
 #include "data/cache/cache_folder.h"
 
 namespace keel {
@@ -23,6 +25,7 @@ constexpr auto entry_kinds = std::to_array<std::string_view>(
     {"tokens", "audit", "media", "lock", "survey", "order", "blend", "draw", "sides", "leaks"});
 /// Where a file system has no locks, only age shows that nobody uses a file.
 constexpr std::chrono::days longest_run{30};
+constexpr std::chrono::days recently{7};
 
 struct CacheFile {
   fs::path path;
@@ -36,6 +39,8 @@ struct CacheEntry {
   std::vector<CacheFile> files;
   std::int64_t bytes = 0;
   std::chrono::nanoseconds last_use{};
+
+  std::chrono::nanoseconds idle_time() const { return std::chrono::system_clock::now().time_since_epoch() - last_use; }
 };
 
 /// KEY.KIND, or KEY.KIND.*.partial. The folder may hold other programs' files too.
@@ -71,7 +76,7 @@ std::vector<CacheEntry> list_entries(const fs::path& folder) {
 
 /// Removes the entry's leftovers, or all its files, unless a process holds any of them. Returns the bytes freed.
 std::int64_t remove_unless_held(const CacheEntry& entry, bool only_leftovers) {
-  const bool is_ancient = std::chrono::system_clock::now().time_since_epoch() - entry.last_use > longest_run;
+  const bool is_ancient = entry.idle_time() > longest_run;
   std::vector<std::unique_ptr<std::FILE, int (*)(std::FILE*)>> locks;
   for (const CacheFile& file : entry.files) {
     // NFS locks only what is open for writing. Nothing is created, as the file may have just gone.
@@ -89,25 +94,40 @@ std::int64_t remove_unless_held(const CacheEntry& entry, bool only_leftovers) {
 
 }  // namespace
 
-void tidy_cache(const fs::path& folder) {
+std::int64_t tidy_cache(const fs::path& folder) {
+  std::int64_t bytes = 0;
   for (const CacheEntry& entry : list_entries(folder)) {
     const auto allowed = static_cast<mode_t>(entry_mode(entry.files.front().path.parent_path()));
     for (const CacheFile& file : entry.files) {
       if (file.status.st_uid == ::geteuid() && (file.status.st_mode & ACCESSPERMS & ~allowed) != 0)
         ::chmod(file.path.c_str(), file.status.st_mode & allowed);
     }
-    if (std::ranges::any_of(entry.files, &CacheFile::is_leftover)) remove_unless_held(entry, true);
+    bytes += entry.bytes;
+    if (std::ranges::any_of(entry.files, &CacheFile::is_leftover)) bytes -= remove_unless_held(entry, true);
   }
+  return bytes;
 }
 
-void trim_cache(const fs::path& folder, std::int64_t limit) {
+void trim_cache(const fs::path& folder, std::int64_t limit, std::int64_t bytes_before, Reporter& reporter) {
   std::vector<CacheEntry> entries = list_entries(folder);
   std::ranges::sort(entries, {}, &CacheEntry::last_use);
   std::int64_t bytes = 0;
   for (const CacheEntry& entry : entries) bytes += entry.bytes;
+  if (bytes <= bytes_before) return;
+  std::int64_t recent_allowance = 2 * (bytes - bytes_before);
+  std::int64_t freed = 0;
   for (const CacheEntry& entry : entries) {
-    if (bytes > limit) bytes -= remove_unless_held(entry, false);
+    if (bytes - freed <= limit) break;
+    const bool is_recent = entry.idle_time() < recently;
+    if (is_recent && entry.bytes > recent_allowance) continue;
+    const std::int64_t removed = remove_unless_held(entry, false);
+    freed += removed;
+    if (is_recent) recent_allowance -= removed;
   }
+  if (freed == 0) return;
+  reporter.note(
+      fmt::format("Removed {} of the least recently used entries from the token cache {}, as data.cache_limit is {}",
+                  format_bytes(freed), folder.string(), format_bytes(limit)));
 }
 
 }  // namespace keel

@@ -1,6 +1,8 @@
 #include "data/cache/cache_folder.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <fstream>
@@ -144,6 +146,20 @@ TEST_F(CacheFolder, EvictsTheLeastRecentlyUsed) {
   EXPECT_THAT(cached(), SizeIs(4));
   EXPECT_FALSE(use("a"));
   EXPECT_TRUE(use("b"));
+}
+
+TEST_F(CacheFolder, ASmallRunSparesALargeEntryOfTheLastFewDays) {
+  make_folder(path("cache"));
+  const fs::path large = folder.write("cache/" + std::string(32, 'a') + ".tokens", std::string(1 << 20, 'x'));
+  open_run({"data.train=@a.jsonl", "data.cache_limit=100000"});
+  EXPECT_TRUE(fs::exists(large));
+  const timespec long_ago{.tv_sec = 1};
+  ::utimensat(AT_FDCWD, large.c_str(), std::array{long_ago, long_ago}.data(), 0);
+  open_run({"data.train=@a.jsonl", "data.cache_limit=100000"});
+  EXPECT_TRUE(fs::exists(large));
+  open_run({"data.train=@b.jsonl", "data.cache_limit=100000"});
+  EXPECT_FALSE(fs::exists(large));
+  EXPECT_THAT(reporter.notes, ::testing::Contains(HasSubstr("Removed 1.0 MiB")));
 }
 
 TEST_F(CacheFolder, NeverEvictsWhatIsInUseOrIsNotItsOwn) {
