@@ -19,6 +19,32 @@ std::string for_a_shell(const std::string& word) {
   return "'" + join(split(word, '\''), R"('\'')") + "'";
 }
 
+/// Such as `--hub_token` or `hf_hub_token=...`, but not `--eos_token`.
+bool names_a_credential(const std::string& word) {
+  if (!word.starts_with('-') && word.find('=') == std::string::npos) return false;
+  std::string name = word.substr(0, word.find('='));
+  name.erase(0, name.find_first_not_of('-'));
+  std::ranges::replace(name, '-', '_');
+  const auto endings = {"hub_token", "auth_token", "hf_token", "access_token", "api_token",
+                        ".token",    "api_key",    "secret",   "password"};
+  return name == "token" || std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+/// The message may end up in a job's log.
+std::vector<std::string> without_credentials(const std::vector<std::string>& words) {
+  std::vector<std::string> kept;
+  bool may_be_value = false;
+  for (const std::string& word : words) {
+    // A flag may stand alone, before another or before `dotted.key=value`.
+    const bool is_setting =
+        word.starts_with('-') || (word.find('=') != std::string::npos && word.find('.') < word.find('='));
+    const bool is_credential = names_a_credential(word);
+    if (!is_credential && (is_setting || !may_be_value)) kept.push_back(word);
+    may_be_value = is_credential && word.find('=') == std::string::npos;
+  }
+  return kept;
+}
+
 std::string free_name_beside(std::string folder) {
   if (fs::path(folder).filename().string().starts_with('.')) folder = fs::weakly_canonical(folder);
   while (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
@@ -46,7 +72,7 @@ std::string advise_new_run(const RunFile& run, const fs::path& checkpoint) {
   if (model.vision_tower) changes.emplace_back("model.vision_tower=null");
   if (model.video_tower) changes.emplace_back("model.video_tower=null");
 
-  std::vector<std::string> words = own_arguments();
+  std::vector<std::string> words = without_credentials(own_arguments());
   const bool is_command = !words.empty() && words.front() == "train";
   if (!is_command) words.clear();
   for (const std::string& change : changes) {

@@ -226,6 +226,7 @@ void OutputFolder::record_settings(const RunConfig& config) const {
       }
     }
   }
+  if (std::string& name = resolved.data.chat_template.name; name.ends_with(".jinja")) make_absolute(name);
   std::ranges::for_each(resolved.plugins.names, make_absolute);
   for (auto* path :
        {&resolved.model.tokenizer, &resolved.data.cache_dir, &resolved.memory.offload_dir, &resolved.launch.hostfile}) {

@@ -11,7 +11,7 @@ import pytest
 
 from conftest import ROOT
 from processes import ENDLESS, Training
-from runs import contents
+from runs import contents, only_error
 
 SAVING = {"checkpoint.every": 1, "checkpoint.keep": 2, "output.plot": True, "output.tensorboard": True}
 
@@ -67,6 +67,16 @@ def test_the_best_checkpoint_stays_across_resumes(new_run):
     run.train(*settings, f"data.eval={run.data}", "train.steps=15")
     assert run.column("eval_loss")[-1] < min(losses)
     assert saved_steps(run.output) == [best, 14, 15]
+
+
+def test_the_command_that_a_refusal_gives_has_no_credential(new_run, keel):
+    run = new_run()
+    flags = ["--model_name_or_path", run.model, "--train_file", run.data, "--output_dir", run.output, "--max_steps", 1]
+    flags += ["--token", "hf_first", "--hub_token=hf_second", f"data.cache_dir={run.folder / 'cache'}"]
+    run.train()
+    refusal = only_error(keel("train", *flags, status=2))
+    assert f"keel train --model_name_or_path {run.model} " in refusal and "data.cache_dir=" in refusal
+    assert "hf_first" not in refusal and "hf_second" not in refusal
 
 
 @pytest.fixture(scope="module")
