@@ -56,7 +56,7 @@ RunAudit audit_data(const RunFile& run, std::int64_t samples, ModelSource& model
     fit_data_to_model(data, run, DataUse::train, model.architecture(), reporter);
     transform_first_batch(run, data, model.architecture());
     // Training also refuses what the saved model's folder could not be made from.
-    model.files(data.train->stop_token());
+    model.files(data.train->stop_tokens());
     audit.samples = first_samples(*data.train, samples, model);
   });
   if (!fault.empty()) audit.faults.push_back(fault);

@@ -52,8 +52,8 @@ class Dataset {
   virtual std::string fingerprint() const = 0;
   /// About the most memory that decoding one of its images or videos takes; 0 if it has none.
   virtual std::int64_t decoding_bytes() const { return 0; }
-  /// The token that ends a conversation's answers, at which the trained model must stop.
-  virtual std::optional<TokenId> stop_token() const { return std::nullopt; }
+  /// The tokens that end its answers, or texts that bring their own, at which the trained model must stop.
+  virtual std::vector<TokenId> stop_tokens() const { return {}; }
 };
 
 struct DatasetOptions {

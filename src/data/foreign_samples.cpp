@@ -42,7 +42,7 @@ class ForeignDataset final : public Dataset {
   std::string origin(std::int64_t index) const override { return ask(&Dataset::origin, index); }
   std::string fingerprint() const override { return ask(&Dataset::fingerprint); }
   std::int64_t decoding_bytes() const override { return ask(&Dataset::decoding_bytes); }
-  std::optional<TokenId> stop_token() const override { return ask(&Dataset::stop_token); }
+  std::vector<TokenId> stop_tokens() const override { return ask(&Dataset::stop_tokens); }
 
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
     return ask(&Dataset::origin_of_token, index, position);

@@ -323,9 +323,9 @@ std::string TokenCache::origin_of_token(std::int64_t index, std::int64_t positio
   return fmt::format("{}:{}", sources_[place.file].string(), place.line);
 }
 
-std::optional<TokenId> TokenCache::stop_token() const {
-  if (header_.summary.stop_token < 0) return std::nullopt;
-  return static_cast<TokenId>(header_.summary.stop_token);
+std::vector<TokenId> TokenCache::stop_tokens() const {
+  if (header_.summary.stop_token < 0) return {};
+  return {static_cast<TokenId>(header_.summary.stop_token)};
 }
 
 }  // namespace keel

@@ -103,7 +103,7 @@ class TokenCache final : public Dataset {
   std::string origin(std::int64_t index) const override;
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override;
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }
-  std::optional<TokenId> stop_token() const override;
+  std::vector<TokenId> stop_tokens() const override;
 
   /// In the order of their places.
   TableCursor<CacheRecord> records() const;

@@ -333,14 +333,14 @@ std::int64_t ModelSource::bytes_of_files_at_hand() const {
   return static_cast<std::int64_t>(bytes);
 }
 
-ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
+ModelFiles ModelSource::files(const std::vector<TokenId>& data_stops) {
   ModelOrigin origin{
       .config = assembly_->trained_config().to_text(), .folder = folder_, .tokenizer_path = locate_tokenizer()};
   if (tokenizer_) origin.added_tokens = tokenizer_->new_tokens();
   if (reads_text_) origin.end_token = special_tokens().end;
   if (const std::optional<FreeText>& chosen = data_settings_.end_token; reads_text_ && chosen && !chosen->text.empty())
     origin.end_token = special_id(tokenizer(), chosen->text);
-  if (stop_token) {
+  if (!data_stops.empty()) {
     std::optional<ChatTemplate> chat;
     // Texts that end in a stop token of their own need no template.
     complaint_of([&] { chat = find_chat_template(*this, data_settings_); });
@@ -348,7 +348,7 @@ ModelFiles ModelSource::files(std::optional<TokenId> stop_token) {
       origin.stop_tokens = chat->stop_tokens();
       origin.chat_template = chat->source_to_export();
     }
-    if (std::ranges::count(origin.stop_tokens, *stop_token) == 0) origin.stop_tokens.push_back(*stop_token);
+    std::ranges::copy(data_stops, std::back_inserter(origin.stop_tokens));
   }
 
   ModelFiles files = collect_model_files(origin);

@@ -50,7 +50,7 @@ class ModelSource {
   SpecialTokens special_tokens() { return special_tokens_of(tokenizer()); }
   MediaFormats media_formats() const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
-  ModelFiles files(std::optional<TokenId> stop_token);
+  ModelFiles files(const std::vector<TokenId>& data_stops);
   /// What those files take, as far as it is known without a download.
   std::int64_t bytes_of_files_at_hand() const;
   /// A large one takes tens of megabytes, which no plan counts.

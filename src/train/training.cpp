@@ -34,7 +34,7 @@ void describe_model(Inputs& inputs) {
   ModelSource& model = *inputs.model;
   TrainingJob& job = inputs.job;
   model.train_only_tokens_of(*job.data.train);
-  job.model_files = model.files(job.data.train->stop_token());
+  job.model_files = model.files(job.data.train->stop_tokens());
   model.release_tokenizer();
   model.warn_if_read_otherwise_now(*job.data.train);
   job.identity[model_config_key] = model.config().fingerprint();

@@ -1,6 +1,7 @@
 """Conversations against transformers' apply_chat_template, and the model that is exported after them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -86,11 +87,12 @@ Be kind.<|im_end|>
     "settings",
     [
         {"data.template": "chatml"},
+        {"data.template": "qwen", "data.system": ""},
         {"data.template": "default", "data.system": 'Say "{{ é }}"\n'},
         {"data.template": {"user": "Q {{ 1 }} {% {content}\n", "assistant": "A: {content}<|im_end|>{eos}"}},
         {"data.system": "", "data.template_kwargs": {"mood": {"calm": [True, None]}}},
     ],
-    ids=["named", "system", "parts", "own"],
+    ids=["named", "no-system", "system", "parts", "own"],
 )
 def test_the_export_renders_what_was_trained(new_run, tmp_path, settings):
     records = [{"messages": messages} for messages in PLAIN]
@@ -101,7 +103,10 @@ def test_the_export_renders_what_was_trained(new_run, tmp_path, settings):
     exported = transformers.AutoTokenizer.from_pretrained(run.output / "model")
     for sample, record in zip(samples_of(run), records, strict=True):
         assert sample.ids == exported.apply_chat_template(record["messages"], tools=record.get("tools"))["input_ids"]
-        assert "Be kind" not in exported.decode(sample.ids)
+        assert not re.search("Be kind|You are Qwen", exported.decode(sample.ids))
+    if settings.get("data.system") == "":
+        again = new_run(run.output / "model", records, {"data.seq_length": 1024})
+        assert samples_of(again) == samples_of(run)
 
 
 def test_chat_and_generate_answer_as_transformers_does(keel, new_run, tmp_path):

@@ -12,6 +12,7 @@ struct Answer {
   bool is_trained = true;
   /// Set if the template leaves the stop token out of the answer.
   std::optional<TokenId> missing_stop;
+  bool follows_rewritten = false;  ///< Its prompt holds earlier answers, whose places are not known.
 };
 
 /// A text in which each answer, in order, follows the context that the model will see when it generates it.
@@ -26,6 +27,7 @@ struct AnswerSearch {
   bool splits = true;
   /// Whether truncation would leave nothing of an answer to that prompt. The search then ends.
   std::function<bool(const Rendering&)> is_too_long;
+  std::size_t kept_bytes = std::string::npos;  ///< Of the whole conversation, likewise.
 };
 
 struct FoundAnswers {

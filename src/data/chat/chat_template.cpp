@@ -64,9 +64,15 @@ std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings,
     }
   }
   if (!source) return std::nullopt;
-  const std::string jinja = with_defaults(source->jinja, settings);
+  const std::string jinja = with_defaults(source->jinja, settings, true);
   try {
-    ChatTemplate chat(source->jinja, jinja, settings, tokens);
+    const bool takes_text =
+        !settings.system ||
+        ChatTemplate(source->jinja, with_defaults(source->jinja, {settings.choice, settings.kwargs}, true), settings,
+                     tokens)
+            .habits_.forms.text;
+    ChatTemplate chat(source->jinja, takes_text ? jinja : with_defaults(source->jinja, settings, false), settings,
+                      tokens);
     if (stop && chat.habits_.call_stop == chat.habits_.answer_stop) chat.habits_.call_stop = *stop;
     if (stop) chat.habits_.answer_stop = *stop;
     return chat;

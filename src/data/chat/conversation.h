@@ -15,7 +15,8 @@ struct Message {
   jinja::Value content;
   /// The rest, such as `tool_calls`, `reasoning_content` and `name`. Each call is {type, function: {name, arguments}}.
   jinja::Members fields;
-  bool is_trained = false;  ///< Only answers are.
+  bool is_trained = false;    ///< Only answers are.
+  bool is_in_prompt = false;  ///< An answer that is untrained only because it precedes a record's `completion`.
 
   bool is_answer() const { return role == "assistant"; }
   /// Undefined if it has none of that name.

@@ -31,6 +31,7 @@ struct TurnTokens {
   std::int64_t prompt_kept = 0;
   std::int64_t answer_kept = 0;
   bool is_trained = false;
+  bool keeps_tail = false;  ///< Its prompt holds several turns, of which the last matters most.
 };
 
 /// A token that spans either end of an answer belongs to it. What follows the last answer is a turn without one.
@@ -44,7 +45,9 @@ std::vector<TurnTokens> find_turns(const AnswersInContext& text, const Encoding&
   };
   std::vector<TurnTokens> turns;
   for (const Answer& answer : text.answers) {
-    TurnTokens turn{.begin = turns.empty() ? 0 : turns.back().end, .is_trained = answer.is_trained};
+    TurnTokens turn{.begin = turns.empty() ? 0 : turns.back().end,
+                    .is_trained = answer.is_trained,
+                    .keeps_tail = answer.follows_rewritten};
     turn.answer = std::max<std::int64_t>(turn.begin, ending_by(answer.span.begin));
     turn.labels_end = std::max<std::int64_t>(turn.answer, starting_before(answer.span.end));
     if (turn.labels_end < std::ssize(ends) && encoding.ids[turn.labels_end] == answer.missing_stop) ++turn.labels_end;
@@ -132,14 +135,17 @@ EncodedConversation ConversationEncoder::encode(Conversation conversation, const
   const bool cuts_turns = options_.truncate == Truncation::turns && marking == nullptr;
   const bool labels_prompts =
       options_.train_on_prompt || (options_.whole_conversations && !conversation.chooses_labels);
-  // Each answer takes a rendering of all before it, so the search must not go on past what a sample can hold.
+  for (Message& message : messages) message.is_trained = message.is_trained || (labels_prompts && message.is_in_prompt);
+  // The search need not go on past what a sample can hold. Cut turn by turn, that has some of one more answer.
+  const bool is_cut = std::ssize(encoding.ids) > most_tokens_ && !(cuts_turns && options_.last_answer_only);
+  const std::size_t kept_bytes = is_cut ? encoding.ends[most_tokens_] : std::string::npos;
+  int answers_to_spare = cuts_turns ? 1 : 0;
   const auto is_too_long = [&](const Rendering& prompt) {
-    return !cuts_turns && std::ssize(encoding.ids) > most_tokens_ &&
-           prompt.text.size() >= encoding.ends[most_tokens_] &&
-           std::ssize(template_.tokenise(prompt, tokenizer).ids) > most_tokens_;
+    return prompt.text.size() >= kept_bytes && std::ssize(template_.tokenise(prompt, tokenizer).ids) > most_tokens_ &&
+           answers_to_spare-- == 0;
   };
   const FoundAnswers found = find_answers(template_, messages, input, std::move(whole),
-                                          {cuts_turns || labels_prompts, !labels_prompts, is_too_long});
+                                          {cuts_turns || labels_prompts, !labels_prompts, is_too_long, kept_bytes});
   encoded.omitted = omissions_in(template_, conversation, found, labels_prompts);
 
   for (const AnswersInContext& text : found.rewritten)
@@ -185,7 +191,7 @@ LabelledTokens ConversationEncoder::label(const AnswersInContext& text, const En
       sample.is_labelled.resize(sample.tokens.size(), labelled);
     };
     const std::int64_t labels = std::min(turn.answer_kept, turn.labels_end - turn.answer);
-    keep(turn.begin, turn.prompt_kept, labels_prompts);
+    keep(turn.keeps_tail ? turn.answer - turn.prompt_kept : turn.begin, turn.prompt_kept, labels_prompts);
     keep(turn.answer, labels, turn.is_trained);
     keep(turn.labels_end, turn.answer_kept - labels, labels_prompts);
     const std::int64_t lost = turn.end - turn.begin - turn.prompt_kept - turn.answer_kept;

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "base/text.h"
+#include "data/text_stream.h"
 
 namespace keel {
 namespace {
@@ -17,8 +19,9 @@ class PhraseFinder {
  public:
   explicit PhraseFinder(std::string_view text) : text_(text) {}
 
-  bool lacks(std::string_view original) {
-    const std::string_view phrase = phrase_of(original);
+  bool lacks(std::string_view original) { return lacks_exactly(phrase_of(original)); }
+
+  bool lacks_exactly(std::string_view phrase) {
     std::size_t found = text_.find(phrase, at_);
     if (found == std::string_view::npos) found = text_.find(phrase);
     if (found != std::string_view::npos) at_ = found;
@@ -46,13 +49,14 @@ std::string lost_reasoning(const ChatTemplate& chat, const Message& answer, std:
 
 std::string_view phrase_of(std::string_view text) {
   constexpr std::size_t enough = 32;
-  const auto is_plain = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == ' '; };
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == ' ' || (c & 0x80) != 0;
+  };
   std::string_view longest;
   for (auto at = text.begin(); at != text.end() && longest.size() < enough;) {
-    const auto begin = std::find_if(at, text.end(), [&](char c) { return c != ' ' && is_plain(c); });
+    const auto begin = std::find_if(at, text.end(), is_plain);
     at = std::find_if_not(begin, text.end(), is_plain);
-    std::string_view piece = std::string_view(begin, at).substr(0, enough);
-    piece = piece.substr(0, piece.find_last_not_of(' ') + 1);
+    const std::string_view piece = trim_end(trim_start({begin, at})).substr(0, enough);
     if (piece.size() > longest.size() && piece != "think") longest = piece;
   }
   return longest;
@@ -68,7 +72,8 @@ Omissions find_omissions(const ChatTemplate& chat, const Conversation& conversat
   for (const Message& message : std::span(conversation.messages).first(count)) {
     if (const jinja::Value calls = message.field("tool_calls"); message.is_trained && calls.is_list()) {
       for (const jinja::Value& call : calls.items())
-        omitted.call = omitted.call || in_answers.lacks(call.find("function").find("name"));
+        omitted.call = omitted.call || !chat.habits().prints_calls ||
+                       in_answers.lacks_exactly(call.find("function").find("name").as_text());
     }
     const bool is_system = message.role == "system";
     if (is_system ? omitted.system : !omitted.other.empty()) continue;

@@ -176,11 +176,11 @@ class Prober {
     const std::string with_result = text_before(attempt(calling, habits_.forms), result_probe);
     calling.messages.pop_back();
     const std::string call = attempt(calling, habits_.forms);
-    const bool prints_call = contains(call, value_probe);
+    habits_.prints_calls = contains(call, value_probe);
     if (markers.empty()) {
       habits_.closes_answers = false;
       habits_.answer_stop = habits_.call_stop = first_marker(between);
-      if (prints_call && with_result.starts_with(call))
+      if (habits_.prints_calls && with_result.starts_with(call))
         habits_.call_stop = first_marker(with_result.substr(call.size()));
       return;
     }

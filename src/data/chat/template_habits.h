@@ -33,6 +33,7 @@ struct TemplateHabits {
   std::string trailer;  ///< What follows the stop token at the end of a conversation.
   /// Otherwise an answer lasts until the token that opens the next turn, which is then the stop token.
   bool closes_answers = true;
+  bool prints_calls = false;
   TokenId answer_stop = 0;
   TokenId call_stop = 0;
   /// All before the first prompt, if that holds a default system message; and the same without it.

@@ -1,10 +1,12 @@
 #include "data/chat/template_source.h"
 
 #include <map>
+#include <regex>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "data/chat/chat_tokens.h"
+#include "data/chat/conversation.h"
 #include "data/chat/named/llama_factory_table.h"
 #include "data/jinja/json.h"
 #include "data/json_text.h"
@@ -74,7 +76,7 @@ std::optional<TemplateSource> find_model_template(const fs::path& tokenizer_path
   return usual;
 }
 
-std::string with_defaults(const std::string& jinja, const TemplateSettings& settings) {
+std::string with_defaults(const std::string& jinja, const TemplateSettings& settings, bool takes_text) {
   std::string defaults;
   for (const auto& [name, json] : settings.kwargs) {
     if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789") != std::string::npos)
@@ -86,7 +88,9 @@ std::string with_defaults(const std::string& jinja, const TemplateSettings& sett
   }
   if (settings.system && settings.choice.name.starts_with(llama_factory_prefix)) {
     // There it also takes the place of an empty system message.
-    defaults += fmt::format("{{%- set default_system = {} %}}\n", jinja_string(*settings.system));
+    defaults += fmt::format(
+        "{{%- set default_system = {} %}}\n",
+        takes_text ? jinja_string(*settings.system) : as_literal(jinja::list({text_part(*settings.system)})));
   } else if (settings.system) {
     // With tools there is a system turn in any case, and only an empty message keeps the default out of it.
     defaults += fmt::format(
@@ -98,10 +102,14 @@ std::string with_defaults(const std::string& jinja, const TemplateSettings& sett
 }
 
 std::string with_opening(const std::string& jinja, std::string_view opening, std::string_view bare) {
+  // Inside a capture, marks would give the wrong places.
+  const std::string unmarked =
+      std::regex_replace(std::regex_replace(jinja, std::regex(R"((\{%[-+]?\s*)endgeneration\b)"), "$1endif"),
+                         std::regex(R"((\{%[-+]?\s*)generation\b)"), "$1if true");
   return fmt::format(
       "{{%- set has_system = messages and messages[0].role == 'system' %}}{{%- set whole %}}\n{0}{{%+ endset %}}"
       "{{{{- {2} + whole[{1} | length:] if not has_system and whole.startswith({1}) else whole }}}}",
-      as_body(jinja), jinja_string(opening), jinja_string(bare));
+      as_body(unmarked), jinja_string(opening), jinja_string(bare));
 }
 
 std::string jinja_string(std::string_view text) {

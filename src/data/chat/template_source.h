@@ -24,8 +24,8 @@ struct TemplateSource {
 std::optional<TemplateSource> find_model_template(const fs::path& tokenizer_path);
 
 /// The template with the settings' variables and system message as its defaults, so that an exported model renders
-/// conversations as it was trained on them.
-std::string with_defaults(const std::string& jinja, const TemplateSettings& settings);
+/// conversations as it was trained on them. Unless it `takes_text`, the message is a list of parts.
+std::string with_defaults(const std::string& jinja, const TemplateSettings& settings, bool takes_text);
 
 /// The template, printing `bare` in place of `opening` where a conversation has no system message.
 std::string with_opening(const std::string& jinja, std::string_view opening, std::string_view bare);

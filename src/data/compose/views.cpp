@@ -50,11 +50,10 @@ class View final : public Dataset {
     return hasher.digest();
   }
 
-  std::optional<TokenId> stop_token() const override {
-    for (const SharedDataset& part : parts_) {
-      if (const auto token = part->stop_token()) return token;
-    }
-    return std::nullopt;
+  std::vector<TokenId> stop_tokens() const override {
+    std::vector<TokenId> tokens;
+    for (const SharedDataset& part : parts_) std::ranges::copy(part->stop_tokens(), std::back_inserter(tokens));
+    return tokens;
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "data/records/conversations.h"
 
+#include <utility>
+
 #include "data/jinja/json.h"
 #include "data/place.h"
 #include "data/records/messages.h"
@@ -41,6 +43,7 @@ jinja::Value structure_of(const Field& field, bool is_list) {
   if (!holds_something(field)) return jinja::none();
   jinja::Value value = jinja::from_json(*field.value);
   if (value.is_text()) complaint_of([&] { value = jinja::from_json(std::string(value.as_text())); });
+  if (value.is_none()) return value;
   if (is_list && value.is_dict()) value = jinja::list({value});
   if (is_list ? !value.is_list() : !value.is_dict()) {
     throw bad_input(R"("{}" is {}, not a JSON {}. Correct or remove the record.)", field.name, shown(*field.value),
@@ -62,9 +65,12 @@ bool holds_messages(const Field& field) {
   if (field.value->get(cell) != simdjson::SUCCESS || !cell.starts_with('[') || !trim_end(cell).ends_with(']'))
     return false;
   cell = trim_start(cell.substr(1));
-  return cell.starts_with('{') &&
-         (cell.find("role") != std::string_view::npos || cell.find("from") != std::string_view::npos) &&
-         (cell.find("content") != std::string_view::npos || cell.find("value") != std::string_view::npos);
+  // In JSON, or as Python prints it.
+  const auto starts_with_key = [&](std::string_view key) {
+    return trim_start(cell.substr(1)).substr(1).starts_with(key);
+  };
+  return cell.starts_with('{') && cell.size() > 12 && !is_blank(cell.substr(1, 10)) &&
+         std::ranges::any_of(std::array{"role", "from", "content", "value"}, starts_with_key);
 }
 
 Conversation alpaca_conversation(const Fields& fields, dom::parser& cells) {
@@ -100,13 +106,15 @@ Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::
 Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media) {
   Conversation conversation{.chooses_labels = true};
   const auto add = [&](const Field& field, const char* role) {
-    if (holds_messages(field) || (field.is_given() && field.value->is_array()))
+    // An answer that is itself JSON stays text, unless the prompt too is a table's cell.
+    if (field.is_given() &&
+        (field.value->is_array() || (holds_messages(field) && fields.peek("prompt").value->is_string())))
       return read_messages(field, fields.source(), cells, conversation, media);
     Message& message = conversation.messages.emplace_back(Message{role, jinja::text(text_of(field))});
     message.is_trained = message.is_answer();
   };
   add(fields.find("prompt"), "user");
-  for (Message& message : conversation.messages) message.is_trained = false;
+  for (Message& message : conversation.messages) message.is_in_prompt = std::exchange(message.is_trained, false);
   add(fields.find("completion"), "assistant");
   add_system_column(fields, conversation);
   return conversation;
@@ -125,9 +133,13 @@ void read_template_inputs(const Fields& fields, bool list_bare_tools, Conversati
     }
     conversation.tools = jinja::list(std::move(listed));
   }
-  conversation.documents = structure_of(fields.find(fields.name_of("documents", "documents")), true);
+  // A plain text of that name is some other field.
+  const Field documents = fields.peek(fields.name_of("documents", "documents"));
+  if (documents.is_given() && (documents.value->is_array() || shown(*documents.value).starts_with("\"[")))
+    conversation.documents = structure_of(fields.find(documents.name), true);
   const jinja::Value variables = structure_of(fields.find("chat_template_kwargs"), false);
   if (variables.is_dict()) conversation.variables = variables.members();
+  std::erase_if(conversation.variables, [](const auto& variable) { return variable.second.is_none(); });
 }
 
 }  // namespace keel::records

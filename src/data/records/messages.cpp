@@ -75,11 +75,11 @@ jinja::Value content_of(const Field& content, bool is_result, const std::string&
 
 /// Whether the message's own flags let it be trained; empty if it has none.
 std::optional<bool> training_flag(const Fields& fields, bool is_answer, const std::string& where) {
-  for (const char* name : {"train_detail", "training_detail", "reasoning_training_detail"}) {
+  for (const char* name : {"train_detail", "training_detail", "reasoning_training_detail", "mask"}) {
     if (!holds_something(fields.find(name))) continue;
     throw bad_input(
-        R"({} has "{}", and keel labels whole messages. Remove the field, or give "input_ids" and "labels".)", where,
-        name);
+        R"({} has "{}", which keel does not follow. Give an answer "weight": 0 to leave it unlabelled, or give "input_ids" and "labels".)",
+        where, name);
   }
   std::optional<bool> trains;
   for (const std::string_view name :

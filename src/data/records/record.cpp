@@ -84,7 +84,7 @@ Shape shape_of(const Fields& fields) {
   if (is_named("prompt") || is_named("response")) return Shape::alpaca;
   if (has("input_ids")) return Shape::token_ids;
   if (fields.peek("prompt").value && has("completion")) {
-    const bool is_listed = holds_messages(fields.peek("prompt")) || holds_messages(fields.peek("completion"));
+    const bool is_listed = holds_messages(fields.peek("prompt")) || fields.peek("completion").value->is_array();
     return is_listed ? Shape::listed_completion : Shape::completion;
   }
   // A text beside a conversation is a copy or a title, which says nothing of what to label.

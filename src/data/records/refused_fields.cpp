@@ -30,8 +30,12 @@ void refuse_verdicts(const Fields& fields) {
   }
 }
 
-void refuse_weights(const Fields& fields) {
-  for (const char* name : {"loss_scale", "loss_weight", "loss_weights", "sample_weight", "token_weights"}) {
+void refuse_weights(const Fields& fields, bool has_answer) {
+  for (const std::string_view name :
+       {"loss_scale", "loss_weight", "loss_weights", "sample_weight", "token_weights", "weight"}) {
+    // Beside a plain text, or in words, a "weight" is some other field.
+    if (name == "weight" && !(has_answer && fields.peek(name).is_given() && fields.peek(name).value->is_number()))
+      continue;
     const Field weight = fields.find(name);
     if (!holds_something(weight) || truth_of(weight) == true) continue;
     throw bad_input(R"(the record has "{}", and keel gives every labelled token the same weight. Remove the field.)",
@@ -50,7 +54,7 @@ void refuse_weights(const Fields& fields) {
 void refuse_other_methods(const Fields& fields, bool has_answer) {
   refuse_pairs(fields);
   if (has_answer || fields.peek("prompt").is_given()) refuse_verdicts(fields);
-  refuse_weights(fields);
+  refuse_weights(fields, has_answer);
 }
 
 void refuse_sound(const Fields& fields) {

@@ -89,6 +89,9 @@ Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversati
                     chat.name());
   if (find_omissions(chat, conversation, 1, rendering.text, "").system)
     throw bad_input("{} has no place for a system message. Leave out --system.", chat.name());
+  const Conversation last{{conversation.messages.back()}};
+  if (last.messages[0].role == "tool" && !find_omissions(chat, last, 1, rendering.text, "").other.empty())
+    throw bad_input("{} prints a tool's result only after a structured call, so /tool cannot give it.", chat.name());
   return rendering;
 }
 

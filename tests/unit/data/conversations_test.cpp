@@ -141,10 +141,10 @@ TEST_F(Conversations, NamedTemplates) {
   }
   options.chat_template = {"qwen"};
   EXPECT_THAT(shown(one_turn), HasSubstr("system\nYou are Qwen, created by Alibaba Cloud."));
-  EXPECT_EQ(open(one_turn)->stop_token(), ChatTokenizer::im_end);
+  EXPECT_THAT(open(one_turn)->stop_tokens(), ElementsAre(ChatTokenizer::im_end));
   options.system = "";
   EXPECT_TRUE(shown(one_turn).starts_with("<|im_start|>user\nq"));
-  EXPECT_EQ(open(R"({"text": "t"})")->stop_token(), std::nullopt);
+  EXPECT_THAT(open(R"({"text": "t"})")->stop_tokens(), IsEmpty());
 }
 
 TEST_F(Conversations, ATokenThatSpansTheStartOfAnAnswerIsLabelled) {
@@ -191,7 +191,7 @@ TEST_F(Conversations, TheModelsOwnTemplateIsFollowed) {
   EXPECT_EQ(shown(two_turns),
             "<s>SYSTEM:  S <end>\nUSER: a<end>\nASSISTANT:«  b <end>»\nUSER: c<end>\nASSISTANT:« d<end>»\n");
   EXPECT_EQ(shown(one_turn), "<s>SYSTEM: Be kind<end>\nUSER: q<end>\nASSISTANT:« r<end>»\n");
-  EXPECT_EQ(open(one_turn)->stop_token(), 261);
+  EXPECT_THAT(open(one_turn)->stop_tokens(), ElementsAre(261));
   options.system = "";
   EXPECT_EQ(shown(one_turn), "<s>USER: q<end>\nASSISTANT:« r<end>»\n");
 }
@@ -227,7 +227,7 @@ TEST_F(Conversations, ATemplateThatCannotRenderAnAnswerIsRefused) {
 TEST_F(Conversations, AConversationAfterOtherRecordsIsStillFound) {
   const auto dataset = open(R"({"input_ids": [1, 2]} {"text": "t"})" + std::string(one_turn));
   EXPECT_EQ(dataset->size(), 3);
-  EXPECT_EQ(dataset->stop_token(), end_token);
+  EXPECT_THAT(dataset->stop_tokens(), ElementsAre(end_token));
   EXPECT_THAT(reporter.notes, Contains(EndsWith("conversations follow data.template")));
 }
 

@@ -58,9 +58,13 @@ TEST_F(RecordFields, OnlyACompletionIsLabelled) {
     {"role": "user", "content": "c"}], "completion": [{"role": "assistant", "content": "d"}]})";
   EXPECT_EQ(shown(listed), "U=a;A=b</s>U=c;A=«d</s>»");
   EXPECT_EQ(shown(R"({"prompt": [{"role": "user", "content": "q"}], "completion": "r"})"), "U=q;A=«r</s>»");
+  EXPECT_EQ(shown(R"({"prompt": "p", "completion": "[{\"from\": 1, \"value\": 2}]"})"),
+            R"(<s>p«[{"from": 1, "value": 2}]</s>»)");
   options.whole_conversations = true;
   EXPECT_EQ(shown(listed), "U=a;A=b</s>U=c;A=«d</s>»");
   EXPECT_EQ(shown(one_turn), "U«=q;A=r</s>»");
+  options.train_on_prompt = true;
+  EXPECT_EQ(shown(listed), "U«=a;A=b</s>U=c;A=d</s>»");
 }
 
 TEST_F(RecordFields, RecordsForOtherMethodsAreRefusedByTheirName) {
@@ -99,7 +103,7 @@ TEST_F(RecordFields, ATextGetsOneBeginTokenAndOneEndToken) {
                     {"a<|im_start|>", "<s>«a<|im_start|></s>»"}};
   for (const auto& [text, wanted] : cases) EXPECT_EQ(shown(R"({"text": ")" + text + R"("})"), wanted);
   EXPECT_EQ(shown("<s>a</s>", "data.txt"), "<s>«a</s>»");
-  EXPECT_EQ(open(R"({"text": "a<|im_end|>"})")->stop_token(), ChatTokenizer::im_end);
+  EXPECT_THAT(open(R"({"text": "a<|im_end|>"})")->stop_tokens(), ElementsAre(ChatTokenizer::im_end));
   options.end_token = "<end>";
   EXPECT_EQ(shown(R"({"text": "a"})"), "<s>«a<end>»");
   options.end_token = "";

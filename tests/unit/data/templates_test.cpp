@@ -119,7 +119,7 @@ TEST_F(Templates, AnAnswerWithNoStopTokenPredictsTheNextTurns) {
   const std::string record = with_roles("uaua");
   EXPECT_EQ(shown(record), "<|im_start|>m0<end>«m1<|im_start|>»m2<end>«m3<|im_start|>»");
   EXPECT_EQ(open(record)->sample(0).tokens.back(), '3');
-  EXPECT_EQ(open(record)->stop_token(), 258);
+  EXPECT_THAT(open(record)->stop_tokens(), ElementsAre(258));
 }
 
 TEST_F(Templates, AnyOrderOfRolesThatTheTemplateRendersIsTrained) {
@@ -140,12 +140,43 @@ TEST_F(Templates, WhatTheTemplateLeavesOutIsNamed) {
                                              HasSubstr(R"(an answer's "thinking", as it reads "reasoning_content")")));
 }
 
-TEST_F(Templates, OnlyTheAnswersThatASampleCanHoldAreLookedFor) {
+TEST_F(Templates, ALongConversationIsSearchedAWindowAtATime) {
   use_turns("{{ m.content }}");
   std::string roles;
-  for (int turn = 0; turn < 20'000; ++turn) roles += "ua";
+  std::string wanted;
+  for (int turn = 0; turn < 3000; ++turn) {
+    roles += "ua";
+    wanted += fmt::format("user:m{}<end>assistant:«m{}<end>»", 2 * turn, 2 * turn + 1);
+  }
   options.seq_length = 30;
   EXPECT_EQ(shown(with_roles(roles)), "user:m0<end>assistant:«m1<end>»user:m2<end>a");
+  options.seq_length = 100'000;
+  EXPECT_EQ(shown(with_roles(roles)), wanted);
+}
+
+TEST_F(Templates, RewrittenAnswersKeepTheirFlagsAndTheirQuestions) {
+  use_turns("{{ '(' ~ m.thinking ~ ')' if loop.last and m.role == 'assistant' }}{{ m.content }}");
+  options.train_on_prompt = true;
+  EXPECT_EQ(shown(R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b", "weight": 0},
+                      {"role": "user", "content": "c"}, {"role": "assistant", "content": "d"}]})"),
+            "u«ser:a<end>assistant:»b<end>«user:c<end>assistant:()d<end>»");
+  options.train_on_prompt = false;
+  options.last_answer_only = true;
+  options.truncate = Truncation::turns;
+  options.seq_length = 25;
+  EXPECT_EQ(shown(with_roles("uauaua")), "user:m4<end>assistant:«(t5)m5<end>»");
+}
+
+TEST_F(Templates, OmissionsAreSeenInAnyScript) {
+  use_turns("{{ m.content if m.role != 'system' }}");
+  open(R"({"system": "请简短回答", "instruction": "q", "output": "r"})");
+  EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("leaves out the system message")));
+}
+
+TEST_F(Templates, TheDefaultSystemMessageTakesTheFormThatTheTemplateCanPrint) {
+  use_turns("{% for part in m.content %}{{ part.text }}{% endfor %}");
+  options.system = "s";
+  EXPECT_EQ(shown(one_turn), "system:s<end>user:q<end>assistant:«r<end>»");
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ class Excerpts final : public Dataset {
   std::int64_t longest() const override { return whole_->longest(); }
   std::string fingerprint() const override { return whole_->fingerprint(); }
   std::int64_t decoding_bytes() const override { return whole_->decoding_bytes(); }
-  std::optional<TokenId> stop_token() const override { return whole_->stop_token(); }
+  std::vector<TokenId> stop_tokens() const override { return whole_->stop_tokens(); }
   std::string origin(std::int64_t index) const override { return origin_of_token(index, 0); }
 
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
