@@ -88,15 +88,14 @@ std::string with_defaults(const std::string& jinja, const TemplateSettings& sett
   }
   if (settings.system && settings.choice.name.starts_with(llama_factory_prefix)) {
     // There it also takes the place of an empty system message.
-    defaults += fmt::format(
-        "{{%- set default_system = {} %}}\n",
-        takes_text ? jinja_string(*settings.system) : as_literal(jinja::list({text_part(*settings.system)})));
+    defaults += fmt::format("{{%- set default_system = {} %}}\n", jinja_string(*settings.system));
   } else if (settings.system) {
     // With tools there is a system turn in any case, and only an empty message keeps the default out of it.
     defaults += fmt::format(
         "{{%- if {}not (messages and messages[0].role in ['system', 'developer']) %}}"
         "{{%- set messages = [{{'role': 'system', 'content': {}}}] + messages %}}{{%- endif %}}\n",
-        settings.system->empty() ? "tools and " : "", jinja_string(*settings.system));
+        settings.system->empty() ? "tools and " : "",
+        takes_text ? jinja_string(*settings.system) : as_literal(jinja::list({text_part(*settings.system)})));
   }
   return defaults + jinja;
 }

@@ -114,11 +114,10 @@ TEST_F(Reading, BrokenRecordsAreNamedByLineAndCause) {
       {R"({"text": "a\q"})", "backslash"},
       {"{\"text\": \"caf\xE9\"}", "not valid UTF-8"},
       {"hello\x1B", "found `hello\\x1b`"},
-      {R"({"text": 3})", "\"text\" is 3, not a string"},
+      {R"({"text": [3]})", "\"text\" is [3], not a string"},
       {R"({"text": "a", "text": "b"})", "twice"},
-      {R"({"prompt": null, "text": "b"})", "\"prompt\" is null"},
       {R"({"Prompt": "a", "text": "b"})", "lower case"},
-      {R"({"prompt": "a", "completion": "b"})", R"(it has "prompt", "completion")"},
+      {R"({"prompt": "a", "reply": "b"})", R"(it has "prompt", "reply")"},
       {R"({"input_ids": "1 2"})", "not a list"},
       {R"({"input_ids": [1, 2.5]})", "input_ids[1] is 2.5"},
       {R"({"input_ids": [1, 300]})", "input_ids[1] is 300, outside"},
@@ -135,7 +134,7 @@ TEST_F(Reading, BrokenRecordsAreNamedByLineAndCause) {
 }
 
 TEST_F(Reading, RecordsOnOneLineAreToldApartByNumber) {
-  EXPECT_THAT(refusal(R"([{"text": "a"}, {"text": "b"}, {"text": 1}])"), HasSubstr("data.jsonl:1: record 3: "));
+  EXPECT_THAT(refusal(R"([{"text": "a"}, {"text": "b"}, {"text": [1]}])"), HasSubstr("data.jsonl:1: record 3: "));
 }
 
 TEST_F(Reading, CutAndEmptyFilesAreRefused) {
@@ -173,7 +172,7 @@ TEST_F(Reading, ThreadsChangeNeitherTheSamplesNorTheFirstFault) {
   EXPECT_EQ(dataset->fingerprint(), alone);
   EXPECT_EQ(dataset->sample(7999).tokens, (Ids{'8', '0', '0', '0', end_token}));
   EXPECT_THAT(dataset->origin(7999), EndsWith("data.jsonl:8000"));
-  EXPECT_THAT(refusal(records + "{\"text\": 1}\n" + records + "oops\n"), HasSubstr("data.jsonl:8001: "));
+  EXPECT_THAT(refusal(records + "{\"text\": [1]}\n" + records + "oops\n"), HasSubstr("data.jsonl:8001: "));
 }
 
 TEST_F(Reading, ARecordMayBeLongerThanABlock) {

@@ -84,14 +84,14 @@ TEST_F(Templates, ARecordsVariablesAndDocumentsReachTheTemplate) {
 }
 
 TEST_F(Templates, AnAnswerThatLaterTurnsRewriteIsASampleOfItsOwn) {
-  use_turns("{{ '(' ~ m.thinking ~ ')' if loop.last and m.role == 'assistant' }}{{ m.content }}");
+  use_turns("{{ '[' ~ m.thinking ~ ']' if loop.last and m.role == 'assistant' }}{{ m.content }}");
   EXPECT_THAT(all_shown(with_roles("uaua")),
-              ElementsAre("user:m0<end>assistant:«(t1)m1<end>»",
-                          "user:m0<end>assistant:m1<end>user:m2<end>assistant:«(t3)m3<end>»"));
+              ElementsAre("user:m0<end>assistant:«[t1]m1<end>»",
+                          "user:m0<end>assistant:m1<end>user:m2<end>assistant:«[t3]m3<end>»"));
   EXPECT_THAT(reporter.warnings, IsEmpty());
   EXPECT_THAT(reporter.notes, Contains(HasSubstr("lengths in tokens: 1 up to")));
   options.seq_length = 30;
-  EXPECT_THAT(all_shown(with_roles("uauaua")), ElementsAre("user:m0<end>assistant:«(t1)m1<end>»"));
+  EXPECT_THAT(all_shown(with_roles("uauaua")), ElementsAre("user:m0<end>assistant:«[t1]m1<end>»"));
   EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("which cut off labelled ones")));
 }
 
@@ -129,8 +129,8 @@ TEST_F(Templates, AnyOrderOfRolesThatTheTemplateRendersIsTrained) {
   EXPECT_THAT(all_shown(with_roles("au") + with_roles("uua") + with_roles("uasa")),
               ElementsAre("assistant:«m0<end>»user:m1<end>",
                           "user:m0<end>assistant:«m1<end>»system:m2<end>assistant:«m3<end>»"));
-  EXPECT_THAT(reporter.warnings,
-              Contains(AllOf(HasSubstr("template refuses"), HasSubstr("data.jsonl:2 (two questions"))));
+  EXPECT_THAT(reporter.warnings, Contains(AllOf(HasSubstr("template refuses"),
+                                                HasSubstr("data.jsonl:2 (it raises the error \"two questions"))));
 }
 
 TEST_F(Templates, WhatTheTemplateLeavesOutIsNamed) {
@@ -155,16 +155,16 @@ TEST_F(Templates, ALongConversationIsSearchedAWindowAtATime) {
 }
 
 TEST_F(Templates, RewrittenAnswersKeepTheirFlagsAndTheirQuestions) {
-  use_turns("{{ '(' ~ m.thinking ~ ')' if loop.last and m.role == 'assistant' }}{{ m.content }}");
+  use_turns("{{ '[' ~ m.thinking ~ ']' if loop.last and m.role == 'assistant' }}{{ m.content }}");
   options.train_on_prompt = true;
   EXPECT_EQ(shown(R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b", "weight": 0},
                       {"role": "user", "content": "c"}, {"role": "assistant", "content": "d"}]})"),
-            "u«ser:a<end>assistant:»b<end>«user:c<end>assistant:()d<end>»");
+            "u«ser:a<end>assistant:»b<end>«user:c<end>assistant:[]d<end>»");
   options.train_on_prompt = false;
   options.last_answer_only = true;
   options.truncate = Truncation::turns;
   options.seq_length = 25;
-  EXPECT_EQ(shown(with_roles("uauaua")), "user:m4<end>assistant:«(t5)m5<end>»");
+  EXPECT_EQ(shown(with_roles("uauaua")), "user:m4<end>assistant:«[t5]m5<end>»");
 }
 
 TEST_F(Templates, OmissionsAreSeenInAnyScript) {
