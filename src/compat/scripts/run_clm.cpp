@@ -114,6 +114,7 @@ void read_data(Section& file) {
     train.set("split", Node::string("train"));
   }
   read_held_out(file, train, path, contents == Contents::text_column);
+  if (contents == Contents::text_column) file.take("do_eval");
   if (path) draft.set("data.train", train, *path);
   file.idle("dataset_config_name dataset_config", "there is no dataset_name");
 }
