@@ -97,7 +97,7 @@ def test_all_broken_records_are_listed_where_training_stops_at_the_first(text_ru
     run = text_run([])
     good = b'{"prompt": "q", "text": "a"}\n'
     run.data.write_bytes(good + b'{"text": "caf\xe9"}\n' + good + b'{"text": "open\n{"text": "\\ud800"}\n')
-    held = write_records(run.folder / "held.jsonl", [{"prompt": "q", "text": "a"}, {"text": 5}])
+    held = write_records(run.folder / "held.jsonl", [{"prompt": "q", "text": "a"}, {"text": [5]}])
     done = check(run, f"data.eval={held}", status=2)
     assert listed(done.stdout, run.data) == [2, 4, 5, 3] and listed(done.stdout, held) == [2, 1]
     assert f"{held}:1: kept: training sees this held-out record too, at {run.data}:1\n" in done.stdout

@@ -53,6 +53,11 @@ Message calls_in_content(const Message& call, const std::string& where) {
   }
   constexpr std::string_view open = "<tool_call>";
   constexpr std::string_view close = "</tool_call>";
+  if (const std::size_t tag = json.find(open);
+      tag != std::string_view::npos && !json.starts_with('{') && !json.starts_with('[')) {
+    json.remove_prefix(tag);
+    if (tag > 0) thought = trim_end(std::string_view(content).substr(0, content.size() - json.size()));
+  }
   jinja::Values calls;
   do {
     const bool is_tagged = json.starts_with(open);

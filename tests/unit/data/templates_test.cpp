@@ -54,6 +54,13 @@ TEST_F(Templates, EveryFormOfToolCallGivesTheSameSample) {
   }
 }
 
+TEST_F(Templates, TextMayPrecedeTaggedCalls) {
+  use_turns(calls);
+  EXPECT_THAT(shown(R"({"conversations": [{"from": "human", "value": "q"}, {"from": "function_call", "value":
+                        "Wait.\n<tool_call>{\"name\": \"f\"}</tool_call>\n<tool_call>{\"name\": \"g\"}</tool_call>"}]})"),
+              EndsWith("«Wait.[f {}][g {}]<end>»"));
+}
+
 TEST_F(Templates, AMessageTakesTheFormThatItsTemplateCanPrint) {
   use_turns(
       "{{ m.content + '' }}{% for c in m.tool_calls or [] %}{{ c.id + c.function.name + c.function.arguments }}"

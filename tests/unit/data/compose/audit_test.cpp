@@ -67,7 +67,7 @@ TEST_F(Auditing, EachKindIsFoundWithAColdCacheAndAWarmOne) {
     EXPECT_THAT(findings({"data.train=@a.jsonl"}),
                 ElementsAre("empty_answer a.jsonl:2 -16", "no_tokens a.jsonl:3", "no_label a.jsonl:4",
                             "answer_lost a.jsonl:5 -3", "answer_cut a.jsonl:6 -3", "prompt_cut a.jsonl:7 -1",
-                            "odd_text a.jsonl:8", "duplicate a.jsonl:9 = a.jsonl:1"));
+                            "unused_field a.jsonl:9", "odd_text a.jsonl:8", "duplicate a.jsonl:9 = a.jsonl:1"));
     EXPECT_EQ(tokenizer.encoded_bytes > 0, is_cold);
   }
   open_run({"data.train=@a.jsonl"});
@@ -93,12 +93,12 @@ TEST_F(Auditing, WhatPackingAndMaxSamplesLeaveOutIsNamed) {
 TEST_F(Auditing, ReadingGoesOnPastBrokenRecords) {
   const std::string good = "{\"text\": \"a\"}\n";
   for (const char* bad : {R"({"text": "a)", R"({"text": "a\)", R"({"text": "a")", R"({"text": "a" {"b": 1}})", "hello",
-                          R"({"text": 1})", "{\"text\": \"\xE9\"}", R"({"input_ids": [300]})"}) {
+                          R"({"text": [1]})", "{\"text\": \"\xE9\"}", R"({"input_ids": [300]})"}) {
     EXPECT_EQ(broken_lines("a.jsonl", fmt::format("{0}\n{1}{0}\n{0}\n{1}{0}", bad, good)), "1 3 4 6 +2") << bad;
   }
   EXPECT_EQ(
       broken_lines("a.json",
-                   "[\n {\n  \"text\": \"a,\n  \"b\": [\n   {}\n  ]\n },\n {\"text\": \"a\"},\n {\"text\": 1}\n]"),
+                   "[\n {\n  \"text\": \"a,\n  \"b\": [\n   {}\n  ]\n },\n {\"text\": \"a\"},\n {\"text\": [1]}\n]"),
       "2 9 +1");
   EXPECT_EQ(broken_lines("a.csv", "prompt,text\na\na,b\na,\"b\"c\na,\0\nc,d\n\"e"s), "2 4 5 7 +2");
   EXPECT_EQ(broken_lines("a.txt", "a\n\xFF \xFF\nb\n\0\n"s), "2 4 +1");
