@@ -147,7 +147,8 @@ def check_answers(tokenizer, record, samples):
             retold += 1
         wanted.append(whole)
         start = len(os.path.commonprefix([prompt, whole]))
-        ((text, *_, stop),) = [span for span in spans if span[1] <= start < span[2] and span[0][:start] == whole[:start]]
+        starting_here = [span for span in spans if span[1] <= start < span[2]]
+        ((text, *_, stop),) = [span for span in starting_here if span[0][:start] == whole[:start]]
         assert text[:stop].startswith(whole) or whole.startswith(text[:stop])
         # Nothing of the answer is left unlabelled.
         assert not re.search(r"\w", MARKERS.sub("", whole[stop:]).replace("</s>", "").replace("assistant", ""))
