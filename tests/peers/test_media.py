@@ -187,7 +187,7 @@ def test_ranks_that_lack_a_modality_train_experts_under_zero_3(new_run, parts, t
     assert run.column("grad_norm")[:5] == pytest.approx(alone.column("grad_norm"), rel=1e-4)
 
     def describe(kind, file):
-        return run.keel("generate", run.output, "--prompt", f"<{kind}>?", f"--{kind}", file, "--max-tokens", 3).stdout
+        return run.keel("generate", run.output, "--prompt", f"<{kind}>", f"--{kind}", file, "--max-tokens", 3).stdout
 
     assert [describe(kind, file) for kind, file, _ in unseen] == [answer + "\n" for _, _, answer in unseen]
 
@@ -239,7 +239,7 @@ def test_bad_media_are_named_and_skipped_or_refused(new_run, tmp_path):
         assert words in warnings
     assert run.column("loss") == pytest.approx(clean.column("loss"), rel=1e-5)
     (tmp_path / "away.png").rename(tmp_path / "1-0.png")
-    assert "1-0.png" not in run.keel("check", run.file).stdout
+    assert "1-0.png" not in run.keel("check", run.file, "--samples", 0).stdout
     assert "more than data.max_pixels" in run.keel("check", run.file, "data.max_pixels=1500").stdout
 
 
@@ -275,7 +275,10 @@ def test_pictures_are_never_dropped_in_silence(new_run, parts):
     asked = {"prompt": "<image>?", "text": "A boat."}
     assert "takes only text" in only_error(new_run(text, [asked | {"image": "a.png"}]).train(status=2))
     run = new_run(text, [asked | {"picture": "a.png"}], towers)
-    assert "train.jsonl:1: kept: it has <image> or <video>, but names no file" in run.keel("check", run.file).stdout
+    assert (
+        "train.jsonl:1: kept: it has <image> or <video>, but names no file"
+        in run.keel("check", run.file, "--samples", 0).stdout
+    )
     for part, words in [({}, "names no file"), ({"url": "a.png"}, "a.png is missing")]:
         messages = [
             {"role": "user", "content": [{"type": "image"} | part]},
