@@ -57,6 +57,7 @@ bool read_source(const Node& node, DataSource& source) {
   for (const Node& member : node.items) {
     if (!members.contains(member.key)) {
       std::vector<std::string> keys;
+      keys.reserve(members.size());
       for (const auto& known : members) keys.push_back(known.first);
       throw bad_input("a source has no key `{}`. Use {}.", printable(member.key), either(keys));
     }

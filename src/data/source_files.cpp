@@ -181,6 +181,7 @@ std::vector<std::string> expand_glob(const std::string& glob, Reporter& reporter
   const LocalFiles found = files_matching(glob);
   if (found.data.empty()) {
     std::vector<std::string> others;
+    others.reserve(found.passed_over.size());
     for (const fs::path& other : found.passed_over) others.push_back(other.filename());
     throw bad_input("{} matches no data file{}. Check the path.", glob,
                     others.empty() ? "" : ", only " + first_few(others));
@@ -190,6 +191,7 @@ std::vector<std::string> expand_glob(const std::string& glob, Reporter& reporter
   // The folders above the glob's first wildcard are the same for all, and tell nothing.
   const std::size_t shared = glob.rfind('/', glob.find_first_of("*?[")) + 1;
   std::vector<std::string> tails;
+  tails.reserve(paths.size());
   for (const std::string& path : paths) tails.push_back(path.substr(std::min(shared, path.size())));
   if (const Splits splits = splits_by_name(tails); splits.all.size() > 1) {
     reporter.warn(fmt::format("{} matches the files of the splits {}, and all are read. For one, give their folder.",

@@ -188,7 +188,8 @@ void HubClient::check_status(const HttpResponse& response, std::string_view want
 HttpResponse HubClient::get(const std::string& url, std::string& body) {
   body.clear();
   const auto receive = [&](const HttpResponse&, std::string_view bytes) {
-    if ((body += bytes).size() > max_answer_bytes) throw NetworkError("its answer does not end", false);
+    body += bytes;
+    if (body.size() > max_answer_bytes) throw NetworkError("its answer does not end", false);
   };
   return follow({.url = url, .patience_seconds = settings_.download_patience_seconds, .receive = receive},
                 [](const HttpResponse&) { return true; });

@@ -18,6 +18,7 @@ std::optional<Rendering> try_render(const ChatTemplate& chat, const TemplateInpu
 std::vector<Answer> marked_answers(const ChatTemplate& chat, const std::vector<Message>& messages,
                                    const TemplateInput& input, const std::vector<TextSpan>& marks) {
   std::vector<Answer> answers;
+  answers.reserve(marks.size());
   for (const TextSpan& mark : marks) answers.push_back({mark});
   const bool has_one_each = std::ranges::count_if(messages, &Message::is_answer) == std::ssize(marks);
   const auto marks_in_first = [&](std::size_t count) {

@@ -13,8 +13,8 @@ namespace {
 constexpr int tallest_stack = 3000;
 
 Value last_named(const Members& variables, std::string_view name) {
-  for (auto variable = variables.rbegin(); variable != variables.rend(); ++variable) {
-    if (variable->first == name) return variable->second.borrowed();
+  for (std::size_t left = variables.size(); left > 0; --left) {
+    if (variables[left - 1].first == name) return variables[left - 1].second.borrowed();
   }
   return {};
 }

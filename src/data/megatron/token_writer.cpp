@@ -19,7 +19,7 @@ void require_free(const std::string& prefix) {
   }
 }
 
-const std::string& make_room_for(const std::string& prefix) {
+std::string make_room_for(const std::string& prefix) {
   require_free(prefix);
   make_folder(fs::absolute(prefix).parent_path());
   return prefix;

@@ -55,6 +55,7 @@ KeyedSample with_media(std::vector<TokenId> ids, std::vector<Medium> given, Mode
 
 std::vector<Medium> media_of(const GenerationOptions& options) {
   std::vector<Medium> media;
+  media.reserve(options.videos.size() + options.images.size());
   for (const std::string& path : options.videos) media.push_back({MediumKind::video, path});
   for (const std::string& path : options.images) media.push_back({MediumKind::image, path});
   return media;
@@ -103,7 +104,7 @@ KeyedSample rendered_prompt(const Rendering& rendering, std::vector<Medium> medi
   return with_media(std::move(encoding.ids), std::move(media), model);
 }
 
-const std::string& checked_text(const std::string& typed) {
+std::string checked_text(const std::string& typed) {
   if (valid_utf8_length(typed) < typed.size())
     throw bad_input("the prompt is not valid UTF-8. Check the terminal's encoding.");
   return typed;

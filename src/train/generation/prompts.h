@@ -22,6 +22,6 @@ KeyedSample rendered_prompt(const Rendering& rendering, std::vector<Medium> medi
                             ModelSource& model);
 
 /// It throws unless the text is UTF-8.
-const std::string& checked_text(const std::string& typed);
+std::string checked_text(const std::string& typed);
 
 }  // namespace keel

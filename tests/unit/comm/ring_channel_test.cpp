@@ -12,7 +12,7 @@ namespace {
 
 using messages::Message;
 
-std::string letter(int from, int to, std::int64_t size) {
+std::string letter(std::int64_t from, std::int64_t to, std::int64_t size) {
   std::string text(size, '\0');
   for (std::int64_t i = 0; i < size; ++i) text[i] = static_cast<char>(i % 251 + 3 * from + 7 * to);
   return text;

@@ -99,7 +99,7 @@ NamedTemplate template_from_parts(const TemplateParts& parts, const TemplateMann
       jinja += slot == "{content}"  ? "{{- " + content + " }}"
                : slot == "{system}" ? "{{- system_turn(system) if loop.first and system is not none }}"
                : slot == "{bos}"    ? "{{- bos_token }}"
-               : slot == "{eos}"    ? cut + "{{- eos_token }}" + cut
+               : slot == "{eos}"    ? fmt::format("{0}{{{{- eos_token }}}}{0}", cut)
                                     : "{{- " + jinja_string(slot) + " }}";
     }
     return jinja;

@@ -178,7 +178,7 @@ struct BracesFormatter {
     if (path != head) value = text(head.ends_with("!s") ? to_text(value) : to_repr(value));
     const std::string specification = format(inside.substr(std::min(head.size() + 1, inside.size())), depth + 1);
     std::string shown = format_braces_field(value, specification, budget);
-    return escapes && value.type() != Type::markup ? escaped(text(std::move(shown))).as_text() : shown;
+    return escapes && value.type() != Type::markup ? escaped(text(shown)).as_text() : shown;
   }
 
   std::string format(std::string_view rest, int depth) {

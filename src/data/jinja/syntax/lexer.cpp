@@ -155,7 +155,8 @@ class Lexer {
   /// Takes up to `most` digits of that base, and at least `least`.
   std::int64_t take_in_base(int base, std::size_t least, std::size_t most) {
     std::uint64_t number = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most, rest_.size()), number, base);
+    const std::string_view digits = rest_.substr(0, most);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base);
     if (error != std::errc() || take(end - rest_.data()).size() < least) throw at_line("a number is malformed", line_);
     return static_cast<std::int64_t>(number);
   }

@@ -34,8 +34,7 @@ std::string written(const std::string& name, const char* messages, const char* m
                                      {"eos_token", jinja::text("</s>")},
                                      {"cut", jinja::text("\1")}});
   auto [text, marks] = jinja::Template(named_template({name}).source).render(variables);
-  for (auto mark = marks.rbegin(); mark != marks.rend(); ++mark)
-    text.insert(mark->second, "»").insert(mark->first, "«");
+  for (; !marks.empty(); marks.pop_back()) text.insert(marks.back().second, "»").insert(marks.back().first, "«");
   std::string shown;
   for (const char byte : text) {
     if (byte != '\1') shown += byte;
