@@ -29,13 +29,16 @@ if(KEEL_BUILD_TESTS)
   find_package(GTest CONFIG REQUIRED)
 endif()
 
-# Lowest first: a layer links only to those before it.
-foreach(layer base config hub comm kernels tokenizer data model optim plugin engine checkpoint report train plan compat cli)
+# Each uses only those before it, which scripts/check_layers.py checks.
+set(KEEL_FOLDERS base config hub tokenizer comm device kernels data nn models optim engine checkpoint report methods
+                 train plan run launch compat cli)
+foreach(layer IN LISTS KEEL_FOLDERS)
   add_subdirectory(src/${layer})
   if(KEEL_BUILD_TESTS AND EXISTS "${PROJECT_SOURCE_DIR}/tests/unit/${layer}/CMakeLists.txt")
     add_subdirectory(tests/unit/${layer})
   endif()
 endforeach()
+add_subdirectory(plugins/ascend)
 if(KEEL_BUILD_TESTS)
   add_subdirectory(tests/fuzz)
   add_subdirectory(tests/plugins)

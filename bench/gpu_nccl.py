@@ -59,7 +59,7 @@ def check_nccl(setup: Setup) -> Iterator[tuple[str, bool]]:
     train = {"global_batch": 4, "micro_batch": 1, "precision": "fp32"}
     run = setup.write_run("tiny", TINY, random_samples([32] * 24, 500), train=train)
     checks = [partial(check_resume, setup, run)]
-    # On CPUs keel starts the ranks itself, and tests/peers/test_watchdog.py loses them.
+    # On CPUs keel starts the ranks itself, and tests/peers/comm/test_watchdog.py loses them.
     if setup.on_gpu:
         checks += [partial(check_lost_rank, setup, run, sent) for sent in (signal.SIGKILL, signal.SIGSTOP)]
     for check in checks:

@@ -1,5 +1,5 @@
 // Prints the fp32 GFLOP/s of independent fused multiply-adds on all cores.
-#include "kernels/cpu/peak.h"
+#include "kernels/cpu/gemm/peak.h"
 
 #include <fmt/format.h>
 

@@ -1,9 +1,14 @@
-# keel_layer(NAME [UNITY] [COLD] SOURCES file... [PUBLIC library...] [PRIVATE library...]) makes the static library
-# keel_NAME. A COLD one has no inner loop, and is optimised less so that it compiles sooner.
-# With UNITY its files are compiled several at a time, as headers take most of each one's time.
+# keel_layer(NAME [UNITY] [COLD] SOURCES pattern... [EXCEPT path...] [APART folder...] [PUBLIC library...]
+#            [PRIVATE library...]) makes the static library keel_NAME. A pattern also matches in the folders under its own.
+# A COLD layer has no inner loop, and is optimised less so that it compiles sooner. With UNITY its files are compiled as
+# one, as headers take most of each one's time; each folder in APART is then a unit of its own.
 function(keel_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD" "" "SOURCES;PUBLIC;PRIVATE")
-  add_library(keel_${name} STATIC ${arg_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD" "" "SOURCES;EXCEPT;APART;PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS ${arg_SOURCES})
+  foreach(prefix IN LISTS arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "^${prefix}")
+  endforeach()
+  add_library(keel_${name} STATIC ${sources})
   set_property(GLOBAL APPEND PROPERTY KEEL_LAYERS keel_${name})
   if(arg_COLD)
     target_compile_options(keel_${name} PRIVATE -O1)
@@ -13,7 +18,14 @@ function(keel_layer name)
     target_compile_options(keel_${name} PRIVATE -O0 -g0 -fno-sanitize=all)
   endif()
   if(arg_UNITY AND KEEL_UNITY_BUILD)
-    set_target_properties(keel_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+    set_target_properties(keel_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    foreach(source IN LISTS sources)
+      string(REGEX MATCH "^[^/]*" folder "${source}")
+      if(NOT folder IN_LIST arg_APART)
+        set(folder ${name})
+      endif()
+      set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${folder})
+    endforeach()
   endif()
   target_include_directories(keel_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(keel_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "config/run_config.h"
-#include "plugin/registration.h"
 #include "report/update_metrics.h"
+#include "run/plugins/registration.h"
 
 namespace keel {
 

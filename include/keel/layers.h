@@ -2,7 +2,7 @@
 
 // The parts from which a model family is made. docs/families.md walks through one.
 #include "keel/plugin.h"
-#include "model/blocks.h"
-#include "model/experts.h"
-#include "model/rotary.h"
-#include "model/tensor_parallel.h"
+#include "nn/attention/rotary.h"
+#include "nn/blocks.h"
+#include "nn/moe/experts.h"
+#include "nn/tensor_parallel.h"

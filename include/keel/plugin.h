@@ -6,11 +6,11 @@
 #include "base/registry.h"
 #include "data/provider.h"
 #include "keel/version.h"
-#include "model/architecture.h"
-#include "model/linear/weight_format.h"
-#include "model/objective.h"
+#include "nn/architecture/architecture.h"
+#include "nn/head/objective.h"
+#include "nn/linear/weight_format.h"
 #include "optim/tensor_optimizer.h"
-#include "plugin/registration.h"
+#include "run/plugins/registration.h"
 
 /// Starts the one function of a plug-in, which adds its entries: `KEEL_PLUGIN(registry, options) { ... }`.
 /// keel reads the stamp from the file before it runs any of the plug-in's code.

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/open_files.h"
+#include "base/io/open_files.h"
 
 namespace keel {
 namespace {

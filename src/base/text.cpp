@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/utf16.h"
+#include "base/io/utf16.h"
 
 namespace keel {
 namespace {

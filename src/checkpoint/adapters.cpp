@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "model/edits/config_changes.h"
-#include "model/edits/token_rows.h"
-#include "model/lora.h"
-#include "model/tensor_names.h"
+#include "nn/architecture/config_changes.h"
+#include "nn/tuning/lora.h"
+#include "nn/tuning/tensor_names.h"
+#include "nn/tuning/token_rows.h"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/weights/folder_adapter.h"
-#include "model/architecture.h"
+#include "nn/architecture/architecture.h"
 
 namespace keel {
 

@@ -2,9 +2,9 @@
 
 #include <sstream>
 
-#include "base/open_files.h"
+#include "base/io/open_files.h"
 #include "base/text.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/shard_index.h"
 
 namespace keel {

@@ -5,9 +5,9 @@
 #include <set>
 #include <string>
 
+#include "checkpoint/export/model_files.h"
+#include "checkpoint/formats/stored_tensors.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/model_files.h"
-#include "checkpoint/stored_tensors.h"
 #include "comm/world.h"
 #include "engine/engine.h"
 

@@ -4,9 +4,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/shard_index.h"
-#include "model/architecture.h"
+#include "nn/architecture/architecture.h"
 
 namespace keel {
 namespace {

@@ -1,6 +1,6 @@
 #include "checkpoint/footprint.h"
 
-#include "checkpoint/file_blocks.h"
+#include "checkpoint/formats/file_blocks.h"
 
 namespace keel {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "model/box.h"
+#include "nn/box.h"
 
 namespace keel {
 

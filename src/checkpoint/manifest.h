@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "config/run_config.h"
-#include "model/box.h"
+#include "nn/box.h"
 
 // docs/checkpoints.md describes the format.
 namespace keel {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "checkpoint/file_blocks.h"
+#include "checkpoint/formats/file_blocks.h"
 #include "data/place.h"
 
 namespace keel {

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint_folders.h"
-#include "checkpoint/file_blocks.h"
+#include "checkpoint/formats/file_blocks.h"
 
 namespace keel {
 namespace {

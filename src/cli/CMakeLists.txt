@@ -1,24 +1,11 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-# What needs no tensors compiles faster apart.
-keel_layer(cli_launch UNITY COLD
-  SOURCES console.cpp rank_output.cpp relay.cpp stop_request.cpp doctor/hardware.cpp doctor/libraries.cpp
-          launch/environment.cpp launch/forwarding.cpp launch/hostfile.cpp launch/launcher.cpp
-          launch/launcher_remarks.cpp launch/process.cpp launch/signals.cpp launch/supervisor.cpp
-  PUBLIC keel_comm keel_report
-  PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
-
-keel_layer(cli UNITY COLD
-  SOURCES admission.cpp arguments.cpp check_command.cpp commands.cpp completion.cpp library.cpp plan_command.cpp
-          rank.cpp rank_liveness.cpp run_commands.cpp tokenize.cpp doctor/doctor.cpp
-  PUBLIC keel_cli_launch keel_compat keel_plan
-  PRIVATE CLI11::CLI11 keel_public_headers)
-if(KEEL_WITH_MPI)
-  # The mpirun that belongs to the MPI library that keel links to.
-  target_compile_definitions(keel_cli_launch PRIVATE KEEL_MPIRUN="${MPIEXEC_EXECUTABLE}")
-endif()
+keel_layer(cli UNITY
+  SOURCES *.cpp EXCEPT main.cpp
+  PUBLIC keel_compat keel_launch
+  PRIVATE CLI11::CLI11 hwy::hwy keel_public_headers ${CMAKE_DL_LIBS})
 # Optimising the parser of the command line would double the time that it takes to compile.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(keel_cli PRIVATE -O0)
 
 # Every layer, whole, so that programs and plug-ins find all of it in one place.
 get_property(layers GLOBAL PROPERTY KEEL_LAYERS)

@@ -3,16 +3,16 @@
 #include <numeric>
 
 #include "base/text.h"
-#include "cli/console.h"
 #include "cli/run_commands.h"
 #include "compat/batch_arithmetic.h"
 #include "config/validation.h"
 #include "data/audit/listing.h"
-#include "data/batch_order.h"
-#include "plugin/plugins.h"
+#include "data/batching/batch_order.h"
+#include "launch/console.h"
+#include "run/inputs.h"
+#include "run/plugins/plugins.h"
+#include "run/precision.h"
 #include "train/batch_transformer.h"
-#include "train/inputs.h"
-#include "train/precision.h"
 
 namespace keel {
 namespace {

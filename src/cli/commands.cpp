@@ -6,23 +6,23 @@
 #include <iostream>
 
 #include "checkpoint/adapters.h"
-#include "checkpoint/model_export.h"
+#include "checkpoint/export/model_export.h"
 #include "cli/arguments.h"
 #include "cli/check_command.h"
-#include "cli/console.h"
 #include "cli/plan_command.h"
-#include "cli/rank.h"
 #include "cli/run_commands.h"
-#include "cli/stop_request.h"
 #include "cli/tokenize.h"
 #include "compat/section.h"
 #include "config/fields.h"
 #include "hub/hub.h"
-#include "plugin/plugins.h"
+#include "launch/console.h"
+#include "launch/rank/rank.h"
+#include "launch/stop_request.h"
+#include "methods/generation/generation.h"
 #include "report/page.h"
-#include "train/generation/generation.h"
-#include "train/output_folder.h"
-#include "train/precision.h"
+#include "run/plugins/plugins.h"
+#include "run/precision.h"
+#include "train/output/output_folder.h"
 
 namespace keel {
 namespace {

@@ -1,16 +1,16 @@
 #include "cli/plan_command.h"
 
 #include "base/text.h"
-#include "cli/launch/hostfile.h"
 #include "compat/batch_arithmetic.h"
 #include "config/scalars.h"
 #include "config/validation.h"
+#include "launch/hostfile.h"
 #include "plan/clusters.h"
 #include "plan/display.h"
-#include "plan/micro_batch.h"
-#include "plugin/plugins.h"
-#include "train/model_source.h"
-#include "train/precision.h"
+#include "plan/search/micro_batch.h"
+#include "run/plugins/plugins.h"
+#include "run/precision.h"
+#include "run/source/model_source.h"
 
 namespace keel {
 namespace {

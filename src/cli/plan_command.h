@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "cli/console.h"
+#include "launch/console.h"
 
 namespace keel {
 

@@ -3,20 +3,20 @@
 #include <csignal>
 
 #include "base/text.h"
-#include "cli/admission.h"
 #include "cli/doctor/doctor.h"
-#include "cli/launch/environment.h"
-#include "cli/launch/hostfile.h"
-#include "cli/launch/launcher.h"
-#include "cli/launch/supervisor.h"
-#include "cli/rank.h"
 #include "comm/layout.h"
 #include "compat/batch_arithmetic.h"
 #include "config/settings.h"
 #include "config/validation.h"
 #include "kernels/local_device.h"
-#include "plugin/plugins.h"
-#include "train/precision.h"
+#include "launch/environment.h"
+#include "launch/hostfile.h"
+#include "launch/launcher.h"
+#include "launch/rank/rank.h"
+#include "launch/supervisor/supervisor.h"
+#include "run/admission.h"
+#include "run/plugins/plugins.h"
+#include "run/precision.h"
 
 namespace keel {
 namespace {

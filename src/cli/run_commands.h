@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "cli/arguments.h"
-#include "cli/console.h"
-#include "cli/rank.h"
-#include "plugin/registration.h"
+#include "launch/console.h"
+#include "launch/rank/rank.h"
+#include "run/plugins/registration.h"
 
 // The commands that read a run's files.
 namespace keel {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/io/line_reader.h"
 #include "base/json.h"
-#include "base/line_reader.h"
 #include "base/parallel.h"
 #include "base/text.h"
 

@@ -1,8 +1,6 @@
 # The watchdog knows no tensors.
 keel_layer(comm_watch UNITY COLD
-  SOURCES address.cpp listener.cpp watch/activity.cpp watch/beat.cpp watch/device_trail.cpp watch/device_watch.cpp
-          watch/disagreement.cpp watch/judge.cpp watch/link.cpp watch/straggler.cpp watch/switchboard.cpp
-          watch/vitals.cpp watch/watchdog.cpp
+  SOURCES address.cpp listener.cpp watch/*.cpp
   PUBLIC keel_base)
 
 keel_layer(comm UNITY

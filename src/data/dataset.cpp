@@ -10,13 +10,13 @@
 #include "data/audit/audit_words.h"
 #include "data/audited_dataset.h"
 #include "data/cache/cache_folder.h"
+#include "data/cache/token_cache.h"
 #include "data/cache/tokenising_memory.h"
 #include "data/document.h"
+#include "data/formats/source_files.h"
+#include "data/formats/source_reader.h"
 #include "data/reading_report.h"
 #include "data/sample_builder.h"
-#include "data/source_files.h"
-#include "data/source_reader.h"
-#include "data/token_cache.h"
 
 namespace keel {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/audit/spill.h"
+#include "data/formats/text_stream.h"
 #include "data/media/record_media.h"
-#include "data/text_stream.h"
 
 namespace keel {
 namespace {

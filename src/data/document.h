@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "data/audit/finding.h"
-#include "data/block_reader.h"
 #include "data/chat/conversation_encoder.h"
 #include "data/dataset.h"
+#include "data/formats/block_reader.h"
 #include "data/media/media_list.h"
 #include "data/media/placeholders.h"
 #include "data/place.h"

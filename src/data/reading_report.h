@@ -3,8 +3,8 @@
 #include <span>
 #include <string_view>
 
+#include "data/cache/token_cache.h"
 #include "data/chat/chat_template.h"
-#include "data/token_cache.h"
 
 namespace keel {
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "data/audit/audit_writer.h"
+#include "data/cache/token_cache.h"
 #include "data/dataset.h"
 #include "data/document.h"
-#include "data/token_cache.h"
 #include "data/window_cutter.h"
 
 namespace keel {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "data/cache/token_cache.h"
 #include "data/document.h"
-#include "data/token_cache.h"
 
 namespace keel {
 

@@ -11,7 +11,7 @@
 #include "engine/model_state.h"
 #include "engine/program.h"
 #include "engine/stream_states.h"
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 

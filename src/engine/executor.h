@@ -4,7 +4,7 @@
 
 #include "engine/action_watcher.h"
 #include "engine/model_state.h"
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 namespace {

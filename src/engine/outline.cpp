@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 

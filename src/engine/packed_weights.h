@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "kernels/device.h"
-#include "model/linear/packed_rows.h"
+#include "device/device.h"
+#include "nn/linear/packed_rows.h"
 
 namespace keel {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/box.h"
+#include "nn/box.h"
 
 // How a box is cut over ranks. Its elements are counted row by row, and each rank has one range of them.
 namespace keel {

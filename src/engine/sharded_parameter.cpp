@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "kernels/storage.h"
+#include "device/storage.h"
 #include "optim/rounding.h"
 
 namespace keel {

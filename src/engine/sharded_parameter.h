@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "comm/mesh.h"
+#include "device/device.h"
 #include "engine/packed_weights.h"
 #include "engine/partition.h"
 #include "engine/program.h"
-#include "kernels/device.h"
-#include "model/parameter.h"
+#include "nn/parameter.h"
 #include "optim/tensor_optimizer.h"
 
 namespace keel {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/model_state.h"
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 

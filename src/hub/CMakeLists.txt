@@ -1,5 +1,5 @@
 keel_layer(hub UNITY
-  SOURCES hub.cpp hub_cache.cpp hub_client.cpp hub_dataset.cpp hub_repository.cpp hub_settings.cpp partial_file.cpp
+  SOURCES *.cpp EXCEPT content_hash_openssl http_
   PUBLIC keel_base)
 
 if(KEEL_WITH_CURL)

@@ -1,7 +1,7 @@
 #include <ATen/Context.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include "kernels/accelerator.h"
+#include "device/accelerator.h"
 #include "kernels/cuda/cuda_kernels.h"
 
 namespace keel {

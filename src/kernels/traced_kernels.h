@@ -3,7 +3,8 @@
 #include <memory>
 
 #include "base/trace.h"
-#include "kernels/device.h"
+#include "device/device.h"
+#include "kernels/kernels.h"
 
 namespace keel {
 

@@ -1,4 +1,4 @@
-#include "model/box.h"
+#include "nn/box.h"
 #include "optim/rules.h"
 
 namespace keel {

@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "base/random.h"
-#include "kernels/storage.h"
+#include "device/storage.h"
 
 namespace keel {
 

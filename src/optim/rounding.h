@@ -3,7 +3,7 @@
 #include <string>
 
 #include "kernels/kernels.h"
-#include "model/box.h"
+#include "nn/box.h"
 
 // Stochastic rounding, which keeps on average the changes that are too small for a 16-bit number. Stored runs depend
 // on the draws, so they never change.

@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-#include "model/box.h"
+#include "nn/box.h"
 #include "optim/optimizer.h"
 
 namespace keel {

@@ -4,7 +4,7 @@
 
 #include "checkpoint/footprint.h"
 #include "plan/job.h"
-#include "plan/rehearsal.h"
+#include "plan/rehearsal/rehearsal.h"
 
 // From a rehearsal's tensors to the memory of whole processes and machines.
 namespace keel {

@@ -3,8 +3,8 @@
 #include "base/parallel.h"
 #include "kernels/cuda/cuda_kernels.h"
 #include "plan/accounts.h"
-#include "plan/communicators.h"
-#include "train/precision.h"
+#include "plan/rehearsal/communicators.h"
+#include "run/precision.h"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "plan/advice.h"
+#include "plan/search/advice.h"
 
 namespace keel {
 

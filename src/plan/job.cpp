@@ -1,8 +1,8 @@
 #include "plan/job.h"
 
 #include "optim/tensor_optimizer.h"
+#include "run/inputs.h"
 #include "train/batch_feed.h"
-#include "train/inputs.h"
 
 namespace keel {
 

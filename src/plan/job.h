@@ -4,7 +4,7 @@
 
 #include "comm/layout.h"
 #include "engine/program.h"
-#include "model/architecture.h"
+#include "nn/architecture/architecture.h"
 #include "plan/hardware.h"
 #include "plan/machine.h"
 

@@ -3,7 +3,7 @@
 #include <list>
 #include <set>
 
-#include "plan/schedule_check.h"
+#include "plan/rehearsal/schedule_check.h"
 
 namespace keel {
 namespace {

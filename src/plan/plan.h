@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/accounts.h"
-#include "plan/timeline.h"
+#include "plan/rehearsal/timeline.h"
 
 namespace keel {
 

@@ -4,8 +4,7 @@ find_package(Crc32c CONFIG REQUIRED)
 find_package(simdjson REQUIRED)
 
 keel_layer(report UNITY
-  SOURCES axis.cpp chart.cpp curve.cpp event_log.cpp history.cpp loss_plot.cpp
-          metrics_log.cpp page.cpp run_digest.cpp
+  SOURCES *.cpp EXCEPT cairo/
   PUBLIC keel_config
   PRIVATE Crc32c::crc32c simdjson::simdjson)
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/line_reader.h"
+#include "base/io/line_reader.h"
 #include "base/text.h"
 
 namespace keel {

@@ -3,10 +3,8 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(simdjson REQUIRED)
 
-keel_layer(tokenizer
-  SOURCES added_tokens.cpp bpe_model.cpp bpe_reader.cpp bpe_tokenizer.cpp decoder.cpp json_node.cpp merge_table.cpp
-          normal_forms.cpp normalizer.cpp pattern.cpp post_processor.cpp pre_tokenizer.cpp regex_dialect.cpp
-          tokenizer.cpp tokenizer_config.cpp unicode.cpp vocabulary.cpp
+keel_layer(tokenizer UNITY
+  SOURCES *.cpp EXCEPT sentencepiece_
   PUBLIC keel_base
   PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson)
 target_compile_definitions(keel_tokenizer PRIVATE PCRE2_CODE_UNIT_WIDTH=8)

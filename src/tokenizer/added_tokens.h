@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "tokenizer/aligned_text.h"
-#include "tokenizer/flat_map.h"
+#include "tokenizer/bpe/flat_map.h"
 #include "tokenizer/json_node.h"
-#include "tokenizer/pattern.h"
+#include "tokenizer/steps/aligned_text.h"
+#include "tokenizer/steps/pattern.h"
 
 namespace keel::tokenizer {
 

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "tokenizer/added_vocabulary.h"
-#include "tokenizer/bpe_tokenizer.h"
+#include "tokenizer/bpe/bpe_tokenizer.h"
 #include "tokenizer/sentencepiece_tokenizer.h"
 #include "tokenizer/tokenizer_base.h"
 #include "tokenizer/tokenizer_config.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "tokenizer/aligned_text.h"
+#include "tokenizer/steps/aligned_text.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel::tokenizer {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tokenizer/flat_map.h"
+#include "tokenizer/bpe/flat_map.h"
 #include "tokenizer/json_node.h"
 
 namespace keel::tokenizer {

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "kernels/storage.h"
+#include "device/storage.h"
 
 namespace keel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "data/batch_order.h"
-#include "data/batch_planner.h"
+#include "data/batching/batch_order.h"
+#include "data/batching/batch_planner.h"
 #include "engine/engine.h"
 #include "train/batch_transformer.h"
 #include "train/media_feed.h"

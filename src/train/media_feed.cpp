@@ -3,7 +3,7 @@
 #include <mutex>
 #include <sstream>
 
-#include "base/held_file.h"
+#include "base/io/held_file.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "data/media/pixels.h"

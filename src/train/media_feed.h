@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "data/batch_planner.h"
-#include "train/inputs.h"
+#include "data/batching/batch_planner.h"
+#include "run/inputs.h"
 
 namespace keel {
 

@@ -1,6 +1,6 @@
 #include "train/peak_share.h"
 
-#include "model/lora.h"
+#include "nn/tuning/lora.h"
 
 namespace keel {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "model/block.h"
+#include "nn/block.h"
 
 namespace keel {
 

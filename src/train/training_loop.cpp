@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "base/trace.h"
-#include "train/evaluation.h"
+#include "run/evaluation.h"
 
 namespace keel {
 namespace {

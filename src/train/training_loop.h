@@ -4,15 +4,15 @@
 #include <optional>
 
 #include "checkpoint/checkpoint_writer.h"
-#include "data/batch_order.h"
+#include "data/batching/batch_order.h"
 #include "optim/schedule.h"
 #include "report/metrics_log.h"
+#include "run/inputs.h"
 #include "train/batch_feed.h"
-#include "train/best_checkpoints.h"
 #include "train/guards/rollbacks.h"
 #include "train/guards/update_guard.h"
-#include "train/inputs.h"
-#include "train/output_folder.h"
+#include "train/output/best_checkpoints.h"
+#include "train/output/output_folder.h"
 #include "train/peak_share.h"
 
 namespace keel {

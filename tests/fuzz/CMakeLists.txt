@@ -1,7 +1,7 @@
 keel_layer(fuzz_targets UNITY
   SOURCES data_targets.cpp model_targets.cpp mutation.cpp pickle_target.cpp target.cpp text_targets.cpp
   PUBLIC keel_base
-  PRIVATE keel_checkpoint keel_compat keel_plugin)
+  PRIVATE keel_compat keel_run)
 target_include_directories(keel_fuzz_targets PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")
 target_compile_definitions(keel_fuzz_targets PRIVATE KEEL_PROJECT="${PROJECT_SOURCE_DIR}")
 target_compile_options(keel_fuzz_targets PRIVATE -O0)

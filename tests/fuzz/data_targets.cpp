@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "data/audit/listing.h"
 #include "data/audited_dataset.h"
+#include "data/cache/token_cache.h"
 #include "data/megatron/samples.h"
-#include "data/token_cache.h"
 #include "target.h"
 
 namespace keel::fuzz {

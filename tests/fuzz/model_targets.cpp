@@ -1,9 +1,9 @@
 // A model's config.json, safetensors headers and checkpoints.
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/safetensors.h"
 #include "checkpoint/shard_index.h"
 #include "data/place.h"
-#include "model/architecture.h"
+#include "nn/architecture/architecture.h"
 #include "support/runs.h"
 #include "target.h"
 

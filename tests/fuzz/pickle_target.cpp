@@ -1,7 +1,7 @@
 // Files that torch.save wrote.
-#include "checkpoint/stored_tensors.h"
-#include "checkpoint/torch/torch_file.h"
-#include "checkpoint/weight_files.h"
+#include "checkpoint/formats/stored_tensors.h"
+#include "checkpoint/formats/torch_file.h"
+#include "checkpoint/weights/weight_files.h"
 #include "target.h"
 
 namespace keel::fuzz {

@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 import reference
-from test_lora import LORA
-from test_model_edits import CHATML, STOP, TALK, add_tokenizer, edit_weights, forget_markers
+from models.test_model_edits import CHATML, STOP, TALK, add_tokenizer, edit_weights, forget_markers
+from nn.test_lora import LORA
 
 
 @pytest.mark.parametrize(("family", "added"), [("llama", []), ("llama3", ["<mast>"])])

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from comm.test_watchdog import HOST, assert_names, cut_link, train_on_two_hosts
 from processes import ENDLESS, MPIRUN, Training, wait_until
-from test_watchdog import HOST, assert_names, cut_link, train_on_two_hosts
 from transports import ON_EACH_DEVICE, ONE_RANK_OR_TWO
 
 TIMEOUT = 3

@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/free_list.h"
+#include "device/free_list.h"
 
 namespace keel::simulator {
 

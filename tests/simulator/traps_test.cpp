@@ -2,8 +2,8 @@
 #include <ATen/ops/ones.h>
 #include <gmock/gmock.h>
 
+#include "device/storage.h"
 #include "kernels/local_device.h"
-#include "kernels/storage.h"
 #include "support/runs.h"
 
 namespace keel::testing {

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "checkpoint/torch/torch_file.h"
-#include "checkpoint/weight_files.h"
-#include "model/lora.h"
-#include "model/tensor_names.h"
+#include "checkpoint/formats/torch_file.h"
+#include "checkpoint/weights/weight_files.h"
+#include "nn/tuning/lora.h"
+#include "nn/tuning/tensor_names.h"
 
 namespace keel {
 namespace {

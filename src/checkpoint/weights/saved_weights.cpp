@@ -6,9 +6,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "checkpoint/weight_files.h"
+#include "checkpoint/weights/weight_files.h"
 #include "data/place.h"
-#include "model/tensor_names.h"
+#include "nn/tuning/tensor_names.h"
 
 namespace keel {
 namespace {

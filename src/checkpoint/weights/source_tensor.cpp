@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "model/edits/token_rows.h"
+#include "nn/tuning/token_rows.h"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "checkpoint/stored_tensors.h"
+#include "checkpoint/formats/stored_tensors.h"
 
 namespace keel {
 

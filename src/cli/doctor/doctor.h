@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/inputs.h"
+#include "run/inputs.h"
 
 namespace keel {
 

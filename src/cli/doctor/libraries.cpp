@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/doctor/findings.h"
-#include "cli/launch/launcher.h"
 #include "comm/mpi/version.h"
+#include "launch/launcher.h"
 
 namespace keel {
 namespace {

@@ -3,7 +3,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "base/open_files.h"
+#include "base/io/open_files.h"
 #include "base/text.h"
 #include "comm/address.h"
 #include "comm/listener.h"

@@ -9,7 +9,7 @@
 #include <array>
 #include <random>
 
-#include "base/open_files.h"
+#include "base/io/open_files.h"
 #include "base/text.h"
 #include "comm/listener.h"
 #include "comm/watch/beat.h"

@@ -3,7 +3,7 @@
 
 #include "compat/tools.h"
 #include "config/scalars.h"
-#include "data/source_reader.h"
+#include "data/formats/source_reader.h"
 
 namespace keel {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "base/held_file.h"
+#include "base/io/held_file.h"
 #include "data/audit/finding.h"
 #include "data/audit/spill.h"
 

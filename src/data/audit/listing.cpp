@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "data/json_text.h"
+#include "data/formats/json_text.h"
 
 namespace keel {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "base/draft_file.h"
+#include "base/io/draft_file.h"
 
 // Where cache entries go, who may read them, and how processes agree on them. docs/token-cache.md has the rules.
 namespace keel {

@@ -4,7 +4,7 @@
 #include <new>
 
 #include "base/text.h"
-#include "data/block_reader.h"
+#include "data/formats/block_reader.h"
 
 namespace keel {
 

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
-#include "data/text_stream.h"
 
 namespace keel {
 

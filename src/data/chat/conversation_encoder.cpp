@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "data/formats/text_stream.h"
 #include "data/place.h"
-#include "data/text_stream.h"
 
 namespace keel {
 namespace {

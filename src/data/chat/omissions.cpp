@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/text.h"
-#include "data/text_stream.h"
+#include "data/formats/text_stream.h"
 
 namespace keel {
 namespace {

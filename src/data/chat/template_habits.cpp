@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "data/chat/message_forms.h"
+#include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
-#include "data/text_stream.h"
 
 namespace keel {
 namespace {

@@ -8,8 +8,8 @@
 #include "data/chat/chat_tokens.h"
 #include "data/chat/conversation.h"
 #include "data/chat/named/llama_factory_table.h"
+#include "data/formats/json_text.h"
 #include "data/jinja/json.h"
-#include "data/json_text.h"
 
 namespace keel {
 namespace {

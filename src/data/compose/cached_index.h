@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/held_file.h"
+#include "base/io/held_file.h"
 
 namespace keel {
 

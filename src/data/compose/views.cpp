@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "data/batch_order.h"
+#include "data/batching/batch_order.h"
 #include "data/compose/cached_index.h"
 #include "data/compose/numpy_random.h"
 

@@ -10,7 +10,7 @@
 #include "config/scalars.h"
 #include "data/datasets/file_kinds.h"
 #include "data/datasets/local_files.h"
-#include "data/text_stream.h"
+#include "data/formats/text_stream.h"
 
 namespace keel {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/source_reader.h"
+#include "data/formats/source_reader.h"
 
 namespace keel {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/draft_file.h"
+#include "base/io/draft_file.h"
 
 // A token cache entry depends on the media that its records name. A list beside it tells whether they have changed.
 namespace keel {

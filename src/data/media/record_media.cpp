@@ -1,7 +1,7 @@
 #include "data/media/record_media.h"
 
 #include "base/hash.h"
-#include "base/held_file.h"
+#include "base/io/held_file.h"
 #include "base/parallel.h"
 #include "data/media/pixels.h"
 #include "data/media/placeholders.h"

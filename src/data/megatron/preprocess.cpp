@@ -10,9 +10,9 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "data/cache/tokenising_memory.h"
+#include "data/formats/source_files.h"
+#include "data/formats/source_reader.h"
 #include "data/megatron/token_writer.h"
-#include "data/source_files.h"
-#include "data/source_reader.h"
 
 namespace keel {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/held_file.h"
+#include "base/io/held_file.h"
 #include "base/numbers.h"
 #include "tokenizer/tokenizer.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/draft_file.h"
+#include "base/io/draft_file.h"
 #include "data/megatron/token_files.h"
 
 namespace keel::megatron {

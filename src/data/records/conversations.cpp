@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
 #include "data/place.h"
 #include "data/records/messages.h"
-#include "data/text_stream.h"
 
 namespace keel::records {
 namespace {

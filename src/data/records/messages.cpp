@@ -1,9 +1,9 @@
 #include "data/records/messages.h"
 
+#include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
 #include "data/media/placeholders.h"
 #include "data/records/tool_calls.h"
-#include "data/text_stream.h"
 
 namespace keel::records {
 namespace {

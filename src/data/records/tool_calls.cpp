@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
 #include "data/place.h"
-#include "data/text_stream.h"
 
 namespace keel::records {
 namespace {

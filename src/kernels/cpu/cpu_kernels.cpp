@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "kernels/cpu/attention.h"
-#include "kernels/cpu/gemm.h"
-#include "kernels/cpu/matrix_ops.h"
+#include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/gemm/gemm.h"
+#include "kernels/cpu/gemm/matrix_ops.h"
 #include "kernels/cpu/row_loop.h"
 #include "kernels/cpu/softmax_ops.h"
 #include "kernels/kernels.h"

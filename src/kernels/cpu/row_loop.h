@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/stage.h"
+#include "kernels/cpu/gemm/stage.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/workspace.h"
 

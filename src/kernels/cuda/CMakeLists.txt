@@ -1,7 +1,6 @@
 # Every build has this back end, to rehearse it and to emulate it. Only KEEL_WITH_CUDA lets it reach a GPU.
 keel_layer(kernels_cuda UNITY COLD
-  SOURCES back_end.cpp cuda_kernels.cpp device/launch_on_host.cpp emulated_gpu.cpp flash_attention.cpp fused.cpp
-          grouped_products.cpp real_gpu.cpp rehearsed_gpu.cpp trial_tensors.cpp trials.cpp
+  SOURCES *.cpp
   PUBLIC keel_kernels_portable)
 
 if(KEEL_WITH_CUDA)

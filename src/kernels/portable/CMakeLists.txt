@@ -1,3 +1,3 @@
 keel_layer(kernels_portable UNITY
-  SOURCES attention.cpp portable_kernels.cpp
+  SOURCES *.cpp
   PUBLIC keel_base LibTorch::LibTorch)

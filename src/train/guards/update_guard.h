@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "data/batch_order.h"
+#include "data/batching/batch_order.h"
 #include "optim/loss_scaler.h"
+#include "run/inputs.h"
 #include "train/guards/reports.h"
-#include "train/inputs.h"
 
 namespace keel {
 

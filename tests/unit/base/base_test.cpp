@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
+#include "base/io/line_reader.h"
 #include "base/json.h"
-#include "base/line_reader.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/random.h"

@@ -6,12 +6,12 @@
 
 #include "checkpoint/checkpoint_folders.h"
 #include "checkpoint/checkpoint_writer.h"
-#include "checkpoint/model_export.h"
+#include "checkpoint/export/model_export.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/non_finite_weights.h"
-#include "checkpoint/pretrained.h"
-#include "checkpoint/safetensors.h"
 #include "checkpoint/shard_index.h"
 #include "checkpoint/verification.h"
+#include "checkpoint/weights/pretrained.h"
 #include "kernels/local_device.h"
 #include "support/fixtures.h"
 

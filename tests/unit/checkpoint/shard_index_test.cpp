@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/formats/safetensors.h"
 #include "kernels/local_device.h"
 #include "support/fixtures.h"
 #include "support/runs.h"

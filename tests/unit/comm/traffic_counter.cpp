@@ -1,5 +1,5 @@
-// Preloaded into keel by tests/peers/test_scale.py. It writes what a rank asks of c10d's store, and the files that it
-// opens, to $KEEL_TRAFFIC/$RANK. A line is "request SOCKET BYTES KIND TEXT", "answer SOCKET BYTES" or "open PATH".
+// Preloaded into keel by tests/peers/comm/test_scale.py. It writes what a rank asks of c10d's store, and the files that
+// it opens, to $KEEL_TRAFFIC/$RANK. A line is "request SOCKET BYTES KIND TEXT", "answer SOCKET BYTES" or "open PATH".
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>

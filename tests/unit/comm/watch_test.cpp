@@ -1,4 +1,4 @@
-// The watchdog's rules, on made-up times. tests/peers/test_watchdog.py tries them on real processes.
+// The watchdog's rules, on made-up times. tests/peers/comm/test_watchdog.py tries them on real processes.
 #include <poll.h>
 
 #include <barrier>

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "base/random.h"
-#include "data/batch_order.h"
-#include "data/batch_planner.h"
+#include "data/batching/batch_order.h"
+#include "data/batching/batch_planner.h"
 #include "support/fixtures.h"
 
 namespace keel {

@@ -2,7 +2,7 @@
 #include <zstd.h>
 
 #include "base/random.h"
-#include "data/block_reader.h"
+#include "data/formats/block_reader.h"
 #include "data_fixture.h"
 
 namespace keel::testing {

@@ -1,5 +1,5 @@
 #include "data/audited_dataset.h"
-#include "data/source_files.h"
+#include "data/formats/source_files.h"
 #include "data_fixture.h"
 
 namespace keel::testing {

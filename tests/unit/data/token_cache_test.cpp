@@ -1,4 +1,4 @@
-#include "data/token_cache.h"
+#include "data/cache/token_cache.h"
 
 #include <cstring>
 #include <functional>

@@ -3,7 +3,7 @@
 
 #include "engine/engine.h"
 #include "kernels/local_device.h"
-#include "model/architecture.h"
+#include "nn/architecture/architecture.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
 

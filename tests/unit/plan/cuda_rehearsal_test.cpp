@@ -2,8 +2,8 @@
 #include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 
-#include "plan/metered_kernels.h"
-#include "plan/shape_kernels.h"
+#include "plan/rehearsal/metered_kernels.h"
+#include "plan/rehearsal/shape_kernels.h"
 
 namespace keel::testing {
 namespace {

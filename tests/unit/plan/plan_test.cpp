@@ -1,6 +1,6 @@
 #include "plan/plan.h"
 
-#include "plan/schedule_check.h"
+#include "plan/rehearsal/schedule_check.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
 

@@ -1,4 +1,4 @@
-#include "plan/small_pool.h"
+#include "plan/rehearsal/small_pool.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "model/architecture.h"
-#include "plugin/plugins.h"
+#include "nn/architecture/architecture.h"
+#include "run/plugins/plugins.h"
 
 namespace keel {
 

@@ -1,8 +1,8 @@
 // The expected ids are those that the `tokenizers` library gives for the same files.
 #include <thread>
 
-#include "tokenizer/pattern.h"
 #include "tokenizer/small_tokenizers.h"
+#include "tokenizer/steps/pattern.h"
 
 namespace keel::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "support/fixtures.h"
-#include "tokenizer/byte_alphabet.h"
+#include "tokenizer/bpe/byte_alphabet.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel::testing {

@@ -1,7 +1,7 @@
 #include "data/compose/split/record_pieces.h"
 
+#include "data/cache/token_cache.h"
 #include "data/foreign_samples.h"
-#include "data/token_cache.h"
 
 namespace keel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "data/cache/token_cache.h"
 #include "data/compose/split/regrouping.h"
-#include "data/token_cache.h"
 #include "run_fixture.h"
 
 namespace keel::testing {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "data/batch_order.h"
+#include "data/batching/batch_order.h"
 #include "data/run_data.h"
 #include "support/providers.h"
 

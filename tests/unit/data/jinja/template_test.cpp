@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "data/jinja/json.h"
 
-// What Jinja itself defines is compared with transformers in tests/peers/test_jinja.py.
+// What Jinja itself defines is compared with transformers in tests/peers/data/test_jinja.py.
 namespace keel::jinja {
 namespace {
 

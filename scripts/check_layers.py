@@ -1,0 +1,45 @@
+"""Fails if a folder of src/ includes one that comes after it, or a feature is named outside its own folders."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCE_SUFFIXES = {".h", ".cpp", ".cu"}
+
+# Features that go in through a seam: a pattern for their names, and the places that may use them.
+EVERY_FEATURE = ("config/", "compat/", "cli/arguments.cpp")
+FEATURES = {
+    r"transformer.?xl|transfo.?xl": ("models/transformer_xl/", "models/families."),
+    r"lomo": ("optim/lomo/", "optim/rules."),
+    r"image|video": ("data/media/", "nn/vision/", "models/llava/", "models/families."),
+}
+
+
+def folder_order(root: Path) -> list[str]:
+    """The build's own list, lowest first."""
+    listed = re.search(r"set\(KEEL_FOLDERS([^)]*)\)", (root / "CMakeLists.txt").read_text())
+    return listed[1].split() if listed else []
+
+
+def faults(root: Path) -> Iterator[str]:
+    order = folder_order(root)
+    for path in sorted(path for path in (root / "src").rglob("*") if path.suffix in SOURCE_SUFFIXES):
+        name = path.relative_to(root / "src").as_posix()
+        folder = name.split("/")[0]
+        if folder not in order:
+            yield f"src/{name}: {folder} is not among KEEL_FOLDERS in CMakeLists.txt"
+            continue
+        later = order[order.index(folder) + 1 :]
+        foreign = [pattern for pattern, homes in FEATURES.items() if not name.startswith(homes + EVERY_FEATURE)]
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            included = re.match(r'\s*#\s*include\s*["<](\w+|\.\.)/', line)
+            if included and included[1] in [*later, ".."]:
+                yield f"src/{name}:{number}: {folder} includes {included[1]}, which comes after it"
+            if foreign and (named := re.search("|".join(foreign), line, re.IGNORECASE)):
+                yield f"src/{name}:{number}: `{named[0]}` is named outside its own folders"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT)) or None)

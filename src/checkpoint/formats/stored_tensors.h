@@ -1,0 +1,36 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "nn/box.h"
+
+namespace keel {
+
+/// A box of a logical tensor, as it lies in a file.
+struct StoredBox {
+  std::shared_ptr<const fs::path> file;
+  std::int64_t offset = 0;
+  at::ScalarType dtype = at::kFloat;
+  Box box;
+  Shape strides;  ///< In elements. Empty if it is contiguous.
+
+  /// Copies what it has of `wanted` to `into`, which is shaped like that, and may be of any dtype and on any device.
+  void read_overlap(const Box& wanted, const at::Tensor& into) const;
+  /// The same, from its file when that is open.
+  void read_overlap(const File& source, const Box& wanted, const at::Tensor& into) const;
+};
+
+/// Logical tensors on disk, of which any box can be read, whatever the layout that wrote them. Files are read, not
+/// mapped, so their pages never count as the process's memory.
+struct StoredTensors {
+  /// Fills `into`, which is shaped like `box`.
+  std::function<void(const std::string& name, const Box& box, const at::Tensor& into)> read;
+};
+
+}  // namespace keel

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checkpoint/formats/safetensors.h"
+#include "checkpoint/formats/stored_tensors.h"
+
+namespace keel {
+
+/// The tensors in a model's folder, by their plain names. Experts that are stored as one tensor count one by one.
+class WeightFiles {
+ public:
+  /// Reads only headers. Refuses files that are missing or truncated.
+  explicit WeightFiles(fs::path folder);
+
+  /// The first tensor with one of those names. All of them count as used.
+  StoredBox claim(const std::vector<std::string>& names);
+  /// Likewise, and it must have that shape.
+  StoredBox claim(const std::vector<std::string>& names, const Shape& shape);
+  /// Whether it holds two tensors with those names whose values differ anywhere.
+  bool holds_different(const std::vector<std::string>& names) const;
+  std::vector<std::string> unclaimed() const;
+
+ private:
+  struct Found {
+    std::shared_ptr<const fs::path> file;
+    SafetensorsEntry entry;
+    Shape strides;  // Empty if it is contiguous.
+    bool is_claimed = false;
+  };
+
+  void add(const Found& found);
+  const Found& claim_first(const std::vector<std::string>& names);
+  static StoredBox checked_box(const Found& found, const Shape& shape);
+
+  fs::path folder_;
+  std::map<std::string, Found> found_;
+};
+
+/// The files of a folder's weights, by the names under which transformers finds them. Refuses a folder that has none.
+std::map<std::string, fs::path> files_of_weights(const fs::path& folder);
+
+/// The bytes of a matrix's middle row, or of a whole vector, in fp32.
+std::string sample_of(const StoredBox& stored);
+/// The same, from its file when that is open.
+std::string sample_of(const StoredBox& stored, const File& source);
+
+/// "[4, 3]"
+std::string describe(const Shape& shape);
+
+}  // namespace keel

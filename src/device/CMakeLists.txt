@@ -1,0 +1,3 @@
+keel_layer(device UNITY
+  SOURCES *.cpp
+  PUBLIC keel_comm)

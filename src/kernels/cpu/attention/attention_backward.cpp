@@ -1,0 +1,226 @@
+#include <omp.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/attention/attention_tile.h"
+#include "kernels/cpu/gemm/stage.h"
+#include "kernels/cpu/workspace.h"
+
+// Every meeting of a query tile and a key block adds to the gradients of both. To do that without locks, copies
+// or recomputation, the bundles and the blocks are each dealt into n classes, and the n x n pairs of classes become
+// tasks. Tasks that share a class run in the order of their creation, so the sums have a fixed order.
+namespace keel::cpu {
+namespace {
+
+/// The tiles of one key/value head over segments whose keys overlap. No two clusters add to the same gradient.
+struct Cluster {
+  Range keys;
+  std::vector<Bundle> bundles;
+  Index cost = 0;
+  Index classes = 1;
+  std::vector<char> tile_tokens;  ///< One address a class, for tasks to depend on.
+  std::vector<char> key_tokens;
+};
+
+std::vector<Cluster> find_clusters(const AttentionProblem& problem, Index tiles_in_bundle) {
+  std::vector<const AttentionSegment*> segments;
+  segments.reserve(problem.segments.size());
+  for (const AttentionSegment& segment : problem.segments) segments.push_back(&segment);
+  std::ranges::stable_sort(segments, {}, &AttentionSegment::first_key);
+
+  std::vector<Cluster> clusters;
+  for (Index kv_head = 0; kv_head < problem.kv_heads; ++kv_head) {
+    for (const AttentionSegment* segment : segments) {
+      if (segment == segments.front() || segment->first_key >= clusters.back().keys.end) {
+        clusters.push_back({.keys = {segment->first_key, segment->first_key}});
+      }
+      Cluster& cluster = clusters.back();
+      cluster.keys.end = std::max(cluster.keys.end, segment->first_key + segment->keys);
+      list_bundles(problem, *segment, kv_head, tiles_in_bundle, cluster.bundles);
+    }
+  }
+  return clusters;
+}
+
+/// Each class loads the tiles again, so a cluster gets only as many as it needs to finish in half of the time.
+void deal_classes(std::vector<Cluster>& clusters, int threads) {
+  Index total = 1;
+  for (Cluster& cluster : clusters) {
+    for (const Bundle& bundle : cluster.bundles) cluster.cost += bundle.count * bundle.keys().size();
+    total += cluster.cost;
+  }
+  for (Cluster& cluster : clusters) {
+    const Index most =
+        std::min({Index{threads}, divide_up(cluster.keys.size(), block_keys), std::ssize(cluster.bundles)});
+    cluster.classes = std::max<Index>(1, std::min(most, divide_up(2 * cluster.cost * threads, total)));
+    cluster.tile_tokens.resize(cluster.classes);
+    cluster.key_tokens.resize(cluster.classes);
+  }
+  std::ranges::stable_sort(clusters, std::greater(), &Cluster::cost);
+}
+
+/// What the tiles of a bundle use in turn.
+struct SharedScratch {
+  static Index size(const AttentionProblem& problem) { return 2 * TileMath::scores_size + 4 * KeyBlock::size(problem); }
+
+  SharedScratch(const AttentionProblem& problem, Carver& memory)
+      : weights(memory.take(TileMath::scores_size)),
+        score_gradient(memory.take(TileMath::scores_size)),
+        keys_and_values(memory.take(2 * KeyBlock::size(problem))),
+        key_gradient(memory.take(KeyBlock::size(problem))),
+        value_gradient(memory.take(KeyBlock::size(problem))) {}
+
+  float* weights;
+  float* score_gradient;
+  float* keys_and_values;
+  float* key_gradient;
+  float* value_gradient;
+};
+
+/// A tile on its way through the keys.
+class BackwardTile {
+ public:
+  static Index scratch_size(const AttentionProblem& problem) { return 5 * TileMath::heads_size(problem); }
+
+  BackwardTile(const AttentionProblem& problem, Array out_gradient, const QueryTile& tile, Carver& memory)
+      : problem_(problem),
+        lanes_(tile.pairs.size()),
+        math_(problem, tile),
+        query_rows_(math_.as_rows(memory.take(TileMath::heads_size(problem)))),
+        upstream_rows_(math_.as_rows(memory.take(TileMath::heads_size(problem)))),
+        query_(memory.take(TileMath::heads_size(problem))),
+        upstream_(memory.take(TileMath::heads_size(problem))),
+        query_gradient_(memory.take(TileMath::heads_size(problem))) {
+    const RowOps& ops = row_ops();
+    const Index size = problem.head_size;
+    math_.prefetch(problem.out);
+    math_.gather(problem.query, problem.scale, query_rows_, query_);
+    math_.gather(out_gradient, 1, upstream_rows_, upstream_);
+    for (Index lane = 0; lane < lanes_; ++lane) {
+      log_sum_[lane] = problem.log_sum[math_.pair_index(lane)];
+      const Rows out = as_fp32_rows(problem.out + math_.pair_index(lane) * size, 0, 1, size, query_gradient_);
+      expected_[lane] = ops.dot(out.data, upstream_rows_[lane], size);
+    }
+    std::fill_n(query_gradient_, size * tile_lanes, 0.0F);
+  }
+
+  void meet(KeyBlock& block, Range block_range, const SharedScratch& shared) {
+    const Range keys = math_.meet(block, block_range);
+    if (keys.empty()) return;
+    math_.match(block.keys_from(keys.begin), query_, shared.weights);
+    math_.match(block.values_from(keys.begin), upstream_, shared.score_gradient);
+    softmax_ops().differentiate(math_.score_block(shared.weights), log_sum_, expected_, shared.score_gradient);
+    math_.sum_over_lanes(shared.weights, upstream_rows_, block.rows_from(keys.begin, shared.value_gradient));
+    math_.sum_over_lanes(shared.score_gradient, query_rows_, block.rows_from(keys.begin, shared.key_gradient));
+    math_.sum_over_keys(block.keys_from(keys.begin), shared.score_gradient, query_gradient_);
+  }
+
+  void add_to(float* query_gradients) const {
+    const RowOps& ops = row_ops();
+    const Index size = problem_.head_size;
+    math_.prefetch({query_gradients});
+    ops.scale(query_gradient_, problem_.scale, query_gradient_, size * tile_lanes);
+    math_.columns_to_rows(query_gradient_, query_rows_);
+    for (Index lane = 0; lane < lanes_; ++lane) {
+      float* sums = query_gradients + math_.pair_index(lane) * size;
+      ops.add(sums, query_rows_[lane], sums, size);
+    }
+  }
+
+ private:
+  const AttentionProblem& problem_;
+  Index lanes_;
+  TileMath math_;
+  Rows query_rows_;
+  Rows upstream_rows_;
+  float* query_;
+  float* upstream_;
+  float* query_gradient_;
+  PerLane<float> log_sum_{};
+  PerLane<float> expected_{};
+};
+
+class Backward {
+ public:
+  Backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients, Crew crew)
+      : problem_(problem),
+        out_gradient_(out_gradient),
+        gradients_(gradients),
+        workspace_(crew, crew.threads,
+                   SharedScratch::size(problem) + bundle_tiles * BackwardTile::scratch_size(problem)) {}
+
+  void run(const Cluster& cluster, Index tile_class, Index key_class, int worker) const {
+    const Index period = cluster.classes * block_keys;
+    for (Index index = tile_class; index < std::ssize(cluster.bundles); index += cluster.classes) {
+      const Bundle& bundle = cluster.bundles[index];
+      // The class's first block that reaches the bundle's keys, counted from the segment's first key.
+      Index first = cluster.keys.begin + key_class * block_keys - bundle.slots[0].segment->first_key;
+      first += divide_up(std::max<Index>(0, bundle.keys().begin + 1 - block_keys - first), period) * period;
+      if (!overlap({first, first + block_keys}, bundle.keys()).empty())
+        run_bundle(bundle, first, period, Carver(workspace_.part(worker)));
+    }
+  }
+
+ private:
+  void run_bundle(const Bundle& bundle, Index first_key, Index period, Carver memory) const {
+    const SharedScratch shared(problem_, memory);
+    std::vector<BackwardTile> tiles;
+    tiles.reserve(bundle.count);
+    for (const QueryTile& tile : bundle.tiles()) tiles.emplace_back(problem_, out_gradient_, tile, memory);
+
+    const auto block_at = [&](Index first) { return overlap({first, first + block_keys}, bundle.keys()); };
+    for (Index first = first_key; first < bundle.keys().end; first += period) {
+      const Range keys = block_at(first);
+      KeyBlock block(problem_, bundle.slots[0], keys, block_at(first + period), shared.keys_and_values);
+      for (float* sums : {shared.key_gradient, shared.value_gradient})
+        std::fill_n(sums, keys.size() * problem_.head_size, 0.0F);
+      for (BackwardTile& tile : tiles) tile.meet(block, keys, shared);
+      add_block(shared.key_gradient, keys.size(), gradients_.key + block.offset());
+      add_block(shared.value_gradient, keys.size(), gradients_.value + block.offset());
+    }
+    for (const BackwardTile& tile : tiles) tile.add_to(gradients_.query);
+  }
+
+  void add_block(const float* block, Index keys, float* gradients) const {
+    const RowOps& ops = row_ops();
+    const Index size = problem_.head_size;
+    const Rows sums{gradients, problem_.key_stride()};
+    Lookahead({gradients}, sums.stride, keys, size).fetch_all();
+    for (Index key = 0; key < keys; ++key) ops.add(sums[key], block + key * size, sums[key], size);
+  }
+
+  const AttentionProblem& problem_;
+  Array out_gradient_;
+  AttentionGradients gradients_;
+  Workspace workspace_;
+};
+
+}  // namespace
+
+void attend_backward(const AttentionProblem& problem, Array out_gradient, const AttentionGradients& gradients,
+                     Crew crew) {
+  const Backward backward(problem, out_gradient, gradients, crew);
+  if (crew.rehearses) return;
+  const int threads = crew.threads;
+  std::vector<Cluster> clusters = find_clusters(problem, tiles_in_bundle(problem, threads));
+  deal_classes(clusters, threads);
+#pragma omp parallel num_threads(threads)
+#pragma omp single
+  for (Index round = 0; round < threads; ++round) {
+    for (const Cluster& each : clusters) {
+      const Cluster* cluster = &each;
+      if (round >= cluster->classes) continue;
+      for (Index tile_class = 0; tile_class < cluster->classes; ++tile_class) {
+        const Index key_class = (tile_class + round) % cluster->classes;
+        [[maybe_unused]] const char* tiles = &cluster->tile_tokens[tile_class];
+        [[maybe_unused]] const char* keys = &cluster->key_tokens[key_class];
+#pragma omp task depend(inout : tiles[0], keys[0])
+        backward.run(*cluster, tile_class, key_class, omp_get_thread_num());
+      }
+    }
+  }
+}
+
+}  // namespace keel::cpu

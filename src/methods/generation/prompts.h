@@ -1,0 +1,27 @@
+#pragma once
+
+#include "data/chat/chat_template.h"
+#include "methods/generation/options.h"
+#include "nn/micro_batch.h"
+#include "run/source/model_source.h"
+
+namespace keel {
+
+/// Those of --video and --image, in that order.
+std::vector<Medium> media_of(const GenerationOptions& options);
+
+/// A conversation with no turn yet, but with the options' system message and tools, and today's date.
+Conversation open_conversation(const GenerationOptions& options);
+
+/// A text to continue, after the tokens that start one.
+KeyedSample raw_prompt(const std::string& text, std::vector<Medium> media, ModelSource& model);
+
+/// The conversation and the generation prompt.
+Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversation);
+KeyedSample rendered_prompt(const Rendering& rendering, std::vector<Medium> media, const ChatTemplate& chat,
+                            ModelSource& model);
+
+/// It throws unless the text is UTF-8.
+std::string checked_text(const std::string& typed);
+
+}  // namespace keel

@@ -1,0 +1,3 @@
+keel_layer(models UNITY COLD
+  SOURCES *.cpp
+  PUBLIC keel_nn)

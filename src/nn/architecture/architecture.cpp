@@ -1,0 +1,169 @@
+#include "nn/architecture/architecture.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/text.h"
+#include "device/foreign.h"
+#include "nn/builder.h"
+
+namespace keel {
+namespace {
+
+/// Names its family in whatever it throws.
+class ForeignBlock final : public Block {
+ public:
+  ForeignBlock(std::unique_ptr<Block> block, std::string culprit)
+      : block_(std::move(block)), culprit_(std::move(culprit)) {}
+
+  BlockTraits traits() const override { return block_->traits(); }
+  Activations forward(const Pass& pass, const Activations& inputs) const override {
+    return call_foreign_on_tensors(culprit_, [&] { return block_->forward(pass, inputs); });
+  }
+
+ private:
+  std::unique_ptr<Block> block_;
+  std::string culprit_;
+};
+
+void require_complete(const Architecture& model) {
+  if (!model.add_blocks)
+    throw bad_input("its Architecture has no add_blocks. Set it, or return as_decoder()'s result.");
+  const auto require = [](const char* member, std::int64_t size) {
+    if (size < 1) throw bad_input("its Architecture has no `{}`. Set it.", member);
+  };
+  require("vocabulary", model.vocabulary);
+  require("layers", model.layers);
+  require("max_positions", model.max_positions);
+  for (const SplitDimension& dimension : model.splits) {
+    if (dimension.count < 1)
+      throw bad_input("it has {}. Give it at least one.", counted(dimension.count, dimension.unit));
+  }
+  if (!model.splits.empty()) return;
+  require("heads", model.heads);
+  require("kv_heads", model.kv_heads);
+  require("feed_forward_width", model.feed_forward_width);
+}
+
+std::vector<SplitDimension> all_splits(const Architecture& model) {
+  std::vector<SplitDimension> all{head_split(model.heads), kv_head_split(model.kv_heads),
+                                  feed_forward_split(model.feed_forward_width), expert_split(model.experts)};
+  all.insert(all.end(), model.splits.begin(), model.splits.end());
+  all.push_back({"token", model.vocabulary, Sharing::uneven});
+  std::erase_if(all, [](const SplitDimension& dimension) { return dimension.count == 0; });
+  return all;
+}
+
+bool splits_over(const SplitDimension& dimension, std::int64_t ranks) {
+  if (dimension.sharing == Sharing::uneven) return ranks <= dimension.count;
+  return dimension.count % ranks == 0 ||
+         (dimension.sharing == Sharing::equal_or_copied && ranks % dimension.count == 0);
+}
+
+/// `setting` gives the number of ranks that share out `dimensions`.
+void check_axis(const std::vector<SplitDimension>& dimensions, const std::string& setting, std::int64_t ranks) {
+  const auto first_misfit = [&](std::int64_t count) {
+    return std::ranges::find_if(dimensions, [&](const auto& dimension) { return !splits_over(dimension, count); });
+  };
+  const auto misfit = first_misfit(ranks);
+  if (misfit == dimensions.end()) return;
+  constexpr std::int64_t most_ranks = 4096;
+  constexpr std::size_t most_listed = 24;
+  std::vector<std::string> usable;
+  for (std::int64_t count = 1; count <= most_ranks && usable.size() < most_listed; ++count) {
+    if (first_misfit(count) == dimensions.end()) usable.push_back(std::to_string(count));
+  }
+  const char* rule = misfit->sharing == Sharing::uneven            ? "not be above"
+                     : misfit->sharing == Sharing::equal_or_copied ? "divide or be a multiple of"
+                                                                   : "divide";
+  throw bad_input("{} is {}, but it must {} the model's {}. It can be {}.", setting, ranks, rule,
+                  counted(misfit->count, misfit->unit), either(usable));
+}
+
+}  // namespace
+
+std::int64_t read_layer_count(const HfConfig& config, const char* field) {
+  constexpr std::int64_t most = 10'000;
+  const std::int64_t layers = config.size(field);
+  if (layers > most) throw config.refuse(field, fmt::format("keel supports up to {} layers.", with_commas(most)));
+  return layers;
+}
+
+void require_countable(const HfConfig& config, const Architecture& model, const char* hidden_field,
+                       std::int64_t head_size) {
+  const std::int64_t rows = model.layers * (4 * model.heads * head_size + 3 * model.feed_forward_width);
+  if (rows + 2 * model.vocabulary + model.max_positions > (std::int64_t{1} << 56) / config.size(hidden_field))
+    throw config.refuse(hidden_field, "with the other sizes, that makes over 2^56 parameters. Correct them.");
+}
+
+Architecture read_architecture(const HfConfig& config, const Registry& registry) {
+  const std::string type = config.text("model_type");
+  const auto* family = registry.find<ModelFamily>(type);
+  if (family == nullptr) {
+    const std::string classes = printable(join(config.texts("architectures"), ", "));
+    throw config.refuse(
+        "model_type",
+        fmt::format("keel supports only {}. Correct it, add a plug-in for it, or choose another model{}.",
+                    either(registry.names<ModelFamily>()), classes.empty() ? "" : " than this " + classes));
+  }
+  for (const std::string& name : config.texts("architectures")) {
+    if (family->classes.empty() || std::ranges::count(family->classes, name) > 0) continue;
+    throw config.refuse("architectures", fmt::format("keel trains only language models. Choose a {} checkpoint.",
+                                                     family->classes.front()));
+  }
+  config.refuse_if_set("quantization_config",
+                       "keel cannot train quantised weights. Use the model's unquantised release.");
+  config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
+  config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
+  config.refuse_if_set("per_layer_config", "keel's layers all have the same settings. Use a model whose do.");
+  config.refuse_if_set("configuration_files", "keel reads only config.json. Put the right one of those in its place.");
+  if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
+  const std::string culprit = registry.describe_foreign<ModelFamily>(type);
+  Architecture architecture = call_foreign(culprit, [&] { return family->read(config); });
+  call_foreign(culprit, [&] { require_complete(architecture); });
+  if (!culprit.empty()) architecture.culprit = culprit;
+  architecture.family = type;
+  return architecture;
+}
+
+void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout) {
+  std::vector<SplitDimension> over_tensor_ranks;
+  std::vector<SplitDimension> over_expert_ranks;
+  for (const SplitDimension& dimension : all_splits(architecture))
+    (dimension.sharing == Sharing::expert_parallel ? over_expert_ranks : over_tensor_ranks).push_back(dimension);
+  check_axis(over_tensor_ranks, run.cite("parallel.tensor"), layout.tensor);
+  if (layout.expert > 1 && over_expert_ranks.empty())
+    throw bad_input("{} is {}, but the model has no experts. Set it to 1.", run.cite("parallel.expert"), layout.expert);
+  check_axis(over_expert_ranks, run.cite("parallel.expert"), layout.expert);
+  if (layout.stages() > architecture.layers) {
+    throw bad_input("{} {} x {} {} = {} stages, but the model has only {}. Make that product {} or less.",
+                    run.cite("parallel.pipeline"), layout.pipeline, run.cite("parallel.interleave"), layout.interleave,
+                    layout.stages(), counted(architecture.layers, "layer"), architecture.layers);
+  }
+}
+
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings) {
+  ModelBuilder builder(layout, rank, settings, architecture);
+  call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); });
+  Model model = builder.finish();
+  model.vocabulary = architecture.vocabulary;
+  if (architecture.culprit.empty()) return model;
+  // The last block runs the loss, which answers for itself.
+  for (ModelBlock& entry : std::span(model.blocks).first(model.blocks.size() - (architecture.objective ? 1 : 0)))
+    entry.block = std::make_unique<ForeignBlock>(std::move(entry.block), architecture.culprit);
+  return model;
+}
+
+std::int64_t count_trained(const Model& model) {
+  std::int64_t total = count_parameters(model);
+  for (const std::string& name : model.frozen) total -= volume(whole_box(model.shapes.at(name)));
+  return total;
+}
+
+std::int64_t count_parameters(const Model& model) {
+  std::int64_t total = 0;
+  for (const auto& [name, shape] : model.shapes) total += volume(whole_box(shape));
+  return total;
+}
+
+}  // namespace keel

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "config/run_file.h"
+#include "nn/architecture/hf_config.h"
+#include "nn/architecture/split_dimension.h"
+#include "nn/block.h"
+
+namespace keel {
+
+struct Objective;
+class ModelBuilder;
+
+/// What a model makes of images, or of videos.
+struct MediumShape {
+  std::int64_t side = 0;  ///< Of a frame, in pixels.
+  std::int64_t frames = 1;
+  std::int64_t tokens = 0;               ///< That stand for all of them.
+  std::optional<std::int64_t> token_id;  ///< Of its placeholder.
+};
+
+/// What a family makes of a config.json.
+struct Architecture {
+  std::string family;
+  std::int64_t vocabulary = 0;
+  std::int64_t layers = 0;
+  // Layouts are checked against these three. A model that has `splits` may leave them out.
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t feed_forward_width = 0;
+  std::int64_t max_positions = 0;
+  bool positions_are_limited = false;  ///< It cannot run beyond `max_positions`.
+  /// Checkpoints of the bare model, without a head, leave this out of their names.
+  std::string base_prefix;
+  /// For a tied tensor, the other name under which a checkpoint may hold it.
+  std::map<std::string, std::string> tied_names;
+  std::function<void(ModelBuilder&)> add_blocks;
+  std::int64_t experts = 0;  ///< In each layer that has any.
+  std::map<MediumKind, MediumShape> media;
+  bool reads_streams = false;  ///< Each sample of a batch continues the one in its place in the batch before.
+  /// What ranks share out, beside the vocabulary and the sizes above.
+  std::vector<SplitDimension> splits;
+
+  // keel fills these in, not the family.
+  std::string culprit;  ///< For errors in the blocks of a family that is not keel's own.
+  LoraConfig lora;
+  std::shared_ptr<const WeightFormat> weight_format;  ///< For a model that is built with `model.quantize`.
+  std::vector<std::int64_t> trained_tokens;  ///< Ascending. LoRA trains their rows of the embedding and the head too.
+  std::shared_ptr<const Objective> objective;
+};
+
+/// In the registry, under a value for config.json's `model_type`.
+struct ModelFamily {
+  static constexpr const char* kind = "model family";
+  std::function<Architecture(const HfConfig&)> read;
+  /// Those that config.json's `architectures` may list, the language model's first. If empty, any.
+  std::vector<std::string> classes;
+};
+
+Architecture read_architecture(const HfConfig& config, const Registry& registry);
+
+/// Refuses a layout that the model does not divide over, with the values that would work.
+void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);
+
+/// As the run's rank of that number sees it.
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {});
+
+/// The elements of the whole model, each counted once.
+std::int64_t count_parameters(const Model& model);
+std::int64_t count_trained(const Model& model);
+
+}  // namespace keel

@@ -1,0 +1,229 @@
+#include "nn/architecture/hf_config.h"
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "nn/architecture/config_changes.h"
+
+namespace keel {
+namespace {
+
+// Far above any real model's, and low enough that a product of two sizes cannot overflow.
+constexpr std::int64_t largest_size = 1 << 30;
+constexpr std::array llava_fields{"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"};
+
+}  // namespace
+
+HfConfig::HfConfig(std::shared_ptr<const Json> json, std::string file, std::string prefix)
+    : json_(std::move(json)), file_(std::move(file)), prefix_(std::move(prefix)) {}
+
+HfConfig HfConfig::read(const fs::path& file) { return {std::make_shared<Json>(read_json_object(file)), file, ""}; }
+
+HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const ConfigFields& changes,
+                                bool replaces_objects) {
+  if (changes.empty()) return read(file.value());
+  const std::map<std::string, std::string> gpt2_names{
+      {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
+      {"num_attention_heads", "n_head"},          {"intermediate_size", "n_inner"},
+      {"max_position_embeddings", "n_positions"}, {"rms_norm_eps", "layer_norm_epsilon"}};
+  const auto json = std::make_shared<Json>(file ? read_json_object(*file) : Json::object());
+  const bool is_gpt2 = (changes.contains("model_type") ? Json::parse(changes.at("model_type"))
+                                                       : json->value("model_type", Json())) == "gpt2";
+  HfConfig config(json, file ? file->string() + " with model.config" : "model.config", "");
+  for (const auto& [name, text] : changes) {
+    const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
+    // In a LLaVA, a field that is not its own is its language model's.
+    const bool is_nested =
+        json->value("text_config", Json()).is_object() && !json->contains(field.substr(0, field.find('.'))) &&
+        std::ranges::none_of(llava_fields, [&](const char* start) { return field.starts_with(start); });
+    Json& fields = is_nested ? (*json)["text_config"] : *json;
+    if (name != field) fields.erase(name);
+    config.unread_changes_->insert(field.substr(0, field.find('.')));
+    if (!replaces_objects) {
+      change_field(fields, field, Json::parse(text));
+      // What a LLaVA says in both places is read from the inner one.
+      if (!is_nested && field != "model_type" && field != "architectures" &&
+          json->value("text_config", Json()).contains(field))
+        change_field((*json)["text_config"], field, Json::parse(text));
+      continue;
+    }
+    fields[field] = Json::parse(text);
+    // transformers 5 keeps it one level down, where it would win.
+    if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
+      fields["rope_parameters"][field] = Json::parse(text);
+  }
+  return config;
+}
+
+HfConfig HfConfig::of_section(const std::string& name, const ConfigFields& fields) {
+  const auto json = std::make_shared<Json>(Json::object());
+  HfConfig config(json, name, "");
+  for (const auto& [field, text] : fields) {
+    (*json)[field] = Json::parse(text);
+    config.unread_changes_->insert(field);
+  }
+  return config;
+}
+
+HfConfig HfConfig::rewritten(Json json) const {
+  HfConfig config = *this;
+  config.json_ = std::make_shared<const Json>(std::move(json));
+  return config;
+}
+
+HfConfig HfConfig::with_defaults(std::string_view json) const {
+  Json fields = Json::parse(json);
+  fields.update(*json_);
+  return rewritten(std::move(fields));
+}
+
+HfConfig HfConfig::with(std::string_view json) const {
+  Json fields = *json_;
+  fields.update(Json::parse(json));
+  return rewritten(std::move(fields));
+}
+
+std::string HfConfig::to_text() const { return json_->dump(); }
+
+const Json* HfConfig::find(const std::string& field, bool required) const {
+  unread_changes_->erase(field);
+  const auto found = json_->find(field);
+  if (found != json_->end() && !found->is_null()) return &*found;
+  if (required) throw bad_input("{}: `{}{}` is missing. Add it.", file_, prefix_, field);
+  return nullptr;
+}
+
+bool HfConfig::has(const std::string& field) const { return find(field) != nullptr; }
+
+bool HfConfig::is_null(const std::string& field) const { return json_->contains(field) && !has(field); }
+
+std::int64_t HfConfig::integer(const std::string& field, std::int64_t least,
+                               std::optional<std::int64_t> fallback) const {
+  const Json* value = find(field, !fallback);
+  if (value == nullptr) return *fallback;
+  const double number = value->is_number() ? value->get<double>() : 0.5;
+  if (number != std::floor(number) || number < least || number > largest_size) {
+    throw refuse(field, fmt::format("it must be a whole number from {} to {}.", least, with_commas(largest_size)));
+  }
+  return static_cast<std::int64_t>(number);
+}
+
+double HfConfig::positive(const std::string& field, std::optional<double> fallback) const {
+  const Json* value = find(field, !fallback);
+  if (value == nullptr) return *fallback;
+  if (!value->is_number() || value->get<double>() <= 0) throw refuse(field, "it must be a number above 0.");
+  return value->get<double>();
+}
+
+double HfConfig::number(const std::string& field, std::optional<double> fallback) const {
+  const Json* value = find(field, !fallback);
+  if (value != nullptr && !value->is_number()) throw refuse(field, "it must be a number.");
+  return value == nullptr ? *fallback : value->get<double>();
+}
+
+double HfConfig::rate(const std::string& field, double fallback) const {
+  const Json* value = find(field);
+  if (value == nullptr) return fallback;
+  const double number = value->is_number() ? value->get<double>() : -1;
+  if (number < 0 || number >= 1) throw refuse(field, "it must be a number, at least 0 and below 1.");
+  return number;
+}
+
+bool HfConfig::flag(const std::string& field, bool fallback) const {
+  const Json* value = find(field);
+  if (value == nullptr) return fallback;
+  if (!value->is_boolean()) throw refuse(field, "it must be true or false.");
+  return value->get<bool>();
+}
+
+std::string HfConfig::text(const std::string& field, const std::optional<std::string>& fallback) const {
+  const Json* value = find(field, !fallback);
+  if (value == nullptr) return *fallback;
+  if (!value->is_string()) throw refuse(field, "it must be a string.");
+  return value->get<std::string>();
+}
+
+Activation HfConfig::activation(const std::string& field, const std::string& fallback) const {
+  const std::map<std::string, Activation> known{{"silu", Activation::silu},
+                                                {"swish", Activation::silu},
+                                                {"gelu", Activation::gelu},
+                                                {"gelu_new", Activation::gelu_tanh},
+                                                {"gelu_fast", Activation::gelu_tanh},
+                                                {"gelu_pytorch_tanh", Activation::gelu_tanh},
+                                                {"quick_gelu", Activation::quick_gelu},
+                                                {"relu", Activation::relu}};
+  const auto found = known.find(text(field, fallback));
+  if (found != known.end()) return found->second;
+  std::vector<std::string> names;
+  names.reserve(known.size());
+  for (const auto& entry : known) names.push_back(entry.first);
+  throw refuse(field, fmt::format("keel supports only {}.", either(names)));
+}
+
+std::vector<std::string> HfConfig::texts(const std::string& field) const {
+  const Json* value = find(field);
+  if (value == nullptr) return {};
+  if (!value->is_array() ||
+      !std::all_of(value->begin(), value->end(), [](const Json& item) { return item.is_string(); })) {
+    throw refuse(field, "it must be a list of strings.");
+  }
+  return value->get<std::vector<std::string>>();
+}
+
+std::vector<std::int64_t> HfConfig::ids(const std::string& field) const {
+  const Json* value = find(field);
+  std::vector<std::int64_t> all;
+  if (value == nullptr) return all;
+  for (const Json& item : value->is_array() ? *value : Json::array({*value})) {
+    if (!item.is_number_integer()) throw refuse(field, "it must be a token id or a list of them.");
+    all.push_back(item.get<std::int64_t>());
+  }
+  return all;
+}
+
+std::vector<double> HfConfig::numbers(const std::string& field, std::vector<double> fallback) const {
+  const Json* value = find(field);
+  for (std::size_t i = 0; value != nullptr && i < fallback.size(); ++i) {
+    const Json& item = value->is_array() && value->size() == fallback.size() ? (*value)[i] : *value;
+    if (!item.is_number()) throw refuse(field, fmt::format("it must be a number, or a list of {}.", fallback.size()));
+    fallback[i] = item.get<double>();
+  }
+  return fallback;
+}
+
+HfConfig HfConfig::object(const std::string& field) const {
+  const Json* value = find(field, true);
+  if (!value->is_object()) throw refuse(field, "it must be an object.");
+  HfConfig inner({json_, value}, file_, prefix_ + field + ".");
+  if (field == "text_config") inner.unread_changes_ = unread_changes_;
+  return inner;
+}
+
+std::vector<std::string> HfConfig::fields() const {
+  std::vector<std::string> names;
+  for (const auto& entry : json_->items()) {
+    if (!entry.value().is_null()) names.push_back(entry.key());
+  }
+  return names;
+}
+
+Error HfConfig::refuse(const std::string& field, const std::string& reason) const {
+  const Json* value = find(field);
+  return bad_input("{}: `{}{}` is {}, but {}", file_, prefix_, printable(field),
+                   value == nullptr ? "at its default" : printable(value->dump()), reason);
+}
+
+void HfConfig::refuse_if_set(const std::string& field, const std::string& reason) const {
+  const Json* value = find(field);
+  if (value != nullptr && *value != false && !value->empty()) throw refuse(field, reason);
+}
+
+std::string HfConfig::fingerprint() const {
+  Json meaningful = *json_;
+  for (const char* field : {"transformers_version", "_name_or_path", "use_cache"}) meaningful.erase(field);
+  return Hasher().add_bytes(meaningful.dump()).digest();
+}
+
+}  // namespace keel

@@ -1,0 +1,88 @@
+#include "nn/blocks.h"
+
+#include <cmath>
+
+#include "nn/head/output_layer.h"
+#include "nn/tensor_parallel.h"
+
+namespace keel {
+namespace {
+
+void add_splits(Architecture& model, const BranchTraits& branch) {
+  for (const SplitDimension& dimension : branch.splits) {
+    if (std::ranges::count(model.splits, dimension) == 0) model.splits.push_back(dimension);
+    if (dimension.sharing == Sharing::expert_parallel && model.experts == 0) model.experts = dimension.count;
+  }
+}
+
+}  // namespace
+
+EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
+    : words_(builder, spec.words),
+      positions_(spec.positions ? builder.replicated(*spec.positions) : nullptr),
+      padding_id_(spec.padding_id),
+      dropout_(builder.dropout_rate(spec.dropout)) {}
+
+BlockTraits EmbeddingBlock::traits() const {
+  return {.outputs = {{hidden_name, words_.table().spec.shape[1]}}, .backward_reads_weights = false};
+}
+
+Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
+  Tensor x = ops::leave_split(pass, words_.look_up(pass, pass.batch.tokens, padding_id_));
+  if (positions_ != nullptr) {
+    const Range rows = pass.residual_rows();
+    x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
+  }
+  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_.table().spec.name), x)}};
+}
+
+HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale)
+    : norm_(declare_norm(builder, norm, words.shape[1])),
+      output_(builder, "lm_head", words),
+      objective_(std::make_shared<const DeclaredObjective>(builder)),
+      logit_scale_(logit_scale) {}
+
+BlockTraits HeadBlock::traits() const {
+  return {.cost = static_cast<double>(volume(whole_box(output_.weight().spec.shape))),
+          .forward_writes_gradients = true};
+}
+
+Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
+  Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
+  if (logit_scale_ != 1) x = x.mul(logit_scale_);
+  if (pass.purpose == Purpose::generate) return {{"logits", output_(pass, x.narrow(0, -1, 1))}};
+  return {{"loss", ops::cross_entropy_of_projection(pass, x, output_, *objective_)}};
+}
+
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,
+                        const NormSpec& final_norm, bool tied) {
+  Stored output_words = embedding.words;
+  output_words.initialiser.zero_row.reset();
+  (tied ? model.tied_names[embedding.words.name] : output_words.name) = "lm_head.weight";
+  for (const LayerSpec& layer : layers) {
+    for (const BranchSpec& branch : layer.branches) add_splits(model, branch.traits);
+  }
+  model.add_blocks = [=](ModelBuilder& builder) {
+    builder.add_block<EmbeddingBlock>("embedding", embedding);
+    Scope in_layers;
+    if (builder.settings().scale_residual_init) {
+      in_layers.residual_deviation =
+          embedding.words.initialiser.deviation / std::sqrt(2.0 * static_cast<double>(layers.size()));
+    }
+    builder.within(in_layers, [&] {
+      for (std::size_t i = 0; i < layers.size(); ++i)
+        builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
+    });
+    builder.add_block<HeadBlock>("head", final_norm, output_words);
+  };
+  return model;
+}
+
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,
+                        const NormSpec& final_norm, bool tied) {
+  std::vector<LayerSpec> in_branches(layers.size());
+  std::ranges::transform(layers, in_branches.begin(), as_branches);
+  return as_decoder(std::move(model), embedding, in_branches, final_norm, tied);
+}
+
+}  // namespace keel

@@ -1,0 +1,181 @@
+#include "nn/builder.h"
+
+#include <cmath>
+
+#include "base/registry.h"
+#include "nn/architecture/architecture.h"
+#include "nn/layers.h"
+#include "nn/linear/weight_format.h"
+#include "nn/tuning/freezing.h"
+#include "nn/tuning/lora.h"
+
+namespace keel {
+namespace {
+
+/// For a function of the family's that keel calls later, so that whatever it throws names the family.
+template <typename Result, typename... Arguments>
+std::function<Result(Arguments...)> blaming(const std::string& culprit, std::function<Result(Arguments...)> function) {
+  if (!function) return function;
+  return [culprit, function = std::move(function)](Arguments... arguments) {
+    return call_foreign(culprit, [&] { return function(arguments...); });
+  };
+}
+
+}  // namespace
+
+ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
+    : layout_(layout),
+      here_(layout.coordinates(rank)),
+      settings_(std::move(settings)),
+      lora_(architecture.lora),
+      format_(settings_.quantize ? architecture.weight_format : nullptr),
+      trained_tokens_(architecture.trained_tokens),
+      objective_(architecture.objective),
+      culprit_(architecture.culprit),
+      reads_streams_(architecture.reads_streams) {
+  model_.tied_names = architecture.tied_names;
+}
+
+void ModelBuilder::move_last_block_to(std::int64_t place) {
+  std::rotate(model_.blocks.begin() + place, model_.blocks.end() - 1, model_.blocks.end());
+}
+
+Parameter* ModelBuilder::replicated(const Stored& stored) {
+  return declare(stored, 0, std::nullopt, layout_.tensor, layout_.sequence);
+}
+
+Parameter* ModelBuilder::per_head(const Stored& stored) {
+  return declare(stored, 0, std::nullopt, layout_.tensor, true);
+}
+
+Parameter* ModelBuilder::split(const Stored& stored, int dim, const Share& share) {
+  return declare(stored, dim, share.range, share.copies, true);
+}
+
+std::optional<Adapter> ModelBuilder::linear(Parameter* weight, const LinearLayer& layer) {
+  if (scope_.is_unused) return std::nullopt;
+  const bool takes_format = format_ && weight != nullptr && layer.is_usual_target && !scope_.is_unsplit;
+  if (takes_format && (weight->spec.is_frozen || !format_->packing)) {
+    weight->spec.format = format_;
+    if (format_->packing) weight->spec.dtype = at::kByte;
+  }
+  const std::string name = scope_.prefix + layer.name;
+  const AdaptedLayer stored{scope_.prefix + layer.stored.weight, layer.stored.transposed};
+  model_.linear_layers.insert(name);
+  // Experts and towers see rows that have no dropout keys.
+  const bool is_plain = !scope_.is_unsplit && !scope_.holds_expert;
+  if (!gets_adapter(name, layer.is_usual_target && is_plain, lora_, settings_) || !freezes(stored.weight))
+    return std::nullopt;
+  model_.adapted[name] = stored;
+
+  // The factor on the whole side is the same on all tensor ranks, and each sees a term of its gradient.
+  const auto factor = [&](const Stored& values, int dim, const std::optional<Share>& share) {
+    return share ? split(values, dim, *share) : per_head(values);
+  };
+  const Initialiser like_pefts{.deviation = 1 / std::sqrt(3.0 * static_cast<double>(layer.in)), .is_uniform = true};
+  Parameter* a = factor({layer.name + lora_a_suffix, {*lora_.rank, layer.in}, like_pefts}, 1, layer.inputs);
+  Parameter* b = factor({layer.name + lora_b_suffix, {layer.out, *lora_.rank}}, 0, layer.outputs);
+  return Adapter{a, b, adapter_scale(lora_), is_plain ? lora_.dropout : 0, dropout_site(name + lora_a_suffix)};
+}
+
+bool ModelBuilder::freezes(const std::string& name) const {
+  if (is_adapter_factor(name)) return false;
+  return (lora_.rank && settings_.trainable.patterns.empty()) || is_frozen(name, model_, settings_);
+}
+
+void ModelBuilder::within(const Scope& scope, const std::function<void()>& declare) {
+  const Scope outer = std::exchange(
+      scope_, {scope_.prefix + scope.prefix, scope_.is_unsplit || scope.is_unsplit, scope_.is_unused || scope.is_unused,
+               scope.holds_expert ? scope.holds_expert : scope_.holds_expert,
+               scope.residual_deviation ? scope.residual_deviation : scope_.residual_deviation});
+  declare();
+  scope_ = outer;
+}
+
+Statistic ModelBuilder::statistic(StatisticSpec spec) {
+  for (Figure& figure : spec.figures) figure.compute = blaming(culprit_, std::move(figure.compute));
+  return model_.statistics.declare(spec);
+}
+
+const Parameter* ModelBuilder::buffer(Stored stored, const Statistic& statistic, BufferRule rule) {
+  const std::string name = scope_.prefix + stored.name;
+  if (!rule || !statistic.is_taken_for(Purpose::train))
+    throw bad_input("the buffer `{}` could never change. Give it a rule, and a statistic of training.", name);
+  const bool changes = !scope_.is_unused && !lora_.rank && !freezes(name);
+  stored.is_fp32 = true;
+  Parameter* tensor = nullptr;
+  within({.is_unused = true}, [&] { tensor = replicated(stored); });
+  if (tensor == nullptr || !changes) return tensor;
+  const BufferRule checked = [name, size = volume(tensor->spec.box), rule = std::move(rule)](
+                                 std::span<const double> sums, const BatchCounts& counts) {
+    BufferChange change = rule(sums, counts);
+    if (std::ssize(change.addend) == size) return change;
+    throw bad_input("the rule of `{}` gave {} numbers. Give one for each of its {} elements.", name,
+                    change.addend.size(), size);
+  };
+  model_.blocks.back().buffers.push_back({tensor, statistic, blaming(culprit_, checked)});
+  return tensor;
+}
+
+const StreamState* ModelBuilder::stream_state(StreamStateSpec spec, const std::optional<Share>& share) {
+  if (!reads_streams_)
+    throw bad_input("`{}` is carried along streams, but the Architecture reads none. Set reads_streams.", spec.name);
+  auto& states = model_.blocks.back().stream_states;
+  const bool is_taken = std::ranges::any_of(states, [&](const auto& other) { return other->spec.name == spec.name; });
+  if (spec.name.empty() || is_taken || spec.width < 1 || !spec.rows) {
+    throw bad_input(
+        "the stream state `{}` of {} needs a name of its own in that block, a `width` and `rows`. Set them.", spec.name,
+        model_.blocks.back().name);
+  }
+  const Share held = share.value_or(Share{{0, spec.width}, layout_.tensor});
+  spec.rows = blaming(culprit_, std::move(spec.rows));
+  return states.emplace_back(std::make_unique<StreamState>(std::move(spec), held.range, held.copies)).get();
+}
+
+Share ModelBuilder::share(std::int64_t count, std::int64_t width) const {
+  if (scope_.is_unsplit) return {{0, count * width}};
+  const auto [first, end] = even_part(count, 1, here_.tensor, layout_.tensor);
+  if (count < layout_.tensor) return {{first * width, (first + 1) * width}, static_cast<int>(layout_.tensor / count)};
+  return {{first * width, end * width}};
+}
+
+double ModelBuilder::dropout_rate(double configured) const {
+  return scope_.is_unsplit ? configured : settings_.dropout.value_or(configured);
+}
+
+double ModelBuilder::attention_dropout_rate(double configured) const {
+  return scope_.is_unsplit ? configured : settings_.attention_dropout.value_or(dropout_rate(configured));
+}
+
+Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Range> range, int copies,
+                                 bool copies_add_up) {
+  const std::string name = scope_.prefix + stored.name;
+  const bool frozen = scope_.is_unused || freezes(name);
+  model_.shapes[name] = stored.shape;
+  if (frozen) model_.frozen.insert(name);
+  Box box = whole_box(stored.shape);
+  if (volume(box) == 0 || !scope_.holds_expert.value_or(true)) return nullptr;
+  if (stored.part) box.back() = *stored.part;
+  if (range) box[dim] = {box[dim].begin + range->begin, box[dim].begin + range->end};
+  if (scope_.is_unsplit) copies = layout_.tensor;
+
+  const auto [first, last] = by_name_.equal_range(name);
+  auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second->spec.box == box; });
+  if (found == last) {
+    ParameterSpec spec{.name = name,
+                       .shape = stored.shape,
+                       .box = box,
+                       .initialiser = stored.initialiser,
+                       .tensor_copies = copies,
+                       .copies_add_up = copies > 1 && (copies_add_up || scope_.is_unsplit),
+                       .is_expert = scope_.holds_expert.has_value(),
+                       .is_frozen = frozen,
+                       .dtype = stored.is_fp32 ? std::optional(at::kFloat) : std::nullopt};
+    found = by_name_.emplace(name, model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
+  }
+  std::vector<Parameter*>& used = model_.blocks.back().parameters;
+  if (std::ranges::count(used, found->second) == 0) used.push_back(found->second);
+  return found->second;
+}
+
+}  // namespace keel

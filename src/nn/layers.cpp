@@ -1,0 +1,43 @@
+#include "nn/layers.h"
+
+#include "base/hash.h"
+#include "nn/tensor_parallel.h"
+
+namespace keel {
+namespace {
+
+MergedLinear input_projections(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t hidden) {
+  const Share share = builder.share(spec.width);
+  std::vector<MergedLinear::Part> parts{{spec.activated, spec.width, share}};
+  if (spec.multiplier) parts.push_back({*spec.multiplier, spec.width, share});
+  return {builder, hidden, parts};
+}
+
+}  // namespace
+
+ops::NormWeights declare_norm(ModelBuilder& builder, const NormSpec& spec, std::int64_t width) {
+  return {.kind = spec.kind,
+          .eps = spec.eps,
+          .weight = builder.replicated({spec.name + ".weight", {width}, {.mean = 1}}),
+          .bias = spec.kind == NormKind::layer ? builder.replicated({spec.name + ".bias", {width}}) : nullptr};
+}
+
+FeedForward::FeedForward(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t hidden)
+    : activation_(spec.activation),
+      inputs_(input_projections(builder, spec, hidden)),
+      output_(builder, spec.output, spec.width, hidden, builder.share(spec.width)) {}
+
+BranchTraits FeedForward::traits(const FeedForwardSpec& spec, std::int64_t hidden) {
+  return {.name = spec.output.name,
+          .cost = (spec.multiplier ? 3 : 2) * static_cast<double>(spec.width) * static_cast<double>(hidden),
+          .splits = {feed_forward_split(spec.width)}};
+}
+
+Tensor FeedForward::operator()(const Pass& pass, const Features& x) const {
+  const std::vector<Tensor> wide = inputs_(pass, ops::enter_split(pass, x));
+  return output_(pass, ops::activate(pass, activation_, wide[0], wide.size() > 1 ? wide[1] : Tensor()));
+}
+
+std::uint32_t dropout_site(const std::string& name) { return static_cast<std::uint32_t>(hash64(name)); }
+
+}  // namespace keel

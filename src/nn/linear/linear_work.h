@@ -1,0 +1,53 @@
+#pragma once
+
+#include "nn/linear/linear.h"
+#include "nn/linear/weight_format.h"
+
+namespace keel {
+
+/// The tensors of a linear layer's backward pass.
+struct LinearBackward {
+  Tensor x;  ///< Needed only if the layer trains a matrix.
+  Tensor out_gradient;
+  Tensor x_gradient;         ///< Optional. It may be `x`, unless `may_defer`.
+  bool accumulates = false;  ///< `x_gradient` is added to, not overwritten.
+  Tensor narrowed;           ///< What forward() returned. Without it, that is computed again.
+  /// Nothing will write to `x` or `out_gradient`, so the weight's gradient may be left in the pass's `deferred`.
+  bool may_defer = false;
+};
+
+/// All of a linear layer's arithmetic on this rank, in tensors that the caller owns. Autograd sees none of it. Its
+/// temporaries have the memory of `capacity` rows, however many are used.
+class LinearWork {
+ public:
+  /// `dropout_keys` has a key for each row, for an adapter with dropout.
+  LinearWork(const Pass& pass, const Linear& layer, std::int64_t capacity, Tensor dropout_keys);
+  LinearWork(const Pass& pass, const GroupedLinear& layer, const std::vector<GroupedLinear::Run>& runs,
+             std::int64_t capacity);
+
+  /// Overwrites `out`, which may be fp32. Of a single layer with an adapter, it returns that one's inner result.
+  Tensor forward(const Tensor& x, const Tensor& out) const;
+  /// Adds to the gradients of the layer's parameters, and computes x's.
+  void backward(const LinearBackward& tensors) const;
+
+ private:
+  struct Run {
+    Linear layer;
+    std::optional<Range> rows;  // or all
+
+    Tensor of(const Tensor& x) const { return rows ? rows_in(x, *rows) : x; }
+  };
+
+  /// [out, in]
+  Tensor matrix_of(const Linear& layer) const;
+  void multiply(ProductKind kind, bool accumulate, const std::function<Product(const Run&)>& operands_of) const;
+  void add_weight_gradients(const Tensor& x, const Tensor& out_gradient) const;
+  void pass_through_weights(const LinearBackward& tensors) const;
+
+  const Pass& pass_;
+  std::vector<Run> runs_;
+  std::int64_t capacity_;
+  Tensor dropout_keys_;
+};
+
+}  // namespace keel

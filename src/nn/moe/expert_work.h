@@ -1,0 +1,61 @@
+#pragma once
+
+#include <vector>
+
+#include "nn/linear/linear.h"
+
+namespace keel {
+
+class LinearWork;
+
+/// The experts that a rank holds of one layer. Each is down(activation(gate(x)) * up(x)).
+struct HeldExperts {
+  Range numbers;
+  std::int64_t all = 0;
+  Activation activation = Activation::silu;
+  GroupedLinear gate;
+  GroupedLinear up;
+  GroupedLinear down;
+};
+
+/// Runs a rank's experts on the tokens that chose them. The visits are sorted by expert and taken a chunk at a time, so
+/// no token is dropped and the memory does not depend on the routing.
+class ExpertWork {
+ public:
+  /// `choices` and `weights` are [tokens, top]. It waits for the device, to learn each expert's number of tokens.
+  /// With `saves`, it keeps activations for pass_back().
+  ExpertWork(const Pass& pass, const HeldExperts& held, const Tensor& choices, const Tensor& weights, bool saves);
+
+  /// Adds the experts' weighted results for x [tokens, hidden] to `out`.
+  void run(const Tensor& x, const Tensor& out) const;
+  /// Adds to `x_gradient` and the experts' own, and returns the gradient of the weights. It spends what was saved.
+  Tensor pass_back(const Tensor& x, const Tensor& out_gradient, const Tensor& x_gradient) const;
+
+ private:
+  struct Chunk {
+    Range visits;
+    std::vector<GroupedLinear::Run> runs;  // whose rows count from its first
+    /// Where its activations are saved. If they are not, they are computed again in the backward pass.
+    std::optional<std::int64_t> saved_at;
+  };
+
+  void cut_chunks(const std::vector<std::int64_t>& counts, std::int64_t saved_rows);
+  Tensor scratch(std::int64_t width) const;
+  /// Computes the chunk's gate and up projections, unless they are `at_hand`, and returns them.
+  std::pair<Tensor, Tensor> widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const;
+  LinearWork work_of(const GroupedLinear& layer, const Chunk& chunk) const;
+
+  const Pass& pass_;
+  const HeldExperts& held_;
+  std::int64_t top_;
+  std::int64_t width_;
+  // [tokens * top], by expert
+  Tensor order_;  // each visit's place in `choices`
+  Tensor tokens_;
+  Tensor weights_;
+  std::vector<Chunk> chunks_;  // The saved ones come first.
+  Tensor gates_;               // [saved rows, width]
+  Tensor ups_;
+};
+
+}  // namespace keel

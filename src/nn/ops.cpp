@@ -1,0 +1,137 @@
+#include "nn/ops.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/index_select.h>
+
+#include "device/storage.h"
+#include "kernels/autograd.h"
+
+namespace keel {
+
+Tensor Pass::new_rows(std::int64_t rows, std::int64_t width, std::optional<at::ScalarType> dtype) const {
+  Tensor full = at::empty({capacity_for(rows), width}, dtype ? options.dtype(dtype) : options);
+  return full.resize_({rows, width});
+}
+
+const Pass& Pass::with_rows(std::int64_t rows) const {
+  return *parts.emplace_back(std::make_shared<const Pass>(
+      device, kernels, mesh, MicroBatch{.rows = rows, .capacity = batch.capacity}, options, purpose));
+}
+
+namespace ops {
+namespace {
+
+Norm kernel_norm(const NormWeights& weights) {
+  return {weights.kind, weights.eps, weights.weight->value, weights.bias != nullptr ? weights.bias->value : Tensor()};
+}
+
+Tensor in_runs_of(std::int64_t width, const Tensor& x) { return x.defined() ? x.view({-1, width}) : x; }
+
+}  // namespace
+
+Tensor tracked(Parameter& parameter) {
+  if (parameter.spec.is_frozen) return parameter.value;
+  return Operation({}).finish({parameter.value}, [&parameter](const Tensors& gradients) {
+    parameter.gradient.add_(gradients[0]);
+    return Tensors{};
+  })[0];
+}
+
+Tensor add(const Pass& pass, const Tensor& a, const Tensor& b) {
+  Operation operation({a, b});
+  const Tensor sum = pass.new_like(a);
+  pass.kernels.add(a, b, sum);
+  return operation.finish({sum}, [](const Tensors& gradients) { return Tensors{gradients[0], gradients[0]}; })[0];
+}
+
+Tensor scale(const Pass& pass, double factor, const Tensor& x) {
+  if (factor == 1) return x;
+  Operation operation({x});
+  const auto apply = [&pass, factor](const Tensors& inputs) {
+    return Tensors{pass.new_like(inputs[0]).copy_(inputs[0]).mul_(factor)};
+  };
+  return operation.finish(apply({x}), apply)[0];
+}
+
+Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias) {
+  Operation operation({x});
+  const Tensor sum = pass.new_like(x);
+  pass.kernels.add(x, bias.value, sum);
+  return operation.finish({sum}, [&pass, &bias](const Tensors& gradients) {
+    if (!bias.spec.is_frozen) pass.kernels.add_column_sums(gradients[0], bias.gradient);
+    return gradients;
+  })[0];
+}
+
+Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor& x, const Tensor& branch) {
+  Operation operation({x, branch});
+  const std::int64_t width = weights.weight->value.numel();
+  const Tensor input = branch.defined() ? pass.new_like(x) : x;
+  const Tensor statistics = pass.new_rows(x.numel() / width, 2, at::kFloat);
+  const auto run = [&pass, weights, width, input, statistics](const Tensor& first, const Tensor& second) {
+    Tensor out = pass.new_like(input);
+    pass.kernels.norm(kernel_norm(weights), in_runs_of(width, first), in_runs_of(width, second),
+                      second.defined() ? in_runs_of(width, input) : Tensor(), in_runs_of(width, out), statistics);
+    return out;
+  };
+  const auto backward = [&pass, weights, width, input, statistics](const Tensors& gradients) {
+    if (!gradients[1].defined()) return Tensors{gradients[0], gradients[0]};
+    const Tensor input_gradient = pass.new_like(input);
+    pass.kernels.norm_backward(kernel_norm(weights), in_runs_of(width, input), statistics,
+                               in_runs_of(width, gradients[1]), in_runs_of(width, gradients[0]),
+                               {in_runs_of(width, input_gradient), weights.weight->gradient,
+                                weights.bias != nullptr ? weights.bias->gradient : Tensor()});
+    return Tensors{input_gradient, input_gradient};
+  };
+  const Tensors outputs = operation.finish({input, run(x, branch)}, backward);
+  const Saved rebuild = [run, input] { return run(input, {}); };
+  return {outputs[0], {outputs[1], pass.rebuild_cheap_results ? rebuild : nullptr}};
+}
+
+Features activate(const Pass& pass, Activation activation, const Tensor& x, const Tensor& up) {
+  Operation operation({x, up});
+  const Saved run = [&pass, activation, x, up] {
+    Tensor out = pass.new_like(x);
+    pass.kernels.activate(activation, x, up, out);
+    return out;
+  };
+  const Tensors outputs = operation.finish({run()}, [&pass, activation, x, up](const Tensors& gradients) {
+    Tensors results{pass.new_like(x), up.defined() ? pass.new_like(up) : Tensor()};
+    pass.kernels.activate_backward(activation, x, up, gradients[0], results[0], results[1]);
+    return results;
+  });
+  // Its inputs are saved anyway, and the result is the widest tensor of a layer.
+  return {outputs[0], run};
+}
+
+Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& x) {
+  if (rate == 0 || pass.purpose != Purpose::train) return x;
+  Operation operation({x});
+  const Range rows = pass.residual_rows();
+  const Dropout settings{rate, site, rows_in(pass.batch.dropout_keys, rows)};
+  const auto apply = [&pass, settings](const Tensors& inputs) {
+    const Tensor out = pass.new_like(inputs[0]);
+    pass.kernels.dropout(settings, inputs[0], out);
+    return Tensors{out};
+  };
+  return operation.finish(apply({x}), apply)[0];
+}
+
+Tensor look_up(const Pass& pass, Parameter& table, const Tensor& ids, std::optional<std::int64_t> untrained_id) {
+  Operation operation({});
+  const Range held = table.spec.box[0];
+  const Tensor rows = ids.sub(held.begin).clamp_(0, held.size() - 1);
+  const Tensor absent = ids.lt(held.begin).logical_or_(ids.ge(held.end)).unsqueeze(1);
+  Tensor out = pass.new_rows(ids.size(0), table.value.size(1));
+  at::index_select_out(out, table.value, 0, rows).masked_fill_(absent, 0);
+  if (table.spec.is_frozen) return out;
+  return operation.finish({out}, [&pass, &table, ids, rows, absent, untrained_id](const Tensors& gradients) {
+    const Tensor widened = pass.new_rows(ids.size(0), gradients[0].size(1), at::kFloat).copy_(gradients[0]);
+    widened.masked_fill_(untrained_id ? absent.logical_or(ids.eq(*untrained_id).unsqueeze(1)) : absent, 0);
+    add_rows_in_order(table.gradient, rows, widened);
+    return Tensors{};
+  })[0];
+}
+
+}  // namespace ops
+}  // namespace keel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "nn/parameter.h"
+#include "nn/pass.h"
+
+// Differentiable operations on [rows, width] tensors. Gradients of parameters go straight to Parameter::gradient.
+namespace keel::ops {
+
+/// The parameter as a tensor for ordinary ATen operations, so that a new layer needs no backward of its own.
+Tensor tracked(Parameter& parameter);
+
+Tensor add(const Pass& pass, const Tensor& a, const Tensor& b);
+Tensor scale(const Pass& pass, double factor, const Tensor& x);
+Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias);
+
+struct NormWeights {
+  NormKind kind = NormKind::rms;
+  double eps = 0;
+  Parameter* weight = nullptr;  ///< If it is narrower than the input, each run of its width is normalised alone.
+  Parameter* bias = nullptr;    ///< optional
+};
+
+struct Normalised {
+  Tensor residual;  ///< x + branch. Use it in place of x, so that its gradient is summed inside the kernel.
+  Features features;
+};
+
+Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor& x, const Tensor& branch = {});
+
+/// activation(x), times the optional `up`.
+Features activate(const Pass& pass, Activation activation, const Tensor& x, const Tensor& up = {});
+
+/// On the rows between layers. It does nothing outside training.
+Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& x);
+
+/// The table's rows for `ids`, which count from the whole table's first. Ids outside this rank's box give zeros.
+/// The row `untrained_id`, if any, gets no gradient from here.
+Tensor look_up(const Pass& pass, Parameter& table, const Tensor& ids, std::optional<std::int64_t> untrained_id = {});
+
+}  // namespace keel::ops

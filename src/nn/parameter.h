@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kernels/kernels.h"
+#include "nn/box.h"
+
+namespace keel {
+
+struct WeightFormat;
+
+/// A normal or a uniform distribution; a deviation of 0 makes a constant.
+struct Initialiser {
+  double mean = 0;
+  double deviation = 0;
+  std::optional<std::int64_t> zero_row;  ///< As an embedding has for its padding token.
+  bool is_uniform = false;
+};
+
+/// All that loading, sharding, saving and counting need to know of a parameter.
+struct ParameterSpec {
+  std::string name;  ///< Of the tensor in a Hugging Face checkpoint. Parameters may be boxes of one tensor.
+  Shape shape;       ///< That tensor's.
+  Box box;           ///< What this rank computes with.
+  Initialiser initialiser;
+  int tensor_copies = 1;                       ///< The neighbouring tensor ranks that hold this very box.
+  bool copies_add_up = false;                  ///< Each copy sees only part of the gradient.
+  bool is_expert = false;                      ///< Only one rank of each expert group holds it.
+  bool is_frozen = false;                      ///< It has no gradient and no optimizer state.
+  std::optional<at::ScalarType> dtype;         ///< Of its value, if that is not the training precision.
+  std::shared_ptr<const WeightFormat> format;  ///< Optional, for a linear layer's weight.
+
+  /// Its value is then bytes, as PackedRows describes them.
+  bool is_packed() const;
+};
+
+struct Parameter;
+
+/// LoRA: the layer also adds scale * dropout(x) * A^T * B^T.
+struct Adapter {
+  Parameter* a = nullptr;  ///< [rank, in]
+  Parameter* b = nullptr;  ///< [out, rank]
+  double scale = 1;
+  double dropout = 0;
+  std::uint32_t dropout_site = 0;
+};
+
+/// A stable handle. The engine fills `value` and sets `gradient` around the actions that use them, so layers
+/// keep the Parameter and look at its members only when they run.
+struct Parameter {
+  ParameterSpec spec;
+  Tensor value;     ///< Shaped like the box, unless it is packed.
+  Tensor gradient;  ///< Shaped like the box, fp32. Operations add to it. Undefined if the parameter is frozen.
+};
+
+/// The initial values of `box`, fp32, on the CPU. Each depends only on the seed, the name and its place in the
+/// whole tensor.
+Tensor initial_values(const ParameterSpec& spec, const Box& box, std::uint64_t seed, int threads);
+
+}  // namespace keel

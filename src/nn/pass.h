@@ -1,0 +1,81 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "base/numbers.h"
+#include "comm/mesh.h"
+#include "device/device.h"
+#include "kernels/kernels.h"
+#include "nn/micro_batch.h"
+
+namespace keel {
+
+enum class Purpose { train, evaluate, generate };
+
+/// The keys and values of a text so far, for each attention layer.
+struct KeyValueCache {
+  struct Entry {
+    Tensor key;  ///< [length, width]
+    Tensor value;
+  };
+  std::int64_t length = 0;  ///< The longest that the text will be.
+  std::map<const void*, Entry> layers;
+};
+
+/// One micro-batch's trip through the blocks. It lives until the backward pass ends, so operations may refer to
+/// it from their backward closures.
+struct Pass {
+  const Device& device;
+  const Kernels& kernels;
+  const Mesh& mesh;
+  MicroBatch batch;
+  at::TensorOptions options;  ///< Of activations.
+  Purpose purpose = Purpose::train;
+  /// Set by the engine for each block: save no cheap result for the backward pass, but compute it again.
+  bool rebuild_cheap_results = false;
+  double loss_scale = 0;    ///< What one token's loss counts for in the update's, times any fp16 loss scale.
+  Tensor loss_sum;          ///< An fp64 scalar, to which the output layer adds its tokens' losses.
+  double sample_scale = 0;  ///< Like `loss_scale`, for a side loss of one sample.
+  Tensor sums;              ///< fp64, for Statistics to add to. Undefined while the engine recomputes or generates.
+  /// If the engine sets it for a backward pass, work that only adds to parameters' gradients may be left here for
+  /// later. Such work reads no weights and does not communicate.
+  std::vector<std::function<void()>>* deferred = nullptr;
+  KeyValueCache* cache = nullptr;
+  /// Tensors that several layers derive from the batch, by the object that derives them.
+  mutable std::map<const void*, Tensor> derived;
+  mutable std::vector<std::shared_ptr<const Pass>> parts;
+
+  /// A pass over only that many rows, with this one's capacity and lifetime, for operations that treat each row alone.
+  const Pass& with_rows(std::int64_t rows) const;
+
+  /// [rows, width], holding as much memory as it would in a full micro-batch. Every update thus makes the same
+  /// allocations, however long its samples are. `rows` must be proportional to the batch's.
+  Tensor new_rows(std::int64_t rows, std::int64_t width, std::optional<at::ScalarType> dtype = std::nullopt) const;
+  std::int64_t capacity_for(std::int64_t rows) const { return divide_up(rows * batch.capacity, batch.rows); }
+  Tensor new_like(const Tensor& x) const { return new_rows(x.size(0), x.size(1), x.scalar_type()); }
+
+  /// This rank's rows between layers: all, or its share under sequence parallelism.
+  Range residual_rows() const {
+    return mesh.layout().sequence ? share_of({0, batch.rows}, mesh.here().tensor, mesh.layout().tensor)
+                                  : Range{0, batch.rows};
+  }
+};
+
+/// A tensor that a backward pass needs: the tensor itself, or a way to compute it again.
+using Saved = std::function<Tensor()>;
+
+/// An operation's result, [rows, width]. If `rebuild` is set, consumers save that instead of the tensor.
+struct Features {
+  Features(Tensor values, Saved recipe = nullptr) : tensor(std::move(values)), rebuild(std::move(recipe)) {}
+
+  Saved save() const {
+    if (rebuild) return rebuild;
+    return [kept = tensor] { return kept; };
+  }
+
+  Tensor tensor;
+  Saved rebuild;
+};
+
+}  // namespace keel

@@ -1,0 +1,27 @@
+#include "nn/state/declared_state.h"
+
+#include <ATen/core/grad_mode.h>
+
+namespace keel {
+namespace {
+
+Tensor last_rows(const Tensor& x, std::int64_t count) { return x.narrow(0, x.size(0) - count, count); }
+
+}  // namespace
+
+bool StreamState::reaches(const Pass& pass, const StreamWindow& sample) const {
+  const std::int64_t step = pass.batch.step;
+  return is_carried() && sample.history > 0 && (step == 0 || (kept_step > 0 && step == kept_step + 1));
+}
+
+void StreamState::read(const Pass& pass, const StreamWindow& sample, const Tensor& into) const {
+  into.copy_(last_rows((pass.batch.step == 0 ? fresh : kept)[sample.stream], into.size(0)));
+}
+
+void StreamState::write(const StreamWindow& sample, const Tensor& values) const {
+  if (!is_carried()) return;
+  const at::NoGradGuard no_grad;
+  last_rows(fresh[sample.stream], values.size(0)).copy_(values);
+}
+
+}  // namespace keel

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "nn/parameter.h"
+#include "nn/state/statistics.h"
+
+// What a block keeps from one update to the next, besides trained parameters. The engine owns the memory, and changes
+// what passes read only after a clean update. A batch can therefore be run again, or dropped.
+namespace keel {
+
+/// A buffer becomes keep * buffer + addend.
+struct BufferChange {
+  double keep = 1;
+  std::vector<float> addend;  ///< One for each element, row by row.
+};
+
+/// It runs on the host, and gets the same sums on every rank.
+using BufferRule = std::function<BufferChange(std::span<const double> sums, const BatchCounts& counts)>;
+
+/// A tensor of the model's files that follows a statistic instead of a gradient, such as a router's bias.
+struct Buffer {
+  const Parameter* tensor = nullptr;  ///< Held, loaded and saved as a frozen fp32 parameter is.
+  Statistic statistic;
+  BufferRule rule;
+};
+
+struct StreamStateSpec {
+  std::string name;  ///< Checkpoints call it "NAME of BLOCK".
+  std::int64_t width = 0;
+  /// For each stream, given the tokens in a full window. With 0, nothing is carried.
+  std::function<std::int64_t(std::int64_t window)> rows = [](std::int64_t /*window*/) { return 1; };
+  bool is_fp32 = false;  ///< Whatever the training precision.
+};
+
+/// [rows, columns] that a block carries from one window of each stream to the next, such as a recurrent state.
+struct StreamState {
+  StreamStateSpec spec;
+  Range columns;          ///< Those that this tensor rank holds.
+  int tensor_copies = 1;  ///< The neighbouring tensor ranks that hold the same.
+
+  // The engine fills these. The tensors are [this data rank's streams, rows, columns], or undefined if nothing is
+  // carried.
+  std::int64_t window = 0;
+  Tensor kept;                 ///< What the last clean update left. Only training has it.
+  Tensor fresh;                ///< What passes write. An evaluation reads it too.
+  std::int64_t kept_step = 0;  ///< That update, or 0. None but the next sees it, as the text would have a gap.
+
+  bool is_carried() const { return fresh.defined(); }
+  std::int64_t rows() const { return is_carried() ? fresh.size(1) : 0; }
+  at::ScalarType dtype(at::ScalarType of_run) const { return spec.is_fp32 ? at::kFloat : of_run; }
+
+  /// Whether the sample goes on with a document for which the window before left a state.
+  bool reaches(const Pass& pass, const StreamWindow& sample) const;
+  /// Fills `into` with the last rows of that state. Call it only if reaches(), and before write().
+  void read(const Pass& pass, const StreamWindow& sample, const Tensor& into) const;
+  /// Sets the last rows of what the sample leaves. All ranks that hold these columns write the same values.
+  void write(const StreamWindow& sample, const Tensor& values) const;
+};
+
+}  // namespace keel

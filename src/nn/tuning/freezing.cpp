@@ -1,0 +1,76 @@
+#include "nn/tuning/freezing.h"
+
+#include "base/text.h"
+#include "nn/tuning/tensor_names.h"
+
+namespace keel {
+namespace {
+
+bool contains_in_order(const std::string& name, const std::string& pattern) {
+  std::size_t at = 0;
+  for (const std::string& part : split(pattern, '*')) {
+    at = name.find(part, at);
+    if (at == std::string::npos) return false;
+    at += part.size();
+  }
+  return true;
+}
+
+/// A tied tensor goes by either of its names.
+bool is_named(const std::string& name, const Model& model, const std::string& pattern) {
+  return name_matches(name, pattern) ||
+         (model.tied_names.contains(name) && name_matches(model.tied_names.at(name), pattern));
+}
+
+bool is_in_tower(const std::string& name) { return name.find("_tower.") != std::string::npos; }
+
+}  // namespace
+
+// Users know a name from the model's files, or from transformers' named_parameters().
+bool name_matches(const std::string& name, const std::string& pattern) {
+  return contains_in_order(name, pattern) || contains_in_order(plain_name(name), pattern);
+}
+
+bool may_train(const std::string& pattern, const std::string& name) {
+  return !is_in_tower(name) || pattern.find("tower") != std::string::npos;
+}
+
+bool is_frozen(const std::string& name, const Model& model, const ModelConfig& settings) {
+  const auto trains = [&](const std::string& pattern) {
+    return is_named(name, model, pattern) && may_train(pattern, name);
+  };
+  const std::vector<std::string>& trainable = settings.trainable.patterns;
+  if (trainable.empty() ? is_in_tower(name) : std::ranges::none_of(trainable, trains)) return true;
+  return std::ranges::any_of(settings.freeze.patterns,
+                             [&](const auto& pattern) { return is_named(name, model, pattern); });
+}
+
+void check_freezing(const Model& model, const RunFile& run) {
+  const ModelConfig& settings = run.config.model;
+  for (const auto& [key, names] :
+       {std::pair{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
+    for (const std::string& pattern : run.is_tools_default(key) ? std::vector<std::string>() : names.patterns) {
+      if (std::ranges::any_of(model.shapes, [&](const auto& entry) { return is_named(entry.first, model, pattern); }))
+        continue;
+      throw bad_input("{} has `{}`, but no parameter's name contains that. They are named like `{}` and `{}`.",
+                      run.cite(key), printable(pattern), model.parameters.front()->spec.name,
+                      model.parameters[model.parameters.size() / 2]->spec.name);
+    }
+  }
+  // Or the ranks that hold them would run different programs.
+  std::map<std::string, std::string> first_of_its_place;
+  for (const auto& [name, shape] : model.shapes) {
+    const std::optional<ExpertName> expert = split_expert_name(plain_name(name));
+    if (!expert) continue;
+    const std::string& first =
+        first_of_its_place.try_emplace(expert->feed_forward + expert->projection, name).first->second;
+    if (model.frozen.contains(first) == model.frozen.contains(name)) continue;
+    throw bad_input("{} and {} freeze only one of `{}` and `{}`. Treat all of a layer's experts alike.",
+                    run.cite("model.trainable"), run.cite("model.freeze"), first, name);
+  }
+  if (model.frozen.size() == model.shapes.size())
+    throw bad_input("{} and {} leave no parameter to train. Widen the first, or narrow the second.",
+                    run.cite("model.trainable"), run.cite("model.freeze"));
+}
+
+}  // namespace keel

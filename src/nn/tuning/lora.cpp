@@ -1,0 +1,99 @@
+#include "nn/tuning/lora.h"
+
+#include <cmath>
+
+#include "base/text.h"
+#include "nn/tuning/freezing.h"
+#include "nn/tuning/tensor_names.h"
+
+namespace keel {
+namespace {
+
+/// As in PEFT, a target is the end of a name, from a dot on. With a `*` it is a pattern instead.
+bool is_target(const std::string& layer, const std::string& target) {
+  if (target.find('*') != std::string::npos) return name_matches(layer + ".weight", target + ".weight");
+  return ("." + layer).ends_with("." + target) || ("." + plain_name(layer + ".")).ends_with("." + target + ".");
+}
+
+bool means_the_usual(const std::string& target) { return target == "all" || target == "all-linear"; }
+
+std::string list_layer_names(const Model& model) {
+  std::set<std::string> names;
+  for (const std::string& layer : model.linear_layers) names.insert(last_name(layer));
+  return either({names.begin(), names.end()});
+}
+
+}  // namespace
+
+double lora_alpha(const LoraConfig& lora) { return lora.alpha.value_or(2 * static_cast<double>(*lora.rank)); }
+
+double adapter_scale(const LoraConfig& lora) {
+  const auto rank = static_cast<double>(*lora.rank);
+  return lora_alpha(lora) / (lora.rank_stabilised ? std::sqrt(rank) : rank);
+}
+
+bool is_named_by_freeze(const std::string& name, const ModelConfig& settings) {
+  return std::ranges::any_of(settings.freeze.patterns,
+                             [&](const auto& pattern) { return name_matches(name, pattern); });
+}
+
+bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConfig& lora, const ModelConfig& settings) {
+  if (!lora.rank || is_named_by_freeze(layer + ".weight", settings)) return false;
+  if (lora.targets.names.empty()) return is_usual_target;
+  return std::ranges::any_of(lora.targets.names, [&](const std::string& target) {
+    if (means_the_usual(target)) return is_usual_target;
+    return is_target(layer, target) && may_train(target, layer);
+  });
+}
+
+std::string beyond_peft(const Model& model) {
+  for (const auto& [layer, stored] : model.adapted) {
+    const std::string plain = plain_name(layer + ".");
+    if (split_expert_name(plain) || plain.ends_with(".mlp.gate."))
+      return "PEFT may leave out adapters on experts and routers, which are no linear layers in transformers 5";
+    if (model.shapes.contains(token_rows_of(stored.weight)))
+      return "PEFT cannot give the output layer both an adapter and trained tokens";
+  }
+  for (const auto& [name, shape] : model.shapes) {
+    const bool is_in_mixture = split_expert_name(plain_name(name)) || plain_name(name).ends_with(".mlp.gate.weight");
+    if (is_in_mixture && !model.frozen.contains(name))
+      return "PEFT cannot hold trained experts or routers under the names that they have in files";
+  }
+  return "";
+}
+
+void check_adapters(const Model& model, const RunFile& run) {
+  for (const std::string& target : run.config.lora.targets.names) {
+    const auto is_named = [&](const auto& entry) { return is_target(entry.first, target); };
+    if (means_the_usual(target) || std::ranges::any_of(model.adapted, is_named)) continue;
+    throw bad_input(
+        "{} has `{}`, which gives no layer an adapter. Name a linear layer that is neither in model.freeze "
+        "nor in model.trainable: {}.",
+        run.cite("lora.targets"), printable(target), list_layer_names(model));
+  }
+  if (model.adapted.empty()) {
+    throw bad_input("{} and {} leave no layer for an adapter. Narrow them, or remove `lora`.", run.cite("model.freeze"),
+                    run.cite("model.trainable"));
+  }
+  std::set<std::string> adapted_places;
+  const auto place_of = [](const std::string& layer) {
+    const auto expert = split_expert_name(plain_name(layer + "."));
+    return expert ? expert->feed_forward + expert->projection : std::string();
+  };
+  for (const auto& [layer, stored] : model.adapted) {
+    if (model.shapes.contains(layer + ".bias") && !model.frozen.contains(layer + ".bias")) {
+      throw bad_input("{} trains `{}.bias`, but that layer has an adapter. Name the whole layer, or none of it.",
+                      run.cite("model.trainable"), layer);
+    }
+    adapted_places.insert(place_of(layer));
+  }
+  // Or the ranks that hold them would run different programs.
+  for (const std::string& layer : model.linear_layers) {
+    const std::string place = place_of(layer);
+    if (place.empty() || !adapted_places.contains(place) || model.adapted.contains(layer)) continue;
+    throw bad_input("{} gives adapters to only some experts' `{}`. Treat all of a layer's experts alike.",
+                    run.cite("lora.targets"), place.substr(0, place.size() - 1));
+  }
+}
+
+}  // namespace keel

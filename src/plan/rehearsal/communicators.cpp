@@ -1,0 +1,43 @@
+#include "plan/rehearsal/communicators.h"
+
+#include <algorithm>
+
+#include "comm/pipeline_links.h"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t mebibytes_of(std::int64_t count) { return count << 20; }
+
+// From NCCL's source, with its default settings.
+/// One way on one channel: 9.2 MiB of buffers for three protocols, and the sender's counters, in pages of 2 MiB.
+constexpr std::int64_t connection_bytes = mebibytes_of(12);
+/// NVLink SHARP, for each member on this machine: two buffers of 1 MiB on each of 16 channels.
+constexpr std::int64_t sharp_member_bytes = mebibytes_of(32);
+/// An allowance for the communicator's tables and its queue of work.
+constexpr std::int64_t bookkeeping_bytes = mebibytes_of(16);
+/// An allowance, as keel knows nothing of a plug-in's library.
+constexpr std::int64_t foreign_communicator_bytes = mebibytes_of(400);
+
+std::int64_t bytes_with(const Cluster& cluster, int members, int stride, int connections) {
+  const Hardware& hardware = cluster.hardware;
+  if (!hardware.is_accelerator || members == 1) return 0;
+  if (!hardware.is_cuda) return foreign_communicator_bytes;
+  const int here = std::min(members, cluster.ranks_per_machine / std::abs(stride));
+  const bool has_sharp = hardware.architecture >= 90 && here > 1;
+  return bookkeeping_bytes + connections * connection_bytes + (has_sharp ? here * sharp_member_bytes : 0);
+}
+
+}  // namespace
+
+std::int64_t communicator_bytes(const Cluster& cluster, int members, int stride) {
+  // The ring connects a rank to the next, and the tree to the one before as well. In a pair those are the same.
+  return bytes_with(cluster, members, stride, cluster.hardware.channels * (members > 2 ? 2 : 1));
+}
+
+std::int64_t pipeline_link_bytes(const Cluster& cluster, int stride) {
+  // Sends have connections of their own, beside the ring's.
+  return bytes_with(cluster, 2, stride, 2 * std::min(cluster.hardware.channels, channels_of_pipeline_link));
+}
+
+}  // namespace keel

@@ -1,0 +1,101 @@
+#include "plan/rehearsal/recorder.h"
+
+#include <bit>
+
+#include "base/random.h"
+#include "comm/pipeline_links.h"
+#include "plan/rehearsal/communicators.h"
+
+namespace keel {
+namespace {
+
+Axis axis_of(const std::string& group) {
+  if (group == "tensor") return Axis::tensor;
+  if (group == "experts") return Axis::expert;
+  if (group == "context") return Axis::context;
+  return group == "forward" || group == "backward" || group == "ends" || group == "pipeline" ? Axis::pipeline
+                                                                                             : Axis::data;
+}
+
+std::vector<Tensor> wholes_of(const std::vector<WholeAndPart>& tensors) {
+  std::vector<Tensor> wholes;
+  wholes.reserve(tensors.size());
+  for (const WholeAndPart& tensor : tensors) wholes.push_back(tensor.whole);
+  return wholes;
+}
+
+}  // namespace
+
+class Recorder::RecordingGroup final : public Group {
+ public:
+  RecordingGroup(Recorder& recorder, const std::string& name, const std::vector<int>& ranks)
+      : Group(static_cast<int>(std::ranges::find(ranks, recorder.rank_) - ranks.begin()),
+              static_cast<int>(ranks.size())),
+        recorder_(recorder),
+        blank_{.group = name,
+               .first = ranks[0] - recorder.rank_,
+               .stride = ranks[1] - ranks[0],
+               .members = size(),
+               .axis = axis_of(name)} {}
+
+  Pending all_reduce(const std::vector<Tensor>& tensors) override {
+    recorder_.summing_.insert(this);
+    return record(Call::Kind::all_reduce, tensors, 2 * others_share(), tensors);
+  }
+
+  Pending all_gather(const std::vector<WholeAndPart>& tensors) override {
+    return record(Call::Kind::all_gather, wholes_of(tensors), others_share(), tensors);
+  }
+
+  Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
+    recorder_.summing_.insert(this);
+    return record(Call::Kind::reduce_scatter, wholes_of(tensors), others_share(), tensors);
+  }
+
+  Pending send(const std::vector<Tensor>& tensors, int /*to*/) override {
+    return record(Call::Kind::send, tensors, 1, tensors);
+  }
+
+  Pending receive(const std::vector<Tensor>& tensors, int /*from*/) override {
+    return record(Call::Kind::receive, tensors, 0, tensors);
+  }
+
+ private:
+  double others_share() const { return 1 - 1.0 / size(); }
+
+  /// Like a real group, it holds the tensors until the caller waits.
+  template <typename Tensors>
+  Pending record(Call::Kind kind, const std::vector<Tensor>& wholes, double share_sent, const Tensors& kept_alive) {
+    Call& call = recorder_.cost_.calls.emplace_back(blank_);
+    call.kind = kind;
+    for (const Tensor& whole : wholes) {
+      call.bytes += whole.numel() * whole.element_size();
+      call.layout = subkey(subkey(call.layout, whole.numel()), static_cast<int>(whole.scalar_type()));
+    }
+    call.bytes_sent = share_sent * static_cast<double>(call.bytes);
+    call.seconds = seconds_to_send(call.bytes_sent, call.stride, size(), recorder_.cluster_);
+    return Pending([kept_alive] {});
+  }
+
+  Recorder& recorder_;
+  Call blank_;
+};
+
+std::unique_ptr<Group> Recorder::make_group(const std::string& name, const std::vector<int>& ranks) {
+  const int stride = ranks[1] - ranks[0];
+  group_bytes_ += is_pipeline_link(name) ? pipeline_link_bytes(cluster_, stride)
+                                         : communicator_bytes(cluster_, static_cast<int>(ranks.size()), stride);
+  return std::make_unique<RecordingGroup>(*this, name, ranks);
+}
+
+double seconds_to_send(double bytes, int stride, int members, const Cluster& cluster) {
+  const Hardware& hardware = cluster.hardware;
+  const int on_one_machine = std::max(1, cluster.ranks_per_machine / std::abs(stride));
+  // Only one member's worth crosses to the next machine, and it can use the links of all that are here.
+  const double rate = members <= on_one_machine || cluster.ranks <= cluster.ranks_per_machine
+                          ? hardware.near_link_rate
+                          : std::min(hardware.near_link_rate, hardware.far_link_rate * on_one_machine);
+  return bytes / rate + hardware.seconds_per_message * std::bit_width(static_cast<unsigned>(members));
+}
+
+}  // namespace keel

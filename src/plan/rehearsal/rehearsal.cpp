@@ -1,0 +1,202 @@
+#include "plan/rehearsal/rehearsal.h"
+
+#include <ATen/ops/zeros.h>
+
+#include "base/text.h"
+#include "engine/engine.h"
+#include "plan/rehearsal/recorder.h"
+#include "plan/rehearsal/shape_kernels.h"
+
+namespace keel {
+namespace {
+
+/// A rehearsal writes out each token's position.
+constexpr std::int64_t most_rehearsed_tokens = 1 << 24;
+
+/// Counts memory in a ledger, and time in `cost`.
+class RehearsedDevice final : public Device {
+ public:
+  RehearsedDevice(RehearsedBackEnd& device, RehearsedBackEnd& host, Ledger& ledger, Cost& cost)
+      : hardware_(device.hardware),
+        ledger_(ledger),
+        cost_(cost),
+        kernels_(make_metered_kernels(device, ledger, Location::device, cost)),
+        host_kernels_(make_metered_kernels(host, ledger, Location::host, cost)) {}
+
+  at::Device where() const override { return at::kMeta; }
+  const Kernels& kernels() const override { return *kernels_; }
+  const Kernels& host_kernels() const override { return *host_kernels_; }
+
+  Tensor allocate(std::int64_t count, at::ScalarType dtype, Location location, Role role) const override {
+    Tensor tensor = ledger_.allocate(count, dtype, location, role);
+    // A buffer is filled and read once.
+    const double rate = location == Location::staging ? hardware_.host_link_rate : hardware_.memory_rate / 2;
+    add_operations(cost_, hardware_, /*operations=*/1, static_cast<double>(tensor.nbytes()) / rate);
+    return tensor;
+  }
+
+  bool copies_beside() const override { return hardware_.is_accelerator; }
+
+  void evict(const Tensor& tensor) const override { cost_.seconds += static_cast<double>(tensor.nbytes()) / disk_rate; }
+
+  Tensor to_host(const Tensor& tensor) const override { return at::zeros(tensor.sizes(), tensor.scalar_type()); }
+
+  std::vector<std::int64_t> read_counts(const Tensor& /*counts*/,
+                                        const std::vector<std::int64_t>& worst_case) const override {
+    return worst_case;
+  }
+
+ private:
+  const Hardware& hardware_;
+  Ledger& ledger_;
+  Cost& cost_;
+  std::unique_ptr<Kernels> kernels_;
+  std::unique_ptr<Kernels> host_kernels_;
+};
+
+/// Enters each action's cost in a book.
+class Bookkeeper final : public ActionWatcher {
+ public:
+  Bookkeeper(const Job& job, Kinds kinds, Ledger& ledger, Cost& cost)
+      : job_(job), kinds_(std::move(kinds)), ledger_(ledger), cost_(cost) {}
+
+  /// Returns the peak that `work` reaches.
+  Holdings keep(CostBook& book, const std::function<void()>& work) {
+    book_ = &book;
+    ledger_.begin_phase();
+    begin(Role::buffers);
+    work();
+    book.ending = end();
+    return ledger_.totals().peak;
+  }
+
+  void starting(const Action& action, const Outline& /*outline*/) override {
+    begin(action.kind < Action::Kind::gather ? Role::activations : Role::buffers);
+  }
+
+  void finished(const Action& action, const Outline& /*outline*/) override {
+    Cost cost = end();
+    if (action.kind == Action::Kind::gather && job_.config.memory.offload == Offload::all)
+      cost.seconds += static_cast<double>(cost.kept) / job_.layout.shards / job_.cluster.hardware.host_link_rate;
+    book_->set(action, kinds_, std::move(cost));
+    begin(Role::buffers);
+  }
+
+ private:
+  void begin(Role role) {
+    cost_ = {};
+    ledger_.begin_action(role);
+    live_before_ = ledger_.totals().live.total;
+  }
+
+  Cost end() {
+    cost_.seconds = std::max(cost_.seconds, cost_.launching);
+    cost_.kept = ledger_.totals().live.total - live_before_;
+    cost_.crest = ledger_.totals().crest - live_before_;
+    return cost_;
+  }
+
+  const Job& job_;
+  Kinds kinds_;
+  Ledger& ledger_;
+  Cost& cost_;
+  CostBook* book_ = nullptr;
+  std::int64_t live_before_ = 0;
+};
+
+/// Images fill the front half of a sample, and videos the rest. Memory is the same for any number.
+std::vector<Medium> media_filling(std::int64_t tokens, const Architecture& architecture) {
+  std::vector<Medium> media;
+  for (const auto& [kind, shape] : architecture.media) {
+    const Range half = share_of({0, tokens}, static_cast<int>(kind), 2);
+    for (std::int64_t first = half.begin; first < half.end; first += shape.tokens)
+      media.push_back({.kind = kind, .tokens = overlap(half, {first, first + shape.tokens})});
+  }
+  return media;
+}
+
+std::vector<KeyedSample> fullest_samples(const Job& job) {
+  const std::int64_t tokens = job.micro_batch_tokens();
+  if (tokens > most_rehearsed_tokens) {
+    throw Error(ExitStatus::bad_input,
+                fmt::format("a micro-batch would hold {} tokens, and keel takes at most {}. Lower train.micro_batch or "
+                            "data.seq_length.",
+                            with_commas(tokens), with_commas(most_rehearsed_tokens)));
+  }
+  std::vector<KeyedSample> samples;
+  for (std::int64_t left = tokens; left > 0; left -= job.longest) {
+    const std::vector<TokenId> ids(std::min(left, job.longest));
+    samples.push_back({{.tokens = ids,
+                        .targets = ids,
+                        .document_starts = {0},
+                        .media = media_filling(std::ssize(ids), *job.architecture),
+                        .history = static_cast<std::int32_t>(job.longest)}});
+  }
+  return samples;
+}
+
+void run_phases(const Job& job, Engine& engine, Bookkeeper& bookkeeper, Rehearser::Extent extent, Rehearsal& result) {
+  const std::vector<KeyedSample> samples = fullest_samples(job);
+  const auto micro_batch = [&](int /*index*/) {
+    return make_micro_batch(samples, job.micro_batch_tokens(), job.layout, engine.mesh().here().context, at::kMeta);
+  };
+  const Workload workload{.micro_batches = extent.micro_batches, .micro_batch = micro_batch, .targets = 1};
+  result.training_peak = bookkeeper.keep(result.training, [&] {
+    engine.compute_gradients(workload);
+    engine.update(workload, {});
+  });
+  if (extent.evaluates) result.evaluation_peak = bookkeeper.keep(result.evaluation, [&] { engine.evaluate(workload); });
+}
+
+}  // namespace
+
+Rehearser::Rehearser(const Cluster& cluster, KernelChoice kernels)
+    : shape_kernels_(register_shape_kernels()),
+      device_(rehearsed_back_end(kernels, cluster.hardware, cluster.threads)),
+      host_(rehearsed_back_end(kernels, cpu_hardware(std::min(cluster.threads, 4)), cluster.threads)) {}
+
+Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent extent) try {
+  Ledger ledger(job.cluster.hardware.is_accelerator);
+  Cost cost;
+  const RehearsedDevice device(device_, host_, ledger, cost);
+  const int ranks = job.layout.ranks();
+  auto transport = std::make_unique<Recorder>(rank, ranks, job.cluster, cost);
+  const Recorder& recorder = *transport;
+  const World world({.rank = rank, .ranks = ranks}, at::kMeta, std::move(transport));
+  Engine engine(std::move(model), job.config, job.layout, world, device,
+                make_optimizer(job.config.optimizer, *job.registry), *job.config.data.seq_length);
+  // keel's optimizers keep at most two extras for a parameter.
+  const int extras = engine.state().extra_shapes().empty() ? 0 : 2;
+  Rehearsal result{.state = ledger.totals().live,
+                   .host_state = ledger.totals().host,
+                   .host_peak = ledger.totals().host,
+                   .file = ledger.totals().file,
+                   .slots = std::ssize(engine.state().slots()) + extras,
+                   .parameter_tensors = std::ssize(engine.model().shapes),
+                   .checkpoint_bytes = engine.state().saved_bytes()};
+  if (extent.micro_batches > 0) {
+    Bookkeeper bookkeeper(job, find_kinds(engine.model(), engine.outline()), ledger, cost);
+    engine.watch(bookkeeper);
+    run_phases(job, engine, bookkeeper, extent, result);
+    result.host_peak = ledger.totals().host_peak;
+  }
+  result.extent = ledger.extent();
+  result.loose = ledger.totals().loose_peak;
+  result.group_bytes = recorder.group_bytes();
+  result.summing_groups = recorder.summing_groups();
+  return result;
+} catch (const c10::NotImplementedError& error) {
+  const std::string message = error.what_without_backtrace();
+  throw failure("the run cannot be planned, as an operation has no shape kernel. {}",
+                printable(message.substr(0, message.find(". ")), 300));
+}
+
+int micro_batches_to_peak(const Job& job) {
+  if (job.updates_in_backward) return static_cast<int>(job.micro_batches());
+  const Layout& layout = job.layout;
+  // A pipeline has up to one in flight for each of its ranks, and interleaving less than twice that.
+  const int enough = layout.pipeline == 1 ? 2 : layout.interleave == 1 ? layout.pipeline + 2 : 3 * layout.pipeline;
+  return static_cast<int>(std::min<std::int64_t>(job.micro_batches(), enough));
+}
+
+}  // namespace keel

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+
+#include "plan/job.h"
+#include "plan/rehearsal/costs.h"
+#include "plan/rehearsal/ledger.h"
+#include "plan/rehearsal/metered_kernels.h"
+
+namespace keel {
+
+/// What one rank did on Meta tensors.
+struct Rehearsal {
+  Holdings state;  ///< On the device, between updates.
+  Holdings training_peak;
+  Holdings evaluation_peak;
+  std::int64_t extent = 0;  ///< Of the device's memory, gaps included.
+  std::int64_t loose = 0;   ///< The peak in small tensors, which lie outside that.
+  // On an accelerator, in host tensors.
+  std::int64_t host_state = 0;
+  std::int64_t host_peak = 0;
+  std::int64_t file = 0;               ///< Offloaded to disk.
+  std::int64_t slots = 0;              ///< The tensors that a checkpoint holds for each parameter.
+  std::int64_t parameter_tensors = 0;  ///< Of the whole model.
+  std::int64_t checkpoint_bytes = 0;
+  std::int64_t group_bytes = 0;  ///< What its communicators take on an accelerator.
+  int summing_groups = 0;
+  CostBook training;
+  CostBook evaluation;
+};
+
+/// Runs the real engine with no data, no devices and no other ranks. A process has one at a time.
+class Rehearser {
+ public:
+  /// For jobs on such ranks, with that choice of kernels.
+  Rehearser(const Cluster& cluster, KernelChoice kernels);
+
+  struct Extent {
+    int micro_batches = 0;  ///< Of one update. With none, it only allocates the state.
+    bool evaluates = false;
+  };
+  /// `model` is that rank's. The micro-batches are full, and every token is labelled.
+  Rehearsal rehearse(const Job& job, Model model, int rank, Extent extent);
+
+ private:
+  std::shared_ptr<void> shape_kernels_;
+  RehearsedBackEnd device_;
+  RehearsedBackEnd host_;
+};
+
+/// Enough micro-batches to reach the job's peak, after which an update only repeats itself.
+int micro_batches_to_peak(const Job& job);
+
+}  // namespace keel

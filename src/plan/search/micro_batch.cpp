@@ -1,0 +1,112 @@
+#include "plan/search/micro_batch.h"
+
+#include <map>
+
+#include "plan/search/sketch.h"
+
+namespace keel {
+namespace {
+
+/// Beyond this, a larger micro-batch gains nothing on any device.
+constexpr std::int64_t most_useful_rows = 1 << 15;
+/// A size counts as the fastest if it takes no more than this much longer.
+constexpr double about_as_fast = 1.02;
+/// Each doubling gains half of what the last did, so after one that gains less than this, all the rest do too.
+constexpr double least_gain = 1.005;
+
+Job with_size(Job job, std::int64_t size) {
+  job.config.train.micro_batch = size;
+  return job;
+}
+
+std::int64_t share_of_a_rank(const Job& job) { return divide_up(job.config.train.global_batch, job.layout.data); }
+
+/// The smallest size that makes no more than `count` micro-batches.
+std::int64_t size_for_count(const Job& job, std::int64_t count) {
+  return divide_up(divide_up(share_of_a_rank(job), count) * job.longest, *job.config.data.seq_length);
+}
+
+/// The smallest size that makes as few micro-batches as this one.
+std::int64_t evened(const Job& job, std::int64_t size) {
+  return size_for_count(job, with_size(job, size).micro_batches());
+}
+
+/// A pipeline needs a micro-batch for each of its ranks, or some would never work at the same time.
+std::int64_t largest_useful_size(const Job& job) {
+  const std::int64_t tokens =
+      std::min(share_of_a_rank(job) / job.layout.pipeline * job.longest, most_useful_rows * job.layout.context);
+  const std::int64_t length = *job.config.data.seq_length;
+  const bool takes_all = tokens == share_of_a_rank(job) * job.longest;
+  return std::max<std::int64_t>(1, takes_all ? divide_up(tokens, length) : tokens / length);
+}
+
+std::vector<std::int64_t> ladder_up_to(const Job& job, std::int64_t largest) {
+  std::vector<std::int64_t> sizes{1};
+  for (std::int64_t rung = 2; rung / 2 < largest; rung *= 2) {
+    if (const std::int64_t size = evened(job, std::min(rung, largest)); size > sizes.back()) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+/// Micro-batches are filled by tokens, so short samples make as few of them as a smaller batch of long ones.
+Job with_usual_batch(Job job) {
+  std::int64_t& samples = job.config.train.global_batch;
+  if (job.mean_length > 0) samples = divide_up(samples * std::min(job.mean_length, job.longest), job.longest);
+  return job;
+}
+
+class SizeTimer {
+ public:
+  SizeTimer(const Job& job, Rehearser& rehearser) : usual_(with_usual_batch(job)), sketcher_(rehearser) {}
+
+  /// The smallest size up to `largest` that is about as fast as any.
+  std::int64_t fastest(std::int64_t largest) {
+    const std::vector<std::int64_t> sizes = ladder_up_to(usual_, std::min(largest, largest_useful_size(usual_)));
+    if (sizes.size() == 1) return 1;
+    double best = seconds(1);
+    for (std::size_t rung = 1; rung < sizes.size(); ++rung) {
+      const double last = std::exchange(best, std::min(best, seconds(sizes[rung])));
+      if (last < best * least_gain) break;
+    }
+    return *std::ranges::find_if(sizes, [&](std::int64_t size) { return seconds(size) <= best * about_as_fast; });
+  }
+
+ private:
+  double seconds(std::int64_t size) {
+    const Job job = with_size(usual_, size);
+    // A sketch takes every micro-batch to be full, but a run computes only the tokens that there are.
+    const double filled = static_cast<double>(share_of_a_rank(job) * job.longest) /
+                          static_cast<double>(job.micro_batches() * job.micro_batch_tokens());
+    return sketcher_.seconds(job) - (1 - filled) * sketcher_.least_seconds(job);
+  }
+
+  Job usual_;
+  Sketcher sketcher_;
+};
+
+}  // namespace
+
+std::vector<std::int64_t> micro_batch_ladder(const Job& job) { return ladder_up_to(job, largest_useful_size(job)); }
+
+Plan plan_with_micro_batch(const Job& job, Rehearser& rehearser) {
+  if (!job.chooses_micro_batch) return make_plan(job, rehearser);
+  std::map<std::int64_t, Plan> plans;
+  const auto plan_for = [&](std::int64_t size) -> const Plan& {
+    if (!plans.contains(size)) plans.emplace(size, make_plan(with_size(job, size), rehearser));
+    return plans.at(size);
+  };
+  SizeTimer timer(job, rehearser);
+  std::int64_t too_large = timer.fastest(largest_useful_size(job));
+  if (plan_for(too_large).fits()) return plan_for(too_large);
+  if (!plan_for(1).fits()) return plan_for(1);
+
+  std::int64_t fitting = 1;
+  while (too_large - fitting > 1) {
+    const std::int64_t middle = (fitting + too_large) / 2;
+    (plan_for(middle).fits() ? fitting : too_large) = middle;
+  }
+  const Plan& plan = plan_for(timer.fastest(fitting));
+  return plan.fits() ? plan : plan_for(fitting);
+}
+
+}  // namespace keel

@@ -1,0 +1,315 @@
+#include "plan/search/sketch.h"
+
+#include <set>
+
+#include "engine/partition.h"
+#include "engine/stream_states.h"
+#include "nn/linear/weight_format.h"
+#include "nn/micro_batch.h"
+#include "plan/rehearsal/communicators.h"
+#include "plan/rehearsal/recorder.h"
+
+namespace keel {
+namespace {
+
+/// What a rank keeps of the unit, padding included, in proportion to its bytes.
+double kept_share(const Unit& unit, const Job& job) {
+  const Layout& layout = job.layout;
+  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(dtype_of(job.config.train.precision)));
+  // A frozen weight has 2 or 4 of the usual 18 or 16 bytes.
+  constexpr double frozen_share = 1.0 / 6;
+  double elements = 0;
+  for (const Parameter* parameter : unit.parameters) {
+    const std::int64_t kept =
+        part_size_for(parameter->spec.box, unit.of_experts ? layout.expert_shards() : layout.shards);
+    double share = parameter->spec.is_frozen ? frozen_share : 1;
+    if (parameter->spec.is_packed()) {
+      const Packing& packing = *parameter->spec.format->packing;
+      share *= static_cast<double>(packing.bytes) / static_cast<double>(packing.block * element_bytes);
+    }
+    elements += static_cast<double>(kept) * share;
+  }
+  return elements;
+}
+
+/// The most that a program holds beside the state. What an action keeps is freed by the one that undoes it.
+std::int64_t highest_point(const Program& program, const CostBook& book, const Kinds& kinds) {
+  using Kind = Action::Kind;
+  std::int64_t live = 0;
+  std::int64_t highest = 0;
+  for (const Action& action : program) {
+    const auto kept_by = [&](Kind kind, Saving saving = Saving::nothing) {
+      return book.of({.kind = kind, .subject = action.subject, .saving = saving}, kinds).kept;
+    };
+    const Cost& cost = book.of(action, kinds);
+    highest = std::max(highest, live + cost.crest);
+    if (action.kind == Kind::backward) {
+      live -= kept_by(Kind::forward, action.saving);
+      if (action.saving == Saving::inputs) live -= kept_by(Kind::recompute, Saving::everything);
+    } else if (action.kind == Kind::release) {
+      live -= kept_by(Kind::gather);
+    } else if (action.kind == Kind::await_reduce) {
+      live -= kept_by(Kind::open_gradients);
+    } else if (action.computes() || action.kind == Kind::gather || action.kind == Kind::open_gradients) {
+      live += cost.kept;
+    }
+  }
+  return std::max(highest, book.ending.crest);
+}
+
+double seconds_with_calls(const Cost& cost) {
+  double seconds = cost.seconds;
+  for (const Call& call : cost.calls) seconds += call.seconds;
+  return seconds;
+}
+
+Saving saving_of(const Job& job, const BlockOutline& block) {
+  const Recompute recompute = job.config.memory.recompute;
+  if (!block.has_backward) return Saving::nothing;
+  if (!block.is_layer || recompute == Recompute::none) return Saving::everything;
+  return recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
+}
+
+/// The least time of a pipeline whose ranks take `loads` for each micro-batch.
+double least_pipeline_seconds(const Job& job, const std::vector<double>& loads) {
+  double least = 0;
+  double before = 0;
+  for (const double load : loads) {
+    least = std::max(least, before / job.layout.interleave + load * static_cast<double>(job.micro_batches()));
+    before += load;
+  }
+  return least;
+}
+
+/// The shortened model is rehearsed with no pipeline and no context axis, and so without their groups.
+std::int64_t unsketched_group_bytes(const Job& job, int pipeline_rank) {
+  const Layout& layout = job.layout;
+  const std::int64_t context = communicator_bytes(job.cluster, layout.context, layout.tensor);
+  if (layout.pipeline == 1) return context;
+  const int stride = layout.ranks() / layout.pipeline;
+  const bool at_an_end = pipeline_rank == 0 || pipeline_rank == layout.pipeline - 1;
+  const int links = at_an_end && layout.interleave == 1 ? 2 : 4;
+  return context + links * pipeline_link_bytes(job.cluster, stride) +
+         (at_an_end ? communicator_bytes(job.cluster, 2, stride * (layout.pipeline - 1)) : 0);
+}
+
+bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
+  const Cluster& cluster = job.cluster;
+  std::vector<std::int64_t> hosts;
+  for (const RankMemory& rank : ranks) {
+    if (cluster.rank_limit && rank.peak() > cluster.rank_limit->bytes) return false;
+    hosts.push_back(rank.host);
+  }
+  return !cluster.machine_limit || on_fullest_machine(hosts, job) <= cluster.machine_limit->bytes;
+}
+
+}  // namespace
+
+const Model& Sketcher::model_for(const Job& job) {
+  const Key key{job.layout.tensor, job.layout.expert};
+  if (!models_.contains(key)) models_.emplace(key, job.model(job.fullest_tensor_rank()));
+  return models_.at(key);
+}
+
+const Sketcher::Anatomy& Sketcher::anatomy_of(const Job& job) {
+  const auto [entry, is_new] = anatomies_.try_emplace({job.layout.tensor, job.layout.expert, job.layout.stages()});
+  Anatomy& anatomy = entry->second;
+  if (!is_new) return anatomy;
+  const Model& model = model_for(job);
+  anatomy.outline = outline_model(model, job.layout.stages(), *job.config.data.seq_length);
+  anatomy.kinds = find_kinds(model, anatomy.outline);
+  for (const ModelBlock& block : model.blocks) anatomy.traits.push_back(block.block->traits());
+  return anatomy;
+}
+
+const Rehearsal& Sketcher::rehearse_shortened(const Job& job, int micro_batches, const Key& key) {
+  if (const auto found = rehearsals_.find(key); found != rehearsals_.end()) return found->second;
+  Job unstaged = job;
+  unstaged.layout.pipeline = unstaged.layout.interleave = 1;
+  const int rank = job.fullest_tensor_rank();
+  return rehearsals_[key] =
+             rehearser_.rehearse(unstaged, one_block_of_each_kind(job.model(rank)), rank, {micro_batches});
+}
+
+const Rehearsal& Sketcher::computations(const Job& job) {
+  const Layout& layout = job.layout;
+  Job unsharded = job;
+  unsharded.layout.zero = 0;
+  unsharded.layout.shards = 1;
+  unsharded.config.memory.offload = Offload::none;
+  unsharded.config.memory.recompute_layers.reset();
+  return rehearse_shortened(unsharded, 1,
+                            {-1, layout.tensor, layout.expert, layout.sequence, layout.context,
+                             job.micro_batch_tokens(), static_cast<int>(job.config.memory.recompute)});
+}
+
+const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches) {
+  Job one_token = job;
+  one_token.longest = one_token.config.train.global_batch = 1;
+  one_token.layout.data = job.layout.replicas();
+  one_token.layout.context = 1;
+  return rehearse_shortened(one_token, micro_batches,
+                            {micro_batches, job.layout.tensor, job.layout.expert, job.layout.replicas(),
+                             job.layout.shards, job.layout.zero, static_cast<int>(job.config.memory.offload)});
+}
+
+CostBook Sketcher::book_for(const Job& job) {
+  CostBook book = state_movements(job, 1).training;
+  if (job.config.memory.recompute_layers) {
+    Job saving_all = job;
+    saving_all.config.memory.recompute = Recompute::none;
+    book.take_computations(computations(saving_all).training);
+  }
+  book.take_computations(computations(job).training);
+
+  // The shortened model has no stages, so nothing travelled between them.
+  const Layout& layout = job.layout;
+  const Anatomy& anatomy = anatomy_of(job);
+  const std::int64_t rows = rows_for_tokens(job.micro_batch_tokens(), layout) / (layout.sequence ? layout.tensor : 1);
+  for (const Range& stage : anatomy.outline.stages) {
+    const auto block = static_cast<int>(stage.end - 1);
+    Call call{.kind = Call::Kind::send, .axis = Axis::pipeline};
+    for (const auto& [name, width] : anatomy.traits[block].outputs)
+      call.bytes_sent += static_cast<double>(rows * width * c10::elementSize(dtype_of(job.config.train.precision)));
+    call.seconds = seconds_to_send(call.bytes_sent, layout.ranks() / layout.pipeline, 2, job.cluster);
+    for (const Direction direction : {Direction::forward, Direction::backward})
+      book.set({.kind = Action::Kind::send, .subject = block, .direction = direction}, anatomy.kinds,
+               {.calls = {call}});
+  }
+  return book;
+}
+
+const std::vector<double>& Sketcher::state_shares(const Job& job) {
+  const Layout& layout = job.layout;
+  const auto [entry, is_new] = state_shares_.try_emplace(
+      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards}, layout.pipeline);
+  std::vector<double>& shares = entry->second;
+  if (!is_new) return shares;
+  const auto& [outline, kinds, traits] = anatomy_of(job);
+  std::map<int, double> by_kind;
+  for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
+    const double elements = by_kind[kinds.units[unit]] = kept_share(outline.units[unit], job);
+    std::set<int> holders;
+    for (const int block : outline.units[unit].blocks) holders.insert(outline.stage_of(block) % layout.pipeline);
+    for (const int holder : holders) shares[holder] += elements;
+  }
+  double shortened = 0;
+  for (const auto& [kind, elements] : by_kind) shortened += elements;
+  for (double& share : shares) share /= shortened;
+  return shares;
+}
+
+std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<std::int64_t>& transients) {
+  const Rehearsal& shortened = state_movements(job, 0);
+  const std::vector<double>& shares = state_shares(job);
+  if (!files_) files_ = file_footprint(model_for(job), shortened.slots, job);
+  // The shortened run has one stream.
+  std::vector<std::int64_t> carried(shares.size());
+  const std::int64_t streams = divide_up(job.config.train.global_batch, job.layout.data) - 1;
+  for (int block = 0; job.architecture->reads_streams && block < std::ssize(model_for(job).blocks); ++block) {
+    carried[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline] +=
+        streams * bytes_for_a_stream(model_for(job).blocks[block], *job.config.data.seq_length,
+                                     dtype_of(job.config.train.precision));
+  }
+  std::vector<RankMemory> ranks;
+  for (std::size_t rank = 0; rank < shares.size(); ++rank) {
+    const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
+    Rehearsal whole{.state = Holdings{.total = scaled(shortened.state.total)},
+                    .host_state = scaled(shortened.host_state),
+                    .host_peak = scaled(shortened.host_state),
+                    .file = scaled(shortened.file),
+                    .slots = shortened.slots,
+                    .group_bytes = shortened.group_bytes + unsketched_group_bytes(job, static_cast<int>(rank))};
+    whole.state.total += carried[rank];
+    whole.training_peak.total =
+        whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));
+    ranks.push_back(account_for(whole, *files_, job));
+  }
+  return ranks;
+}
+
+std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
+  const CostBook book = book_for(job);
+  const Anatomy& anatomy = anatomy_of(job);
+  std::vector<std::int64_t> transients;
+  for (const Program& program :
+       write_programs(anatomy.outline, job.program_settings(), micro_batches_to_peak(job), true))
+    transients.push_back(highest_point(program, book, anatomy.kinds));
+  return memory_with(job, transients);
+}
+
+bool Sketcher::state_fits(const Job& job) {
+  return all_fit(job, memory_with(job, std::vector<std::int64_t>(job.layout.pipeline)));
+}
+
+bool Sketcher::may_fit(const Job& job) {
+  if (!state_fits(job)) return false;
+  const auto& [outline, kinds, traits] = anatomy_of(job);
+  const CostBook& book = computations(job).training;
+  std::vector<std::int64_t> transients(job.layout.pipeline);
+  for (int block = 0; block < std::ssize(outline.blocks); ++block) {
+    if (outline.stage_of(block) % job.layout.pipeline != 0) continue;
+    const Action forward{
+        .kind = Action::Kind::forward, .subject = block, .saving = saving_of(job, outline.blocks[block])};
+    // Later stages of an interleaved rank may hold only one micro-batch.
+    const std::int64_t in_flight =
+        block < outline.stages[0].end ? std::min<std::int64_t>(job.micro_batches(), job.layout.pipeline) : 1;
+    transients[0] += book.of(forward, kinds).kept * in_flight;
+  }
+  return all_fit(job, memory_with(job, transients));
+}
+
+bool Sketcher::fits(const Job& job) { return may_fit(job) && all_fit(job, memory_of(job)); }
+
+double Sketcher::ideal_seconds(const Job& job) {
+  const auto& [outline, kinds, traits] = anatomy_of(job);
+  const Hardware& hardware = job.cluster.hardware;
+  const double rate = job.config.train.precision == Precision::fp32 ? hardware.fp32_rate : hardware.narrow_rate;
+  const double rows = static_cast<double>(job.micro_batch_tokens()) / job.layout.context / job.layout.tensor;
+  std::vector<double> loads(job.layout.pipeline);
+  for (int stage = 0; stage < job.layout.stages(); ++stage) {
+    for (std::int64_t block = outline.stages[stage].begin; block < outline.stages[stage].end; ++block) {
+      const Saving saving = saving_of(job, outline.blocks[block]);
+      const bool has_frozen = !model_for(job).frozen.empty();
+      const int passes = saving == Saving::nothing ? 1 : (saving == Saving::inputs ? 4 : 3) - (has_frozen ? 1 : 0);
+      loads[stage % job.layout.pipeline] += 2 * passes * traits[block].cost * rows / rate;
+    }
+  }
+  return least_pipeline_seconds(job, loads);
+}
+
+double Sketcher::least_seconds(const Job& job) {
+  using Kind = Action::Kind;
+  const auto& [outline, kinds, traits] = anatomy_of(job);
+  const CostBook& book = computations(job).training;
+  std::vector<double> loads(job.layout.pipeline);
+  for (int block = 0; block < std::ssize(outline.blocks); ++block) {
+    const Saving saving = saving_of(job, outline.blocks[block]);
+    double& load = loads[outline.stage_of(block) % job.layout.pipeline];
+    for (const Kind kind : {Kind::forward, Kind::backward})
+      load += seconds_with_calls(book.of({.kind = kind, .subject = block, .saving = saving}, kinds));
+    load +=
+        seconds_with_calls(book.of({.kind = Kind::recompute, .subject = block, .saving = Saving::everything}, kinds));
+  }
+  return least_pipeline_seconds(job, loads);
+}
+
+double Sketcher::seconds(const Job& job) {
+  const CostBook book = book_for(job);
+  std::vector<RankCosts> costs;
+  for (const double share : state_shares(job)) costs.push_back({&book, share});
+  const Anatomy& anatomy = anatomy_of(job);
+  return estimate_update(job, anatomy.outline, anatomy.kinds, costs).seconds;
+}
+
+void Sketcher::learn(const Job& job, std::int64_t real_peak) {
+  const auto peak_of = [](const std::vector<RankMemory>& ranks) {
+    return static_cast<double>(std::ranges::max(ranks, {}, &RankMemory::peak).peak());
+  };
+  const double bare = peak_of(memory_with(job, std::vector<std::int64_t>(job.layout.pipeline)));
+  const double shortfall = (static_cast<double>(real_peak) - bare) / std::max(1.0, peak_of(memory_of(job)) - bare);
+  // In small steps, as what one layout teaches may not hold for another.
+  transient_factor_ *= std::clamp(shortfall, 1.0, 1.05);
+}
+
+}  // namespace keel

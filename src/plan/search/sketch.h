@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+
+#include "plan/accounts.h"
+#include "plan/rehearsal/timeline.h"
+
+namespace keel {
+
+/// Quick figures for many layouts of one run. It rehearses the model cut down to one block of each kind, and adds those
+/// costs up along the real step programs. A plan has the last word.
+class Sketcher {
+ public:
+  explicit Sketcher(Rehearser& rehearser) : rehearser_(rehearser) {}
+
+  /// Whether the model's state alone fits.
+  bool state_fits(const Job& job);
+  /// Whether it fits with the activations that the first stage surely holds.
+  bool may_fit(const Job& job);
+  bool fits(const Job& job);
+  /// What the products alone take, which needs no rehearsal.
+  double ideal_seconds(const Job& job);
+  /// A lower bound that holds for every way of sharding and offloading.
+  double least_seconds(const Job& job);
+  double seconds(const Job& job);
+
+  /// Sketches less hopefully from now on, if the job's real peak on a rank is above its sketch.
+  void learn(const Job& job, std::int64_t real_peak);
+
+ private:
+  using Key = std::vector<std::int64_t>;
+
+  struct Anatomy {
+    Outline outline;
+    Kinds kinds;
+    std::vector<BlockTraits> traits;
+  };
+
+  const Model& model_for(const Job& job);
+  const Anatomy& anatomy_of(const Job& job);
+  const Rehearsal& rehearse_shortened(const Job& job, int micro_batches, const Key& key);
+  const Rehearsal& computations(const Job& job);
+  const Rehearsal& state_movements(const Job& job, int micro_batches);
+  CostBook book_for(const Job& job);
+  /// For each pipeline rank, how many times the shortened model's state it holds.
+  const std::vector<double>& state_shares(const Job& job);
+  /// `transients` is what each pipeline rank holds beside its state.
+  std::vector<RankMemory> memory_with(const Job& job, const std::vector<std::int64_t>& transients);
+  std::vector<RankMemory> memory_of(const Job& job);
+
+  Rehearser& rehearser_;
+  double transient_factor_ = 1;
+  std::map<Key, Model> models_;
+  std::map<Key, Anatomy> anatomies_;
+  std::map<Key, std::vector<double>> state_shares_;
+  std::map<Key, Rehearsal> rehearsals_;
+  std::optional<FileFootprint> files_;  // They are the same for every layout.
+};
+
+}  // namespace keel

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "config/run_file.h"
+#include "run/plugins/registration.h"
+
+namespace keel {
+
+/// Gives the run its registry: keel's own entries, the `program`'s, and those of its `plugins`, which stay loaded until
+/// the process ends. Refuses a setting that names no entry.
+void load_plugins(RunFile& run, const Registration& program = nullptr);
+
+}  // namespace keel

@@ -1,0 +1,62 @@
+#include "train/output/best_checkpoints.h"
+
+#include <cmath>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "base/json.h"
+
+namespace keel {
+namespace {
+
+constexpr const char* eval_samples_key = "digest of the evaluation samples";
+constexpr const char* eval_change_key = "last update before the evaluation samples changed";
+
+}  // namespace
+
+BestCheckpoints::BestCheckpoints(const RunPosition& position, const Dataset* eval,
+                                 std::optional<std::int64_t> batches) {
+  for (const char* key : {eval_samples_key, eval_change_key}) {
+    if (position.guards.contains(key)) saved_numbers_[key] = position.guards.at(key);
+  }
+  if (eval == nullptr) return;
+  // As many bits as a double holds.
+  const auto digest = static_cast<double>(hash64(fmt::format("{} {}", eval->fingerprint(), batches.value_or(0))) >> 11);
+  double& known = saved_numbers_.try_emplace(eval_samples_key, digest).first->second;
+  if (std::exchange(known, digest) != digest) saved_numbers_[eval_change_key] = static_cast<double>(position.step);
+}
+
+void BestCheckpoints::read(const fs::path& metrics) {
+  losses_.clear();
+  std::ifstream lines(metrics, std::ios::binary);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("\"eval_loss\"") == std::string::npos) continue;
+    Json fields = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (fields.is_object() && fields["step"].is_number_integer() && fields["eval_loss"].is_number())
+      add(fields["step"], fields["eval_loss"]);
+  }
+}
+
+void BestCheckpoints::add(std::int64_t step, double loss) {
+  if (std::isfinite(loss)) losses_[step] = loss;
+}
+
+void BestCheckpoints::store(RunPosition& position) const {
+  position.guards.insert(saved_numbers_.begin(), saved_numbers_.end());
+}
+
+std::set<std::int64_t> BestCheckpoints::among(const std::vector<std::int64_t>& steps) const {
+  const double change = saved_numbers_.contains(eval_change_key) ? saved_numbers_.at(eval_change_key) : 0;
+  std::map<bool, std::int64_t> by_side;
+  for (const std::int64_t step : steps) {
+    if (!losses_.contains(step)) continue;
+    std::int64_t& best = by_side.try_emplace(static_cast<double>(step) > change, step).first->second;
+    if (losses_.at(step) <= losses_.at(best)) best = step;
+  }
+  std::set<std::int64_t> best;
+  for (const auto& [side, step] : by_side) best.insert(step);
+  return best;
+}
+
+}  // namespace keel
