@@ -8,7 +8,7 @@
 namespace keel {
 namespace {
 
-void read_model(Section& file) {
+void read_run_clm_model(Section& file) {
   Draft& draft = file.draft();
   file.copy("model_name_or_path", "model.path");
   if (const auto config = file.take("config_name")) {
@@ -86,7 +86,7 @@ void read_held_out(Section& file, Node& train, const std::optional<Value>& origi
   train.set("split", Node::string(fmt::format("train[{}%:]", percent)));
 }
 
-void read_data(Section& file) {
+void read_run_clm_data(Section& file) {
   Draft& draft = file.draft();
   const std::optional<Value> name = file.take("dataset_name");
   if (name) file.idle("train_file validation_file", "dataset_name takes their place");
@@ -122,8 +122,8 @@ void read_data(Section& file) {
 }  // namespace
 
 void import_example_script(Section& file) {
-  read_model(file);
-  read_data(file);
+  read_run_clm_model(file);
+  read_run_clm_data(file);
   file.copy("max_train_samples", "data.max_samples");
   file.copy("max_eval_samples", "eval.max_samples");
   file.refuse_unless("keep_linebreaks", "true", "way to drop the line breaks of a text");

@@ -7,7 +7,7 @@
 namespace keel {
 namespace {
 
-constexpr const char* tool = "TRL's SFT script";
+constexpr const char* trl_name = "TRL's SFT script";
 
 void read_defaults(Section& file) {
   Draft& draft = file.draft();
@@ -28,7 +28,7 @@ void read_defaults(Section& file) {
   });
 }
 
-void read_model(Section& file) {
+void read_trl_model(Section& file) {
   Section options = file.section("model_init_kwargs");
   options.copy("revision", "model.revision");
   if (!asks_for(file, "bf16 fp16")) import_model_dtype(options);
@@ -46,7 +46,7 @@ void read_model(Section& file) {
                                             .what());
 }
 
-void read_lora(Section& file) {
+void read_trl_lora(Section& file) {
   Draft& draft = file.draft();
   if (!file.take_if_true("use_peft")) return file.idle("lora_* use_rslora use_dora", "use_peft is off");
   file.copy("lora_r", "lora.rank", "16");
@@ -82,7 +82,7 @@ void read_labels(Section& file) {
     throw loss->refuse("keel has only nll. Remove the key to train with that.");
 }
 
-void read_packing(Section& file) {
+void read_trl_packing(Section& file) {
   Draft& draft = file.draft();
   file.refuse_unless("truncation_mode", "keep_start", "cutting of a record's start", "Remove the key to cut its end.");
   const std::optional<Value> packing = file.take("packing");
@@ -118,7 +118,7 @@ void read_mixture_entry(Section entry, const Value& list, Node& sources) {
                "Give the files themselves as `path`.");
   entry.refuse("columns", "choice of columns by that key", "Remove it: `keel check` lists the fields that go unused.");
   entry.refuse("fraction", "such cut of a mixture", "Remove it, and take a share with `split`, as in train[:50%].");
-  entry.finish(tool);
+  entry.finish(trl_name);
 }
 
 void read_text_field(Section& file) {
@@ -136,7 +136,7 @@ void read_text_field(Section& file) {
   });
 }
 
-void read_data(Section& file) {
+void read_trl_data(Section& file) {
   Draft& draft = file.draft();
   const std::optional<Value> mixture = file.take("datasets");
   if (mixture) file.idle("dataset_name dataset_config", "`datasets` takes their place");
@@ -191,11 +191,11 @@ std::optional<std::string> find_trl_clue(const Section& file) {
 void import_trl(Section& file) {
   Draft& draft = file.draft();
   read_defaults(file);
-  read_model(file);
-  read_lora(file);
+  read_trl_model(file);
+  read_trl_lora(file);
   read_labels(file);
-  read_packing(file);
-  read_data(file);
+  read_trl_packing(file);
+  read_trl_data(file);
   read_text_field(file);
   // Trainer does not shuffle a stream, unless TRL does so first.
   const std::optional<Value> streams = file.take_if_true("dataset_streaming streaming");

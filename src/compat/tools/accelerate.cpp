@@ -6,7 +6,7 @@
 namespace keel {
 namespace {
 
-constexpr const char* tool = "Accelerate's config";
+constexpr const char* accelerate_name = "Accelerate's config";
 
 void read_machines(Section& file) {
   Draft& draft = file.draft();
@@ -28,7 +28,7 @@ void read_machines(Section& file) {
   if (const auto cpu = file.take_if_true("use_cpu")) draft.set("device", "cpu", *cpu);
 }
 
-void read_precision(Section& file) {
+void read_accelerate_precision(Section& file) {
   Draft& draft = file.draft();
   import_scaler_defaults(file, LossScalerOf::pytorch);
   if (const auto half = file.take_if_true("fp16")) draft.set("train.precision", "fp16", *half);
@@ -68,7 +68,7 @@ void read_deepspeed(Section block, bool has_mixed_precision) {
   block.copy("deepspeed_exclusion_filter", "launch.exclude");
   block.harmless("deepspeed_multinode_launcher");
   block.harmless("zero3_init_flag zero3_save_16bit_model deepspeed_moe_layer_cls_names");
-  block.finish(tool);
+  block.finish(accelerate_name);
 }
 
 void read_fsdp(Section block) {
@@ -88,7 +88,7 @@ void read_fsdp(Section block) {
       "auto_wrap_policy transformer_layer_cls_to_wrap min_num_params backward_prefetch* forward_prefetch "
       "state_dict_type cpu_ram_efficient_loading "
       "sync_module_states use_orig_params limit_all_gathers");
-  block.finish(tool);
+  block.finish(accelerate_name);
 }
 
 void read_parallelism(Section block) {
@@ -102,7 +102,7 @@ void read_parallelism(Section block) {
     block.copy("dp_shard_size", "parallel.shard_within");
   block.harmless("dp_shard_size");
   block.harmless("cp_* sp_*");
-  block.finish(tool);
+  block.finish(accelerate_name);
 }
 
 }  // namespace
@@ -125,20 +125,20 @@ void import_accelerate(Section& file) {
     Section plugin = file.section("megatron_lm_config");
     plugin.remove_prefix("megatron_lm_");
     import_megatron_plugin(plugin);
-    plugin.finish(tool);
+    plugin.finish(accelerate_name);
   }
   file.idle("deepspeed_config fsdp_config megatron_lm_config", "distributed_type chooses another framework");
-  read_precision(file);
+  read_accelerate_precision(file);
   read_parallelism(file.section("parallelism_config"));
   Section mpirun = file.section("mpirun_config");
   mpirun.copy("mpirun_hostfile", "launch.hostfile");
   mpirun.harmless("mpirun_ccl");
-  mpirun.finish(tool);
+  mpirun.finish(accelerate_name);
   file.harmless(
       "rdzv_backend rdzv_conf same_network main_training_function debug enable_cpu_affinity downcast_bf16 tpu_* "
       "commands command_file dynamo_* ipex_config "
       "fp8_config num_cpu_threads_per_process");
-  file.finish(tool);
+  file.finish(accelerate_name);
 }
 
 void import_fsdp_strategy(const Value& strategy, Draft& draft) {

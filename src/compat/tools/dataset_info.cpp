@@ -5,7 +5,7 @@
 namespace keel {
 namespace {
 
-constexpr const char* tool = "dataset_info.json";
+constexpr const char* dataset_info_name = "dataset_info.json";
 
 /// If the entry has this section, a name that it leaves out is unset, not the default.
 void read_names(Section& entry, const std::string& section, const std::string& roles, Node& columns) {
@@ -17,7 +17,7 @@ void read_names(Section& entry, const std::string& section, const std::string& r
   }
   names.refuse("audios", "training on sound");
   names.refuse("chosen rejected kto_tag", "preference training");
-  names.finish(tool);
+  names.finish(dataset_info_name);
 }
 
 Node read_entry(Section& entry, const std::string& path, bool as_text) {
@@ -51,7 +51,7 @@ Node read_entry(Section& entry, const std::string& path, bool as_text) {
   entry.idle("subset folder", "a local file has none");
   entry.refuse("ranking", "preference training", "Choose a dataset of answers.");
   entry.harmless("file_sha1 ms_hub_url om_hub_url");
-  entry.finish(tool);
+  entry.finish(dataset_info_name);
   return source;
 }
 
@@ -64,7 +64,7 @@ std::optional<Node> look_up_datasets(const Value& names, const std::string& key,
     draft.add_gap(key, names.refuse(fmt::format("{}. {}, or add {}=FILE.", fault, remedy, key)).what());
     return std::nullopt;
   };
-  const fs::path info_file = draft.dataset_info.value_or(locate_beside(folder / tool, referrer));
+  const fs::path info_file = draft.dataset_info.value_or(locate_beside(folder / dataset_info_name, referrer));
   if (!fs::exists(info_file)) return gap(fmt::format("{} is missing", info_file.string()), "Set dataset_dir");
   const Node info = read_config_file(info_file);
   Node sources = Node::list();

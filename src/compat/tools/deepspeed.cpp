@@ -7,9 +7,9 @@
 namespace keel {
 namespace {
 
-constexpr const char* tool = "DeepSpeed's config";
+constexpr const char* deepspeed_name = "DeepSpeed's config";
 
-void read_batch(Section& file) {
+void read_deepspeed_batch(Section& file) {
   Draft& draft = file.draft();
   const bool has_auto = file.is_auto("train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps");
   const auto global = file.copy("train_batch_size", "train.global_batch");
@@ -30,7 +30,7 @@ void read_batch(Section& file) {
   });
 }
 
-void read_loss_scaling(Section& block) {
+void read_deepspeed_loss_scaling(Section& block) {
   block.copy("loss_scale", "loss_scaling.static");
   if (const auto power = block.take("initial_scale_power")) {
     constexpr int highest_power = 99;
@@ -63,10 +63,10 @@ void read_autocast(Section block) {
     block.draft().set("train.precision", precision_named(*dtype), *dtype);
   }
   block.harmless("dtype lower_precision_safe_modules");
-  block.finish(tool);
+  block.finish(deepspeed_name);
 }
 
-void read_precision(Section& file) {
+void read_deepspeed_precision(Section& file) {
   Draft& draft = file.draft();
   read_autocast(file.section("torch_autocast"));
   // Autocast goes with both of the others turned off.
@@ -89,19 +89,19 @@ void read_precision(Section& file) {
             fmt::format("{} turns it on. Make them agree, or write \"auto\".", run.cite("train.precision")));
       });
     }
-    if (precision == std::string("fp16")) read_loss_scaling(block);
+    if (precision == std::string("fp16")) read_deepspeed_loss_scaling(block);
     block.harmless("loss_scale initial_scale_power loss_scale_window hysteresis consecutive_hysteresis min_loss_scale");
     block.harmless("auto_cast opt_level immediate_grad_update check_grad_overflow check_overflow");
     block.refuse("fp16_master_weights_and_grads bf16_master_weights_and_grads bf16_optimizer_states",
                  "16-bit master weights", "Remove the key. To narrow the moments alone, add optimizer.state=bf16.");
-    block.finish(tool);
+    block.finish(deepspeed_name);
   }
   if (!is_open) draft.set_default("train.precision", "fp32", file.file());
   file.refuse("amp", "apex mixed precision");
 }
 
 /// Returns its learning rate, which the scheduler may override.
-std::optional<Value> read_optimizer(Section& file) {
+std::optional<Value> read_deepspeed_optimizer(Section& file) {
   if (!file.has("optimizer")) return std::nullopt;
   Draft& draft = file.draft();
   Section block = file.section("optimizer");
@@ -149,8 +149,8 @@ std::optional<Value> read_optimizer(Section& file) {
     throw norm->refuse("DeepSpeed itself rejects it there. Move it to `gradient_clipping`, at the top level.");
   params.harmless("fused foreach fp32_optimizer_states");
   block.harmless("legacy_fusion");
-  params.finish(tool);
-  block.finish(tool);
+  params.finish(deepspeed_name);
+  block.finish(deepspeed_name);
   return rate;
 }
 
@@ -188,8 +188,8 @@ std::optional<Value> read_scheduler(Section& file) {
     if (!params.has("warmup_max_lr") && kind == "linear")
       peak = Value{Node::scalar("1e-3"), "the default of scheduler.params.warmup_max_lr", type->place};
   }
-  params.finish(tool);
-  block.finish(tool);
+  params.finish(deepspeed_name);
+  block.finish(deepspeed_name);
   return peak;
 }
 
@@ -207,7 +207,7 @@ std::optional<Value> read_offload(Section& zero, const std::string& name, const 
   block.harmless(
       "nvme_path pin_memory buffer_count buffer_size max_in_cpu fast_init pipeline* ratio super_offload "
       "cpuadam_cores_perc");
-  block.finish(tool);
+  block.finish(deepspeed_name);
   return device && !device->is_off() ? device : old;
 }
 
@@ -240,7 +240,7 @@ void read_zero(Section& file) {
       "use_multi_rank_bucket_allreduce pipeline_loading_checkpoint log_trace_cache_warnings leaf_module "
       "prefetch_bucket_size param_persistence_threshold "
       "max_live_parameters max_reuse_distance model_persistence_threshold");
-  zero.finish(tool);
+  zero.finish(deepspeed_name);
 }
 
 void read_the_rest(Section& file) {
@@ -254,7 +254,7 @@ void read_the_rest(Section& file) {
   Section tensorboard = file.section("tensorboard");
   tensorboard.copy("enabled", "output.tensorboard");
   tensorboard.harmless("output_path job_name");
-  tensorboard.finish(tool);
+  tensorboard.finish(deepspeed_name);
 
   file.refuse("sparse_attention", "sparse attention");
   file.refuse("curriculum_learning data_efficiency", "curriculum or token dropping");
@@ -282,16 +282,16 @@ void read_the_rest(Section& file) {
 void import_deepspeed(Section& file) {
   Draft& draft = file.draft();
   draft.deepspeed_file = file.file();
-  read_batch(file);
-  read_precision(file);
-  const std::optional<Value> rate = read_optimizer(file);
+  read_deepspeed_batch(file);
+  read_deepspeed_precision(file);
+  const std::optional<Value> rate = read_deepspeed_optimizer(file);
   const std::optional<Value> peak = read_scheduler(file);
   if (rate && peak && !means_the_same(rate->node, peak->node))
     draft.report_idle(*rate, "the scheduler's warmup_max_lr is the peak rate");
   if (const std::optional<Value> chosen = peak ? peak : rate) draft.set("optimizer.lr", chosen->node, *chosen);
   read_zero(file);
   read_the_rest(file);
-  file.finish(tool);
+  file.finish(deepspeed_name);
 }
 
 void import_deepspeed_reference(const Value& reference, Section& referrer) {

@@ -33,7 +33,7 @@ void read_frozen_parts(Section& file, bool uses_lora) {
   if (last) file.draft().set("model.freeze", frozen, *last);
 }
 
-void read_lora(Section& file) {
+void read_llama_factory_lora(Section& file) {
   Draft& draft = file.draft();
   const std::optional<Value> rank = file.copy("lora_rank", "lora.rank", "8");
   file.copy("lora_alpha", "lora.alpha", std::to_string(2 * (rank ? rank->integer(1) : 8)).c_str());
@@ -73,7 +73,7 @@ void read_method(Section& file) {
     throw type->refuse("keel knows only full and lora. Choose one of those.");
   const bool uses_lora = !type || type->word() == "lora";
   read_frozen_parts(file, uses_lora);
-  if (uses_lora) read_lora(file);
+  if (uses_lora) read_llama_factory_lora(file);
   file.idle("lora_* loraplus_* use_rslora use_dora pissa_* additional_target create_new_adapter freeze_*",
             "all weights are trained");
   file.refuse("adapter_name_or_path", "loading of adapters",
@@ -125,7 +125,7 @@ void read_datasets(Section& file, bool is_pretraining) {
   if (const auto size = file.take("val_size"); size && !size->is_off()) draft.set("data.eval_size", size->node, *size);
 }
 
-void read_packing(Section& file, bool is_pretraining) {
+void read_llama_factory_packing(Section& file, bool is_pretraining) {
   Draft& draft = file.draft();
   const std::optional<Value> neat = file.take_if_true("neat_packing");
   if (neat) draft.set("data.isolate_documents", "true", *neat);
@@ -191,7 +191,7 @@ void import_llama_factory(Section& file) {
   read_method(file);
   read_llama_factory_template(file, is_pretraining);
   read_datasets(file, is_pretraining);
-  read_packing(file, is_pretraining);
+  read_llama_factory_packing(file, is_pretraining);
   file.copy("plot_loss", "output.plot");
   if (const auto on = file.take_if_true("compute_accuracy")) file.draft().set("eval.metrics", "accuracy", *on);
   file.copy("ray_num_workers", "launch.ranks");

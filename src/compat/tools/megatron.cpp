@@ -13,7 +13,7 @@ double in_updates(const Value& samples, const Draft& draft) {
   return samples.real() / Value{batch->value, "global_batch_size", batch->origin}.integer(1);
 }
 
-void read_batch(Section& flags) {
+void read_megatron_batch(Section& flags) {
   Draft& draft = flags.draft();
   flags.copy("micro_batch_size batch_size", "train.micro_batch");
   if (flags.copy("global_batch_size", "train.global_batch")) draft.drop_if_yielding("train.accumulation");
@@ -34,7 +34,7 @@ void read_batch(Section& flags) {
   flags.refuse("fp8 fp8_format fp8_hybrid fp8_e4m3 fp4_format", "8-bit or 4-bit training");
 }
 
-void read_loss_scaling(Section& flags) {
+void read_megatron_loss_scaling(Section& flags) {
   flags.copy("loss_scale", "loss_scaling.static");
   flags.copy("initial_loss_scale", "loss_scaling.initial");
   flags.copy("min_loss_scale min_scale", "loss_scaling.minimum");
@@ -44,7 +44,7 @@ void read_loss_scaling(Section& flags) {
   flags.harmless("fp16_lm_cross_entropy");
 }
 
-void read_optimizer(Section& flags) {
+void read_megatron_optimizer(Section& flags) {
   Draft& draft = flags.draft();
   const std::optional<Value> name = flags.take("optimizer");
   if (name && !is_among(name->word(), "adam sgd"))
@@ -91,7 +91,7 @@ void read_warmup(Section& flags, std::optional<double> decay_updates) {
   flags.copy("lr_warmup_init", "schedule.warmup_lr");
 }
 
-void read_schedule(Section& flags) {
+void read_megatron_schedule(Section& flags) {
   Draft& draft = flags.draft();
   if (draft.deepspeed_schedules)
     return flags.idle("lr_decay_* lr_warmup_* warmup min_lr", "DeepSpeed's scheduler takes their place");
@@ -159,7 +159,7 @@ void read_layout(Section& flags) {
   flags.harmless("recompute_num_layers checkpoint_num_layers recompute_modules");
 }
 
-void read_data(Section& flags) {
+void read_megatron_data(Section& flags) {
   Draft& draft = flags.draft();
   const bool is_split = flags.copy("data_path train_data", "data.train").has_value();
   flags.copy("train_data_path", "data.train");
@@ -213,7 +213,7 @@ void read_checkpoints(Section& flags, const std::optional<Value>& save) {
   }
 }
 
-void read_output(Section& flags) {
+void read_megatron_output(Section& flags) {
   Draft& draft = flags.draft();
   const std::optional<Value> save = flags.copy("save", "output.dir");
   flags.copy("save_interval", "checkpoint.every");
@@ -261,13 +261,13 @@ void import_megatron(Section& flags) {
     flags.idle("mem_length xl_dataset", "they serve --transformer-xl");
     import_megatron_model(flags);
   }
-  read_batch(flags);
-  read_loss_scaling(flags);
-  read_optimizer(flags);
-  read_schedule(flags);
+  read_megatron_batch(flags);
+  read_megatron_loss_scaling(flags);
+  read_megatron_optimizer(flags);
+  read_megatron_schedule(flags);
   read_layout(flags);
-  read_data(flags);
-  read_output(flags);
+  read_megatron_data(flags);
+  read_megatron_output(flags);
   // That is how keel always takes the mean.
   flags.take("calculate_per_token_loss");
   flags.refuse("fp32_residual_connection", "residual stream wider than the layers",

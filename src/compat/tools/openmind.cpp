@@ -3,9 +3,9 @@
 namespace keel {
 namespace {
 
-constexpr const char* tool = "openMind's pre-training config";
+constexpr const char* openmind_name = "openMind's pre-training config";
 
-void read_precision(Section& file) {
+void read_openmind_precision(Section& file) {
   const std::optional<Value> dtype = file.take("dtype");
   if (!dtype) return file.draft().set_default("train.precision", "bf16", file.file());
   file.draft().set("train.precision", precision_named(*dtype), *dtype);
@@ -23,7 +23,7 @@ void read_dataloader(Section loader, bool is_indexed) {
   loader.copy("shuffle", "data.shuffle");
   loader.harmless("return_tensors padding pad_to_multiple_of");
   loader.harmless("num_workers pin_memory prefetch_factor persistent_workers");
-  loader.finish(tool);
+  loader.finish(openmind_name);
 }
 
 void read_deepspeed_plugin(Section& plugin) {
@@ -72,12 +72,12 @@ void import_openmind(Section& file) {
   file.copy("openmind_model_path", "model.path");
   draft.set_default("checkpoint.keep", "0", file.file());
   if (!is_indexed) draft.set_default("data.pack", "false", file.file());
-  read_precision(file);
+  read_openmind_precision(file);
   read_dataloader(file.section("dataloader_config"), is_indexed);
   if (const auto targets = file.take("report_to")) import_report_targets(*targets, draft);
   file.harmless("dp");
   file.harmless("project_name");
-  file.finish(tool);
+  file.finish(openmind_name);
 
   draft.let_yield();
   if (under_megatron) {
@@ -95,7 +95,7 @@ void import_openmind(Section& file) {
     read_deepspeed_plugin(plugin);
     if (const auto megatrons = plugin.take("tp_degree"))
       throw megatrons->refuse("the Accelerate file's distributed_type is not MEGATRON_LM. Make them agree.");
-    plugin.finish(tool);
+    plugin.finish(openmind_name);
   }
   draft.stop_yielding();
 }

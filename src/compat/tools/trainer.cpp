@@ -5,7 +5,7 @@
 namespace keel {
 namespace {
 
-void read_batch(Section& file) {
+void read_trainer_batch(Section& file) {
   Draft& draft = file.draft();
   Section accelerator = file.section_or_file("accelerator_config");
   Section accumulating = accelerator.section("gradient_accumulation_kwargs");
@@ -84,7 +84,7 @@ std::string optimizer_named(const Value& optim) {
       "add optimizer.state=bf16.");
 }
 
-void read_optimizer(Section& file) {
+void read_trainer_optimizer(Section& file) {
   Draft& draft = file.draft();
   std::string name = "adamw";
   if (const auto muon = file.take_if_true("use_muon")) {
@@ -155,7 +155,7 @@ void read_schedule_arguments(Section arguments, const std::string& type) {
   arguments.finish("that schedule");
 }
 
-void read_schedule(Section& file) {
+void read_trainer_schedule(Section& file) {
   Draft& draft = file.draft();
   if (draft.deepspeed_schedules)
     file.idle("lr_scheduler_type lr_scheduler_kwargs", "DeepSpeed's scheduler takes their place");
@@ -187,7 +187,7 @@ void read_schedule(Section& file) {
   read_schedule_arguments(arguments, type);
 }
 
-void read_precision(Section& file) {
+void read_trainer_precision(Section& file) {
   Draft& draft = file.draft();
   for (const std::string precision : {"bf16", "fp16"}) {
     // Under DeepSpeed, the flag for evaluation turns that precision on for training too.
@@ -246,7 +246,7 @@ void read_interval(Section& file, const std::string& strategies, const std::stri
   file.harmless(steps);
 }
 
-void read_output(Section& file) {
+void read_trainer_output(Section& file) {
   Draft& draft = file.draft();
   file.copy("output_dir", "output.dir");
   file.copy("save_total_limit", "checkpoint.keep", "0");
@@ -288,16 +288,16 @@ void import_trainer(Section& file) {
   const bool is_trl = draft.trl_clue.has_value();
   if (is_trl) import_trl(file);
   import_example_script(file);
-  read_batch(file);
+  read_trainer_batch(file);
   read_order(file);
   read_length(file);
   draft.fill_only_auto([&] {
-    read_optimizer(file);
-    read_schedule(file);
-    read_precision(file);
+    read_trainer_optimizer(file);
+    read_trainer_schedule(file);
+    read_trainer_precision(file);
   });
   read_memory(file);
-  read_output(file);
+  read_trainer_output(file);
   // TRL, and LLaMA-Factory with that key, ask the model for its routers' logits themselves.
   if (!is_trl && !file.has("moe_aux_loss_coef")) draft.set_default("model.balance_if_asked", "true", file.file());
   if (is_llama_factorys(file)) import_llama_factory(file);

@@ -31,7 +31,7 @@ void fill_vocabulary(RunFile& run, std::int64_t multiple, const std::string& ori
   }
 }
 
-void read_model(Section& flags, const Value& is_xl) {
+void read_transformer_xl_model(Section& flags, const Value& is_xl) {
   Draft& draft = flags.draft();
   draft.set("model.config.model_type", "transformer_xl", is_xl);
   for (const auto& [name, field] : {std::pair{"num_layers", "num_hidden_layers"},
@@ -116,7 +116,7 @@ void read_streams(Section& flags, const Value& is_xl) {
 }  // namespace
 
 void import_transformer_xl(Section& flags, const Value& is_xl) {
-  read_model(flags, is_xl);
+  read_transformer_xl_model(flags, is_xl);
   read_weights(flags);
   read_rates(flags);
   read_streams(flags, is_xl);

@@ -31,7 +31,7 @@ using IndexEntry = TokenCache::IndexEntry;
 
 constexpr std::int32_t stored_targets = -1;
 constexpr std::uint16_t narrow_no_target = 0xFFFF;
-constexpr std::int64_t header_bytes = sizeof(CacheHeader);
+constexpr std::int64_t cache_header_bytes = sizeof(CacheHeader);
 constexpr std::int64_t entry_bytes = sizeof(IndexEntry);
 constexpr std::int64_t record_bytes = sizeof(CacheRecord);
 constexpr std::int64_t buffer_bytes = 1 << 20;
@@ -92,7 +92,7 @@ void advance(std::int64_t& value, std::string_view& data) {
 /// The checksum guards against damage, and this against a header that is consistent with itself alone.
 bool is_sound(const CacheHeader& header, std::int64_t size) {
   return (header.token_bytes == 2 || header.token_bytes == 4) && header.samples > 0 &&
-         header.samples <= (size - header_bytes) / entry_bytes &&
+         header.samples <= (size - cache_header_bytes) / entry_bytes &&
          header.index_offset == size - header.samples * entry_bytes && header.records >= 0 &&
          header.records <= header.index_offset / record_bytes;
 }
@@ -104,7 +104,7 @@ TokenCacheWriter::TokenCacheWriter(const fs::path& entry, std::int64_t vocabular
       data_file_(draft_entry(entry)),
       records_file_(draft_entry(entry)),
       index_file_(draft_entry(entry)),
-      data_(header_bytes, '\0'),
+      data_(cache_header_bytes, '\0'),
       header_{.token_bytes = vocabulary <= narrow_no_target ? 2 : 4} {}
 
 void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> marks) {
@@ -205,9 +205,9 @@ std::unique_ptr<TokenCache> TokenCache::open(const fs::path& entry, const std::v
   if (!found) return nullptr;
   HeldFile file(std::move(*found));
   const std::int64_t size = file.size();
-  if (size < header_bytes) return nullptr;
+  if (size < cache_header_bytes) return nullptr;
   CacheHeader header;
-  file.read_at(0, &header, header_bytes);
+  file.read_at(0, &header, cache_header_bytes);
   if (header.magic != CacheHeader{}.magic || header.version != token_cache_version ||
       header.checksum != checksum_of(header) || !is_sound(header, size)) {
     return nullptr;

@@ -12,7 +12,6 @@ namespace keel::tokenizer {
 namespace {
 
 using Tokens = Decoder::Tokens;
-using Step = Decoder::Step;
 
 void fuse(Tokens& tokens) { tokens = {join(tokens, "")}; }
 
@@ -57,7 +56,7 @@ void decode_byte_fallback(Tokens& tokens) {
 /// Where a marker for a word's edge becomes nothing instead of a space.
 enum class SilentIn { none, first_token, last_token };
 
-Step replace_step(Pattern pattern, std::string_view replacement, SilentIn silent_in) {
+Decoder::Step replace_step(Pattern pattern, std::string_view replacement, SilentIn silent_in) {
   return [pattern = std::move(pattern), content = std::string(replacement), silent_in](Tokens& tokens) {
     for (std::size_t i = 0; i < tokens.size(); ++i) {
       const bool is_silent = (silent_in == SilentIn::first_token && i == 0) ||
@@ -68,7 +67,7 @@ Step replace_step(Pattern pattern, std::string_view replacement, SilentIn silent
   };
 }
 
-Step strip_step(std::string_view character, int from_start, int from_end) {
+Decoder::Step strip_step(std::string_view character, int from_start, int from_end) {
   return [content = std::string(character), from_start, from_end](Tokens& tokens) {
     for (std::string& token : tokens) {
       std::string_view kept = token;
@@ -79,7 +78,7 @@ Step strip_step(std::string_view character, int from_start, int from_end) {
   };
 }
 
-Step read_step(const JsonNode& node) {
+Decoder::Step read_decoding_step(const JsonNode& node) {
   const std::string_view type = node.type();
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_byte_fallback;
@@ -100,7 +99,7 @@ Step read_step(const JsonNode& node) {
 }  // namespace
 
 Decoder::Decoder(const std::optional<JsonNode>& component) : separator_(component ? "" : " ") {
-  for (const JsonNode& node : flatten_sequence(component, "decoders")) steps_.push_back(read_step(node));
+  for (const JsonNode& node : flatten_sequence(component, "decoders")) steps_.push_back(read_decoding_step(node));
 }
 
 std::string Decoder::decode(Tokens tokens) const {

@@ -18,7 +18,7 @@ TextBuffer to_lowercase(const TextView& source) {
   return result;
 }
 
-Normalizer::Step strip_step(bool left, bool right) {
+Normalizer::Step strip_sides_step(bool left, bool right) {
   return [left, right](const TextView& source) {
     const std::size_t begin = left ? skip_white_space(source.text(), 0) : 0;
     const std::size_t end = right ? skip_white_space_back(source.text(), source.size(), begin) : source.size();
@@ -28,22 +28,22 @@ Normalizer::Step strip_step(bool left, bool right) {
   };
 }
 
-Normalizer::Step replace_step(Pattern pattern, std::string_view replacement) {
+Normalizer::Step substitution_step(Pattern pattern, std::string_view replacement) {
   return [pattern = std::move(pattern), content = std::string(replacement)](const TextView& source) {
     return replace_matches(source, pattern, content);
   };
 }
 
-Normalizer::Step read_step(const JsonNode& node) {
+Normalizer::Step read_normalizing_step(const JsonNode& node) {
   const std::string_view type = node.type();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const NormalForm form{.compatibility = type[2] == 'K', .composed = type.back() == 'C'};
     return [form](const TextView& source) { return to_normal_form(source, form); };
   }
   if (type == "Lowercase") return to_lowercase;
-  if (type == "Strip") return strip_step(node.flag("strip_left", true), node.flag("strip_right", true));
-  if (type == "StripAccents") return replace_step(character_pattern(is_mark), "");
-  if (type == "Replace") return replace_step(read_pattern(node.at("pattern")), node.at("content").text());
+  if (type == "Strip") return strip_sides_step(node.flag("strip_left", true), node.flag("strip_right", true));
+  if (type == "StripAccents") return substitution_step(character_pattern(is_mark), "");
+  if (type == "Replace") return substitution_step(read_pattern(node.at("pattern")), node.at("content").text());
   if (type == "Prepend") {
     return [prefix = std::string(node.at("prepend").text())](const TextView& source) {
       return with_prefix(prefix, source);
@@ -55,7 +55,7 @@ Normalizer::Step read_step(const JsonNode& node) {
 }  // namespace
 
 Normalizer::Normalizer(const std::optional<JsonNode>& component) {
-  for (const JsonNode& node : flatten_sequence(component, "normalizers")) steps_.push_back(read_step(node));
+  for (const JsonNode& node : flatten_sequence(component, "normalizers")) steps_.push_back(read_normalizing_step(node));
 }
 
 TextView Normalizer::apply(TextView source, TextBuffer& storage) const {

@@ -27,7 +27,7 @@ SpecialTokens read_template(const JsonNode& node) {
   return around;
 }
 
-SpecialTokens read_step(const JsonNode& node) {
+SpecialTokens read_processor(const JsonNode& node) {
   const std::string_view type = node.type();
   // It only trims spaces from offsets, which would move a space at the start of an answer into the prompt.
   if (type == "ByteLevel") return {};
@@ -43,7 +43,7 @@ SpecialTokens read_step(const JsonNode& node) {
 SpecialTokens read_post_processor(const std::optional<JsonNode>& component) {
   SpecialTokens around;
   for (const JsonNode& node : flatten_sequence(component, "processors")) {
-    SpecialTokens step = read_step(node);
+    SpecialTokens step = read_processor(node);
     if (step.prefix.empty() && step.suffix.empty()) continue;
     // The library would take the first step's tokens for a second text.
     if (!around.prefix.empty() || !around.suffix.empty()) {

@@ -8,7 +8,6 @@ namespace keel::tokenizer {
 namespace {
 
 using Sink = PreTokenizer::Sink;
-using Step = PreTokenizer::Step;
 
 constexpr std::string_view gpt2_words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
@@ -32,7 +31,7 @@ bool stay_together(Behavior behavior, bool left_is_delimiter, bool right_is_deli
 }
 
 // The matches are the delimiters, or with `invert` the stretches between them are.
-Step split_step(Pattern pattern, Behavior behavior, bool invert = false) {
+PreTokenizer::Step split_step(Pattern pattern, Behavior behavior, bool invert = false) {
   return [pattern = std::move(pattern), behavior, invert](const TextView& text, const Sink& sink) {
     Match piece{0, 0};
     bool after_delimiter = false;
@@ -55,7 +54,7 @@ Step split_step(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-Step prefix_step(std::string prefix, bool only_at_start) {
+PreTokenizer::Step prefix_step(std::string prefix, bool only_at_start) {
   return [prefix = std::move(prefix), only_at_start](const TextView& text, const Sink& sink) {
     const bool is_due = !text.text().starts_with(prefix) && (!only_at_start || text.origin(0).is_first);
     if (is_due) {
@@ -66,7 +65,7 @@ Step prefix_step(std::string prefix, bool only_at_start) {
   };
 }
 
-Step replace_spaces_step(std::string replacement) {
+PreTokenizer::Step replace_spaces_step(std::string replacement) {
   return [space = literal_pattern(" "), replacement = std::move(replacement)](const TextView& text, const Sink& sink) {
     sink(replace_matches(text, space, replacement).view());
   };
@@ -78,7 +77,7 @@ void spell_bytes(const TextView& text, const Sink& sink) {
   sink(spelled.view());
 }
 
-Step read_splitter(const JsonNode& node) {
+PreTokenizer::Step read_splitter(const JsonNode& node) {
   const std::string_view type = node.type();
   if (type == "Split") {
     return split_step(read_pattern(node.at("pattern")), read_behavior(node.at("behavior")), node.flag("invert", false));
