@@ -1,6 +1,6 @@
 #pragma once
 
-// Training from a program of your own. docs/library.md is the guide.
+// Training from a program of your own. docs/extending/library.md is the guide.
 #include <functional>
 #include <string>
 #include <string_view>

@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts from which a model family is made. docs/families.md walks through one.
+// The parts from which a model family is made. docs/extending/families.md walks through one.
 #include "keel/plugin.h"
 #include "nn/attention/rotary.h"
 #include "nn/blocks.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that a plug-in needs, apart from the layers of a model. docs/library.md is the guide.
+// All that a plug-in needs, apart from the layers of a model. docs/extending/library.md is the guide.
 #include "base/error.h"
 #include "base/random.h"
 #include "base/registry.h"

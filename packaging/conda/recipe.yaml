@@ -1,4 +1,4 @@
-# keel for CPUs, as a conda package. docs/installing.md says how to build it.
+# keel for CPUs, as a conda package. docs/guides/installing.md says how to build it.
 context:
   git_url: ${{ env.get("KEEL_GIT_URL", default="") }}
   git_rev: ${{ env.get("KEEL_GIT_REV", default="HEAD") }}

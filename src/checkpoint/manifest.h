@@ -11,7 +11,7 @@
 #include "config/run_config.h"
 #include "nn/box.h"
 
-// docs/checkpoints.md describes the format.
+// docs/reference/checkpoints.md describes the format.
 namespace keel {
 
 /// How far a run is. The learning rate, the data position and all randomness follow from `step`.

@@ -6,7 +6,7 @@
 #include "base/files.h"
 
 // A manifest's outline is its text without the list of shards. It has a checksum of its own, and the list has lines of
-// one length, so that a rank reads no more in a larger run. docs/checkpoints.md describes it.
+// one length, so that a rank reads no more in a larger run. docs/reference/checkpoints.md describes it.
 namespace keel {
 
 /// Puts `entries` into the empty list of shards in `members`, which is an indented manifest after its first line.

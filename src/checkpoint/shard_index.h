@@ -6,7 +6,7 @@
 #include "engine/partition.h"
 
 // Says which shards hold which elements, in a size that does not depend on the number of data ranks. It is JSON Lines,
-// so that a reader keeps only what it needs. docs/checkpoints.md describes it.
+// so that a reader keeps only what it needs. docs/reference/checkpoints.md describes it.
 namespace keel {
 
 /// Among a checkpoint's model files.

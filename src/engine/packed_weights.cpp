@@ -19,7 +19,7 @@ PackedWeights::PackedWeights(const ParameterSpec& spec, Range elements, Tensor b
       device_(device) {}
 
 std::int64_t PackedWeights::working_bytes(const ParameterSpec& spec) {
-  // For each weight: three copies here, and what docs/weight-formats.md allows a format's temporaries.
+  // For each weight: three copies here, and what docs/extending/weight-formats.md allows a format's temporaries.
   constexpr std::int64_t bytes_per_weight = 12 + 32;
   const PackedRows form(spec);
   return std::min(spec.box[0].size(), rows_in_a_step(form)) * form.width() * bytes_per_weight;

@@ -2,7 +2,7 @@
 
 #include "optim/optimizer.h"
 
-// keel's own optimizers. docs/optimizers.md gives their formulas.
+// keel's own optimizers. docs/reference/optimizers.md gives their formulas.
 namespace keel {
 
 std::unique_ptr<Optimizer> make_adamw(const OptimizerConfig& config);

@@ -13,7 +13,7 @@ struct Elapsed {
   std::int64_t total_steps = 0;      ///< In the whole run.
 };
 
-/// The rate of the next update. docs/training.md gives the formulas.
+/// The rate of the next update. docs/reference/optimizers.md gives the formulas.
 double learning_rate(const RunConfig& config, const Elapsed& elapsed);
 
 double weight_decay(const OptimizerConfig& optimizer, const Elapsed& elapsed);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t mebibyte = 1 << 20;
 
-// Measured on CPUs; docs/memory.md has the method.
+// Measured on CPUs; docs/internals/planner.md has the method.
 constexpr std::int64_t process_bytes = 160 * mebibyte;
 constexpr std::int64_t mpi_bytes = 10 * mebibyte;
 constexpr std::int64_t thread_bytes = mebibyte / 4;

@@ -1,4 +1,4 @@
-"""Runs the CUDA build of keel with no GPU, over stand-ins for NVIDIA's libraries. docs/cuda-check.md is the guide."""
+"""Runs the CUDA build of keel with no GPU, over stand-ins for NVIDIA's libraries. See docs/internals/development.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Every way of losing a rank, against its deadline. With -s it prints the times that docs/watchdog.md gives."""
+"""Every way of losing a rank, against its deadline. With -s it prints the times in docs/internals/benchmarks.md."""
 
 import os
 import signal

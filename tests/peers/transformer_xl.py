@@ -1,4 +1,4 @@
-"""Transformer-XL, its streams and its training in plain PyTorch, from the formulas of docs/transformer-xl.md."""
+"""Transformer-XL, its streams and its training in plain PyTorch, as in docs/guides/transformer-xl.md."""
 
 import json
 import random

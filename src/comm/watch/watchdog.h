@@ -19,7 +19,7 @@ struct Alarms {
   std::function<void(const std::string& whereabouts)> pulse;
 };
 
-/// A thread that tells the judges what this rank does, and on two ranks is a judge. docs/watchdog.md has the rules.
+/// A thread that tells the judges what this rank does, and on two ranks is a judge. See docs/internals/watchdog.md.
 class Watchdog {
  public:
   /// Call it on the main thread.

@@ -38,7 +38,7 @@ void examine_script(const fs::path& script, RunFile& run) {
   if (found.empty()) return run.remarks.push_back(script.string() + " is not run: keel does the training itself.");
   throw bad_input(
       "{} registers functions of its own, and keel runs no Python. Write them as a plug-in, name that in `plugins` "
-      "(see docs/library.md), and leave the script off the line: {}.",
+      "(see docs/extending/library.md), and leave the script off the line: {}.",
       script.string(), join(found, "; "));
 }
 

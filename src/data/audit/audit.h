@@ -12,8 +12,8 @@
 #include "data/audit/finding.h"
 #include "data/audit/spill.h"
 
-// What reading a source showed. It is one file in the cache: a header, the records' digests, the findings, and the
-// messages of broken records. docs/token-cache.md gives the layout.
+// What reading a source showed. It is one file in the cache: an AuditHeader, the sorted RecordDigests, the
+// Findings, and the messages of broken records.
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other findings.

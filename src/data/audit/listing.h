@@ -13,7 +13,7 @@ using TextSink = std::function<void(std::string_view)>;
 /// A line for every finding, then each source's histogram and counts, and the samples.
 void list_audit(const RunAudit& audit, const TextSink& sink);
 
-/// The same as one JSON object, with a finding on each line. docs/data.md gives its keys.
+/// The same as one JSON object, with a finding on each line. docs/reference/output.md gives its keys.
 void list_audit_as_json(const RunAudit& audit, const TextSink& sink);
 
 }  // namespace keel

@@ -6,7 +6,7 @@
 
 #include "base/io/draft_file.h"
 
-// Where cache entries go, who may read them, and how processes agree on them. docs/token-cache.md has the rules.
+// Where cache entries go, who may read them, and how processes agree on them. See docs/reference/token-cache.md.
 namespace keel {
 
 /// The folder that a run uses, given `data.cache_dir`.

@@ -13,8 +13,10 @@
 #include "data/dataset.h"
 #include "data/place.h"
 
-// A cache entry is one file: a header, the samples' data, their records, and an index. docs/token-cache.md gives the
-// layout.
+// A cache entry is one file, in the machine's byte order: a CacheHeader, the samples' data, a CacheRecord for each
+// record, and an IndexEntry for each sample. A sample's data is its document starts (the first is negative in a window
+// that continues a record), its tokens, its targets unless they are the next tokens, its media, and its CacheMarks as
+// variable-length differences.
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.

@@ -13,7 +13,7 @@
 #include "tokenizer/tokenizer.h"
 
 // Megatron-LM's pair of files: PREFIX.bin holds bare ids, and PREFIX.idx cuts them into sequences.
-// docs/megatron-data.md gives the layout.
+// docs/reference/megatron-data.md gives the layout.
 namespace keel::megatron {
 
 enum class IdType : std::uint8_t { u8 = 1, i8, i16, i32, i64, f64, f32, u16 };

@@ -10,7 +10,7 @@ namespace keel {
 
 constexpr const char* incidents_name = "incidents.jsonl";
 
-/// Something that the guards found. docs/guards.md describes the fields.
+/// Something that the guards found. docs/reference/output.md describes the fields.
 struct Incident {
   std::int64_t step = 0;
   std::string kind;

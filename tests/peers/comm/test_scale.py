@@ -1,4 +1,4 @@
-"""What whole runs ask of the store and of the file system, at three sizes. docs/scale.md gives the figures."""
+"""What whole runs ask of the store and of the file system, at three sizes. docs/internals/scale.md has the figures."""
 
 import os
 import re

@@ -21,7 +21,7 @@ struct TemplateManners {
 /// The texts and the placeholders, such as "{eos}", in order.
 std::vector<std::string> split_at_placeholders(const std::string& part);
 
-/// Checks the parts that docs/templates.md describes, and writes them as Jinja.
+/// Checks the parts that docs/reference/templates.md describes, and writes them as Jinja.
 NamedTemplate template_from_parts(const TemplateParts& parts, const TemplateManners& manners = {},
                                   const ChatTokens* tokens = nullptr);
 
