@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "nn/architecture/config_changes.h"
+#include "models/edits/config_changes.h"
 #include "nn/tuning/lora.h"
 #include "nn/tuning/tensor_names.h"
 #include "nn/tuning/token_rows.h"

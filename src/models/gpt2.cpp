@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "models/families.h"
+#include "nn/architecture/size_limits.h"
 #include "nn/blocks.h"
 
 namespace keel {

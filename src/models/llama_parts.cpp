@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "models/families.h"
+#include "nn/architecture/size_limits.h"
 #include "nn/attention/rotary.h"
 
 namespace keel {

@@ -1,6 +1,6 @@
 #include "models/qwen_parts.h"
 
-#include "models/families.h"
+#include "nn/architecture/size_limits.h"
 
 namespace keel {
 

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "checkpoint/weights/weight_files.h"
 #include "data/place.h"
-#include "nn/architecture/config_changes.h"
+#include "models/edits/config_changes.h"
 
 namespace keel {
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/formats/torch_file.h"
 #include "checkpoint/weights/weight_files.h"
+#include "nn/architecture/hf_config.h"
 #include "nn/tuning/lora.h"
 #include "nn/tuning/tensor_names.h"
 

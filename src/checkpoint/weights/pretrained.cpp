@@ -41,12 +41,12 @@ std::map<std::string, std::string> match_checkpoint(const Checkpoint& checkpoint
   std::map<std::string, std::string> matches;
   for (const auto& [name, shape] : model.shapes) {
     const WeightOrigin origin = assembly.origin_of(name);
-    if (origin.name.empty() || origin.tower) continue;
+    if (origin.name.empty() || !origin.source.empty()) continue;
     auto saved = by_plain_name.end();
     for (const std::string& spelling : assembly.spellings_of(origin)) {
       if (saved == by_plain_name.end()) saved = by_plain_name.find(plain_name(spelling));
     }
-    const Shape wanted = assembly.given_shape(name, shape);
+    const Shape wanted = shape_at(origin, shape);
     if (saved == by_plain_name.end() || shapes.at(saved->second) != wanted) {
       throw bad_input("the checkpoint {} lacks `{}` in the shape {}. Undo the changes in model.config.",
                       checkpoint.folder().string(), origin.name, describe(wanted));
@@ -97,10 +97,10 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
     : reporter_(&reporter), trained_tokens_(assembly.architecture().trained_tokens) {
   const Model model = build_model(assembly.architecture(), {}, 0);
   const fs::path* folder = std::get_if<fs::path>(&sources.model);
-  std::map<std::optional<MediumKind>, WeightFiles> files(sources.towers.begin(), sources.towers.end());
+  std::map<std::string, WeightFiles> files(sources.others.begin(), sources.others.end());
   std::optional<FolderAdapter> adapter;
   if (folder != nullptr) {
-    files.emplace(std::nullopt, *folder);
+    files.emplace("", *folder);
     if (sources.applies_adapter) adapter.emplace(*folder).require_only(linear_weights_of(assembly.given()));
   } else {
     adapters_.emplace(checkpoint_.emplace(std::get<Checkpoint>(sources.model)));
@@ -110,25 +110,26 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
   Hasher hasher;
   LastFile last_file;
   for (const auto& [name, shape] : model.shapes) {
-    const Shape given = assembly.given_shape(name, shape);
-    if (given != shape) grown_[name] = shape[0];
     const WeightOrigin origin = assembly.origin_of(name);
-    if (origin.name.empty() || !files.contains(origin.tower)) continue;
-    const StoredBox& stored = in_folders_[name] = files.at(origin.tower).claim(assembly.spellings_of(origin), given);
+    const Shape given = shape_at(origin, shape);
+    if (given != shape) grown_[name] = shape[0];
+    if (origin.name.empty() || !files.contains(origin.source)) continue;
+    const StoredBox& stored = in_folders_[name] = files.at(origin.source).claim(assembly.spellings_of(origin), given);
     hasher.add_field(sample_of(stored, last_file.of(stored)));
     if (!written_.contains(*stored.file)) written_[*stored.file] = fs::last_write_time(*stored.file);
-    if (adapter && !origin.tower && adapter->adapts(origin.name))
+    if (adapter && origin.source.empty() && adapter->adapts(origin.name))
       adapted_[name] = adapter->applied_to(origin.name, as_source(stored));
   }
   if (!adapted_.empty()) hasher.add_field(adapter->sample());
   fingerprint_ = hasher.digest();
   if (!adapted_.empty()) reporter.note(fmt::format("Merging in the LoRA adapter that lies in {}", folder->string()));
-  if (folder != nullptr) warn_of_unused(files.at(std::nullopt).unclaimed(), *folder, reporter);
-  for (const auto& [kind, tower] : sources.towers) {
-    // A CLIP folder also holds a text tower and its projections.
-    std::vector<std::string> unused = files.at(kind).unclaimed();
-    std::erase_if(unused, [](const std::string& name) { return !plain_name(name).starts_with("encoder."); });
-    warn_of_unused(unused, tower, reporter);
+  if (folder != nullptr) warn_of_unused(files.at("").unclaimed(), *folder, reporter);
+  for (const auto& [source, place] : sources.others) {
+    std::vector<std::string> unused = files.at(source).unclaimed();
+    std::erase_if(unused, [wanted = assembly.sources().at(source)](const std::string& name) {
+      return !plain_name(name).starts_with(wanted);
+    });
+    warn_of_unused(unused, place, reporter);
   }
 }
 

@@ -14,7 +14,7 @@ namespace keel {
 /// Where a run's first weights are.
 struct WeightSources {
   std::variant<fs::path, Checkpoint> model;  ///< A Hugging Face folder, or a checkpoint, whose adapters are merged in.
-  std::map<MediumKind, fs::path> towers;     ///< The folders of those that the run adds.
+  std::map<std::string, fs::path> others;    ///< The folder of each of the Assembly's sources.
   bool applies_adapter = true;               ///< One that lies beside a folder's weights.
 };
 

@@ -3,7 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "nn/architecture/architecture.h"
+#include "models/llava/llava.h"
+#include "nn/tuning/tensor_names.h"
 
 namespace keel {
 namespace {
@@ -40,8 +41,6 @@ std::pair<std::vector<std::string>, std::int64_t> read_attention_kinds(const HfC
     throw dense.refuse("use_sliding_window", "Qwen3-MoE has one kind of attention. Train it without experts.");
   return {kinds, window};
 }
-
-}  // namespace
 
 Json with_experts(const HfConfig& dense, const RunFile& run) {
   const Architecture model = read_architecture(dense, *run.registry);
@@ -92,6 +91,28 @@ Json with_experts(const HfConfig& dense, const RunFile& run) {
                  {"qkv_bias", model.family == "qwen2"},
                  {"layer_types", attention_kinds}});
   return json;
+}
+
+WeightOrigin dense_origin_of(const std::string& name) {
+  const std::string plain = plain_name(name);
+  if (plain.ends_with(".mlp.gate.weight") || plain.find(".shared_expert") != std::string::npos) return {};
+  const std::optional<ExpertName> expert = split_expert_name(plain);
+  return {expert ? expert->feed_forward + expert->projection : name};
+}
+
+}  // namespace
+
+std::optional<ModelEdit> upcycle(const HfConfig& config, const Architecture& /*model*/, const EditContext& context) {
+  const RunFile& run = context.run;
+  if (!run.config.model.experts) return std::nullopt;
+  Json json = config.json();
+  const bool is_nested = json.contains("text_config");
+  (is_nested ? json["text_config"] : json) = with_experts(is_nested ? text_config_of(config) : config, run);
+  ModelEdit edit{config.rewritten(json), dense_origin_of};
+  if (run.config.model.experts_per_token == 1)
+    edit.warnings.push_back(run.cite("model.experts_per_token") +
+                            " is 1, so only the balance loss trains the routers.");
+  return edit;
 }
 
 }  // namespace keel

@@ -1,4 +1,6 @@
 // A language model with towers that turn images and videos into tokens.
+#include "models/llava/llava.h"
+
 #include "models/families.h"
 #include "nn/vision/media_block.h"
 
@@ -81,6 +83,11 @@ HfConfig text_config_of(const HfConfig& config) {
   const bool is_tied = config.flag("tie_word_embeddings", false);
   const bool decides = is_tied || (config.text("model_type") == "video_llava" && config.has("tie_word_embeddings"));
   return decides ? sized.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied)) : sized;
+}
+
+bool is_llava_field(const std::string& field) {
+  constexpr std::array starts{"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"};
+  return std::ranges::any_of(starts, [&](const char* start) { return field.starts_with(start); });
 }
 
 Architecture read_llava(const HfConfig& config, const Registry& registry) {

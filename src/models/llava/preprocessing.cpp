@@ -72,7 +72,7 @@ std::optional<HfConfig> find_processor(const fs::path& folder, MediumKind kind) 
 }
 
 MediumFormat read_medium_format(const std::optional<HfConfig>& processor, const MediumShape& shape) {
-  const HfConfig config = processor ? *processor : HfConfig::with_changes(std::nullopt, {{"do_resize", "true"}});
+  const HfConfig config = processor ? *processor : HfConfig::of_section("model.config", {{"do_resize", "true"}});
   MediumFormat format{.side = shape.side,
                       .frames = shape.frames,
                       .tokens = shape.tokens,

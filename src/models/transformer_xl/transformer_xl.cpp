@@ -2,6 +2,7 @@
 
 #include "models/families.h"
 #include "models/transformer_xl/memory_layer.h"
+#include "nn/architecture/size_limits.h"
 
 namespace keel {
 namespace {

@@ -1,18 +1,15 @@
 #include "nn/architecture/hf_config.h"
 
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "nn/architecture/config_changes.h"
 
 namespace keel {
 namespace {
 
 // Far above any real model's, and low enough that a product of two sizes cannot overflow.
 constexpr std::int64_t largest_size = 1 << 30;
-constexpr std::array llava_fields{"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"};
 
 }  // namespace
 
@@ -21,50 +18,20 @@ HfConfig::HfConfig(std::shared_ptr<const Json> json, std::string file, std::stri
 
 HfConfig HfConfig::read(const fs::path& file) { return {std::make_shared<Json>(read_json_object(file)), file, ""}; }
 
-HfConfig HfConfig::with_changes(const std::optional<fs::path>& file, const ConfigFields& changes,
-                                bool replaces_objects) {
-  if (changes.empty()) return read(file.value());
-  const std::map<std::string, std::string> gpt2_names{
-      {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
-      {"num_attention_heads", "n_head"},          {"intermediate_size", "n_inner"},
-      {"max_position_embeddings", "n_positions"}, {"rms_norm_eps", "layer_norm_epsilon"}};
-  const auto json = std::make_shared<Json>(file ? read_json_object(*file) : Json::object());
-  const bool is_gpt2 = (changes.contains("model_type") ? Json::parse(changes.at("model_type"))
-                                                       : json->value("model_type", Json())) == "gpt2";
-  HfConfig config(json, file ? file->string() + " with model.config" : "model.config", "");
-  for (const auto& [name, text] : changes) {
-    const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
-    // In a LLaVA, a field that is not its own is its language model's.
-    const bool is_nested =
-        json->value("text_config", Json()).is_object() && !json->contains(field.substr(0, field.find('.'))) &&
-        std::ranges::none_of(llava_fields, [&](const char* start) { return field.starts_with(start); });
-    Json& fields = is_nested ? (*json)["text_config"] : *json;
-    if (name != field) fields.erase(name);
-    config.unread_changes_->insert(field.substr(0, field.find('.')));
-    if (!replaces_objects) {
-      change_field(fields, field, Json::parse(text));
-      // What a LLaVA says in both places is read from the inner one.
-      if (!is_nested && field != "model_type" && field != "architectures" &&
-          json->value("text_config", Json()).contains(field))
-        change_field((*json)["text_config"], field, Json::parse(text));
-      continue;
-    }
-    fields[field] = Json::parse(text);
-    // transformers 5 keeps it one level down, where it would win.
-    if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
-      fields["rope_parameters"][field] = Json::parse(text);
-  }
+HfConfig HfConfig::changed(Json json, std::string name, std::set<std::string> fields) {
+  HfConfig config(std::make_shared<const Json>(std::move(json)), std::move(name), "");
+  *config.unread_changes_ = std::move(fields);
   return config;
 }
 
 HfConfig HfConfig::of_section(const std::string& name, const ConfigFields& fields) {
-  const auto json = std::make_shared<Json>(Json::object());
-  HfConfig config(json, name, "");
+  Json json = Json::object();
+  std::set<std::string> names;
   for (const auto& [field, text] : fields) {
-    (*json)[field] = Json::parse(text);
-    config.unread_changes_->insert(field);
+    json[field] = Json::parse(text);
+    names.insert(field);
   }
-  return config;
+  return changed(std::move(json), name, std::move(names));
 }
 
 HfConfig HfConfig::rewritten(Json json) const {

@@ -19,11 +19,8 @@ namespace keel {
 class HfConfig {
  public:
   static HfConfig read(const fs::path& file);
-  /// The file, if there is one, with `changes`. These go by Llama's names, which are turned into the family's own.
-  /// An object is merged into the file's, unless `replaces_objects`.
-  static HfConfig with_changes(const std::optional<fs::path>& file, const ConfigFields& changes,
-                               bool replaces_objects = false);
-
+  /// One in which the run file has set those `fields`. It has that name in messages.
+  static HfConfig changed(Json json, std::string name, std::set<std::string> fields);
   /// A section of the run file, which has that name in messages.
   static HfConfig of_section(const std::string& name, const ConfigFields& fields);
 

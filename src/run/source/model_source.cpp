@@ -5,6 +5,7 @@
 #include "data/chat/named/named_templates.h"
 #include "data/media/placeholders.h"
 #include "data/place.h"
+#include "models/edits/config_changes.h"
 #include "models/llava/preprocessing.h"
 #include "nn/linear/weight_format.h"
 #include "nn/tuning/freezing.h"
@@ -38,7 +39,7 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
 
 HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool replaces_objects, Reporter& reporter) {
   if (!folder.empty() && fs::exists(folder / "config.json"))
-    return HfConfig::with_changes(folder / "config.json", settings.config, replaces_objects);
+    return read_changed_config(folder / "config.json", settings.config, replaces_objects);
   ConfigFields fields = settings.config;
   if (!fields.contains("vocab_size")) {
     if (!settings.tokenizer)
@@ -47,7 +48,7 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool r
     fields["vocab_size"] = std::to_string(
         load_tokenizer(locate_model(*settings.tokenizer, "main", {.tokenizer = true}, reporter))->vocabulary_size());
   }
-  return HfConfig::with_changes(std::nullopt, fields, replaces_objects);
+  return read_changed_config(std::nullopt, fields, replaces_objects);
 }
 
 /// The special tokens that the run's template prints, unless it is the model's own.
@@ -104,7 +105,6 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter, bool starts_ane
 
 void ModelSource::open() {
   least_vocabulary_ = open_tokenizer();
-  towers_ = read_towers();
   assemble();
 }
 
@@ -149,14 +149,15 @@ std::int64_t ModelSource::open_tokenizer() {
 }
 
 void ModelSource::assemble() {
-  TableEdits edits{least_vocabulary_};
-  assembly_.emplace(given_config_, run_, towers_, edits);
+  EditContext edits{run_, [this](const std::string& source) { return locate_model(source, "main", {}, reporter_); },
+                    [this] { return tokenizer_ ? &tokenizer() : nullptr; }, least_vocabulary_};
+  assembly_.emplace(given_config_, edits);
   if (!decisions_.edits_model) return assembly_->ignore_outer_rotary_length(*run_.registry);
   const bool is_pretrained = settings_.init == Init::pretrained && !folder_.empty();
   saw_weights_ = is_pretrained && (saved_ || complaint_of([&] { const WeightFiles headers(folder_); }).empty());
   decisions_.head_differs = saw_weights_ ? head_differs() : earlier_ && earlier_->head_differs;
   edits.unties = decisions_.head_differs || trains_a_tied_table(architecture(), settings_);
-  if (edits.unties) assembly_.emplace(given_config_, run_, towers_, edits);
+  if (edits.unties) assembly_.emplace(given_config_, edits);
   if (decisions_.head_differs && !architecture().tied_names.empty()) {
     throw bad_input("the embedding and the output layer in {} differ, but a {} model ties them. Remove one of the two.",
                     folder_.string(), architecture().family);
@@ -190,16 +191,9 @@ void ModelSource::remark_on_settings() const {
   Reporter& reporter = reporter_;
   if (tokenizer_ && !tokenizer_->new_tokens().empty())
     reporter.note("The tokenizer gains " + printable(join(tokenizer_->new_tokens(), " "), 200));
-  if (assembly_->grows()) {
-    reporter.note(fmt::format("The embedding grows from {} to {} rows, to hold the tokenizer's tokens",
-                              with_commas(assembly_->given().vocabulary), with_commas(architecture().vocabulary)));
-  }
+  assembly_->remark(reporter);
   if (decisions_.head_differs)
     reporter.note("The output layer differs from the embedding, to which config.json ties it, so both are kept");
-  if (settings_.experts && settings_.experts_per_token == 1)
-    reporter.warn(run.cite("model.experts_per_token") + " is 1, so only the balance loss trains the routers.");
-  if (settings_.vision_tower && assembly_->given().family == "gpt2")
-    reporter.warn("transformers has no LLaVA on GPT-2, so only keel will load the trained model.");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
   for (const auto& [key, folder] :
@@ -216,7 +210,7 @@ void ModelSource::remark_on_settings() const {
 FrozenOrigins ModelSource::frozen_origins() const {
   FrozenOrigins origins;
   if (settings_.init != Init::pretrained || run_.config.train.precision == Precision::fp32) return origins;
-  const std::map<MediumKind, fs::path> towers = fetch_towers({});
+  const std::map<std::string, fs::path> others = fetch_sources({});
   Model model = build_model(architecture(), {}, 0, settings_);
   // What has a type of its own was not merely rounded.
   for (const auto& parameter : model.parameters) {
@@ -225,7 +219,7 @@ FrozenOrigins ModelSource::frozen_origins() const {
   for (const std::string& name : model.frozen) {
     const WeightOrigin origin = assembly_->origin_of(name);
     if (origin.name.empty()) continue;
-    const fs::path place = origin.tower ? towers.at(*origin.tower) : saved_ ? folder_.parent_path() : folder_;
+    const fs::path place = !origin.source.empty() ? others.at(origin.source) : saved_ ? folder_.parent_path() : folder_;
     origins[fs::absolute(place).lexically_normal()][name] = assembly_->spellings_of(origin);
   }
   return origins;
@@ -247,44 +241,27 @@ PretrainedWeights ModelSource::weights() {
     throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
   if (saved_) return weights(saved_->open(World({}, at::kCPU), reporter_));
   download_weights();
-  const WeightSources sources{fetch({.weights = true}), fetch_towers({.weights = true}), decisions_.edits_model};
+  const WeightSources sources{fetch({.weights = true}), fetch_sources({.weights = true}), decisions_.edits_model};
   return {sources, *assembly_, reporter_};
 }
 
 PretrainedWeights ModelSource::weights(const Checkpoint& saved) const {
-  const WeightSources sources{saved, fetch_towers({.weights = true})};
+  const WeightSources sources{saved, fetch_sources({.weights = true})};
   return {sources, *assembly_, reporter_};
 }
 
-std::map<MediumKind, fs::path> ModelSource::fetch_towers(ModelParts parts) const {
-  std::map<MediumKind, fs::path> folders;
-  for (const auto& [kind, name] :
-       {std::pair{MediumKind::image, settings_.vision_tower}, {MediumKind::video, settings_.video_tower}}) {
-    if (name) folders[kind] = locate_model(*name, "main", parts, reporter_);
-  }
+std::map<std::string, fs::path> ModelSource::fetch_sources(ModelParts parts) const {
+  std::map<std::string, fs::path> folders;
+  for (const auto& [source, wanted] : assembly_->sources())
+    folders[source] = locate_model(source, "main", parts, reporter_);
   return folders;
 }
 
-std::map<MediumKind, AddedTower> ModelSource::read_towers() {
-  std::map<MediumKind, AddedTower> towers;
-  for (const auto& [kind, folder] : fetch_towers({})) {
-    if (!fs::exists(folder / "config.json"))
-      throw bad_input("{} has no config.json. Give the folder of a CLIP model, or its hub id.", folder.string());
-    const bool has_words = tokenizer_.has_value();
-    const TokenId id = has_words ? choose_placeholder_id(tokenizer(), kind) : 0;
-    if (has_words && id == 0 && !tokenizer().decode({&id, 1}, /*skip_special=*/true).empty()) {
-      reporter_.warn(
-          fmt::format("the tokenizer has no {} and no spare special token, so the trained model names token 0 as "
-                      "that placeholder. To use its processor in transformers, put one in model.add_tokens.",
-                      placeholder_of(kind)));
-    }
-    towers.emplace(kind, AddedTower{HfConfig::read(folder / "config.json"), id});
-  }
-  return towers;
-}
-
 std::map<MediumKind, fs::path> ModelSource::processor_folders() const {
-  std::map<MediumKind, fs::path> folders = fetch_towers({.processors = true});
+  const std::map<std::string, fs::path> towers = fetch_sources({.processors = true});
+  std::map<MediumKind, fs::path> folders;
+  if (settings_.vision_tower) folders[MediumKind::image] = towers.at(*settings_.vision_tower);
+  if (settings_.video_tower) folders[MediumKind::video] = towers.at(*settings_.video_tower);
   if (!folders.contains(MediumKind::image)) folders[MediumKind::image] = fetch({.processors = true});
   folders.emplace(MediumKind::video, folders[MediumKind::image]);
   return folders;

@@ -70,9 +70,8 @@ class ModelSource {
   SpecialTokens special_tokens_of(const Tokenizer& tokenizer) const;
   /// The folder that holds those parts, after any download.
   fs::path fetch(ModelParts parts) const;
-  /// The same for each tower that the run adds.
-  std::map<MediumKind, fs::path> fetch_towers(ModelParts parts) const;
-  std::map<MediumKind, AddedTower> read_towers();
+  /// The same for each other model that gives weights.
+  std::map<std::string, fs::path> fetch_sources(ModelParts parts) const;
   /// The Hugging Face folder that holds the weights which the run starts from, as they are; empty if none does.
   fs::path folder_of_weights() const;
   AdapterBase adapter_base(const ModelOrigin& origin) const;
@@ -92,7 +91,6 @@ class ModelSource {
   std::optional<RunTokenizer> tokenizer_;
   bool reads_text_ = false;  // tokenizer() was called
   std::int64_t least_vocabulary_ = 0;
-  std::map<MediumKind, AddedTower> towers_;
   bool saw_weights_ = false;
   std::optional<Assembly> assembly_;
 };

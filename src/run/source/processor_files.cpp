@@ -2,20 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "data/media/placeholders.h"
 #include "models/llava/preprocessing.h"
 
 namespace keel {
-
-TokenId choose_placeholder_id(const Tokenizer& tokenizer, MediumKind kind) {
-  const bool is_image = kind == MediumKind::image;
-  for (const std::string& text :
-       {placeholder_of(kind), fmt::format("<|{}_pad|>", name_of(kind)),
-        fmt::format("<|reserved_special_token_{}|>", is_image ? 0 : 1), std::string("<unk>"), std::string("<pad>")}) {
-    if (const std::optional<TokenId> id = special_id(tokenizer, text)) return *id;
-  }
-  return 0;
-}
 
 void add_processor_files(ModelFiles& files, const HfConfig& config, const Architecture& architecture,
                          const std::map<MediumKind, fs::path>& folders, const Tokenizer* tokenizer) {

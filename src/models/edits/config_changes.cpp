@@ -1,7 +1,8 @@
-#include "nn/architecture/config_changes.h"
+#include "models/edits/config_changes.h"
 
 #include <nlohmann/json.hpp>
 
+#include "models/llava/llava.h"
 #include "nn/attention/rotary.h"
 
 namespace keel {
@@ -44,23 +45,58 @@ void change_rotary(Json& config, const std::string& field, const Json& value) {
   config[place] = value.is_null() && place == older_rotary && !rotary.contains("rope_theta") ? Json() : rotary;
 }
 
-void merge_fields(Json& object, const Json& changes) {
-  for (const auto& [field, value] : changes.items()) change_field(object, field, value);
-}
-
-}  // namespace
-
+/// Sets one field of a config.json, or of its `text_config`, and nothing else.
 void change_field(Json& config, const std::string& field, const Json& value) {
   if (const std::size_t dot = field.find('.'); dot != std::string::npos)
     return change_field(config, field.substr(0, dot), Json{{field.substr(dot + 1), value}});
   if ((field == older_rotary || field == newer_rotary) && (value.is_object() || value.is_null()))
     return change_rotary(config, field, value);
-  if (value.is_object() && has_object(config, field.c_str())) return merge_fields(config[field], value);
+  if (value.is_object() && has_object(config, field.c_str())) {
+    for (const auto& [inner, change] : value.items()) change_field(config[field], inner, change);
+    return;
+  }
   config[field] = value;
   if (std::ranges::count(rotary_twins, field) == 0) return;
   for (const char* place : {older_rotary, newer_rotary}) {
     if (has_object(config, place) && config[place].contains(field)) config[place][field] = value;
   }
+}
+
+}  // namespace
+
+HfConfig read_changed_config(const std::optional<fs::path>& file, const ConfigFields& changes, bool replaces_objects) {
+  if (changes.empty()) return HfConfig::read(file.value());
+  const std::map<std::string, std::string> gpt2_names{
+      {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
+      {"num_attention_heads", "n_head"},          {"intermediate_size", "n_inner"},
+      {"max_position_embeddings", "n_positions"}, {"rms_norm_eps", "layer_norm_epsilon"}};
+  Json json = file ? read_json_object(*file) : Json::object();
+  const bool is_gpt2 = (changes.contains("model_type") ? Json::parse(changes.at("model_type"))
+                                                       : json.value("model_type", Json())) == "gpt2";
+  std::set<std::string> changed;
+  for (const auto& [name, text] : changes) {
+    const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
+    // In a LLaVA, a field that is not its own is its language model's.
+    const bool is_nested = json.value("text_config", Json()).is_object() &&
+                           !json.contains(field.substr(0, field.find('.'))) && !is_llava_field(field);
+    Json& fields = is_nested ? json["text_config"] : json;
+    if (name != field) fields.erase(name);
+    changed.insert(field.substr(0, field.find('.')));
+    if (!replaces_objects) {
+      change_field(fields, field, Json::parse(text));
+      // What a LLaVA says in both places is read from the inner one.
+      if (!is_nested && field != "model_type" && field != "architectures" &&
+          json.value("text_config", Json()).contains(field))
+        change_field(json["text_config"], field, Json::parse(text));
+      continue;
+    }
+    fields[field] = Json::parse(text);
+    // transformers 5 keeps it one level down, where it would win.
+    if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
+      fields["rope_parameters"][field] = Json::parse(text);
+  }
+  return HfConfig::changed(std::move(json), file ? file->string() + " with model.config" : "model.config",
+                           std::move(changed));
 }
 
 void set_tied(Json& config, bool is_tied) {
