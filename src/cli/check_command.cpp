@@ -12,6 +12,7 @@
 #include "run/inputs.h"
 #include "run/plugins/plugins.h"
 #include "run/precision.h"
+#include "run/settings.h"
 #include "train/batch_transformer.h"
 
 namespace keel {
@@ -28,7 +29,7 @@ void check_settings(RunFile& run, const Architecture& architecture, Reporter& re
       asked.value_or(parallel.tensor * parallel.pipeline * std::lcm(parallel.context, parallel.expert)));
   const Layout layout = make_layout(laid_out, ranks, ranks);
   check_layout(architecture, run, layout);
-  warn_of_idle_settings(run, asked ? layout.shards : 2, reporter);
+  report_idle_settings(run, asked ? layout.shards : 2, reporter);
   if (!asked && ranks > 1)
     reporter.note(fmt::format("The layout takes a multiple of {} ranks. Give -n to check one.", ranks));
 }

@@ -10,6 +10,7 @@
 #include "plan/search/micro_batch.h"
 #include "run/plugins/plugins.h"
 #include "run/precision.h"
+#include "run/settings.h"
 #include "run/source/model_source.h"
 
 namespace keel {
@@ -44,7 +45,7 @@ void run_plan(const PlanCommand& command, Console& console) {
   settle_batch(run, cluster.ranks);
   const ModelSource model(run, console);
   const Job job = job_for_model(run, model, cluster);
-  warn_of_idle_settings(run, job.layout.shards, console);
+  report_idle_settings(run, job.layout.shards, console);
 
   Rehearser rehearser(cluster, run.config.kernels);
   const std::optional<Proposal> choice =

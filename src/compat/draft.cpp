@@ -7,7 +7,7 @@
 
 namespace keel {
 void Draft::set(const Assignment& assignment) {
-  const std::string rival = rival_of(assignment.key);
+  const SettingKey rival = rival_of(assignment.key);
   make_way(assignment.key, assignment);
   if (!assignment.value.is_null() && !(is_batch_size(rival) && stated(rival) != nullptr)) make_way(rival, assignment);
   entries_.insert({assignment.key, {assignment, Strength::stated}});
@@ -28,12 +28,12 @@ void Draft::make_way(const std::string& key, const Assignment& newer) {
   entries_.erase(found);
 }
 
-void Draft::set_default(const std::string& key, const Node& node, const std::string& file) {
+void Draft::set_default(SettingKey key, const Node& node, const std::string& file) {
   if (!takes_defaults || entries_.contains(rival_of(key))) return;
   entries_.insert({key, {{key, node, default_origin + (file.empty() ? "those flags" : file)}, Strength::tool_default}});
 }
 
-void Draft::replace_default(const std::string& key, const std::string& text, const std::string& file) {
+void Draft::replace_default(SettingKey key, const std::string& text, const std::string& file) {
   if (takes_defaults && stated(key) == nullptr) entries_.erase(key);
   set_default(key, text, file);
 }
@@ -48,18 +48,17 @@ void Draft::stop_yielding() {
   }
 }
 
-void Draft::drop_if_yielding(const std::string& key) {
+void Draft::drop_if_yielding(SettingKey key) {
   if (entries_.contains(key) && entries_.at(key).strength == Strength::yielding) entries_.erase(key);
 }
 
-const Assignment* Draft::stated(const std::string& key) const {
+const Assignment* Draft::stated(SettingKey key) const {
   const auto found = entries_.find(key);
   return found == entries_.end() || found->second.strength == Strength::tool_default ? nullptr
                                                                                      : &found->second.assignment;
 }
 
-void Draft::note_omission(const std::string& name, const std::string& key, const std::string& text,
-                          const std::string& file) {
+void Draft::note_omission(const std::string& name, SettingKey key, const std::string& text, const std::string& file) {
   set_default(key, parse_yaml(text, key), file);
   omissions_.push_back({key, parse_yaml(text, key),
                         fmt::format("{} leaves out `{}`", file.empty() ? "DeepSpeed's config" : file, name)});
@@ -67,7 +66,8 @@ void Draft::note_omission(const std::string& name, const std::string& key, const
 
 void Draft::fill_only_auto(const std::function<void()>& read) {
   const auto stated_or_rival = [this](const std::string& key) {
-    return stated(key) != nullptr ? stated(key) : stated(rival_of(key));
+    const Assignment* own = stated(SettingKey::unchecked(key));
+    return own != nullptr ? own : stated(rival_of(key));
   };
   std::erase_if(omissions_, [&](const Assignment& omitted) { return stated_or_rival(omitted.key) != nullptr; });
   read();
@@ -94,10 +94,11 @@ void Draft::report_idle(const Value& value, const std::string& reason) {
 
 RunFile Draft::finish(const std::vector<std::string>& overrides) const {
   RunFile run{.remarks = remarks_};
-  for (const auto& [key, entry] : entries_) run.assign(key, entry.assignment.value, entry.assignment.origin);
+  for (const auto& [key, entry] : entries_) run.assign(entry.assignment);
   apply_overrides(run, overrides);
   for (const auto& [key, message] : conflicts_) {
-    if (!run.is_overridden(key) && !run.is_overridden(rival_of(key))) throw bad_input("{}", message);
+    if (!run.is_overridden(SettingKey::unchecked(key)) && !run.is_overridden(rival_of(key)))
+      throw bad_input("{}", message);
   }
   // Held-out data that is named takes the place of a share that would otherwise be cut off.
   if (run.is_tools_default("data.split") && (run.is_given("data.eval") || run.is_given("data.test")))
@@ -127,7 +128,7 @@ bool means_the_same(const Node& a, const Node& b) {
          (parse_flag(a.text) && parse_flag(a.text) == parse_flag(b.text));
 }
 
-void set_share_of_rate(Draft& draft, const std::string& key, double ratio, const std::string& origin) {
+void set_share_of_rate(Draft& draft, SettingKey key, double ratio, const std::string& origin) {
   draft.after_overrides([=](RunFile& run) {
     if (!run.is_given(key)) run.assign(key, Node::scalar(show_real(ratio * run.config.optimizer.lr)), origin);
   });

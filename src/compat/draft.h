@@ -20,27 +20,25 @@ class Draft {
   };
 
   void set(const Assignment& assignment);
-  void set(const std::string& key, const Node& node, const Value& source) { set({key, node, source.origin()}); }
-  void set(const std::string& key, const std::string& text, const Value& source) {
-    set(key, Node::scalar(text), source);
-  }
+  void set(SettingKey key, const Node& node, const Value& source) { set({key, node, source.origin()}); }
+  void set(SettingKey key, const std::string& text, const Value& source) { set(key, Node::scalar(text), source); }
   /// The default of the tool whose `file` this is. It yields to any value that is stated, and to earlier defaults.
-  void set_default(const std::string& key, const Node& node, const std::string& file);
-  void set_default(const std::string& key, const std::string& text, const std::string& file) {
+  void set_default(SettingKey key, const Node& node, const std::string& file);
+  void set_default(SettingKey key, const std::string& text, const std::string& file) {
     set_default(key, Node::scalar(text), file);
   }
   /// The same, but earlier defaults yield to it.
-  void replace_default(const std::string& key, const std::string& text, const std::string& file);
+  void replace_default(SettingKey key, const std::string& text, const std::string& file);
   /// What has been set so far yields to what follows, as a tool's rules of precedence demand.
   void let_yield();
   /// Ends that: whatever is set must be agreed with again.
   void stop_yielding();
-  void drop_if_yielding(const std::string& key);
+  void drop_if_yielding(SettingKey key);
   /// Null if it is unset, or only a default.
-  const Assignment* stated(const std::string& key) const;
+  const Assignment* stated(SettingKey key) const;
 
   /// The DeepSpeed config leaves out `name`, so DeepSpeed takes `text` for `key`.
-  void note_omission(const std::string& name, const std::string& key, const std::string& text, const std::string& file);
+  void note_omission(const std::string& name, SettingKey key, const std::string& text, const std::string& file);
   /// Likewise, as `origin` says, for the key that would turn `precision` on.
   void note_disabled(const std::string& precision, const std::string& origin) { disabled_[precision] = origin; }
   /// Runs `read`. Trainer fills only "auto", so what `read` sets for an omitted key must agree with DeepSpeed's
@@ -50,7 +48,9 @@ class Draft {
   void report_harmless(const Value& value);
   void report_idle(const Value& value, const std::string& reason);
   void remark(std::string sentence) { remarks_.push_back(std::move(sentence)); }
-  void add_gap(std::string key, std::string message) { gaps_.push_back({std::move(key), std::move(message)}); }
+  void add_gap(SettingKey key, std::string message) { gaps_.push_back({key, std::move(message)}); }
+  /// One that no override fills.
+  void add_gap(std::string message) { gaps_.push_back({"", std::move(message)}); }
   /// For a setting that follows from others, which an override may yet change.
   void after_overrides(std::function<void(RunFile&)> step) { last_steps_.push_back(std::move(step)); }
 
@@ -99,6 +99,6 @@ class Draft {
 bool means_the_same(const Node& a, const Node& b);
 
 /// Sets `key` to `ratio` times the peak learning rate, unless it is overridden.
-void set_share_of_rate(Draft& draft, const std::string& key, double ratio, const std::string& origin);
+void set_share_of_rate(Draft& draft, SettingKey key, double ratio, const std::string& origin);
 
 }  // namespace keel

@@ -238,7 +238,7 @@ RunFile import_run(const RunRequest& request, ImportPurpose purpose) {
   run.name = request.files.empty() ? command_line_origin : join(request.files, " and ");
   if (request.script) examine_script(*request.script, run);
   for (const Draft::Gap& gap : draft.gaps()) {
-    if (run.is_overridden(gap.key)) continue;
+    if (run.is_overridden(SettingKey::unchecked(gap.key))) continue;
     if (purpose == ImportPurpose::run) throw bad_input("{}", gap.message);
     run.remarks.push_back(gap.message);
   }

@@ -158,7 +158,7 @@ Section Section::section_or_file(const std::string& name) {
 
 std::vector<Value> Section::take_all() { return claim("*"); }
 
-std::optional<Value> Section::copy(const std::string& names, const std::string& key, const char* fallback) {
+std::optional<Value> Section::copy(const std::string& names, SettingKey key, const char* fallback) {
   std::optional<Value> value = take(names);
   if (value) draft_.set(key, value->node, *value);
   if (!value && fallback != nullptr && !is_auto(names)) draft_.set_default(key, parse_yaml(fallback, key), file_);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "config/node.h"
+#include "config/setting_key.h"
 
 namespace keel {
 
@@ -67,7 +68,7 @@ class Section {
   std::vector<Value> take_all();
 
   /// Honours a key whose value keel's `key` takes as it is. `fallback` is the tool's default, unless it is "auto".
-  std::optional<Value> copy(const std::string& names, const std::string& key, const char* fallback = nullptr);
+  std::optional<Value> copy(const std::string& names, SettingKey key, const char* fallback = nullptr);
   /// For keys that in their tool change only speed, memory, rounding, logs or saving. One note names them all.
   void harmless(const std::string& names);
   /// Warns of keys that look as if they changed the training, but for this reason do not, in their tool either.

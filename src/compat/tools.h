@@ -69,7 +69,7 @@ bool is_llama_factorys(const Section& file);
 /// LLaMA-Factory's keys that Trainer lacks.
 void import_llama_factory(Section& file);
 /// The sources for the dataset names in `names`, or nothing after adding a gap for `key`.
-std::optional<Node> look_up_datasets(const Value& names, const std::string& key, const fs::path& folder, bool as_text,
+std::optional<Node> look_up_datasets(const Value& names, SettingKey key, const fs::path& folder, bool as_text,
                                      Section& referrer);
 
 }  // namespace keel

@@ -7,14 +7,6 @@
 namespace keel {
 namespace {
 
-/// The setting that `key` is, or is a member of, if its members can be given one by one; else "".
-std::string open_section_of(const std::string& key) {
-  for (std::string section : {"model.config", "data.template_kwargs", "plugin_options"}) {
-    if (key == section || key.starts_with(section + ".")) return section;
-  }
-  return "";
-}
-
 /// Walks sections down to their settings.
 class Flattener {
  public:
@@ -74,14 +66,16 @@ Field field_of(RunConfig& config, const std::string& key) {
 
 }  // namespace
 
-std::string RunFile::cite(const std::string& key) const {
+std::string RunFile::cite(SettingKey setting) const {
+  const std::string key = setting;
   const auto origin = origins.find(key);
   return origin == origins.end() ? key : fmt::format("{} ({})", key, origin->second);
 }
 
-void RunFile::assign(const std::string& key, const Node& value, const std::string& origin) {
-  if (const std::string section = open_section_of(key); !section.empty() && section != key) {
-    assign(section, Node::map().set(key.substr(section.size() + 1), value), origin);
+void RunFile::assign(const Assignment& assignment) {
+  const auto& [key, value, origin] = assignment;
+  if (const std::string section(open_section_of(key)); !section.empty() && section != key) {
+    assign({section, Node::map().set(key.substr(section.size() + 1), value), origin});
     origins[key] = origin;
     return;
   }
@@ -101,7 +95,7 @@ void RunFile::assign(const std::string& key, const Node& value, const std::strin
   origins[key] = origin;
 }
 
-void RunFile::forget(const std::string& key) {
+void RunFile::forget(SettingKey key) {
   RunConfig defaults;
   assign(key, parse_yaml(field_of(defaults, key).show(), key), "");
   origins.erase(key);
@@ -137,32 +131,33 @@ std::vector<Assignment> read_override(const std::string& text) {
   return flattener.assignments();
 }
 
-std::string rival_of(const std::string& key) {
-  for (const auto& [first, second] : {std::pair{"train.steps", "train.epochs"},
+SettingKey rival_of(const std::string& key) {
+  for (const auto& [first, second] : {Keyed<SettingKey>{"train.steps", "train.epochs"},
                                       {"train.global_batch", "train.accumulation"},
                                       {"schedule.warmup", "schedule.warmup_ratio"},
                                       {"data.split", "data.eval_size"},
                                       {"launch.include", "launch.exclude"}}) {
-    if (key == first) return second;
-    if (key == second) return first;
+    if (SettingKey::unchecked(key) == first) return second;
+    if (SettingKey::unchecked(key) == second) return first;
   }
-  return "";
+  return SettingKey::unchecked("");
 }
 
 bool is_batch_size(const std::string& key) { return key == "train.global_batch" || key == "train.accumulation"; }
 
 void apply_overrides(RunFile& run, const std::vector<std::string>& overrides) {
   for (const std::string& text : overrides) {
-    for (const auto& [key, value, origin] : read_override(text)) {
-      const std::string rival = rival_of(key);
-      if (!value.is_null() && run.is_given(rival) && run.origins.at(rival) != origin) run.forget(rival);
-      run.assign(key, value, origin);
+    for (const Assignment& given : read_override(text)) {
+      const SettingKey rival = rival_of(given.key);
+      if (!given.value.is_null() && run.is_given(rival) && run.origins.at(rival) != given.origin) run.forget(rival);
+      run.assign(given);
     }
   }
   if (!run.config.parallel.automatic || !run.is_overridden("parallel.auto")) return;
-  for (const std::string axis :
-       {"tensor", "sequence", "pipeline", "interleave", "context", "expert", "zero", "shard_within"}) {
-    if (!run.is_overridden("parallel." + axis)) run.forget("parallel." + axis);
+  for (const SettingKey axis :
+       SettingKeys{"parallel.tensor", "parallel.sequence", "parallel.pipeline", "parallel.interleave",
+                   "parallel.context", "parallel.expert", "parallel.zero", "parallel.shard_within"}) {
+    if (!run.is_overridden(axis)) run.forget(axis);
   }
 }
 

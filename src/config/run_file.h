@@ -10,12 +10,20 @@
 #include "base/reporter.h"
 #include "config/node.h"
 #include "config/run_config.h"
+#include "config/setting_key.h"
 
 namespace keel {
 
 constexpr const char* command_line_origin = "the command line";
 /// Starts the origin of a value that another tool would take by default.
 constexpr const char* default_origin = "the default for ";
+
+/// A value for one setting.
+struct Assignment {
+  std::string key;
+  Node value;
+  std::string origin;
+};
 
 /// A run's settings and where each came from.
 struct RunFile {
@@ -33,24 +41,16 @@ struct RunFile {
   std::shared_ptr<const Registry> registry;
 
   /// The key with its origin, for a message: "train.steps (run.yaml:3)".
-  std::string cite(const std::string& key) const;
-  bool is_given(const std::string& key) const { return origins.contains(key); }
-  bool is_overridden(const std::string& key) const { return is_given(key) && origins.at(key) == command_line_origin; }
-  bool is_tools_default(const std::string& key) const {
-    return is_given(key) && origins.at(key).starts_with(default_origin);
-  }
+  std::string cite(SettingKey key) const;
+  bool is_given(SettingKey key) const { return origins.contains(key); }
+  bool is_overridden(SettingKey key) const { return is_given(key) && origins.at(key) == command_line_origin; }
+  bool is_tools_default(SettingKey key) const { return is_given(key) && origins.at(key).starts_with(default_origin); }
   /// Checks the value on its own; validation.h checks settings together.
-  void assign(const std::string& key, const Node& value, const std::string& origin);
+  void assign(SettingKey key, const Node& value, const std::string& origin) { assign({key, value, origin}); }
+  void assign(const Assignment& assignment);
   /// Puts back the default.
-  void forget(const std::string& key);
+  void forget(SettingKey key);
   void report_remarks(Reporter& reporter) const;
-};
-
-/// A value for one setting.
-struct Assignment {
-  std::string key;
-  Node value;
-  std::string origin;
 };
 
 /// What a run file in keel's own format sets. An unknown key is an error that names the nearest known one.
@@ -60,7 +60,7 @@ std::vector<Assignment> read_assignments(const Node& root, const std::string& fi
 std::vector<Assignment> read_override(const std::string& text);
 
 /// The key that says the same as this one in another way, as `train.epochs` does for `train.steps`, or "".
-std::string rival_of(const std::string& key);
+SettingKey rival_of(const std::string& key);
 
 /// `train.global_batch` or `train.accumulation`: the rivals that may both be given, if they agree.
 bool is_batch_size(const std::string& key);

@@ -17,7 +17,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
          launch, device, kernels, threads, plugins, plugin_options, given] = config;
   std::vector<Setting> all;
-  const auto add = [&all](const char* key, Field field, OnResume on_resume, const char* help) {
+  const auto add = [&all](SettingKey key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});
   };
 
@@ -282,7 +282,7 @@ Node given_settings(const RunFile& run) {
   RunConfig config = run.config;
   Node root = Node::map();
   for (const Setting& setting : settings_of(config)) {
-    if (!run.is_given(setting.key)) continue;
+    if (!run.is_given(SettingKey::unchecked(setting.key))) continue;
     const std::vector<std::string> names = split(setting.key, '.');
     const Node value = parse_yaml(setting.field.show(), setting.key);
     const Node* section = root.find(names[0]);

@@ -9,16 +9,16 @@ namespace {
 void validate_lora(const RunFile& run) {
   const ModelConfig& model = run.config.model;
   if (!run.config.lora.rank) {
-    for (const auto& [key, origin] : run.origins) {
-      const LoraConfig& lora = run.config.lora;
-      const bool asks = (key == "lora.alpha" && lora.alpha) || (key == "lora.targets" && !lora.targets.names.empty());
-      if (asks && !run.is_tools_default(key))
+    const LoraConfig& lora = run.config.lora;
+    for (const auto& [key, asks] :
+         {Keyed<bool>{"lora.alpha", lora.alpha.has_value()}, {"lora.targets", !lora.targets.names.empty()}}) {
+      if (asks && run.is_given(key) && !run.is_tools_default(key))
         throw bad_input("{} is set, but lora.rank is not. Give it, or remove `lora` to train all weights.",
                         run.cite(key));
     }
     return;
   }
-  for (const auto& [key, is_set] : {std::pair{"model.experts", model.experts.has_value()},
+  for (const auto& [key, is_set] : {Keyed<bool>{"model.experts", model.experts.has_value()},
                                     {"model.vision_tower", model.vision_tower.has_value()},
                                     {"model.video_tower", model.video_tower.has_value()}}) {
     if (!is_set) continue;
@@ -41,7 +41,8 @@ void validate(const RunFile& run, Needs needs) {
   for (const auto& [key, origin] : run.origins) {
     // Both sizes of a batch may be given, and are checked against each other once the ranks are known.
     if (!is_batch_size(key) && run.is_given(rival_of(key)))
-      throw bad_input("{} and {} say the same thing in two ways. Remove one.", run.cite(key), run.cite(rival_of(key)));
+      throw bad_input("{} and {} say the same thing in two ways. Remove one.", run.cite(SettingKey::unchecked(key)),
+                      run.cite(rival_of(key)));
   }
   validate_lora(run);
   if (config.schedule.min_lr > config.optimizer.lr) {
@@ -61,66 +62,46 @@ void validate(const RunFile& run, Needs needs) {
   }
 }
 
-void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter) {
+void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter,
+                           const std::vector<IdleSetting>& found_elsewhere) {
   RunConfig config = run.config;
   RunConfig defaults;
   const std::vector<Setting> given = settings_of(config);
   const std::vector<Setting> usual = settings_of(defaults);
-  const auto idle_if = [&](bool idle, const std::string& key, const char* reason) {
-    const auto index = std::ranges::find(given, key, &Setting::key) - given.begin();
+  const auto idle_if = [&](bool idle, SettingKey key, std::string_view reason) {
+    const auto index = std::ranges::find(given, std::string(key), &Setting::key) - given.begin();
     if (idle && !run.is_tools_default(key) && given.at(index).field.show() != usual.at(index).field.show()) {
       reporter.warn(fmt::format("{} has no effect: {}.", run.cite(key), reason));
     }
   };
   run.report_remarks(reporter);
+  for (const auto& [key, reason] : found_elsewhere) idle_if(true, key, reason);
   const ParallelConfig& parallel = config.parallel;
-  const std::string& optimizer = config.optimizer.name;
-  const std::string by_optimizer = "the optimizer is " + optimizer;
-  const bool is_lomo = optimizer == "lomo" || optimizer == "adalomo";
-  idle_if(is_lomo || optimizer == "sgd", "optimizer.betas", by_optimizer.c_str());
-  idle_if(is_lomo || optimizer == "sgd" || optimizer == "lion", "optimizer.eps", by_optimizer.c_str());
-  idle_if(is_lomo || optimizer == "adamw" || optimizer == "lion", "optimizer.momentum", by_optimizer.c_str());
-  const bool is_stateless = optimizer == "lomo" || (optimizer == "sgd" && config.optimizer.momentum == 0);
-  idle_if(is_stateless, "optimizer.state", "this optimizer keeps none");
-  idle_if(optimizer == "lomo" && config.memory.offload == Offload::optimizer, "memory.offload", "lomo keeps no state");
-  const ScheduleKind kind = config.schedule.kind;
-  const bool warms_up =
-      config.schedule.warmup > 0 || config.schedule.warmup_ratio || config.schedule.style == ScheduleStyle::deepspeed;
-  idle_if(config.optimizer.decay_ramp == DecayRamp::constant, "optimizer.decay_start",
-          "optimizer.decay_ramp is constant");
-  idle_if(kind == ScheduleKind::constant, "schedule.min_lr", "the schedule is constant");
-  idle_if(kind != ScheduleKind::cosine_with_restarts, "schedule.cycles", "the schedule is not cosine_with_restarts");
-  idle_if(kind != ScheduleKind::polynomial, "schedule.power", "the schedule is not polynomial");
-  idle_if(kind != ScheduleKind::inverse_sqrt, "schedule.timescale", "the schedule is not inverse_sqrt");
-  idle_if(kind == ScheduleKind::constant || kind == ScheduleKind::inverse_sqrt, "schedule.cooldown",
-          "the schedule is constant or inverse_sqrt");
   idle_if(config.data.train.empty() || !config.data.train.front().weight, "data.epoch", "the sources have no weights");
   idle_if(!config.data.shuffle, "data.seed", "data.shuffle is false");
   idle_if(config.data.isolate_documents, "data.restart_positions", "data.isolate_documents restarts them already");
   idle_if(config.model.balance_loss.has_value(), "model.balance_if_asked", "model.balance_loss is set");
-  idle_if(!warms_up, "schedule.warmup_lr", "there is no warm-up");
-  idle_if(!warms_up, "schedule.warmup_shape", "there is no warm-up");
   const bool scales = config.train.precision == Precision::fp16;
   idle_if(!scales, "loss_scaling.static", "train.precision is not fp16");
-  for (const std::string key : {"initial", "minimum", "window", "hysteresis", "consecutive_hysteresis"}) {
-    idle_if(!scales || config.loss_scaling.fixed > 0, "loss_scaling." + key,
+  for (const SettingKey key : SettingKeys{"loss_scaling.initial", "loss_scaling.minimum", "loss_scaling.window",
+                                          "loss_scaling.hysteresis", "loss_scaling.consecutive_hysteresis"}) {
+    idle_if(!scales || config.loss_scaling.fixed > 0, key,
             scales ? "loss_scaling.static is set" : "train.precision is not fp16");
   }
   idle_if(config.model.init != Init::random, "model.scale_residual_init", "the weights are not random");
-  for (const char* key : {"model.experts_per_token", "model.expert_layers"})
+  for (const SettingKey key : SettingKeys{"model.experts_per_token", "model.expert_layers"})
     idle_if(!config.model.experts, key, "model.experts is not set");
   const bool evaluates =
       !config.data.eval.empty() || config.data.eval_size || (config.data.split && config.data.split->shares[1] > 0);
   idle_if(!evaluates, "eval.every", "there is no validation data");
   idle_if(!evaluates, "eval.max_samples", "there is no validation data");
   idle_if(!evaluates && config.data.test.empty(), "eval.metrics", "there is no validation data");
-  for (const char* key : {"lora.dropout", "lora.rank_stabilised"})
+  for (const SettingKey key : SettingKeys{"lora.dropout", "lora.rank_stabilised"})
     idle_if(!config.lora.rank, key, "lora.rank is not set");
   idle_if(fs::exists(config.model.path), "model.revision", "model.path is a folder, not a hub id");
   idle_if(parallel.tensor == 1, "parallel.sequence", "parallel.tensor is 1");
   idle_if(parallel.pipeline == 1, "parallel.interleave", "parallel.pipeline is 1");
   idle_if(parallel.pipeline == 1, "parallel.zero_bubble", "parallel.pipeline is 1");
-  idle_if(parallel.pipeline > 1 && is_lomo, "parallel.zero_bubble", "with this optimizer the stages take turns");
   idle_if(shards == 1, "parallel.zero", "the ranks and parallel.shard_within leave only one rank to shard over");
   idle_if(parallel.zero == 0, "parallel.shard_within", "parallel.zero is 0");
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");

@@ -45,7 +45,7 @@ void refuse_conflicts(const RunFile& run) {
   const DataConfig& data = run.config.data;
   if (!data.eval.empty() && holds_out_validation(data)) {
     throw bad_input("{} and {} both give validation data. Remove one of them.", run.cite("data.eval"),
-                    run.cite(data.eval_size ? "data.eval_size" : "data.split"));
+                    data.eval_size ? run.cite("data.eval_size") : run.cite("data.split"));
   }
   if (!data.test.empty() && holds_out_test(data)) {
     throw bad_input("{} and {} both give test data. Remove the first, or the last share of the second.",
@@ -54,7 +54,7 @@ void refuse_conflicts(const RunFile& run) {
 }
 
 void require_training_samples(const Shares& shares, const RunFile& run, std::int64_t seq_length) {
-  const std::string cut = run.cite(run.config.data.split ? "data.split" : "data.eval_size");
+  const std::string cut = run.config.data.split ? run.cite("data.split") : run.cite("data.eval_size");
   for (const SourceShare& share : shares) {
     // Among others that simply follow it, a source may well be drawn empty.
     if (share.records && share.records->size() == 0 && (run.config.data.split || !is_concatenation(shares))) {
@@ -151,7 +151,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
                       .cache_folder = options.cache_folder};
 
   audit.settings = {options.seq_length, options.unusable};
-  const auto open = [&](bool is_wanted, const char* key, const DataSources& sources) {
+  const auto open = [&](bool is_wanted, SettingKey key, const DataSources& sources) {
     return is_wanted ? open_sources(run, key, sources, options, reporter, audit) : Shares();
   };
   const bool reads_training = trains || holds_out_validation(data);
@@ -175,11 +175,11 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   RunData opened{.media = options.media, .shuffle = data.shuffle, .seed = seed};
   if (!data.transforms.names.empty()) opened.transformed_length = options.seq_length;
   if (trains) open_training(division.train, run, mixing, reporter, opened);
-  const HeldOutUse validation{run.cite(data.eval.empty() ? "data.split" : "data.eval"), "validation"};
+  const HeldOutUse validation{data.eval.empty() ? run.cite("data.split") : run.cite("data.eval"), "validation"};
   opened.eval = open_held_out(division.eval, validation, mixing, reporter);
   if (const auto most = run.config.eval.max_samples; most && opened.eval && *most < opened.eval->size())
     opened.eval = slice(std::move(opened.eval), {0, *most});
-  const HeldOutUse testing{run.cite(data.test.empty() ? "data.split" : "data.test"), "test",
+  const HeldOutUse testing{data.test.empty() ? run.cite("data.split") : run.cite("data.test"), "test",
                            has_nominal_test_share(data)};
   if (trains) opened.test = open_held_out(division.test, testing, mixing, reporter);
   if (cuts_windows(options)) arrange_in_streams(run, opened, reporter);

@@ -28,6 +28,8 @@ VisibleDevices DeviceChoice::visible() const {
           kind->variable_prefixes};
 }
 
+bool DeviceChoice::has_bf16() const { return kind->has_bf16 && call_foreign(culprit, kind->has_bf16); }
+
 std::string DeviceChoice::explain_absence() const {
   if (kind->explain_absence) return call_foreign(culprit, kind->explain_absence);
   return fmt::format("no {} is visible. Check the driver{}{}", kind->noun,

@@ -22,6 +22,7 @@ struct DeviceChoice {
   int count = 0;
 
   VisibleDevices visible() const;
+  bool has_bf16() const;
   /// Such as "no NPU is visible. Check the driver and ASCEND_RT_VISIBLE_DEVICES".
   std::string explain_absence() const;
 };

@@ -147,9 +147,9 @@ Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std:
   LaunchConfig options = run.config.launch;
   if (!options.names_machines()) options.ranks = options.ranks.value_or(1);
   // A hostfile on the command line replaces the machines that a file describes.
-  for (const char* key : {"launch.ranks", "launch.include"}) {
+  for (const SettingKey key : SettingKeys{"launch.ranks", "launch.include"}) {
     if (!run.is_overridden("launch.hostfile") || !run.is_given(key) || run.is_overridden(key)) continue;
-    key == std::string("launch.ranks") ? options.ranks.reset() : options.include.reset();
+    key == "launch.ranks" ? options.ranks.reset() : options.include.reset();
     reporter.warn(run.cite(key) + " has no effect: --hostfile gives the slots.");
   }
   if (options.machines > 1 && !options.hostfile) {
@@ -180,8 +180,8 @@ Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std:
 
 void yield_to_launcher(RunFile& run, const Placement& placement) {
   const std::string fact = fmt::format("a launcher has already started {}", counted(placement.ranks, "rank"));
-  for (const std::string key :
-       {"launch.ranks", "launch.hostfile", "launch.include", "launch.exclude", "launch.machines"}) {
+  for (const SettingKey key :
+       SettingKeys{"launch.ranks", "launch.hostfile", "launch.include", "launch.exclude", "launch.machines"}) {
     if (!run.is_given(key) || (key == "launch.ranks" && run.config.launch.ranks == placement.ranks)) continue;
     if (run.is_overridden(key))
       throw bad_input("{}, so keel cannot choose them. Remove {}, or run keel without the launcher.", fact,

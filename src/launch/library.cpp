@@ -39,7 +39,7 @@ RunFile run_of(const Node& settings) {
   RunFile run{.name = program_origin};
   for (const Node& setting : settings.items) {
     const std::string& key = setting.items.at(0).text;
-    run.assign(key, parse_yaml(setting.items.at(1).text, key), setting.items.at(2).text);
+    run.assign({key, parse_yaml(setting.items.at(1).text, key), setting.items.at(2).text});
   }
   return run;
 }

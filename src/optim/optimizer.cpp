@@ -52,21 +52,47 @@ class ForeignTensorOptimizer final : public TensorOptimizer {
 }  // namespace
 
 void add_built_in_optimizers(Registry& registry) {
-  registry.add("adamw", OptimizerKind{make_adamw});
-  registry.add("sgd", OptimizerKind{make_sgd});
-  registry.add("lion", OptimizerKind{make_lion, {"optimizer.betas=[0.9, 0.99]"}});
-  registry.add("muon", OptimizerKind{make_muon, {"optimizer.momentum=0.95"}});
-  registry.add("lomo", OptimizerKind{make_lomo});
-  registry.add("adalomo", OptimizerKind{make_adalomo});
+  registry.add("adamw", OptimizerKind{.make = make_adamw, .unused = {"optimizer.momentum"}});
+  registry.add("sgd",
+               OptimizerKind{.make = make_sgd,
+                             .unused = {"optimizer.betas", "optimizer.eps"},
+                             .is_stateless = [](const OptimizerConfig& config) { return config.momentum == 0; }});
+  registry.add("lion", OptimizerKind{.make = make_lion,
+                                     .defaults = {"optimizer.betas=[0.9, 0.99]"},
+                                     .unused = {"optimizer.eps", "optimizer.momentum"}});
+  registry.add("muon", OptimizerKind{.make = make_muon, .defaults = {"optimizer.momentum=0.95"}});
+  const std::vector<SettingKey> of_moments{"optimizer.betas", "optimizer.eps", "optimizer.momentum"};
+  registry.add("lomo", OptimizerKind{.make = make_lomo,
+                                     .unused = of_moments,
+                                     .is_stateless = [](const OptimizerConfig&) { return true; }});
+  registry.add("adalomo", OptimizerKind{.make = make_adalomo, .unused = of_moments});
 }
 
 void take_optimizer_defaults(RunFile& run, const Registry& registry) {
   const std::string name = run.config.optimizer.name;
   for (const std::string& text : registry.at<OptimizerKind>(name, run.cite("optimizer.name")).defaults) {
     for (const auto& [key, value, origin] : read_override(text)) {
-      if (!run.is_given(key)) run.assign(key, value, default_origin + name);
+      if (!run.origins.contains(key)) run.assign({key, value, default_origin + name});
     }
   }
+}
+
+std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const Registry& registry) {
+  const std::string& name = config.optimizer.name;
+  const auto& entry = registry.at<OptimizerKind>(name, "optimizer.name");
+  std::vector<IdleSetting> idle;
+  idle.reserve(entry.unused.size());
+  for (const SettingKey key : entry.unused) idle.push_back({key, "the optimizer is " + name});
+  const bool is_stateless = entry.is_stateless && call_foreign(registry.describe_foreign<OptimizerKind>(name),
+                                                               [&] { return entry.is_stateless(config.optimizer); });
+  if (is_stateless) idle.push_back({"optimizer.state", "this optimizer keeps none"});
+  if (!updates_in_backward(make_optimizer(config.optimizer, registry).get())) return idle;
+  // There are no master weights to offload either.
+  if (is_stateless && config.memory.offload == Offload::optimizer)
+    idle.push_back({"memory.offload", name + " keeps no state"});
+  if (config.parallel.pipeline > 1)
+    idle.push_back({"parallel.zero_bubble", "with this optimizer the stages take turns"});
+  return idle;
 }
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry) {

@@ -34,12 +34,19 @@ struct OptimizerKind {
   std::function<std::unique_ptr<Optimizer>(const OptimizerConfig&)> make;
   /// Where its defaults are not keel's, as overrides such as "optimizer.momentum=0.95".
   std::vector<std::string> defaults = {};
+  /// The settings that it does not read, such as "optimizer.betas". A run that gives one is warned.
+  std::vector<SettingKey> unused = {};
+  /// Optional. Whether it keeps no state with these settings, so that `optimizer.state` has no effect.
+  std::function<bool(const OptimizerConfig&)> is_stateless = nullptr;
 };
 
 void add_built_in_optimizers(Registry& registry);
 
 /// Refuses a name that is not registered.
 void take_optimizer_defaults(RunFile& run, const Registry& registry);
+
+/// Those that the run's optimizer has no use for.
+std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const Registry& registry);
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry);
 

@@ -84,4 +84,25 @@ double weight_decay(const OptimizerConfig& optimizer, const Elapsed& elapsed) {
 
 double clipping_factor(double norm, double clip) { return clip == 0 ? 1 : std::min(1.0, clip / (norm + 1e-6)); }
 
+std::vector<IdleSetting> idle_schedule_settings(const RunConfig& config) {
+  std::vector<IdleSetting> idle;
+  const auto idle_if = [&idle](bool is_idle, SettingKey key, const char* reason) {
+    if (is_idle) idle.push_back({key, reason});
+  };
+  const ScheduleConfig& schedule = config.schedule;
+  const ScheduleKind kind = schedule.kind;
+  idle_if(config.optimizer.decay_ramp == DecayRamp::constant, "optimizer.decay_start",
+          "optimizer.decay_ramp is constant");
+  idle_if(kind == ScheduleKind::constant, "schedule.min_lr", "the schedule is constant");
+  idle_if(kind != ScheduleKind::cosine_with_restarts, "schedule.cycles", "the schedule is not cosine_with_restarts");
+  idle_if(kind != ScheduleKind::polynomial, "schedule.power", "the schedule is not polynomial");
+  idle_if(kind != ScheduleKind::inverse_sqrt, "schedule.timescale", "the schedule is not inverse_sqrt");
+  idle_if(kind == ScheduleKind::constant || kind == ScheduleKind::inverse_sqrt, "schedule.cooldown",
+          "the schedule is constant or inverse_sqrt");
+  const bool warms_up = schedule.warmup > 0 || schedule.warmup_ratio || schedule.style == ScheduleStyle::deepspeed;
+  idle_if(!warms_up, "schedule.warmup_lr", "there is no warm-up");
+  idle_if(!warms_up, "schedule.warmup_shape", "there is no warm-up");
+  return idle;
+}
+
 }  // namespace keel

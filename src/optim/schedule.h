@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "config/run_config.h"
+#include "config/setting_key.h"
 
 namespace keel {
 
@@ -20,5 +21,8 @@ double weight_decay(const OptimizerConfig& optimizer, const Elapsed& elapsed);
 
 /// The factor that brings a gradient of that norm within `clip`; 0 means no clipping.
 double clipping_factor(double norm, double clip);
+
+/// Those that the rate's and the weight decay's schedules do not read.
+std::vector<IdleSetting> idle_schedule_settings(const RunConfig& config);
 
 }  // namespace keel

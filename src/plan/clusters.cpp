@@ -4,7 +4,6 @@
 #include "kernels/cuda/cuda_kernels.h"
 #include "plan/accounts.h"
 #include "plan/rehearsal/communicators.h"
-#include "run/precision.h"
 
 namespace keel {
 namespace {
@@ -39,7 +38,7 @@ Hardware hardware_of(const DeviceChoice& device, int index, std::int64_t bytes) 
   Hardware hardware = accelerator_like(bytes, architecture);
   hardware.architecture = architecture;
   hardware.is_cuda = is_cuda;
-  hardware.has_bf16 = has_bf16(device);
+  hardware.has_bf16 = device.has_bf16();
   if (!hardware.is_cuda) hardware.name = fmt::format("{} (timed as {})", device.name, hardware.name);
   return hardware;
 }

@@ -191,7 +191,7 @@ void choose_layout_together(RunFile& run, DataUse use, const RankContext& contex
   if (choice.empty()) return;
   for (const std::string& word : split(choice, ' ')) {
     for (const Assignment& change : read_override(word))
-      run.assign(change.key, change.value, "chosen by parallel: auto");
+      run.assign({change.key, change.value, "chosen by parallel: auto"});
   }
 }
 

@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-constexpr const char* precision_key = "train.precision";
+constexpr SettingKey precision_key = "train.precision";
 constexpr const char* automatic_origin = "auto, ";
 
 struct PrecisionChoice {
@@ -40,15 +40,11 @@ PrecisionChoice device_precision(const RunFile& run, std::optional<bool> is_acce
   const std::optional<DeviceChoice> device = is_accelerator ? std::nullopt : find_device(run);
   if (!device) return {Precision::fp32, "for a CPU"};
   const DeviceKind& kind = *device->kind;
-  if (has_bf16(*device)) return {Precision::bf16, "for this " + kind.noun};
+  if (device->has_bf16()) return {Precision::bf16, "for this " + kind.noun};
   return {Precision::fp32, fmt::format("as this {} has no bf16", kind.noun)};
 }
 
 }  // namespace
-
-bool has_bf16(const DeviceChoice& device) {
-  return device.kind->has_bf16 && call_foreign(device.culprit, device.kind->has_bf16);
-}
 
 void settle_precision(RunFile& run, const PrecisionTarget& target) {
   if (run.config.train.precision != Precision::automatic) return;

@@ -8,10 +8,6 @@
 // What `train.precision: auto` comes to.
 namespace keel {
 
-struct DeviceChoice;
-
-bool has_bf16(const DeviceChoice& device);
-
 struct PrecisionTarget {
   /// The command goes on from the checkpoints in `output.dir`, if there are any.
   bool resumes = true;

@@ -9,6 +9,7 @@
 #include "config/settings.h"
 #include "config/validation.h"
 #include "run/precision.h"
+#include "run/settings.h"
 
 namespace keel {
 namespace {
@@ -102,7 +103,7 @@ void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, con
   if (step <= job.data.total_steps) return;
   throw bad_input("{} is already at update {}, past the {} of this run. Raise {}, or change {} to start anew.",
                   run.config.output.dir, step, counted(job.data.total_steps, "update"),
-                  run.cite(job.config.train.steps ? "train.steps" : "train.epochs"), run.cite("output.dir"));
+                  job.config.train.steps ? run.cite("train.steps") : run.cite("train.epochs"), run.cite("output.dir"));
 }
 
 /// Whether its frozen weights were rounded to another precision than the run now has.
@@ -270,7 +271,7 @@ void train_in(const OutputFolder& output, const RankContext& context, const Layo
   inputs.job.config.output.dir = output.path();
   const std::optional<Checkpoint> checkpoint = open_newest_checkpoint(output.path(), world, output.reporter());
   checkpoint ? prepare_to_resume(context, output, *checkpoint, inputs.job) : prepare_to_start(context, output, inputs);
-  warn_of_idle_settings(run, layout.shards, observer);
+  report_idle_settings(run, layout.shards, observer);
 
   const std::int64_t start = checkpoint ? checkpoint->label().position.step : 0;
   const std::int64_t step = start < job.last_step() ? run_updates(context, layout, inputs, output, checkpoint) : start;

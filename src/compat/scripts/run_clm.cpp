@@ -23,7 +23,8 @@ void read_run_clm_model(Section& file) {
     for (const std::string& pair : changes->items()) {
       if (pair.find('=') == std::string::npos)
         throw changes->refuse("it must be key=value pairs with commas between them.");
-      draft.set("model.config." + pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1), *changes);
+      draft.set(SettingKey::unchecked("model.config." + pair.substr(0, pair.find('='))),
+                pair.substr(pair.find('=') + 1), *changes);
     }
   }
   if (draft.stated("model.path") != nullptr) file.idle("model_type", "config.json gives it");

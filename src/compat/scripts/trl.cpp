@@ -97,7 +97,8 @@ void read_trl_packing(Section& file) {
   if (strategy && strategy->word() == "wrapped") return;
   if (strategy && !is_among(strategy->word(), "bfd ffd"))
     throw strategy->refuse("keel has only bfd and wrapped. Choose one.");
-  for (const char* key : {"data.pack_whole", "data.isolate_documents"}) draft.set(key, "true", *packing);
+  for (const SettingKey key : SettingKeys{"data.pack_whole", "data.isolate_documents"})
+    draft.set(key, "true", *packing);
 }
 
 /// An entry of `datasets`, as one source or more.

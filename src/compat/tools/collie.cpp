@@ -24,7 +24,7 @@ void import_collie(Section& file) {
   if (const auto on = file.take("checkpointing")) draft.set("memory.recompute", on->flag() ? "full" : "none", *on);
   draft.set_default("memory.recompute", "full", file.file());
   for (const Value& field : file.section("model_config").take_all())
-    draft.set("model.config." + field.node.key, field.node, field);
+    draft.set(SettingKey::unchecked("model.config." + field.node.key), field.node, field);
 
   Section peft = file.section("peft_config");
   if (const auto type = peft.take("peft_type"); type && !type->is_off()) {

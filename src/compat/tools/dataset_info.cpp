@@ -57,11 +57,11 @@ Node read_entry(Section& entry, const std::string& path, bool as_text) {
 
 }  // namespace
 
-std::optional<Node> look_up_datasets(const Value& names, const std::string& key, const fs::path& folder, bool as_text,
+std::optional<Node> look_up_datasets(const Value& names, SettingKey key, const fs::path& folder, bool as_text,
                                      Section& referrer) {
   Draft& draft = referrer.draft();
   const auto gap = [&](const std::string& fault, const std::string& remedy) {
-    draft.add_gap(key, names.refuse(fmt::format("{}. {}, or add {}=FILE.", fault, remedy, key)).what());
+    draft.add_gap(key, names.refuse(fmt::format("{}. {}, or add {}=FILE.", fault, remedy, std::string(key))).what());
     return std::nullopt;
   };
   const fs::path info_file = draft.dataset_info.value_or(locate_beside(folder / dataset_info_name, referrer));

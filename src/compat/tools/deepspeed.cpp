@@ -50,7 +50,7 @@ void read_deepspeed_loss_scaling(Section& block) {
 }
 
 /// A key that Trainer fills in if it is "auto", but not if it is absent.
-void copy_or_omit(Section& block, const std::string& prefix, const std::string& name, const std::string& key,
+void copy_or_omit(Section& block, const std::string& prefix, const std::string& name, SettingKey key,
                   const std::string& usual) {
   if (!block.copy(name, key) && !block.is_auto(name))
     block.draft().note_omission(prefix + name, key, usual, block.file());
@@ -121,21 +121,21 @@ std::optional<Value> read_deepspeed_optimizer(Section& file) {
   const bool has_peak = Section(file).section("scheduler").section("params").has("warmup_max_lr");
   if (!rate && !params.is_auto("lr") && !has_peak)
     draft.note_omission("optimizer.params.lr", "optimizer.lr", "1e-3", file.file());
-  const auto copy = [&](const char* name, const char* usual) {
-    copy_or_omit(params, "optimizer.params.", name, std::string("optimizer.") + name, usual);
+  const auto copy = [&](const char* name, SettingKey key, const char* usual) {
+    copy_or_omit(params, "optimizer.params.", name, key, usual);
   };
   const std::optional<Value> decoupled = params.take("adam_w_mode");
   const bool is_coupled = decoupled && !decoupled->flag() && type->word() != "adamw";
   // PyTorch's AdamW decays unless it is told not to.
-  copy("weight_decay", params.take_if_true("torch_adam") && !is_coupled ? "0.01" : "0");
+  copy("weight_decay", "optimizer.weight_decay", params.take_if_true("torch_adam") && !is_coupled ? "0.01" : "0");
   if (is_sgd) {
     params.copy("momentum", "optimizer.momentum");
     params.refuse("nesterov dampening", "such variant of SGD");
   } else if (is_lion) {
-    copy("betas", "[0.9, 0.999]");
+    copy("betas", "optimizer.betas", "[0.9, 0.999]");
   } else {
-    copy("betas", "[0.9, 0.999]");
-    copy("eps", "1e-8");
+    copy("betas", "optimizer.betas", "[0.9, 0.999]");
+    copy("eps", "optimizer.eps", "1e-8");
     params.refuse("amsgrad", "AMSGrad");
     params.refuse_unless("bias_correction", "true", "Adam without bias correction");
   }
@@ -310,10 +310,10 @@ void import_deepspeed_reference(const Value& reference, Section& referrer) {
     Section file(read_config_file(path), path, draft);
     import_deepspeed(file);
   } else {
-    draft.add_gap("", reference
-                          .refuse("there is no such file, so its settings are missing. Correct the path, or name the "
-                                  "file on the command line.")
-                          .what());
+    draft.add_gap(reference
+                      .refuse("there is no such file, so its settings are missing. Correct the path, or name the "
+                              "file on the command line.")
+                      .what());
   }
 }
 

@@ -103,7 +103,7 @@ void read_datasets(Section& file, bool is_pretraining) {
   const bool streams = file.take_if_true("streaming").has_value();
   if (!interleaves) file.idle("interleave_probs", "mix_strategy is concat");
   const std::optional<Value> weights = file.take("interleave_probs");
-  for (const auto& [name, key] : {std::pair{"dataset", "data.train"}, {"eval_dataset", "data.eval"}}) {
+  for (const auto& [key, name] : {Keyed<const char*>{"data.train", "dataset"}, {"data.eval", "eval_dataset"}}) {
     const std::optional<Value> names = file.take(name);
     std::optional<Node> sources =
         names ? look_up_datasets(*names, key, folder ? folder->text() : "data", is_pretraining, file) : std::nullopt;
@@ -146,7 +146,9 @@ void read_llama_factory_packing(Section& file, bool is_pretraining) {
     const Assignment* micro = draft.stated("train.micro_batch");
     const bool isolates =
         attention && is_among(attention->word(), "fa2 fa3") && micro != nullptr && micro->value.text == "1";
-    if (!neat) draft.set_default(isolates ? "data.isolate_documents" : "data.restart_positions", "true", file.file());
+    if (!neat)
+      draft.set_default(isolates ? SettingKey("data.isolate_documents") : SettingKey("data.restart_positions"), "true",
+                        file.file());
   }
   if (packing ? asks_to_pack : is_pretraining)
     file.refuse_unless("preprocessing_batch_size", "1000", "packing in groups of that size", "Remove the key.");
@@ -204,7 +206,8 @@ void import_llama_factory(Section& file) {
   file.harmless("hf_hub_token ms_hub_token om_hub_token");
   file.refuse("use_kt visual_inputs", "such method");
   if (const auto folder = file.take("media_dir")) {
-    for (const char* key : {"data.image_dir", "data.video_dir"}) file.draft().set(key, folder->node, *folder);
+    for (const SettingKey key : SettingKeys{"data.image_dir", "data.video_dir"})
+      file.draft().set(key, folder->node, *folder);
   }
   read_media_sizes(file);
   file.harmless("pref_* galore_* apollo_* badam_*");

@@ -29,7 +29,7 @@ void read_end_token(Section& file) {
 
 void read_thinking(Section& file, const std::optional<Value>& mask_history) {
   Draft& draft = file.draft();
-  const std::string key = "data.template_kwargs.enable_thinking";
+  const SettingKey key = "data.template_kwargs.enable_thinking";
   // Null has a meaning of its own here: reasoning is trained where a record has it.
   if (file.is_null("enable_thinking")) draft.set_default(key, Node(), file.file());
   if (const auto thinks = file.take("enable_thinking"); thinks && !thinks->flag()) draft.set(key, "false", *thinks);

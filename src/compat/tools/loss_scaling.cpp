@@ -11,7 +11,7 @@ void import_scaler_defaults(const Section& file, LossScalerOf tool) {
     const bool is_dynamic = run.config.train.precision == Precision::fp16 && run.config.loss_scaling.fixed == 0;
     // DeepSpeed brings its own scaler, whose defaults are keel's.
     if (!is_dynamic || draft.deepspeed_file || draft.framework == "deepspeed") return;
-    const auto fill = [&](const std::string& key, const char* value) {
+    const auto fill = [&](SettingKey key, const char* value) {
       if (!run.is_given(key)) run.assign(key, Node::scalar(value), origin);
     };
     if (tool == LossScalerOf::megatron || draft.framework == "megatron_lm")

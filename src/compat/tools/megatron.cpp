@@ -77,8 +77,8 @@ void read_megatron_optimizer(Section& flags) {
 
 void read_warmup(Section& flags, std::optional<double> decay_updates) {
   Draft& draft = flags.draft();
-  for (const auto& [names, key] :
-       {std::pair{"lr_warmup_iters", "schedule.warmup"}, {"lr_warmup_fraction warmup", "schedule.warmup_ratio"}}) {
+  for (const auto& [key, names] : {Keyed<const char*>{"schedule.warmup", "lr_warmup_iters"},
+                                   {"schedule.warmup_ratio", "lr_warmup_fraction warmup"}}) {
     if (const auto length = flags.take(names); length && !length->is_off()) draft.set(key, length->node, *length);
   }
   if (const auto samples = flags.take("lr_warmup_samples"); samples && !samples->is_off()) {
@@ -193,7 +193,7 @@ void read_checkpoints(Section& flags, const std::optional<Value>& save) {
           draft.remark(partly->origin() +
                        ": keel resumes this run whole. For a new optimizer, save to another folder.");
       } else if (const auto needed = flags.take_if_true("exit_on_missing_checkpoint")) {
-        draft.add_gap("", needed->refuse(folder.string() + " holds no checkpoint. Remove it to start anew.").what());
+        draft.add_gap(needed->refuse(folder.string() + " holds no checkpoint. Remove it to start anew.").what());
       }
       continue;
     }
@@ -232,8 +232,8 @@ void read_megatron_output(Section& flags) {
       "override_lr_scheduler ckpt_* dist_ckpt_* auto_detect_ckpt_format async_save use_dist_ckpt");
   flags.harmless(
       "log_* no_log_* tensorboard_* wandb_* timing_log_* profile* no_barrier_with_level_1_timing logging_level");
-  for (const auto& [name, key] :
-       {std::pair{"exit_interval", "train.stop_every"}, {"exit_duration_in_mins", "train.stop_after_minutes"}}) {
+  for (const auto& [key, name] : {Keyed<const char*>{"train.stop_every", "exit_interval"},
+                                  {"train.stop_after_minutes", "exit_duration_in_mins"}}) {
     if (const auto limit = flags.take(name); limit && !limit->is_off()) draft.set(key, limit->node, *limit);
   }
   // keel always saves and exits on SIGTERM.

@@ -47,7 +47,7 @@ void describe_model_by_flags(RunFile& run, const std::vector<StyleClue>& clues, 
   }
   const auto fill = [&run](const std::string& field, const std::string& text) {
     if (!run.config.model.config.contains(field))
-      run.assign("model.config." + field, Node::scalar(text), "Megatron-LM's default");
+      run.assign({"model.config." + field, Node::scalar(text), "Megatron-LM's default"});
   };
   const bool has_experts = run.config.model.config.contains("num_local_experts");
   if (has_experts && (!is_llama || has_bias)) {
@@ -93,7 +93,8 @@ void read_style(Section& flags) {
     draft.set("model.style", is_llama ? "llama" : "gpt2", value);
   }
   if (bias && bias->flag() && !all.empty() && all[0].is_llama) {
-    for (const char* key : {"model.config.attention_bias", "model.config.mlp_bias"}) draft.set(key, "true", *bias);
+    for (const SettingKey key : SettingKeys{"model.config.attention_bias", "model.config.mlp_bias"})
+      draft.set(key, "true", *bias);
   }
   draft.after_overrides([all, clues, has_bias = !no_bias, vocabulary = flags.take("vocab_file")](RunFile& run) {
     describe_model_by_flags(run, clues.empty() ? all : clues, has_bias, vocabulary);
@@ -167,7 +168,8 @@ void import_megatron_model(Section& flags) {
         {"init_method_std", "initializer_range"},
         {flags.has("padded_vocab_size") ? "padded_vocab_size" : "vocab_size", "vocab_size"}}) {
     // As plain text, so that a number in quotes becomes a number.
-    if (const auto value = flags.take(names)) draft.set(std::string("model.config.") + field, value->text(), *value);
+    if (const auto value = flags.take(names))
+      draft.set(SettingKey::unchecked(std::string("model.config.") + field), value->text(), *value);
   }
   flags.idle("vocab_size", "padded_vocab_size takes its place");
   if (flags.take_if_true("group_query_attention"))

@@ -164,7 +164,8 @@ void read_trainer_schedule(Section& file) {
   if (type == "constant") file.idle("warmup_steps warmup_ratio", "the `constant` schedule has no warm-up");
   // From transformers 5, warmup_steps below 1 is a ratio.
   if (const auto steps = file.take("warmup_steps"); steps && !steps->is_off()) {
-    draft.set(steps->real() < 1 ? "schedule.warmup_ratio" : "schedule.warmup", steps->node, *steps);
+    draft.set(steps->real() < 1 ? SettingKey("schedule.warmup_ratio") : SettingKey("schedule.warmup"), steps->node,
+              *steps);
     file.idle("warmup_ratio", "warmup_steps takes its place");
   }
   if (const auto ratio = file.take("warmup_ratio"); ratio && !ratio->is_off())
@@ -233,7 +234,7 @@ void read_memory(Section& file) {
 }
 
 /// "steps", "epoch" or "no", with the number of steps that goes with the first.
-void read_interval(Section& file, const std::string& strategies, const std::string& steps, const std::string& key,
+void read_interval(Section& file, const std::string& strategies, const std::string& steps, SettingKey key,
                    const char* fallback) {
   const std::optional<Value> strategy = file.take(strategies);
   if (strategy && !strategy->is_off() && !is_among(strategy->word(), "steps epoch"))

@@ -27,7 +27,7 @@ void fill_vocabulary(RunFile& run, std::int64_t multiple, const std::string& ori
   for (const auto& [field, value] :
        {std::pair{"eos_token_id", pieces}, {"vocab_size", round_up(pieces + 1, multiple)}}) {
     if (!model.config.contains(field))
-      run.assign(std::string("model.config.") + field, Node::scalar(std::to_string(value)), origin);
+      run.assign({std::string("model.config.") + field, Node::scalar(std::to_string(value)), origin});
   }
 }
 
@@ -41,7 +41,8 @@ void read_transformer_xl_model(Section& flags, const Value& is_xl) {
                                     {"mem_length", "mem_length"},
                                     {"hidden_dropout", "hidden_dropout"},
                                     {"attention_dropout", "attention_dropout"}}) {
-    if (const auto value = flags.take(name)) draft.set(std::string("model.config.") + field, value->text(), *value);
+    if (const auto value = flags.take(name))
+      draft.set(SettingKey::unchecked(std::string("model.config.") + field), value->text(), *value);
   }
   draft.set_default("model.config.mem_length", "0", flags.file());
   flags.idle("intermediate_size layernorm_epsilon vocab_size deep_init", "that trainer ignores them too");

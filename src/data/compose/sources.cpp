@@ -16,7 +16,7 @@ std::optional<std::string> megatron_prefix(const DataConfig& data, const DataSou
   return megatron::find_prefix(source.path);
 }
 
-void refuse_record_options(const RunFile& run, const std::string& key, const DataSource& source) {
+void refuse_record_options(const RunFile& run, SettingKey key, const DataSource& source) {
   for (const auto& [name, is_set] : {std::pair{"max_samples", source.max_samples.has_value()},
                                      {"split", source.split.has_value()},
                                      {"subset", source.subset.has_value()},
@@ -71,8 +71,8 @@ SourceShare open_share(const RunFile& run, const DataSource& source, bool reads_
 
 }  // namespace
 
-Shares open_sources(const RunFile& run, const std::string& key, const DataSources& sources,
-                    const DatasetOptions& options, Reporter& reporter, RunAudit& audit) {
+Shares open_sources(const RunFile& run, SettingKey key, const DataSources& sources, const DatasetOptions& options,
+                    Reporter& reporter, RunAudit& audit) {
   std::uintmax_t token_bytes = 0;
   for (const DataSource& source : sources) {
     const auto prefix = megatron_prefix(run.config.data, source);
@@ -101,7 +101,7 @@ void warn_of_idle_settings(const RunFile& run, Reporter& reporter) {
     reporter.warn(fmt::format("{} has no effect: it applies to Megatron data only.", run.cite("data.label_after_end")));
   }
   if (kinds.records) return;
-  for (const auto& [key, is_set] : {std::pair{"data.pack", data.pack.has_value()},
+  for (const auto& [key, is_set] : {Keyed<bool>{"data.pack", data.pack.has_value()},
                                     {"data.pack_whole", data.pack_whole},
                                     {"data.template", data.chat_template.name != usual.chat_template.name},
                                     {"data.system", data.system.has_value()},
@@ -121,9 +121,9 @@ megatron::EndRule read_end_rule(const RunFile& run, const DatasetOptions& option
   const std::optional<TokenId> token = find_end_token(options, reporter);
   if (!token) {
     throw bad_input("{} needs the end token, but the model names none. Set eos_token_id in config.json.",
-                    run.cite(data.isolate_documents ? "data.isolate_documents"
-                             : restarts             ? "data.restart_positions"
-                                                    : "data.label_after_end"));
+                    data.isolate_documents ? run.cite("data.isolate_documents")
+                    : restarts             ? run.cite("data.restart_positions")
+                                           : run.cite("data.label_after_end"));
   }
   return {.token = *token, .starts_document = restarts, .has_no_target = !data.label_after_end};
 }

@@ -8,8 +8,8 @@ namespace keel {
 
 /// Opens each source of the setting `key` whole, as records or as Megatron data, and adds it to `audit`. An exhaustive
 /// audit notes a fault, and leaves that source out.
-Shares open_sources(const RunFile& run, const std::string& key, const DataSources& sources,
-                    const DatasetOptions& options, Reporter& reporter, RunAudit& audit);
+Shares open_sources(const RunFile& run, SettingKey key, const DataSources& sources, const DatasetOptions& options,
+                    Reporter& reporter, RunAudit& audit);
 
 /// Warns of each setting that is made for a kind of data which the run does not have.
 void warn_of_idle_settings(const RunFile& run, Reporter& reporter);

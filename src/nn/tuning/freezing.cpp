@@ -48,7 +48,7 @@ bool is_frozen(const std::string& name, const Model& model, const ModelConfig& s
 void check_freezing(const Model& model, const RunFile& run) {
   const ModelConfig& settings = run.config.model;
   for (const auto& [key, names] :
-       {std::pair{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
+       {Keyed<NamePatterns>{"model.trainable", settings.trainable}, {"model.freeze", settings.freeze}}) {
     for (const std::string& pattern : run.is_tools_default(key) ? std::vector<std::string>() : names.patterns) {
       if (std::ranges::any_of(model.shapes, [&](const auto& entry) { return is_named(entry.first, model, pattern); }))
         continue;

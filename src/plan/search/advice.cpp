@@ -13,8 +13,8 @@ constexpr int most_ranks_proposed = 1 << 17;
 /// Another precision is worth advising if it is this many times as fast.
 constexpr double worth_of_advice = 1.1;
 
-std::function<bool(const std::string&)> held_by(const RunFile& run) {
-  return [&run](const std::string& key) {
+std::function<bool(SettingKey)> held_by(const RunFile& run) {
+  return [&run](SettingKey key) {
     if (key == "train.micro_batch" && !run.is_given(key)) return run.batch_follows_ranks;
     return run.is_given(key) && !run.is_tools_default(key);
   };
@@ -57,7 +57,7 @@ std::optional<Plan> search_more_ranks(Job job, Rehearser& rehearser) {
   while (cluster.ranks * 2 <= most_ranks_proposed) {
     cluster.ranks_per_machine = std::min(cluster.ranks * 2, most_per_machine);
     cluster.ranks = static_cast<int>(round_up(std::int64_t{2} * cluster.ranks, cluster.ranks_per_machine));
-    if (std::optional<Plan> plan = search_plans(job, [](const std::string&) { return false; }, rehearser)) return plan;
+    if (std::optional<Plan> plan = search_plans(job, [](SettingKey) { return false; }, rehearser)) return plan;
   }
   return std::nullopt;
 }
@@ -166,7 +166,7 @@ std::optional<Proposal> advise_bf16(const RunFile& run, const Job& job, const Pl
   if (offloads(plan)) {
     Job resident = narrow;
     resident.config.memory.offload = Offload::none;
-    better = search_plans(resident, [](const std::string& key) { return key == "memory.offload"; }, rehearser);
+    better = search_plans(resident, [](SettingKey key) { return key == "memory.offload"; }, rehearser);
   }
   if (!better && run.config.parallel.automatic) better = search_plans(narrow, held_by(run), rehearser);
   if (!better) better = plan_with_micro_batch(in_bf16(plan.job), rehearser);

@@ -43,7 +43,7 @@ Values choices_of(const RunConfig& config) {
 
 class Search {
  public:
-  Search(const Job& job, const std::function<bool(const std::string&)>& is_held, Rehearser& rehearser)
+  Search(const Job& job, const std::function<bool(SettingKey)>& is_held, Rehearser& rehearser)
       : given_(job), is_held_(is_held), rehearser_(rehearser), sketcher_(rehearser) {
     list_grids();
     std::ranges::stable_sort(computations_, {}, &Timed::seconds);
@@ -77,7 +77,7 @@ class Search {
   }
 
   template <typename Value>
-  std::vector<Value> options(const std::string& key, Value given, const std::vector<Value>& all) const {
+  std::vector<Value> options(SettingKey key, Value given, const std::vector<Value>& all) const {
     return is_held_(key) ? std::vector{given} : all;
   }
 
@@ -102,7 +102,7 @@ class Search {
     ParallelConfig& grid = config.parallel;
     if (!is_held_("parallel.shard_within")) grid.shard_within = {};
     if (!is_held_("memory.recompute_layers")) config.memory.recompute_layers.reset();
-    const auto axis = [&](const char* key, std::int64_t value, std::int64_t most) {
+    const auto axis = [&](SettingKey key, std::int64_t value, std::int64_t most) {
       return options(key, value, divisors_up_to(cluster.ranks, most));
     };
     for (const std::int64_t tensor : axis("parallel.tensor", given.tensor, cluster.ranks_per_machine)) {
@@ -244,7 +244,7 @@ class Search {
   }
 
   const Job& given_;
-  const std::function<bool(const std::string&)>& is_held_;
+  const std::function<bool(SettingKey)>& is_held_;
   Rehearser& rehearser_;
   Sketcher sketcher_;
   std::vector<Timed> computations_;  // Every choice but sharding and offload, with its ideal time.
@@ -253,8 +253,7 @@ class Search {
 
 }  // namespace
 
-std::optional<Plan> search_plans(const Job& job, const std::function<bool(const std::string&)>& is_held,
-                                 Rehearser& rehearser) {
+std::optional<Plan> search_plans(const Job& job, const std::function<bool(SettingKey)>& is_held, Rehearser& rehearser) {
   return Search(job, is_held, rehearser).run();
 }
 

@@ -60,7 +60,7 @@ void load_plugins(RunFile& run, const Registration& program) {
   });
   for (const std::string& key : options.unread_changes()) {
     throw bad_input("no plug-in reads {}. Correct or remove it, or list its library under `plugins`.",
-                    run.cite("plugin_options." + printable(key)));
+                    run.cite(SettingKey::unchecked("plugin_options." + printable(key))));
   }
   check_names(run, *registry);
   take_optimizer_defaults(run, *registry);

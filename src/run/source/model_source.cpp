@@ -196,14 +196,14 @@ void ModelSource::remark_on_settings() const {
     reporter.note("The output layer differs from the embedding, to which config.json ties it, so both are kept");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
-  for (const auto& [key, folder] :
-       {std::pair{"data.image_dir", data_settings_.image_dir}, {"data.video_dir", data_settings_.video_dir}}) {
+  for (const auto& [key, folder] : {Keyed<std::optional<std::string>>{"data.image_dir", data_settings_.image_dir},
+                                    {"data.video_dir", data_settings_.video_dir}}) {
     if (folder && architecture().media.empty())
       reporter.warn(run.cite(key) + " has no effect: the model takes only text.");
   }
   for (const std::string& field : config().unread_changes()) {
-    reporter.warn(fmt::format("{} has no effect on the training of a {} model.", run.cite("model.config." + field),
-                              architecture().family));
+    reporter.warn(fmt::format("{} has no effect on the training of a {} model.",
+                              run.cite(SettingKey::unchecked("model.config." + field)), architecture().family));
   }
 }
 

@@ -80,7 +80,8 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
           key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
       changed_files.push_back(fmt::format("the {} changed{}", key, hint));
     } else {
-      changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(key), now->second, printable(before)));
+      changed_settings.push_back(
+          fmt::format("{} is {} but was {}", run.cite(SettingKey::unchecked(key)), now->second, printable(before)));
     }
   }
   if (changed_settings.empty() && changed_files.empty()) return;

@@ -31,7 +31,7 @@ class Import : public ::testing::Test {
     const std::vector<Setting> all = settings_of(run.config);
     for (const std::string& pair : split(settings, ' ')) {
       const std::string key = pair.substr(0, pair.find('='));
-      std::string shown = run.is_given(key) ? std::ranges::find(all, key, &Setting::key)->field.show() : "";
+      std::string shown = run.origins.contains(key) ? std::ranges::find(all, key, &Setting::key)->field.show() : "";
       std::erase_if(shown, [](char letter) { return letter == ' ' || letter == '"'; });
       EXPECT_EQ(fmt::format("{}={}", key, shown), pair);
     }

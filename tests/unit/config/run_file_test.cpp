@@ -13,14 +13,30 @@ using ::testing::HasSubstr;
 
 RunFile read(const std::string& text, const std::vector<std::string>& overrides = {}) {
   RunFile run{.name = "run.yaml"};
-  for (const auto& [key, value, origin] : read_assignments(parse_yaml(text, run.name), run.name))
-    run.assign(key, value, origin);
+  for (const Assignment& assignment : read_assignments(parse_yaml(text, run.name), run.name)) run.assign(assignment);
   apply_overrides(run, overrides);
   return run;
 }
 
 std::string refusal(const std::string& text, const std::vector<std::string>& overrides = {}) {
   return error_of([&] { validate(read(text, overrides)); });
+}
+
+/// Whether `run.cite(literal)` would compile.
+template <auto Literal>
+concept Compiles = requires { typename std::bool_constant<(SettingKey(Literal()), true)>; };
+
+static_assert(Compiles<[] { return "train.steps"; }>);
+static_assert(Compiles<[] { return "model.config.hidden_size"; }>);
+static_assert(!Compiles<[] { return "train.step"; }>);
+static_assert(!Compiles<[] { return "train"; }>);
+static_assert(!Compiles<[] { return "model.configs"; }>);
+
+TEST(SettingKey, EveryKeyHasOneSetting) {
+  RunConfig config;
+  std::vector<std::string> described;
+  std::ranges::transform(settings_of(config), std::back_inserter(described), &Setting::key);
+  EXPECT_THAT(described, ::testing::UnorderedElementsAreArray(setting_keys));
 }
 
 TEST(RunFile, ReadsEveryKindOfValue) {
