@@ -135,10 +135,13 @@ BatchTotals Engine::add_up(const Tensor& terms, const Workload& workload) const 
           .votes = votes};
 }
 
-Tensor Engine::next_logits(MicroBatch tokens, KeyValueCache& cache) {
+GenerationStates Engine::start_generating(std::int64_t texts, std::int64_t length) const {
+  return {model_, at::TensorOptions(device_.where()).dtype(dtype_), texts, length};
+}
+
+Tensor Engine::next_logits(MicroBatch tokens) {
   const at::NoGradGuard no_grad;
-  Pass pass = new_pass(std::move(tokens), Purpose::generate);
-  pass.cache = &cache;
+  const Pass pass = new_pass(std::move(tokens), Purpose::generate);
   Activations activations;
   for (const ModelBlock& entry : model_.blocks) activations = entry.block->forward(pass, activations);
   return activations.at("logits")[0];

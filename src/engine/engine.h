@@ -8,6 +8,7 @@
 
 #include "engine/action_watcher.h"
 #include "engine/executor.h"
+#include "engine/generation_states.h"
 #include "engine/model_state.h"
 #include "engine/program.h"
 #include "engine/stream_states.h"
@@ -75,8 +76,10 @@ class Engine {
   void commit(std::int64_t step, const BatchTotals& totals, const BatchCounts& counts);
   /// Only the sums of the losses and of the statistics.
   BatchTotals evaluate(const Workload& workload);
-  /// On one rank: the logits [vocabulary] that follow the last of the new tokens.
-  Tensor next_logits(MicroBatch tokens, KeyValueCache& cache);
+  /// Gives the blocks the state that they have declared for generating, for that many texts of up to that length.
+  [[nodiscard]] GenerationStates start_generating(std::int64_t texts, std::int64_t length) const;
+  /// While that lives, on one rank: the logits [vocabulary] that follow the last of the new tokens.
+  Tensor next_logits(MicroBatch tokens);
 
  private:
   /// Returns this rank's terms of the sums: the loss, places for the gradient's squares and the votes, and the

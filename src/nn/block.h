@@ -43,6 +43,7 @@ struct ModelBlock {
   std::string type;                    ///< Of `block`, as it was added.
   std::vector<Buffer> buffers;
   std::vector<std::unique_ptr<StreamState>> stream_states;
+  std::vector<std::unique_ptr<GenerationState>> generation_states;
 
   bool is_trained() const {
     return std::ranges::any_of(parameters, [](const Parameter* parameter) { return !parameter->spec.is_frozen; });

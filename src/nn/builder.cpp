@@ -31,8 +31,7 @@ ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings,
       format_(settings_.quantize ? architecture.weight_format : nullptr),
       trained_tokens_(architecture.trained_tokens),
       objective_(architecture.objective),
-      culprit_(architecture.culprit),
-      reads_streams_(architecture.reads_streams) {
+      culprit_(architecture.culprit) {
   model_.tied_names = architecture.tied_names;
 }
 
@@ -118,8 +117,6 @@ const Parameter* ModelBuilder::buffer(Stored stored, const Statistic& statistic,
 }
 
 const StreamState* ModelBuilder::stream_state(StreamStateSpec spec, const std::optional<Share>& share) {
-  if (!reads_streams_)
-    throw bad_input("`{}` is carried along streams, but the Architecture reads none. Set reads_streams.", spec.name);
   auto& states = model_.blocks.back().stream_states;
   const bool is_taken = std::ranges::any_of(states, [&](const auto& other) { return other->spec.name == spec.name; });
   if (spec.name.empty() || is_taken || spec.width < 1 || !spec.rows) {
@@ -130,6 +127,15 @@ const StreamState* ModelBuilder::stream_state(StreamStateSpec spec, const std::o
   const Share held = share.value_or(Share{{0, spec.width}, layout_.tensor});
   spec.rows = blaming(culprit_, std::move(spec.rows));
   return states.emplace_back(std::make_unique<StreamState>(std::move(spec), held.range, held.copies)).get();
+}
+
+const GenerationState* ModelBuilder::generation_state(GenerationStateSpec spec, const std::optional<Share>& share) {
+  ModelBlock& block = model_.blocks.back();
+  if (spec.width < 1 || !spec.rows)
+    throw bad_input("a generation state of {} needs a `width` and `rows`. Set them.", block.name);
+  const Range columns = share ? share->range : Range{0, spec.width};
+  spec.rows = blaming(culprit_, std::move(spec.rows));
+  return block.generation_states.emplace_back(std::make_unique<GenerationState>(std::move(spec), columns)).get();
 }
 
 Share ModelBuilder::share(std::int64_t count, std::int64_t width) const {

@@ -92,6 +92,8 @@ class ModelBuilder {
   const Parameter* buffer(Stored stored, const Statistic& statistic, BufferRule rule);
   /// State of which this rank holds `share` of the columns, or else all.
   const StreamState* stream_state(StreamStateSpec spec, const std::optional<Share>& share = std::nullopt);
+  /// Likewise. A later block may be handed it, to read.
+  const GenerationState* generation_state(GenerationStateSpec spec, const std::optional<Share>& share = std::nullopt);
 
   /// This rank's share of `count` units, each `width` wide. With fewer units than ranks, neighbours hold copies.
   Share share(std::int64_t count, std::int64_t width = 1) const;
@@ -117,7 +119,6 @@ class ModelBuilder {
   std::vector<std::int64_t> trained_tokens_;
   std::shared_ptr<const Objective> objective_;
   std::string culprit_;
-  bool reads_streams_;
   Scope scope_;
   Model model_;
   std::multimap<std::string, Parameter*> by_name_;

@@ -166,7 +166,8 @@ MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device dev
           .positions = tensor_from(Indices{earlier}, device),
           .segments = {{.first_query = 0, .queries = 1, .first_key = 0, .keys = earlier + 1}},
           .samples = 1,
-          .sample_of_row = tensor_from(Indices{0}, device)};
+          .sample_of_row = tensor_from(Indices{0}, device),
+          .windows = {{.keys = {0, 1}, .history = earlier}}};
 }
 
 }  // namespace keel

@@ -21,11 +21,12 @@ struct PlacedMedium {
   std::vector<std::int64_t> rows;        ///< One for each of those.
 };
 
-/// A sample as the next part of a stream of text, for a model with memory.
+/// A sample as a stretch of a longer text: of a stream in training, or of a text that is being generated. It is how a
+/// block finds the sample's part of the state that it has declared.
 struct StreamWindow {
-  std::int64_t stream = 0;  ///< Among this data rank's.
-  Range keys;
-  std::int64_t history = 0;  ///< The sample's.
+  std::int64_t stream = 0;   ///< Among this data rank's.
+  Range keys;                ///< Its own tokens, among the micro-batch's.
+  std::int64_t history = 0;  ///< The tokens of its first document in the window before; when generating, all before it.
   std::uint64_t dropout_key = 0;
 };
 
@@ -69,7 +70,7 @@ std::int64_t rows_for_tokens(std::int64_t tokens, const Layout& layout);
 MicroBatch make_micro_batch(const std::vector<KeyedSample>& samples, std::int64_t token_capacity, const Layout& layout,
                             int context_rank, at::Device device);
 
-/// One more token of a text whose first `earlier` tokens are in a key/value cache.
+/// One more token of a text whose first `earlier` tokens are in the blocks' GenerationStates.
 MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device);
 
 }  // namespace keel

@@ -13,16 +13,6 @@ namespace keel {
 
 enum class Purpose { train, evaluate, generate };
 
-/// The keys and values of a text so far, for each attention layer.
-struct KeyValueCache {
-  struct Entry {
-    Tensor key;  ///< [length, width]
-    Tensor value;
-  };
-  std::int64_t length = 0;  ///< The longest that the text will be.
-  std::map<const void*, Entry> layers;
-};
-
 /// One micro-batch's trip through the blocks. It lives until the backward pass ends, so operations may refer to
 /// it from their backward closures.
 struct Pass {
@@ -41,7 +31,6 @@ struct Pass {
   /// If the engine sets it for a backward pass, work that only adds to parameters' gradients may be left here for
   /// later. Such work reads no weights and does not communicate.
   std::vector<std::function<void()>>* deferred = nullptr;
-  KeyValueCache* cache = nullptr;
   /// Tensors that several layers derive from the batch, by the object that derives them.
   mutable std::map<const void*, Tensor> derived;
   mutable std::vector<std::shared_ptr<const Pass>> parts;

@@ -37,7 +37,7 @@ class Muon final : public TensorOptimizer {
   explicit Muon(const OptimizerConfig& config) : TensorOptimizer(make_adamw(config)), momentum_(config.momentum) {}
 
   std::optional<TensorState> state_for(const TensorFacts& tensor) const override {
-    // Such as Transformer-XL's biases, which have a row for each head.
+    // A bias that has a row for each head is no linear map either.
     const bool is_table = tensor.name.find("embed") != std::string::npos || tensor.name.ends_with("bias");
     if (!tensor.is_in_layer || tensor.shape.size() != 2 || is_table) return std::nullopt;
     return TensorState{.elementwise = {"momentum"}};

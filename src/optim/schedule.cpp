@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "config/schedule_conventions.h"
+
 namespace keel {
 namespace {
 
@@ -19,13 +21,11 @@ struct Clock {
 
 Clock read_clock(const ScheduleConfig& schedule, const Elapsed& elapsed) {
   const auto length = static_cast<double>(schedule.decay_steps.value_or(elapsed.total_steps));
-  const auto applied = static_cast<double>(elapsed.applied_updates);
-  const double warmup = schedule.warmup_ratio ? *schedule.warmup_ratio * length : static_cast<double>(schedule.warmup);
-  if (schedule.style == ScheduleStyle::megatron) return {applied, warmup, length};
-  if (schedule.style == ScheduleStyle::transformer_xl) return {applied, warmup, warmup + length};
-  // DeepSpeed's counter starts at -1, and moves after an update.
-  if (schedule.style == ScheduleStyle::deepspeed) return {applied - 1, std::max(2.0, std::ceil(warmup)), length};
-  return {static_cast<double>(elapsed.steps), std::ceil(warmup), length};
+  const ScheduleConventions tool = conventions_of(schedule.style);
+  const auto count = static_cast<double>(tool.counts_skipped_updates ? elapsed.steps : elapsed.applied_updates);
+  const double asked = schedule.warmup_ratio ? *schedule.warmup_ratio * length : static_cast<double>(schedule.warmup);
+  const double warmup = std::max(tool.least_warmup, tool.rounds_warmup_up ? std::ceil(asked) : asked);
+  return {count - tool.lag, warmup, tool.warmup_adds_to_length ? warmup + length : length};
 }
 
 double warmup_rate(const ScheduleConfig& schedule, double peak, const Clock& clock) {
@@ -38,9 +38,8 @@ double warmup_rate(const ScheduleConfig& schedule, double peak, const Clock& clo
 double inverse_sqrt_factor(const RunConfig& config, const Clock& clock) {
   if (const auto timescale = config.schedule.timescale)
     return std::sqrt(static_cast<double>(*timescale) / (clock.now + static_cast<double>(*timescale) - clock.warmup));
-  // Megatron-LM counts samples, so its floor of 1 is a fraction of an update.
   const double least =
-      config.schedule.style == ScheduleStyle::megatron ? 1 / static_cast<double>(config.train.global_batch) : 1;
+      conventions_of(config.schedule.style).counts_samples ? 1 / static_cast<double>(config.train.global_batch) : 1;
   return std::sqrt(std::max(clock.warmup, least) / std::max(clock.now, least));
 }
 
@@ -52,7 +51,7 @@ double learning_rate(const RunConfig& config, const Elapsed& elapsed) {
   const Clock clock = read_clock(schedule, elapsed);
   if (clock.now < clock.warmup) return warmup_rate(schedule, peak, clock);
 
-  const double lead = schedule.style == ScheduleStyle::deepspeed && schedule.kind == ScheduleKind::cosine ? 1 : 0;
+  const double lead = schedule.kind == ScheduleKind::cosine ? conventions_of(schedule.style).lag : 0;
   const double start = schedule.cooldown ? clock.length - static_cast<double>(*schedule.cooldown) : clock.warmup;
   const double span = clock.length > start ? clock.length - start : 1;
   const double progress = std::clamp((clock.now + lead - start) / span, 0.0, 1.0);

@@ -1,4 +1,4 @@
-// A family whose one branch has a statistic, a buffer that follows it, and state that it carries along streams.
+// A family whose one branch has a statistic, a buffer that follows it, and state for streams and for generating.
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/zeros.h>
 #include <keel/layers.h>
@@ -32,13 +32,15 @@ BufferChange halfway_to_the_mean(std::span<const double> sums, const BatchCounts
 }
 
 /// down(tanh(up(x - centre) + echo)). The centre is a running mean of x, and the echo is the last row of up()'s result
-/// in the window before.
+/// in the window before. When generating, the prompt is one window, and each further token another.
 class Echo final : public Branch {
  public:
   Echo(ModelBuilder& builder, const EchoSpec& spec)
       : inputs_(builder.statistic(input_sums(spec))),
         centre_(builder.buffer({spec.name + ".centre", {spec.hidden}}, inputs_, halfway_to_the_mean)),
         echo_(builder.stream_state({.name = "the echo", .width = spec.width}, builder.share(spec.width))),
+        last_row_(builder.generation_state({.width = spec.width, .rows = [](std::int64_t /*length*/) { return 1; }},
+                                           builder.share(spec.width))),
         up_(split_outputs(builder, {spec.name + ".up"}, spec.hidden, spec.width, builder.share(spec.width))),
         down_(builder, {spec.name + ".down"}, spec.width, spec.hidden, builder.share(spec.width)) {}
 
@@ -51,6 +53,7 @@ class Echo final : public Branch {
   Tensor operator()(const Pass& pass, const Features& x) const override {
     inputs_.add_rows(pass, x.tensor);
     const Tensor wide = up_(pass, ops::enter_split(pass, x.tensor.sub(centre_->value.to(pass.options))));
+    if (pass.purpose == Purpose::generate) return down_(pass, with_last_row(pass, wide).tanh());
     return down_(pass, (echo_->is_carried() ? wide.add(pass_echoes_on(pass, wide)) : wide).tanh());
   }
 
@@ -69,9 +72,17 @@ class Echo final : public Branch {
     return by_sample.index_select(0, batch.sample_of_row).narrow(0, 0, batch.rows);
   }
 
+  Tensor with_last_row(const Pass& pass, const Tensor& wide) const {
+    const StreamWindow& text = pass.batch.windows.front();
+    const Tensor result = text.history > 0 ? wide.add(last_row_->of(text)) : wide;
+    last_row_->of(text).copy_(wide.narrow(0, -1, 1));
+    return result;
+  }
+
   Statistic inputs_;
   const Parameter* centre_;
   const StreamState* echo_;
+  const GenerationState* last_row_;
   Linear up_;
   JoiningLinear down_;
 };
@@ -79,8 +90,7 @@ class Echo final : public Branch {
 Architecture read_echo(const HfConfig& config) {
   const Architecture model{.vocabulary = config.size("vocab_size"),
                            .layers = config.size("num_hidden_layers"),
-                           .max_positions = config.size("max_position_embeddings"),
-                           .reads_streams = config.flag("reads_streams", true)};
+                           .max_positions = config.size("max_position_embeddings")};
   const std::int64_t hidden = config.size("hidden_size");
   const auto norm = [](const std::string& name) { return NormSpec{name, NormKind::rms, 1e-6}; };
   std::vector<LayerSpec> layers(model.layers);

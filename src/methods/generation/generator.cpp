@@ -1,10 +1,6 @@
 #include "methods/generation/generator.h"
 
-#include <cmath>
-
-#include "base/random.h"
 #include "base/text.h"
-#include "device/storage.h"
 
 namespace keel {
 namespace {
@@ -18,18 +14,6 @@ std::int64_t room_for_tokens(const Architecture& architecture, std::int64_t prom
   if (room < 1) throw bad_input("{}. Shorten the prompt.", fault);
   reporter.warn(fmt::format("{}, so at most {} can follow.", fault, room));
   return room;
-}
-
-TokenId choose_token(const Tensor& logits, double temperature, std::uint64_t draw) {
-  const Tensor scores = logits.cpu().to(at::kDouble);
-  const auto best = scores.max().item<double>();
-  if (!std::isfinite(best))
-    throw Error(ExitStatus::diverged,
-                "the model's output is not finite. Try --precision fp32, or an earlier checkpoint.");
-  if (temperature == 0) return static_cast<TokenId>(scores.argmax().item<std::int64_t>());
-  const Tensor cumulative = scores.sub(best).div_(temperature).exp_().cumsum_(0);
-  const double threshold = unit_interval(draw) * cumulative[-1].item<double>();
-  return static_cast<TokenId>(std::min(cumulative.le(threshold).sum().item<std::int64_t>(), scores.numel() - 1));
 }
 
 /// Hands on the new text. Tokens are decoded together, since one alone may be part of a character or lose its leading
@@ -77,35 +61,24 @@ class TextWriter {
 
 Generator::Generator(const RankContext& context, ModelSource& model, const GenerationOptions& options,
                      std::int64_t length, const std::vector<TokenId>& answer_stops)
-    : context_(context),
-      model_(model),
-      options_(options),
-      gives_answers_(!answer_stops.empty()),
-      stop_tokens_(model.stop_tokens()) {
-  stop_tokens_.insert(stop_tokens_.end(), answer_stops.begin(), answer_stops.end());
-  if (const auto end = model.special_tokens().end) stop_tokens_.push_back(*end);
+    : context_(context), model_(model), options_(options), gives_answers_(!answer_stops.empty()) {
+  std::vector<TokenId> stops = model.stop_tokens();
+  stops.insert(stops.end(), answer_stops.begin(), answer_stops.end());
+  if (const auto end = model.special_tokens().end) stops.push_back(*end);
   const std::optional weights = model.weights();
   engine_.emplace(build_model(model.architecture(), {}, 0), context.run.config, Layout(), context.world, context.device,
                   nullptr, length);
   load_state(context, std::nullopt, weights, engine_->state());
+  sampler_.emplace(*engine_, context.device.where(), SamplingOptions{options.temperature, options.seed, stops});
 }
 
 Completion Generator::complete(const KeyedSample& prompt) {
   const std::int64_t length = std::ssize(prompt.sample.tokens);
   const std::int64_t count = room_for_tokens(model_.architecture(), length, options_.max_tokens, context_.observer);
-  KeyValueCache cache{.length = length + count};
   TextWriter writer(model_.tokenizer(), gives_answers_ ? std::vector<TokenId>() : prompt.sample.tokens, !gives_answers_,
                     context_.observer);
-  MicroBatch fresh = make_micro_batch({prompt}, length, {}, 0, context_.device.where());
-  for (std::int64_t made = 0; made < count; ++made) {
-    const Tensor logits = engine_->next_logits(std::move(fresh), cache);
-    const TokenId token =
-        choose_token(logits, options_.temperature, subkey(root_key(options_.seed, RandomUse::sampling), draws_++));
-    if (std::ranges::count(stop_tokens_, token) > 0) return {writer.finish(), true};
-    writer.add(token);
-    fresh = make_continuation(token, length + made, context_.device.where());
-  }
-  return {writer.finish(), false};
+  const bool has_stopped = sampler_->complete(prompt, count, [&](TokenId token) { writer.add(token); });
+  return {writer.finish(), has_stopped};
 }
 
 }  // namespace keel

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/engine.h"
 #include "methods/generation/options.h"
+#include "methods/generation/sampler.h"
 #include "run/inputs.h"
 
 namespace keel {
@@ -27,9 +27,8 @@ class Generator {
   ModelSource& model_;
   const GenerationOptions& options_;
   bool gives_answers_;
-  std::vector<TokenId> stop_tokens_;
   std::optional<Engine> engine_;
-  std::int64_t draws_ = 0;
+  std::optional<Sampler> sampler_;
 };
 
 }  // namespace keel

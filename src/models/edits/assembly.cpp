@@ -21,6 +21,10 @@ constexpr std::array edit_steps{
     grow_vocabulary,
 };
 
+bool declares_stream_state(const Model& model) {
+  return std::ranges::any_of(model.blocks, [](const ModelBlock& entry) { return !entry.stream_states.empty(); });
+}
+
 }  // namespace
 
 Assembly::Assembly(const HfConfig& given, const EditContext& context)
@@ -33,6 +37,7 @@ Assembly::Assembly(const HfConfig& given, const EditContext& context)
     architecture_ = read_architecture(config_, *run.registry);
     edits_.push_back(std::move(*edit));
   }
+  architecture_.reads_streams = declares_stream_state(build_model(architecture_, {}, 0));
   architecture_.lora = run.config.lora;
   architecture_.weight_format = find_weight_format(run);
   architecture_.objective = make_objective(run);

@@ -70,6 +70,10 @@ MemoryLayer::MemoryLayer(ModelBuilder& builder, const MemoryLayerSpec& spec, std
     : traits_(traits_with_memory(spec)),
       sinusoids_(std::move(sinusoids)),
       memory_(builder, spec.memory_rows, spec.layer.hidden),
+      cache_(builder, spec.layer.attention.kv_heads, spec.layer.attention.head_size),
+      kept_distances_(builder.generation_state(
+          {spec.layer.hidden, [window = traits_.window](std::int64_t length) { return std::min(window, length); }},
+          share_of_heads(builder, spec.layer.attention))),
       attention_norm_(declare_norm(builder, spec.layer.attention_norm, spec.layer.hidden)),
       inputs_(thirds_of_fused(builder, spec.layer)),
       distances_(split_outputs(builder, spec.distances, spec.layer.hidden, spec.layer.hidden,
@@ -94,16 +98,12 @@ Activations MemoryLayer::forward(const Pass& pass, const Activations& inputs) co
 
 Tensor MemoryLayer::attend(const Pass& pass, const Tensor& input, const Features& normalised) const {
   std::vector<Tensor> projected = ops::project(pass, ops::enter_split(pass, normalised), inputs_);
-  if (pass.cache != nullptr) {
-    KeyValueCache::Entry& cached = pass.cache->layers[this];
-    projected[1] = extend_cache(pass, cached.key, projected[1]);
-    projected[2] = extend_cache(pass, cached.value, projected[2]);
-  }
+  cache_.extend(pass, projected[1], projected[2]);
   ops::RelativeInputs inputs{.query = projected[0],
                              .key = ops::gather_context(pass, projected[1]),
                              .value = ops::gather_context(pass, projected[2]),
                              .by_distance = keys_by_distance(pass)};
-  if (pass.cache == nullptr) add_memory(pass, input, inputs);
+  if (pass.purpose != Purpose::generate) add_memory(pass, input, inputs);
   return output_(pass, ops::attend_by_distance(pass, settings_, inputs));
 }
 
@@ -122,10 +122,11 @@ void MemoryLayer::add_memory(const Pass& pass, const Tensor& input, ops::Relativ
 }
 
 Tensor MemoryLayer::keys_by_distance(const Pass& pass) const {
-  if (pass.cache == nullptr) return sinusoids_->project(pass, memory_.window(), distances_);
-  Tensor& cached = pass.cache->layers[&distances_].key;
-  if (!cached.defined()) cached = sinusoids_->project(pass, std::min(traits_.window, pass.cache->length), distances_);
-  return cached;
+  if (pass.purpose != Purpose::generate) return sinusoids_->project(pass, memory_.window(), distances_);
+  const StreamWindow& text = pass.batch.windows.front();
+  const Tensor kept = kept_distances_->of(text);
+  if (text.history == 0) kept.copy_(sinusoids_->project(pass, kept.size(0), distances_));
+  return kept;
 }
 
 }  // namespace keel

@@ -47,6 +47,8 @@ class MemoryLayer final : public Block {
   BlockTraits traits_;
   std::shared_ptr<const Sinusoids> sinusoids_;
   StreamMemory memory_;
+  KvCache cache_;
+  const GenerationState* kept_distances_;  // their keys
   ops::NormWeights attention_norm_;
   std::vector<Linear> inputs_;
   Linear distances_;

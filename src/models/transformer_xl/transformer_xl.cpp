@@ -70,8 +70,7 @@ Architecture read_transformer_xl(const HfConfig& config) {
                      .heads = heads,
                      .kv_heads = heads,
                      .feed_forward_width = config.size("intermediate_size", 4 * hidden),
-                     .max_positions = config.size("max_position_embeddings", 512),
-                     .reads_streams = true};
+                     .max_positions = config.size("max_position_embeddings", 512)};
   require_countable(config, model, "hidden_size", hidden / heads);
 
   std::vector<MemoryLayerSpec> layers;

@@ -40,12 +40,13 @@ struct Architecture {
   std::function<void(ModelBuilder&)> add_blocks;
   std::int64_t experts = 0;  ///< In each layer that has any.
   std::map<MediumKind, MediumShape> media;
-  bool reads_streams = false;  ///< Each sample of a batch continues the one in its place in the batch before.
   /// What ranks share out, beside the vocabulary and the sizes above.
   std::vector<SplitDimension> splits;
 
   // keel fills these in, not the family.
   std::string culprit;  ///< For errors in the blocks of a family that is not keel's own.
+  /// A block declares a StreamState, so each sample of a batch continues the one in its place in the batch before.
+  bool reads_streams = false;
   LoraConfig lora;
   std::shared_ptr<const WeightFormat> weight_format;  ///< For a model that is built with `model.quantize`.
   std::vector<std::int64_t> trained_tokens;  ///< Ascending. LoRA trains their rows of the embedding and the head too.

@@ -1,7 +1,5 @@
 #include "nn/attention/attention.h"
 
-#include <ATen/ops/empty.h>
-
 #include "kernels/autograd.h"
 #include "nn/attention/rotary.h"
 #include "nn/tensor_parallel.h"
@@ -30,11 +28,14 @@ QueryKeyValue by_head(std::int64_t head_size, const Tensors& tensors) {
 
 }  // namespace
 
-Tensor extend_cache(const Pass& pass, Tensor& cached, const Tensor& fresh) {
-  if (!cached.defined()) cached = at::empty({pass.cache->length, fresh.size(1)}, fresh.options());
-  const std::int64_t length = pass.batch.segments.front().keys;
-  cached.narrow(0, length - fresh.size(0), fresh.size(0)).copy_(fresh);
-  return cached.narrow(0, 0, length);
+KvCache::KvCache(ModelBuilder& builder, std::int64_t kv_heads, std::int64_t head_size)
+    : keys_(builder.generation_state({kv_heads * head_size}, builder.share(kv_heads, head_size))),
+      values_(builder.generation_state({kv_heads * head_size}, builder.share(kv_heads, head_size))) {}
+
+void KvCache::extend(const Pass& pass, Tensor& key, Tensor& value) const {
+  if (pass.purpose != Purpose::generate) return;
+  key = keys_->append(pass, key);
+  value = values_->append(pass, value);
 }
 
 SelfAttention::SelfAttention(ModelBuilder& builder, const AttentionSpec& spec, std::int64_t hidden)
@@ -48,7 +49,9 @@ SelfAttention::SelfAttention(ModelBuilder& builder, const AttentionSpec& spec, s
       inputs_(input_projections(builder, spec, hidden)),
       query_norm_(declare_head_norm(builder, spec.query_norm, spec.head_size)),
       key_norm_(declare_head_norm(builder, spec.key_norm, spec.head_size)),
-      output_(builder, spec.output, spec.heads * spec.head_size, hidden, builder.share(spec.heads, spec.head_size)) {}
+      output_(builder, spec.output, spec.heads * spec.head_size, hidden, builder.share(spec.heads, spec.head_size)) {
+  if (spec.causal) cache_.emplace(builder, spec.kv_heads, spec.head_size);
+}
 
 BranchTraits SelfAttention::traits(const AttentionSpec& spec, std::int64_t hidden) {
   return {.name = spec.output.name,
@@ -63,11 +66,7 @@ Tensor SelfAttention::operator()(const Pass& pass, const Features& x) const {
   const Tensor query = prepare(pass, std::move(projected[0]), query_norm_);
   Tensor key = prepare(pass, std::move(projected[1]), key_norm_);
   Tensor value = std::move(projected[2]);
-  if (pass.cache != nullptr) {
-    KeyValueCache::Entry& cached = pass.cache->layers[this];
-    key = extend_cache(pass, cached.key, key);
-    value = extend_cache(pass, cached.value, value);
-  }
+  if (cache_) cache_->extend(pass, key, value);
   const Features all_keys = ops::gather_context(pass, key);
   const Features all_values = ops::gather_context(pass, value);
   return output_(pass, attend(pass, query, all_keys, all_values));

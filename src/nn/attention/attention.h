@@ -27,8 +27,17 @@ struct AttentionSpec {
   bool causal = true;
 };
 
-/// When generating: appends the new rows to the cached ones and returns them all.
-Tensor extend_cache(const Pass& pass, Tensor& cached, const Tensor& fresh);
+/// The keys and the values of the tokens so far, for this rank's heads.
+class KvCache {
+ public:
+  KvCache(ModelBuilder& builder, std::int64_t kv_heads, std::int64_t head_size);
+  /// When generating, it stores the new rows and puts all in their place. Otherwise it does nothing.
+  void extend(const Pass& pass, Tensor& key, Tensor& value) const;
+
+ private:
+  const GenerationState* keys_;
+  const GenerationState* values_;
+};
 
 /// Self-attention within each document. A tensor rank computes a share of the heads.
 class SelfAttention : public Branch {
@@ -48,6 +57,7 @@ class SelfAttention : public Branch {
   std::optional<ops::NormWeights> query_norm_;
   std::optional<ops::NormWeights> key_norm_;
   JoiningLinear output_;
+  std::optional<KvCache> cache_;  // if it is causal
 };
 
 }  // namespace keel

@@ -10,6 +10,7 @@ Tensor last_rows(const Tensor& x, std::int64_t count) { return x.narrow(0, x.siz
 }  // namespace
 
 bool StreamState::reaches(const Pass& pass, const StreamWindow& sample) const {
+  if (pass.purpose == Purpose::generate) return false;
   const std::int64_t step = pass.batch.step;
   return is_carried() && sample.history > 0 && (step == 0 || (kept_step > 0 && step == kept_step + 1));
 }
@@ -22,6 +23,18 @@ void StreamState::write(const StreamWindow& sample, const Tensor& values) const 
   if (!is_carried()) return;
   const at::NoGradGuard no_grad;
   last_rows(fresh[sample.stream], values.size(0)).copy_(values);
+}
+
+Tensor GenerationState::append(const Pass& pass, const Tensor& fresh) const {
+  for (const StreamWindow& sample : pass.batch.windows)
+    of(sample).narrow(0, sample.history, sample.keys.size()).copy_(rows_in(fresh, sample.keys));
+  return so_far(pass);
+}
+
+Tensor GenerationState::so_far(const Pass& pass) const {
+  std::int64_t end = 0;
+  for (const AttentionSegment& segment : pass.batch.segments) end = std::max(end, segment.first_key + segment.keys);
+  return values.flatten(0, 1).narrow(0, 0, end);
 }
 
 }  // namespace keel

@@ -3,8 +3,8 @@
 #include "nn/parameter.h"
 #include "nn/state/statistics.h"
 
-// What a block keeps from one update to the next, besides trained parameters. The engine owns the memory, and changes
-// what passes read only after a clean update. A batch can therefore be run again, or dropped.
+// What a block keeps from one pass to the next, besides trained parameters. The engine owns the memory. In training it
+// changes what passes read only after a clean update. A batch can therefore be run again, or dropped.
 namespace keel {
 
 /// A buffer becomes keep * buffer + addend.
@@ -54,6 +54,27 @@ struct StreamState {
   void read(const Pass& pass, const StreamWindow& sample, const Tensor& into) const;
   /// Sets the last rows of what the sample leaves. All ranks that hold these columns write the same values.
   void write(const StreamWindow& sample, const Tensor& values) const;
+};
+
+struct GenerationStateSpec {
+  std::int64_t width = 0;
+  /// For each text, given the most tokens that it will have. By default there is a row for each, as in a KV cache.
+  std::function<std::int64_t(std::int64_t length)> rows = [](std::int64_t length) { return length; };
+  bool is_fp32 = false;  ///< Whatever the precision.
+};
+
+/// [rows, columns] that a block keeps for each text while it generates, such as a KV cache or a recurrent state.
+struct GenerationState {
+  GenerationStateSpec spec;
+  Range columns;  ///< Those that this tensor rank holds.
+  Tensor values;  ///< [texts, rows, columns], from the engine. It is undefined except while generating.
+
+  /// That text's. It holds nothing of use until the block writes it, so a sample with no `history` must not read it.
+  Tensor of(const StreamWindow& sample) const { return values[sample.stream]; }
+  /// For a state with a row for each token: writes those of the pass, [rows, columns]. Returns so_far().
+  Tensor append(const Pass& pass, const Tensor& fresh) const;
+  /// All its rows up to the newest, in the order in which the batch's attention segments count keys.
+  Tensor so_far(const Pass& pass) const;
 };
 
 }  // namespace keel

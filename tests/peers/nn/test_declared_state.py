@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import pytest
+import tokenizers
 import torch
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
@@ -57,6 +58,7 @@ class Read(NamedTuple):
     inputs: torch.Tensor  # [layers, tokens, hidden]
     echoes: list
     last_record: int
+    logits: torch.Tensor
 
 
 def read(weights, window, before):
@@ -71,7 +73,7 @@ def read(weights, window, before):
         echoes.append(wide[-1].detach())
     logits = functional.rms_norm(x, (HIDDEN,), weights["model.norm.weight"], 1e-6) @ weights["lm_head.weight"].T
     loss_sum = functional.cross_entropy(logits, window.targets, reduction="sum")
-    return Read(loss_sum, torch.stack(inputs), echoes, window.records[-1])
+    return Read(loss_sum, torch.stack(inputs), echoes, window.records[-1], logits)
 
 
 def train(echoes=True):
@@ -219,6 +221,28 @@ def test_a_run_in_bf16_resumes_to_the_bit(echo_run):
     assert not any(torch.equal(exported(whole)[name], START[name].to(exported(whole)[name])) for name in CENTRES)
 
 
+def test_a_branch_keeps_its_own_state_while_generating(keel, tmp_path):
+    def greedy(tokens, echoes):
+        made, before = [], None
+        for _ in range(8):
+            window = xl.Window(torch.tensor(tokens), torch.tensor(tokens), torch.zeros(len(tokens)))
+            before = read(START, window, before if echoes else None)
+            made += (tokens := [int(before.logits[-1].argmax())])
+        return made
+
+    letters = [chr(0x4E00 + number) for number in range(VOCABULARY)]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({letter: i for i, letter in enumerate(letters)}, []))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    save_file(START, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    prompt = [3, 14, 15]
+    wanted = greedy(prompt, echoes=True)
+    assert wanted != greedy(prompt, echoes=False)
+    arguments = ["--plugins", SETTINGS["plugins"], "--prompt", tokenizer.decode(prompt), "--max-tokens", len(wanted)]
+    assert keel("generate", tmp_path, *arguments).stdout == tokenizer.decode(wanted) + "\n"
+
+
 def test_a_statistic_reaches_every_sink(echo_run):
     run = echo_run({"output.tensorboard": True, "eval.every": 2})
     shown = run.train(f"data.eval={run.data}", "-n", 2).stdout
@@ -237,7 +261,6 @@ def test_a_statistic_reaches_every_sink(echo_run):
         ({"statistic": "grad_norm"}, {}, "has such a key already"),
         ({"statistic": "Mean input"}, {}, "Use lower-case letters"),
         ({"statistic": "accuracy"}, {"eval.metrics": "accuracy"}, "two statistics are named `accuracy`"),
-        ({"reads_streams": False}, {}, "Set reads_streams"),
     ],
 )
 def test_a_wrong_declaration_is_refused(echo_run, fields, settings, complaint):
