@@ -15,6 +15,11 @@ FEATURES = {
     r"lomo": ("optim/lomo/", "optim/rules."),
     r"image|video": ("data/media/", "nn/vision/", "models/llava/", "models/families."),
 }
+# Other people's names that happen to match, and the one file that may use each.
+BORROWED_NAMES = {
+    "report/cairo/figure.cpp": "cairo_image_surface_create",  # Cairo's bitmap, which a chart is drawn on.
+    "data/chat/named/llama_factory_table.cpp": '"video_llava"',  # What LLaMA-Factory calls a chat template.
+}
 
 
 def folder_order(root: Path) -> list[str]:
@@ -37,7 +42,8 @@ def faults(root: Path) -> Iterator[str]:
             included = re.match(r'\s*#\s*include\s*["<](\w+|\.\.)/', line)
             if included and included[1] in [*later, ".."]:
                 yield f"src/{name}:{number}: {folder} includes {included[1]}, which comes after it"
-            if foreign and (named := re.search("|".join(foreign), line, re.IGNORECASE)):
+            own_text = line.replace(BORROWED_NAMES.get(name, ""), "")
+            if foreign and (named := re.search("|".join(foreign), own_text, re.IGNORECASE)):
                 yield f"src/{name}:{number}: `{named[0]}` is named outside its own folders"
 
 

@@ -17,9 +17,8 @@ constexpr int adapter_record_version = 2;
 /// What transformers calls it once the model is loaded. Experts and routers keep the names that they have in files,
 /// under which transformers 4 has them as linear layers.
 std::string loaded_name(const std::string& name, const Architecture& architecture, bool is_adapted) {
-  if (is_adapted && name.find(".block_sparse_moe.") != std::string::npos && architecture.media.empty()) return name;
-  const std::string plain = plain_name(name);
-  return architecture.media.empty() || plain.starts_with("lm_head.") ? plain : "model." + plain;
+  if (architecture.loaded_name) return architecture.loaded_name(plain_name(name));
+  return is_adapted && name.find(".block_sparse_moe.") != std::string::npos ? name : plain_name(name);
 }
 
 /// PEFT saves a module that is trained in full with all its parameters, and unties it.

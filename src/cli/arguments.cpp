@@ -167,9 +167,10 @@ void add_generate(CLI::App& app, GenerateCommand& command, Command& chosen) {
     app.add_option("--prompt", options.prompt, "The message to answer, or with no chat template the text to continue");
     app.add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
     app.add_flag("--echo", options.echo, "Print the prompt too, as the model sees it");
-    app.add_option("--image", options.images, "For an <image> in the prompt, or else before it; repeatable")
+    app.add_option("--image", options.side_inputs["image"],
+                   "For an <image> in the prompt, or else before it; repeatable")
         ->allow_extra_args(false);
-    app.add_option("--video", options.videos, "Likewise for a <video>")->allow_extra_args(false);
+    app.add_option("--video", options.side_inputs["video"], "Likewise for a <video>")->allow_extra_args(false);
   }
   app.add_option("--system", options.system, "The system message");
   app.add_option("--tools", options.tools, "A JSON file that lists the tools which the model may call");

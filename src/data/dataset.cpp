@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "data/audit/audit_words.h"
+#include "data/audit/descriptions.h"
 #include "data/audited_dataset.h"
 #include "data/cache/cache_folder.h"
 #include "data/cache/token_cache.h"
@@ -140,11 +140,11 @@ class SourceOpener {
   }
 
   static fs::path audit_path(fs::path entry) { return entry.replace_extension(".audit"); }
-  static fs::path media_list_path(fs::path entry) { return entry.replace_extension(".media"); }
+  static fs::path stamp_list_path(fs::path entry) { return entry.replace_extension(".media"); }
 
-  /// Null unless the cache has both the samples and their audit, and their media are as they were.
+  /// Null unless the cache has both the samples and their audit, and the files of their side inputs are as they were.
   std::unique_ptr<TokenCache> find(const fs::path& entry) {
-    if (!options_.media.empty() && !media_are_unchanged(media_list_path(entry), reading_.threads)) return nullptr;
+    if (!options_.side_inputs.empty() && !files_are_unchanged(stamp_list_path(entry), reading_.threads)) return nullptr;
     audit_.findings = Audit::open(audit_path(entry), files_);
     return audit_.findings ? TokenCache::open(entry, files_) : nullptr;
   }
@@ -168,8 +168,8 @@ class SourceOpener {
     TokenCacheWriter writer(entry, options_.vocabulary);
     AuditWriter findings(audit_path(entry), files_, audit_.is_exhaustive);
     SampleBuilder builder(options_, packs(guess), writer, findings);
-    std::optional<MediaListWriter> media;
-    if (!options_.media.empty()) media.emplace(media_list_path(entry));
+    std::optional<StampListWriter> stamps;
+    if (!options_.side_inputs.empty()) stamps.emplace(stamp_list_path(entry));
     std::int64_t decoding_bytes = 0;
     std::optional<TokenId> other_end;
     const std::optional<Place> left_out =
@@ -180,7 +180,7 @@ class SourceOpener {
             for (const Document& document : encoded.documents) {
               builder.add(document);
               if (document.fault.empty()) writer.add_source(document.place, document.digest, document.first_piece);
-              for (const FileStamp& stamp : document.media_files) media->add(stamp);
+              for (const FileStamp& stamp : document.sought_files) stamps->add(stamp);
               if (!other_end) other_end = document.other_end;
               decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
             }
@@ -200,7 +200,7 @@ class SourceOpener {
     summary.stop_token = other_end.value_or(-1);
     if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->habits().answer_stop;
     writer.commit(summary);
-    if (media) media->commit();
+    if (stamps) stamps->commit();
     reporter_.progress(task, starts.back(), starts.back());
   }
 

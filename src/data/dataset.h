@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/numbers.h"
 #include "base/reporter.h"
 #include "config/run_config.h"
-#include "data/media/medium.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel {
@@ -18,13 +18,25 @@ namespace keel {
 /// The target of a token after which nothing is predicted.
 constexpr TokenId no_target = -100;
 
+/// A file whose features the model reads in the place of some of a sample's tokens.
+struct SideInput {
+  std::string modality;  ///< Its name.
+  std::string path;
+  Range tokens;              ///< Those that stand for it. Truncation may have taken the last ones.
+  std::uint64_t digest = 0;  ///< Of the file.
+};
+
+class SideInputReader;
+/// One for each modality that the model takes.
+using SideInputReaders = std::vector<std::shared_ptr<const SideInputReader>>;
+
 struct Sample {
   std::vector<TokenId> tokens;
   /// What the model should predict after each token, or `no_target`: the labels, already shifted.
   std::vector<TokenId> targets;
   /// Where attention and positions start afresh, ascending, 0 first. One entry unless documents are isolated.
   std::vector<std::int32_t> document_starts;
-  std::vector<Medium> media;
+  std::vector<SideInput> side_inputs;
   /// In a stream's window, how many tokens of its first document lie in the window before.
   std::int32_t history = 0;
 };
@@ -55,7 +67,7 @@ class Dataset {
   virtual std::string origin_of_token(std::int64_t index, std::int64_t /*position*/) const { return origin(index); }
   /// A digest of the samples. It does not depend on where the files are or how they are spelt.
   virtual std::string fingerprint() const = 0;
-  /// About the most memory that decoding one of its images or videos takes; 0 if it has none.
+  /// About the most memory that decoding one of its side inputs takes; 0 if it has none.
   virtual std::int64_t decoding_bytes() const { return 0; }
   /// The tokens that end its answers, or texts that bring their own, at which the trained model must stop.
   virtual std::vector<TokenId> stop_tokens() const { return {}; }
@@ -75,7 +87,7 @@ struct DatasetOptions {
   std::function<const Tokenizer&()> tokenizer;
   /// The model's end token, for a tokenizer that names none.
   std::optional<TokenId> fallback_end_token;
-  MediaFormats media;
+  SideInputReaders side_inputs;
   fs::path cache_folder;
   int threads = 1;
   std::uint64_t seed = 0;  ///< For a source's `num_samples`.

@@ -8,7 +8,8 @@
 #include "base/text.h"
 #include "data/audit/spill.h"
 #include "data/formats/text_stream.h"
-#include "data/media/record_media.h"
+#include "data/side_inputs/record_inputs.h"
+#include "data/side_inputs/side_input_type.h"
 
 namespace keel {
 namespace {
@@ -24,19 +25,19 @@ bool has_odd_text(const Record& record) {
                              [](const Message& message) { return is_odd(message.text()); });
 }
 
-bool asks_for_media(const Record& record) {
+bool asks_for_side_inputs(const Record& record) {
   return has_placeholder(record.prompt) ||
          std::ranges::any_of(record.conversation.messages, [](const Message& message) {
            return message.role == "user" && has_placeholder(message.text());
          });
 }
 
-/// Puts a placeholder before the first prompt for each medium that has none.
-void add_placeholders(std::vector<Message>& messages, const std::vector<Medium>& media) {
+/// Puts a placeholder before the first prompt for each input that has none.
+void add_placeholders(std::vector<Message>& messages, const std::vector<SideInput>& inputs) {
   std::string all;
   for (const Message& message : messages) all += message.text();
   const auto first = std::ranges::find(messages, "user", &Message::role);
-  if (first != messages.end()) first->content = jinja::text(with_placeholders(first->text(), all, media));
+  if (first != messages.end()) first->content = jinja::text(with_placeholders(first->text(), all, inputs));
 }
 
 Remark unused(std::string_view field) { return {FindingKind::unused_field, '"' + printable(field, 100) + '"'}; }
@@ -76,7 +77,7 @@ std::string valid_text(const RecordBlock& block, std::vector<Document>& faults) 
 std::uint64_t digest_of(const Document& document) {
   std::uint64_t digest = subkey(hash64(bytes_of_rows(document.tokens.data(), document.tokens.size())),
                                 hash64(bytes_of_rows(document.labels.data(), document.labels.size())));
-  for (const Medium& medium : document.media) digest = subkey(digest, medium.digest);
+  for (const SideInput& input : document.side_inputs) digest = subkey(digest, input.digest);
   return digest;
 }
 
@@ -94,10 +95,10 @@ DocumentEncoder::DocumentEncoder(const DataSource& source, std::span<const fs::p
         "eos_token_id in config.json.",
         source.path);
   }
-  // Transformer-XL's end token lies beyond its tokenizer's pieces.
+  // A model that reads streams has an end token of its own, which may lie beyond its tokenizer's vocabulary.
   end_token_ = named && !(options.in_streams && options.fallback_end_token) ? *named : *options.fallback_end_token;
   if (expected.needs_template) conversations_.emplace(options, *tokenizer_, end_token_);
-  if (!options.media.empty()) marking_.emplace(*tokenizer_);
+  if (!options.side_inputs.empty()) marking_.emplace(*tokenizer_);
   ends_texts_ = options.end_token != "";
   if (!options.end_token || !ends_texts_) return;
   const std::optional<TokenId> chosen = special_id(*tokenizer_, *options.end_token);
@@ -117,7 +118,7 @@ std::string DocumentEncoder::fingerprint() const {
       .add_field(static_cast<std::int64_t>(source_.format));
   hasher.add_field(std::ssize(source_.columns));
   for (const auto& [column, name] : source_.columns) hasher.add_field(column).add_field(name);
-  if (!options_.media.empty()) hasher.add_field(fingerprint_of(options_.media, files_));
+  if (!options_.side_inputs.empty()) hasher.add_field(fingerprint_of(options_.side_inputs, files_));
   if (tokenizer_ == nullptr) return hasher.digest();
   hasher.add_field(tokenizer_->fingerprint()).add_field(end_token_).add_field(ends_texts_);
   hasher.add_field(conversations_ ? conversations_->fingerprint() : "");
@@ -132,7 +133,7 @@ EncodedBlock DocumentEncoder::encode(const RecordBlock& block) const {
   EncodedBlock encoded;
   if (!block.is_plain_text) {
     encode_records(block, encoded);
-    inspect_media(encoded.documents, files_, options_);
+    place_side_inputs(encoded.documents, files_, options_);
   } else if (const Span& piece = block.spans.front(); source_.format == RecordFormat::automatic) {
     encoded.kinds = kinds_of(RecordKind::text);
     if (tokenizer_ != nullptr) encode_piece(block, encoded);
@@ -154,7 +155,7 @@ void DocumentEncoder::encode_records(const RecordBlock& block, EncodedBlock& enc
     std::vector<Document> documents;
     std::string fault = span.fault.empty() ? complaint_of([&] { record = parser.parse(json); }) : span.fault;
     if (fault.empty()) {
-      encoded.kinds.add(kinds_of(record.kind, !record.media.empty()));
+      encoded.kinds.add(kinds_of(record.kind, !record.side_inputs.empty()));
       if (encoded.kinds.needs_tokenizer && tokenizer_ == nullptr) return;
       if (encoded.kinds.needs_template && !conversations_) return;
       fault = complaint_of([&] { documents = encode_record(std::move(record)); });
@@ -173,10 +174,11 @@ std::vector<Document> DocumentEncoder::encode_record(Record record) const {
   std::ranges::transform(record.unused_fields, std::back_inserter(remarks), unused);
   if (record.lacks_prompt) remarks.push_back({FindingKind::empty_prompt});
   if (has_odd_text(record)) remarks.push_back({FindingKind::odd_text});
-  if (marking_ && record.media.empty() && asks_for_media(record)) remarks.push_back({FindingKind::lone_placeholder});
+  if (marking_ && record.side_inputs.empty() && asks_for_side_inputs(record))
+    remarks.push_back({FindingKind::lone_placeholder});
   std::vector<Document> documents;
-  if (!record.media.empty()) {
-    documents = encode_with_media(std::move(record));
+  if (!record.side_inputs.empty()) {
+    documents = encode_with_markers(std::move(record));
   } else if (record.kind == RecordKind::conversation) {
     documents = encode_conversation(std::move(record.conversation), nullptr);
   } else if (record.kind == RecordKind::token_ids) {
@@ -190,25 +192,27 @@ std::vector<Document> DocumentEncoder::encode_record(Record record) const {
   return documents;
 }
 
-std::vector<Document> DocumentEncoder::encode_with_media(Record record) const {
-  if (options_.media.empty()) {
-    throw bad_input(
-        "the record has {} {}, but the model takes only text. Set model.vision_tower, or remove the record.",
-        record.media[0].kind == MediumKind::image ? "an" : "a", name_of(record.media[0].kind));
+std::vector<Document> DocumentEncoder::encode_with_markers(Record record) const {
+  for (const SideInput& input : record.side_inputs) {
+    if (find_reader(options_.side_inputs, input.modality) != nullptr) continue;
+    const Modality& modality = *modality_named(input.modality);
+    throw bad_input("the record has {} {}, but {}. Set {}, or remove the record.", modality.article, modality.name,
+                    describe_what_is_taken(options_.side_inputs), modality.tower_setting);
   }
   std::vector<Document> documents{{.tokens = std::move(record.ids), .labels = std::move(record.labels)}};
   if (record.kind == RecordKind::conversation) {
-    add_placeholders(record.conversation.messages, record.media);
+    add_placeholders(record.conversation.messages, record.side_inputs);
     documents = encode_conversation(std::move(record.conversation), &*marking_);
   } else if (record.kind != RecordKind::token_ids) {
-    record.prompt = with_placeholders(record.prompt, record.text, record.media);
+    record.prompt = with_placeholders(record.prompt, record.text, record.side_inputs);
     documents = {encode_text(record, *marking_)};
   }
   for (Document& document : documents) {
     if (!document.refusal.empty()) continue;
-    document.media = document.is_earlier_answer ? media_marked_in(document.tokens, record.media) : record.media;
-    if (record.kind == RecordKind::token_ids) mark_placeholder_ids(document, options_.media);
-    document.media_fault = place_media(document.media, options_.media, document.tokens, document.labels);
+    document.side_inputs =
+        document.is_earlier_answer ? inputs_marked_in(document.tokens, record.side_inputs) : record.side_inputs;
+    document.has_markers = true;
+    document.came_as_ids = record.kind == RecordKind::token_ids;
   }
   return documents;
 }

@@ -9,10 +9,10 @@
 #include "data/chat/conversation_encoder.h"
 #include "data/dataset.h"
 #include "data/formats/block_reader.h"
-#include "data/media/media_list.h"
-#include "data/media/placeholders.h"
 #include "data/place.h"
 #include "data/records/record.h"
+#include "data/side_inputs/file_stamps.h"
+#include "data/side_inputs/placeholders.h"
 
 namespace keel {
 
@@ -38,9 +38,11 @@ struct Document {
   /// For plain text, the token at which each line after the piece's first starts.
   std::vector<std::size_t> line_starts;
   std::vector<std::int64_t> odd_lines;  ///< For plain text, in place of a remark.
-  std::vector<Medium> media;
-  std::string media_fault;             ///< Why they make the record unusable.
-  std::vector<FileStamp> media_files;  ///< Those that were looked for.
+  std::vector<SideInput> side_inputs;
+  bool has_markers = false;      ///< Its record has side inputs, which markers stand for until they are placed.
+  bool came_as_ids = false;      ///< The model's placeholder ids may then stand for them instead.
+  std::string side_input_fault;  ///< Why they make the record unusable.
+  std::vector<FileStamp> sought_files;
   std::int64_t decoding_bytes = 0;
 };
 
@@ -59,11 +61,11 @@ struct RecordKinds {
   }
 };
 
-constexpr RecordKinds kinds_of(RecordKind kind, bool has_media = false) {
+constexpr RecordKinds kinds_of(RecordKind kind, bool has_side_inputs = false) {
   return {.needs_tokenizer = kind != RecordKind::token_ids,
           .needs_template = kind == RecordKind::conversation,
           .has_prompts = kind == RecordKind::conversation || kind == RecordKind::prompt_and_text,
-          .only_text = kind == RecordKind::text && !has_media};
+          .only_text = kind == RecordKind::text && !has_side_inputs};
 }
 
 struct EncodedBlock {
@@ -88,7 +90,7 @@ class DocumentEncoder {
  private:
   void encode_records(const RecordBlock& block, EncodedBlock& encoded) const;
   std::vector<Document> encode_record(Record record) const;
-  std::vector<Document> encode_with_media(Record record) const;
+  std::vector<Document> encode_with_markers(Record record) const;
   Document encode_text(const Record& record, const Tokenizer& tokenizer) const;
   std::vector<Document> encode_conversation(Conversation conversation, const Tokenizer* marking) const;
   void encode_piece(const RecordBlock& block, EncodedBlock& encoded) const;
@@ -108,7 +110,7 @@ class DocumentEncoder {
   TokenId end_token_ = 0;
   bool ends_texts_ = true;
   std::optional<ConversationEncoder> conversations_;
-  // For records with media. In others, a placeholder is text.
+  // For records with side inputs. In others, a placeholder is text.
   std::optional<MarkingTokenizer> marking_;
 };
 

@@ -27,8 +27,8 @@ std::string find_flaw(const Sample& sample, const SampleLimits& limits) {
       std::ranges::adjacent_find(starts, std::greater_equal()) != starts.end())
     return "must have document_starts that rise from 0 and lie within its tokens";
   if (sample.history < 0) return "has a negative history";
-  const auto sticks_out = [&](const Medium& medium) { return medium.tokens.begin < 0 || medium.tokens.end > length; };
-  return std::ranges::any_of(sample.media, sticks_out) ? "has an image or a video outside its tokens" : "";
+  const auto sticks_out = [&](const SideInput& input) { return input.tokens.begin < 0 || input.tokens.end > length; };
+  return std::ranges::any_of(sample.side_inputs, sticks_out) ? "has a side input outside its tokens" : "";
 }
 
 class ForeignDataset final : public Dataset {

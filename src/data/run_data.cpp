@@ -172,7 +172,7 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   if (!eval.empty()) division.eval = std::move(eval);
   if (!test.empty()) division.test = std::move(test);
 
-  RunData opened{.media = options.media, .shuffle = data.shuffle, .seed = seed};
+  RunData opened{.side_inputs = options.side_inputs, .shuffle = data.shuffle, .seed = seed};
   if (!data.transforms.names.empty()) opened.transformed_length = options.seq_length;
   if (trains) open_training(division.train, run, mixing, reporter, opened);
   const HeldOutUse validation{data.eval.empty() ? run.cite("data.split") : run.cite("data.eval"), "validation"};

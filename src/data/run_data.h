@@ -14,7 +14,7 @@ struct RunData {
   std::unique_ptr<Dataset> train;  ///< Null if it was not asked for.
   std::unique_ptr<Dataset> eval;   ///< optional
   std::unique_ptr<Dataset> test;   ///< optional
-  MediaFormats media;
+  SideInputReaders side_inputs;
   std::int64_t steps_per_epoch = 0;
   std::int64_t total_steps = 0;
   bool shuffle = true;     ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.

@@ -43,11 +43,12 @@ SampleBuilder::SampleBuilder(const DatasetOptions& options, bool pack, TokenCach
 void SampleBuilder::add(const Document& document) {
   if (!document.fault.empty()) return audit_.add_broken(document.place, document.fault);
   for (const Remark& remark : document.remarks) audit_.add(remark.kind, document.place, remark.detail);
-  if (!document.media_fault.empty() || !document.refusal.empty()) return leave_out(document);
-  if ((!document.media.empty() || !document.later_starts.empty()) && packs_ && !options_.pack_whole) {
-    return audit_.add_broken(document.place,
-                             fmt::format("packing would cut the record's {}. Set data.pack_whole, or data.pack=false.",
-                                         document.media.empty() ? "documents, which are packed already" : "media"));
+  if (!document.side_input_fault.empty() || !document.refusal.empty()) return leave_out(document);
+  if ((!document.side_inputs.empty() || !document.later_starts.empty()) && packs_ && !options_.pack_whole) {
+    return audit_.add_broken(
+        document.place,
+        fmt::format("packing would cut the record's {}. Set data.pack_whole, or data.pack=false.",
+                    document.side_inputs.empty() ? "documents, which are packed already" : "side inputs"));
   }
   if (packs_ && document.closing != no_target) {
     // Among others, the stop token needs a place of its own.
@@ -80,13 +81,14 @@ void SampleBuilder::leave_out(const Document& document) {
   if (document.is_earlier_answer) return;
   const bool is_refused = !document.refusal.empty();
   const std::string fault =
-      is_refused ? "the chat template refuses the record: " + document.refusal : document.media_fault;
-  audit_.add(is_refused ? FindingKind::unrendered : FindingKind::bad_media, document.place,
+      is_refused ? "the chat template refuses the record: " + document.refusal : document.side_input_fault;
+  audit_.add(is_refused ? FindingKind::unrendered : FindingKind::bad_side_input, document.place,
              is_refused ? document.refusal : fault);
   if (options_.unusable == Unusable::refuse)
     audit_.refuse(document.place, fault + ". Correct that, or set data.unusable to skip.");
-  skip(document.place, fmt::format("{}, and no other record is usable. Check {}.", fault,
-                                   is_refused ? "the records and data.template" : "data.image_dir and data.video_dir"));
+  skip(document.place,
+       fmt::format("{}, and no other record is usable. Check {}.", fault,
+                   is_refused ? "the records and data.template" : list_modalities("{folder_setting}", "and")));
 }
 
 void SampleBuilder::skip(const Place& place, std::string obstacle) {
@@ -135,9 +137,9 @@ void SampleBuilder::add_unpacked(const Document& document) {
     open_.document_starts.push_back(start);
     open_.targets[start - 1] = no_target;
   }
-  for (Medium medium : document.media) {
-    medium.tokens = overlap(medium.tokens, {0, static_cast<std::int64_t>(taken)});
-    if (!medium.tokens.empty()) open_.media.push_back(std::move(medium));
+  for (SideInput input : document.side_inputs) {
+    input.tokens = overlap(input.tokens, {0, static_cast<std::int64_t>(taken)});
+    if (!input.tokens.empty()) open_.side_inputs.push_back(std::move(input));
   }
   const auto lost = std::span(document.labels).subspan(taken);
   current_.cut = {current_.cut.tokens + std::ssize(lost), current_.cut.has_labels || any_label(lost)};
@@ -174,9 +176,9 @@ void SampleBuilder::pack_held() {
     }
     for (const std::int32_t own : std::span(longest.sample.document_starts).subspan(1))
       open_.document_starts.push_back(start + own);
-    for (Medium medium : longest.sample.media) {
-      medium.tokens = {start + medium.tokens.begin, start + medium.tokens.end};
-      open_.media.push_back(std::move(medium));
+    for (SideInput input : longest.sample.side_inputs) {
+      input.tokens = {start + input.tokens.begin, start + input.tokens.end};
+      open_.side_inputs.push_back(std::move(input));
     }
     open_.tokens.insert(open_.tokens.end(), longest.sample.tokens.begin(), longest.sample.tokens.end());
     open_.targets.insert(open_.targets.end(), longest.sample.targets.begin(), longest.sample.targets.end());
@@ -247,7 +249,7 @@ void SampleBuilder::emit() {
 void SampleBuilder::clear() {
   open_.tokens.clear();
   open_.targets.clear();
-  open_.media.clear();
+  open_.side_inputs.clear();
   open_.document_starts.assign(1, 0);
   open_marks_.clear();
   open_parts_.clear();

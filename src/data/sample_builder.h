@@ -24,7 +24,7 @@ class SampleBuilder {
   /// The first record that was skipped, and how many were.
   Place first_skipped() const { return first_skipped_; }
   std::int64_t skipped() const { return skipped_; }
-  /// If that was for its media or by the chat template, what is wrong and what to check.
+  /// If that was for its side inputs or by the chat template, what is wrong and what to check.
   const std::string& first_obstacle() const { return first_obstacle_; }
 
  private:
@@ -39,7 +39,7 @@ class SampleBuilder {
     bool is_earlier_answer = false;
   };
 
-  /// For bad media or the template's refusal, with which not even `keep` can train.
+  /// For a bad side input or the template's refusal, with which not even `keep` can train.
   void leave_out(const Document& document);
   void skip(const Place& place, std::string obstacle);
   void add_packed(const Document& document);

@@ -13,7 +13,7 @@ inline bool cuts_windows(const DatasetOptions& options) {
   return options.in_streams && options.pack.value_or(true) && !options.pack_whole;
 }
 
-/// Joins documents into one text and cuts it into floor(tokens / length) + 1 windows, as Transformer-XL's trainer does.
+/// Joins documents into one text and cuts it into floor(tokens / length) + 1 windows, of which the last may be short.
 /// A document's last token is only a target, and a window's last target lies in the next window.
 class WindowCutter {
  public:

@@ -88,19 +88,17 @@ std::optional<std::string> gather_weights(HubRepository& repository) {
 }
 
 /// Provides each file that the parts need, and returns the first essential one that the snapshot lacks.
-std::optional<std::string> gather(HubRepository& repository, ModelParts parts) {
+std::optional<std::string> gather(HubRepository& repository, const ModelParts& parts) {
   const bool has_config = repository.provide(config_file);
   if (!has_config && (parts.weights || !parts.tokenizer)) return config_file;
   repository.provide("generation_config.json");
-  for (const char* file : {"preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"}) {
-    if (parts.processors) repository.provide(file);
-  }
+  for (const std::string& file : parts.others) repository.provide(file);
   // Records of token ids need no tokenizer, and a tokenizer needs no model.
   if (parts.tokenizer && !gather_tokenizer(repository) && !has_config) return config_file;
   return parts.weights ? gather_weights(repository) : std::nullopt;
 }
 
-bool cache_suffices(HubRepository& unconnected, ModelParts parts) {
+bool cache_suffices(HubRepository& unconnected, const ModelParts& parts) {
   try {
     return !gather(unconnected, parts);
   } catch (const Error&) {
@@ -123,7 +121,7 @@ Error not_on_hub(const std::string& name, const std::string& revision, const std
 
 }  // namespace
 
-fs::path locate_hub_model(const std::string& name, const std::string& revision, ModelParts parts,
+fs::path locate_hub_model(const std::string& name, const std::string& revision, const ModelParts& parts,
                           const HubSettings& settings, Http* http, Reporter& reporter) {
   if (!is_hub_id(name)) throw no_such_folder(name, "Check the path, or give a hub id in the form owner/name");
   HubRepository repository({.name = name}, revision, settings, http, reporter);
@@ -143,7 +141,8 @@ fs::path locate_hub_model(const std::string& name, const std::string& revision, 
   return repository.snapshot();
 }
 
-fs::path locate_model(const std::string& name, const std::string& revision, ModelParts parts, Reporter& reporter) {
+fs::path locate_model(const std::string& name, const std::string& revision, const ModelParts& parts,
+                      Reporter& reporter) {
   if (std::error_code unknown; fs::exists(name, unknown)) return name;
   return locate_hub_model(name, revision, parts, hub_settings_from_environment(), make_http().get(), reporter);
 }

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/files.h"
 #include "base/reporter.h"
@@ -12,7 +13,7 @@ namespace keel {
 struct ModelParts {
   bool tokenizer = false;
   bool weights = false;
-  bool processors = false;  ///< The settings for images and videos.
+  std::vector<std::string> others;  ///< Files that it may lack, such as its processor's settings.
 };
 
 /// Whether the name follows the hub's rules for "name" or "owner/name", and is not a file's.
@@ -20,6 +21,7 @@ bool is_hub_id(std::string_view name);
 
 /// The local folder for `name`: `name` itself if it exists, or else the snapshot of that hub id in the
 /// standard Hugging Face cache, after downloading what is missing.
-fs::path locate_model(const std::string& name, const std::string& revision, ModelParts parts, Reporter& reporter);
+fs::path locate_model(const std::string& name, const std::string& revision, const ModelParts& parts,
+                      Reporter& reporter);
 
 }  // namespace keel

@@ -9,7 +9,7 @@
 namespace keel {
 
 /// The part of `locate_model` that serves a name which is no local path. A null `http` leaves only the cache.
-fs::path locate_hub_model(const std::string& name, const std::string& revision, ModelParts parts,
+fs::path locate_hub_model(const std::string& name, const std::string& revision, const ModelParts& parts,
                           const HubSettings& settings, Http* http, Reporter& reporter);
 
 }  // namespace keel

@@ -1,14 +1,12 @@
 #include "models/families.h"
 
+#include "models/llava/llava.h"
+
 namespace keel {
 
 void add_built_in_families(Registry& registry) {
   const auto add = [&](const char* model_type, const std::string& name, auto read) {
     registry.add(model_type, ModelFamily{read, {name + "ForCausalLM", name + "Model"}});
-  };
-  const auto add_with_towers = [&](const char* model_type, const std::string& name, auto read) {
-    registry.add(model_type, ModelFamily{[read, &registry](const HfConfig& config) { return read(config, registry); },
-                                         {name + "ForConditionalGeneration", name + "Model"}});
   };
   registry.add("gpt2", ModelFamily{read_gpt2, {"GPT2LMHeadModel", "GPT2Model"}});
   // Early conversions of Llama wrote the last.
@@ -20,8 +18,16 @@ void add_built_in_families(Registry& registry) {
   add("qwen3", "Qwen3", read_qwen3);
   add("qwen3_moe", "Qwen3Moe", read_qwen3_moe);
   registry.add("transformer_xl", ModelFamily{read_transformer_xl});
-  add_with_towers("llava", "Llava", read_llava);
-  add_with_towers("video_llava", "VideoLlava", read_video_llava);
+  registry.add("llava", llava_family(registry));
+  registry.add("video_llava", video_llava_family(registry));
+}
+
+std::vector<std::string> settings_that_add_parts(const ModelConfig& settings) {
+  std::vector<std::string> keys;
+  if (settings.experts) keys.emplace_back("model.experts");
+  if (settings.vision_tower) keys.emplace_back("model.vision_tower");
+  if (settings.video_tower) keys.emplace_back("model.video_tower");
+  return keys;
 }
 
 }  // namespace keel

@@ -7,9 +7,11 @@ namespace keel {
 
 void add_built_in_families(Registry& registry);
 
+/// The keys of those settings that give the model parts which its files lack.
+std::vector<std::string> settings_that_add_parts(const ModelConfig& settings);
+
 Architecture read_gpt2(const HfConfig& config);
 Architecture read_llama(const HfConfig& config);
-Architecture read_llava(const HfConfig& config, const Registry& registry);
 Architecture read_mistral(const HfConfig& config);
 Architecture read_mixtral(const HfConfig& config);
 Architecture read_qwen2(const HfConfig& config);
@@ -17,6 +19,5 @@ Architecture read_qwen2_moe(const HfConfig& config);
 Architecture read_qwen3(const HfConfig& config);
 Architecture read_qwen3_moe(const HfConfig& config);
 Architecture read_transformer_xl(const HfConfig& config);
-Architecture read_video_llava(const HfConfig& config, const Registry& registry);
 
 }  // namespace keel

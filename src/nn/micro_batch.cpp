@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "data/side_inputs/side_input_type.h"
 #include "device/storage.h"
 
 namespace keel {
@@ -34,15 +35,15 @@ class RowWriter {
   RowWriter(std::int64_t rows, int ranks, int rank) : rows_(rows), rank_(rank), rows_written_(ranks) {}
 
   void add_sample(const KeyedSample& keyed) {
-    const auto& [tokens, targets, starts, media, history] = keyed.sample;
+    const auto& [tokens, targets, starts, side_inputs, history] = keyed.sample;
     const std::int64_t first_key = std::ssize(key_order_);
     windows_.push_back({keyed.stream, {first_key, first_key + std::ssize(tokens)}, history, keyed.dropout_key});
     row_of_token_.assign(tokens.size(), -1);
     const std::size_t documents = keyed.attends_across ? 1 : starts.size();
     for (std::size_t i = 0; i < documents; ++i)
       add_document(keyed, {starts[i], i + 1 < documents ? starts[i + 1] : std::ssize(tokens)});
-    for (std::size_t i = 0; i < media.size(); ++i)
-      add_medium(media[i], keyed.pixels.empty() ? nullptr : keyed.pixels[i]);
+    for (std::size_t i = 0; i < side_inputs.size(); ++i)
+      add_side_input(side_inputs[i], keyed.side_data.empty() ? nullptr : keyed.side_data[i]);
     sample_of_row_.resize(tokens_.size(), samples_++);
   }
 
@@ -74,7 +75,7 @@ class RowWriter {
             .key_order = ranks > 1 ? upload(key_order_, ranks * capacity) : Tensor(),
             .samples = samples_,
             .sample_of_row = tensor_from(sample_of_row_, device),
-            .media = std::move(media_),
+            .side_inputs = std::move(side_inputs_),
             .windows = std::move(windows_)};
   }
 
@@ -97,16 +98,16 @@ class RowWriter {
     }
   }
 
-  void add_medium(const Medium& medium, std::shared_ptr<const Pixels> pixels) {
-    PlacedMedium placed{medium.kind, std::move(pixels)};
-    for (std::int64_t feature = 0; feature < medium.tokens.size(); ++feature) {
-      const std::int64_t row = row_of_token_[medium.tokens.begin + feature];
+  void add_side_input(const SideInput& input, std::shared_ptr<const SideData> data) {
+    PlacedInput placed{input.modality, std::move(data)};
+    for (std::int64_t feature = 0; feature < input.tokens.size(); ++feature) {
+      const std::int64_t row = row_of_token_[input.tokens.begin + feature];
       if (row < 0) continue;
-      tokens_[row] = medium_token;
+      tokens_[row] = side_input_token;
       placed.features.push_back(feature);
       placed.rows.push_back(row);
     }
-    if (!placed.rows.empty()) media_.push_back(std::move(placed));
+    if (!placed.rows.empty()) side_inputs_.push_back(std::move(placed));
   }
 
   void add_token(const KeyedSample& keyed, std::int64_t index) {
@@ -133,11 +134,22 @@ class RowWriter {
   std::int64_t samples_ = 0;
   Indices sample_of_row_;
   Indices row_of_token_;  // in the sample that is being added; -1 if another rank has it
-  std::vector<PlacedMedium> media_;
+  std::vector<PlacedInput> side_inputs_;
   std::vector<StreamWindow> windows_;
 };
 
 }  // namespace
+
+void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types) {
+  for (int index = 0; const auto& type : types) {
+    const Range part = share_of({0, std::ssize(keyed.sample.tokens)}, index++, static_cast<int>(types.size()));
+    for (std::int64_t first = part.begin; first < part.end; first += type->most_tokens) {
+      keyed.sample.side_inputs.push_back(
+          {.modality = type->modality, .tokens = overlap(part, {first, first + type->most_tokens})});
+      keyed.side_data.push_back(type->stand_in);
+    }
+  }
+}
 
 Tensor padded_indices(std::vector<std::int64_t> values, std::int64_t most, at::Device device) {
   const std::int64_t count = std::ssize(values);

@@ -11,14 +11,18 @@ namespace keel {
 
 /// In a MicroBatch's `tokens`. Both embed to zeros.
 constexpr std::int64_t filler_token = -1;
-constexpr std::int64_t medium_token = -2;
+constexpr std::int64_t side_input_token = -2;
 
-/// An image or a video, some of whose features are among this rank's rows.
-struct PlacedMedium {
-  MediumKind kind = MediumKind::image;
-  std::shared_ptr<const Pixels> pixels;  ///< Null on a rank that runs no tower, and in a rehearsal.
-  std::vector<std::int64_t> features;    ///< Ascending.
-  std::vector<std::int64_t> rows;        ///< One for each of those.
+struct SideData;
+struct SideInputType;
+
+/// A side input, some of whose features are among this rank's rows.
+struct PlacedInput {
+  std::string modality;
+  /// What its type's loader made, or in a rehearsal its stand-in. Only the first pipeline stage has it.
+  std::shared_ptr<const SideData> data;
+  std::vector<std::int64_t> features;  ///< Ascending.
+  std::vector<std::int64_t> rows;      ///< One for each of those.
 };
 
 /// A sample as a stretch of a longer text: of a stream in training, or of a text that is being generated. It is how a
@@ -46,7 +50,7 @@ struct MicroBatch {
   Tensor key_order;
   std::int64_t samples = 0;
   Tensor sample_of_row;  ///< [capacity] int64; `samples` for filler, and past the last row
-  std::vector<PlacedMedium> media;
+  std::vector<PlacedInput> side_inputs;
   std::vector<StreamWindow> windows;  ///< One for each sample.
   std::int64_t step = 0;              ///< Of its update; 0 in an evaluation.
   std::uint64_t step_key = 0;         ///< For dropout masks that all the update's samples share.
@@ -55,10 +59,13 @@ struct MicroBatch {
 struct KeyedSample {
   Sample sample;
   std::uint64_t dropout_key = 0;
-  std::vector<std::shared_ptr<const Pixels>> pixels;  ///< For each of its media, or empty.
-  std::int64_t stream = 0;                            ///< Among its data rank's.
-  bool attends_across = false;                        ///< Only positions restart at its documents.
+  std::vector<std::shared_ptr<const SideData>> side_data;  ///< For each of its side inputs, or empty.
+  std::int64_t stream = 0;                                 ///< Among its data rank's.
+  bool attends_across = false;                             ///< Only positions restart at its documents.
 };
+
+/// For a rehearsal: gives each type an equal part of the sample, and fills that with its largest files.
+void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types);
 
 /// The values on the device, in the memory of `most`, so that they take the same in every micro-batch.
 Tensor padded_indices(std::vector<std::int64_t> values, std::int64_t most, at::Device device);

@@ -1,9 +1,11 @@
 #include "plan/accounts.h"
 
 #include "comm/transport.h"
+#include "data/side_inputs/side_input_type.h"
 #include "engine/packed_weights.h"
+#include "models/families.h"
 #include "train/batch_feed.h"
-#include "train/media_feed.h"
+#include "train/side_input_feed.h"
 
 namespace keel {
 namespace {
@@ -15,7 +17,6 @@ constexpr std::int64_t process_bytes = 160 * mebibyte;
 constexpr std::int64_t mpi_bytes = 10 * mebibyte;
 constexpr std::int64_t thread_bytes = mebibyte / 4;
 constexpr std::int64_t mapped_stretch_bytes = 8 * mebibyte;  // of each tensor that is offloaded to a file
-constexpr std::int64_t decoder_library_bytes = 48 * mebibyte;
 constexpr std::int64_t parameter_bytes = 6 << 10;  // its names, shapes and boxes, and the handles of its tensors
 // Allowances for accelerators, which have not been measured.
 constexpr std::int64_t context_bytes = 1024 * mebibyte;
@@ -25,18 +26,16 @@ constexpr std::int64_t cublas_bytes = 33 * mebibyte;
 /// Flash attention keeps a micro-batch's boundaries between its calls, which a rehearsal does not.
 constexpr std::int64_t boundary_bytes_per_token = 32;
 
-/// The decoders, and the pixels of two batches that are nothing but media.
-std::int64_t media_bytes(const Job& job) {
-  std::int64_t pixels = 0;
-  std::int64_t clip = 0;
-  if (job.architecture->media.empty() || job.decoding_bytes == 0) return 0;
-  for (const auto& [kind, shape] : job.architecture->media) {
-    const std::int64_t bytes = 3 * shape.frames * shape.side * shape.side;
-    const std::int64_t samples = divide_up(job.config.train.global_batch, job.layout.data);
-    pixels = std::max(pixels, 2 * samples * divide_up(job.longest, shape.tokens) * bytes);
-    clip = std::max<std::int64_t>(clip, 2 * sizeof(float) * bytes);
+/// The decoders, and the files of two batches that are nothing but side inputs.
+std::int64_t side_input_bytes(const Job& job) {
+  if (job.architecture->side_inputs.empty() || job.decoding_bytes == 0) return 0;
+  std::int64_t of_a_sample = 0;
+  std::int64_t fixed = 0;
+  for (const auto& type : job.architecture->side_inputs) {
+    of_a_sample = std::max(of_a_sample, type->sample_bytes(job.longest));
+    fixed = std::max(fixed, type->fixed_bytes);
   }
-  return decoder_library_bytes + pixels + clip +
+  return fixed + 2 * divide_up(job.config.train.global_batch, job.layout.data) * of_a_sample +
          std::min(job.cluster.threads, most_decoding_threads) * job.decoding_bytes;
 }
 
@@ -48,7 +47,8 @@ std::int64_t update_bytes(const Job& job) {
   constexpr std::int64_t stage_bytes = 640;  // the pipeline's schedule of a micro-batch, and its transfers
   const Architecture& architecture = *job.architecture;
   const bool moves = job.layout.zero >= 2 || job.config.memory.offload == Offload::all;
-  const std::int64_t blocks = divide_up(architecture.layers, job.layout.pipeline) + 2 + std::ssize(architecture.media);
+  const std::int64_t blocks =
+      divide_up(architecture.layers, job.layout.pipeline) + 2 + std::ssize(architecture.side_inputs);
   const std::int64_t steps = blocks * (2 + (job.config.memory.recompute != Recompute::none ? 1 : 0) +
                                        (job.config.parallel.zero_bubble ? 1 : 0));
   const std::int64_t moved_units = !moves ? 0 : architecture.experts > 0 ? 2 : 1;
@@ -62,7 +62,8 @@ std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {
   std::int64_t bytes =
       (is_accelerator ? accelerator_process_bytes : process_bytes) + job.cluster.threads * thread_bytes;
   if (!is_accelerator && job.cluster.ranks > 1) bytes += mpi_bytes + rehearsal.summing_groups * reduction_scratch_bytes;
-  return bytes + job.data_bytes + media_bytes(job) + update_bytes(job) + rehearsal.parameter_tensors * parameter_bytes +
+  return bytes + job.data_bytes + side_input_bytes(job) + update_bytes(job) +
+         rehearsal.parameter_tensors * parameter_bytes +
          std::min(rehearsal.file, (rehearsal.slots + 2) * mapped_stretch_bytes);
 }
 
@@ -74,7 +75,7 @@ std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accele
 
 FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job) {
   const ModelConfig& settings = job.config.model;
-  const bool has_new_parts = settings.experts || settings.vision_tower || settings.video_tower || job.config.lora.rank;
+  const bool has_new_parts = !settings_that_add_parts(settings).empty() || job.config.lora.rank;
   std::int64_t packing = 0;
   for (const auto& parameter : model.parameters) {
     if (parameter->spec.is_packed()) packing = std::max(packing, PackedWeights::working_bytes(parameter->spec));

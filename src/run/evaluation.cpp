@@ -77,7 +77,7 @@ void evaluate_run(const RankContext& context, bool untrained,
   engine.watch(liveness);
   load_state(context, checkpoint, weights, engine.state());
   const BatchFeed feed(context, engine, sequence_length(config, model->architecture()), longest_sample(data),
-                       model->media_formats());
+                       model->side_input_readers());
   const Evaluation result = evaluate(engine, feed, *data.eval, config.eval.batches);
   observer.result(fmt::format(R"({{"step": {}, {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",

@@ -103,7 +103,7 @@ DatasetOptions dataset_options(const RunConfig& config, ModelSource& model) {
   DatasetOptions options{.seq_length = sequence_length(config, architecture), .vocabulary = architecture.vocabulary};
   options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
   options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
-  options.media = model.media_formats();
+  options.side_inputs = model.side_input_readers();
   options.in_streams = architecture.reads_streams;
   if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
   // One process builds the cache while the others wait.

@@ -52,7 +52,7 @@ RunData open_data_for(const RankContext& context, DataUse use, ModelSource& mode
 /// The tokens in the longest sample of any part.
 std::int64_t longest_sample(const RunData& data);
 
-/// Likewise, the most that decoding one image or video takes.
+/// Likewise, the most that decoding one side input takes.
 std::int64_t decoding_bytes(const RunData& data);
 
 /// Fills `state` from the checkpoint, or else from the weights, or else at random. All ranks call it.

@@ -66,13 +66,13 @@ std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq
 }
 
 BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
-                     const MediaFormats& media)
+                     const SideInputReaders& side_inputs)
     : mesh_(engine.mesh()),
       device_(context.device),
       global_batch_(context.run.config.train.global_batch),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
       planner_(make_planner(context.run, engine, seq_length, longest)),
-      media_(std::make_unique<MediaFeed>(context, media, mesh_.here().pipeline == 0)),
+      side_inputs_(std::make_unique<SideInputFeed>(context, side_inputs, mesh_.here().pipeline == 0)),
       transformer_(context.run, context.world, seq_length, engine.model().vocabulary,
                    engine.streams().carry_anything()) {
   const DataConfig& data = context.run.config.data;
@@ -91,7 +91,7 @@ FedBatch BatchFeed::feed_update(const Dataset& dataset, const BatchOrder& order,
   FedBatch batch = feed_planned(dataset, planner_.take(dataset, step, [&] { return order.batch(step); }), step);
   if (is_last) return batch;
   auto next = planner_.start(dataset, step + 1, [order, step] { return order.batch(step + 1); });
-  if (dataset.decoding_bytes() > 0) media_->prepare(dataset, std::move(next));
+  if (dataset.decoding_bytes() > 0) side_inputs_->prepare(dataset, std::move(next));
   return batch;
 }
 
@@ -100,9 +100,9 @@ FedBatch BatchFeed::feed(const Dataset& dataset, std::span<const std::int64_t> s
 }
 
 FedBatch BatchFeed::feed_planned(const Dataset& dataset, BatchPlanner::SharedPlan plan, std::int64_t step) const {
-  BatchPixels pixels = media_->take(dataset, plan);
+  BatchSideData side_data = side_inputs_->take(dataset, plan);
   const std::int64_t targets = plan->targets + (plan->has_uncounted ? count_other_targets(dataset, *plan) : 0);
-  auto make = [this, &dataset, plan, pixels = std::move(pixels), step,
+  auto make = [this, &dataset, plan, side_data = std::move(side_data), step,
                step_key = subkey(dropout_key_, step)](int index) {
     const BatchLayout& layout = planner_.layout();
     std::vector<KeyedSample> keyed;
@@ -110,7 +110,7 @@ FedBatch BatchFeed::feed_planned(const Dataset& dataset, BatchPlanner::SharedPla
       keyed.push_back({dataset.sample(planned.index), subkey(step_key, planned.slot)});
       keyed.back().stream = planned.slot % layout.streams_per_rank.value_or(1);
       keyed.back().attends_across = attends_across_;
-      if (pixels.contains(planned.slot)) keyed.back().pixels = pixels.at(planned.slot);
+      if (side_data.contains(planned.slot)) keyed.back().side_data = side_data.at(planned.slot);
     }
     MicroBatch batch =
         make_micro_batch(keyed, layout.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_.where());

@@ -6,7 +6,7 @@
 #include "data/batching/batch_planner.h"
 #include "engine/engine.h"
 #include "train/batch_transformer.h"
-#include "train/media_feed.h"
+#include "train/side_input_feed.h"
 
 namespace keel {
 
@@ -35,10 +35,10 @@ class BatchFeed {
  public:
   /// No sample that it will be given has more than `longest` tokens.
   BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
-            const MediaFormats& media);
+            const SideInputReaders& side_inputs);
 
-  /// The batch of update `step`, transformed. Unless that `is_last`, threads then plan the next and decode its media,
-  /// so `dataset` must outlive the feed. All ranks call it.
+  /// The batch of update `step`, transformed. Unless that `is_last`, threads then plan the next and load its side
+  /// inputs, so `dataset` must outlive the feed. All ranks call it.
   FedBatch feed_update(const Dataset& dataset, const BatchOrder& order, std::int64_t step, bool is_last);
   /// All ranks call it.
   /// `step` and each sample's place in `samples` choose the dropout masks. `dataset` must outlive the result.
@@ -58,7 +58,7 @@ class BatchFeed {
   std::uint64_t dropout_key_;
   BatchPlanner planner_;
   bool attends_across_ = false;
-  std::unique_ptr<MediaFeed> media_;
+  std::unique_ptr<SideInputFeed> side_inputs_;
   BatchTransformer transformer_;
 };
 

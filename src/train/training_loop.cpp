@@ -39,7 +39,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, E
       writer_(output.checkpoints(), job.model_files, engine, context.world, [&output] { output.require_held(); }),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
-      feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.media),
+      feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.side_inputs),
       guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
       peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),

@@ -30,7 +30,7 @@ ModelFiles collect_model_files(const ModelOrigin& origin) {
     configs[generation_config_name] = read_json_object(file);
   if (!origin.stop_tokens.empty() && !configs.contains(generation_config_name)) {
     Json& generation = configs[generation_config_name] = Json::object();
-    // A LLaVA keeps them with its language model.
+    // A composite model keeps them with its language model.
     for (const Json& config : {configs[config_name].value("text_config", Json()), configs[config_name]}) {
       for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
         if (config.contains(key)) generation[key] = config[key];

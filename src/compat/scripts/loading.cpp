@@ -7,7 +7,7 @@
 namespace keel {
 namespace {
 
-Json read_model_file(const std::string& model, const std::string& revision, ModelParts parts, const char* name,
+Json read_model_file(const std::string& model, const std::string& revision, const ModelParts& parts, const char* name,
                      const Draft& draft) {
   if (model.empty()) return Json::object();
   Reporter silent;

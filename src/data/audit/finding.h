@@ -10,11 +10,11 @@
 
 namespace keel {
 
-/// What the audit can find of a record, gravest first. audit_words.cpp has the words for each.
+/// What the audit can find of a record, gravest first. descriptions.cpp has the messages for each.
 enum class FindingKind : std::int64_t {
   broken,
   // These seven are unusable, and `data.unusable` decides their fate.
-  bad_media,
+  bad_side_input,
   unrendered,  ///< The chat template refuses it.
   lost_call,   ///< The chat template does not print its tool calls.
   empty_answer,
@@ -40,7 +40,7 @@ enum class FindingKind : std::int64_t {
 constexpr std::size_t finding_kinds = static_cast<std::size_t>(FindingKind::beyond_limit) + 1;
 
 constexpr bool is_unusable(FindingKind kind) {
-  return kind >= FindingKind::bad_media && kind <= FindingKind::answer_lost;
+  return kind >= FindingKind::bad_side_input && kind <= FindingKind::answer_lost;
 }
 
 /// A finding that is known before its record's samples are made.

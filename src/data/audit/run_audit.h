@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/audit/audit_words.h"
+#include "data/audit/descriptions.h"
 #include "data/audit/shown_sample.h"
 
 namespace keel {

@@ -44,15 +44,15 @@ ShownSample show_sample(const Dataset& data, std::int64_t index, const Tokenizer
   } else {
     tokens.push_back(shown.labels.back());
   }
-  auto medium = sample.media.begin();
+  auto input = sample.side_inputs.begin();
   for (Range range; range.end < std::ssize(tokens);) {
     range.begin = range.end;
-    if (medium != sample.media.end() && medium->tokens.begin == range.begin) {
-      shown.stretches.push_back({fmt::format("[{}: {}]", medium->path, counted(medium->tokens.size(), "token"))});
-      range.end = medium++->tokens.end;
+    if (input != sample.side_inputs.end() && input->tokens.begin == range.begin) {
+      shown.stretches.push_back({fmt::format("[{}: {}]", input->path, counted(input->tokens.size(), "token"))});
+      range.end = input++->tokens.end;
       continue;
     }
-    const std::int64_t limit = medium != sample.media.end() ? medium->tokens.begin : std::ssize(tokens);
+    const std::int64_t limit = input != sample.side_inputs.end() ? input->tokens.begin : std::ssize(tokens);
     const bool is_labelled = shown.labels[range.begin] != no_target;
     while (range.end < limit && (shown.labels[range.end] != no_target) == is_labelled) ++range.end;
     shown.stretches.push_back({text_of(tokens, range, tokenizer), is_labelled});

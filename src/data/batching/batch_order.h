@@ -6,7 +6,7 @@
 
 namespace keel {
 
-/// Replaces each position in [0, count) by its image under the permutation that `key` chooses.
+/// Replaces each position in [0, count) by the one to which the permutation that `key` chooses takes it.
 void shuffle_positions(std::span<std::int64_t> positions, std::int64_t count, std::uint64_t key);
 
 /// Which samples each update trains on: a pure function of its settings and the step, in constant memory.

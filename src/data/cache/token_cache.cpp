@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "data/audit/audit.h"
 #include "data/cache/cache_folder.h"
+#include "data/side_inputs/modality.h"
 
 namespace keel {
 
@@ -17,7 +18,7 @@ struct TokenCache::IndexEntry {
   std::int64_t line = 0;
   std::int32_t file = 0;
   std::uint32_t mark_bytes = 0;
-  std::uint64_t media_bytes = 0;
+  std::uint64_t side_input_bytes = 0;
   SampleSize size;
   std::int32_t documents = 0;
   /// From this position on, the targets are simply the next tokens. `stored_targets` if they follow no such rule.
@@ -125,16 +126,17 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> mark
   data_ += bytes_of_rows(sample.document_starts.data() + 1, entry.documents - 1);
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
-  const std::size_t media_start = data_.size();
-  for (const auto& [kind, path, tokens, digest] : sample.media) {
-    for (const std::int64_t number : {static_cast<std::int64_t>(kind), tokens.begin, tokens.end, std::ssize(path)})
+  const std::size_t side_inputs_start = data_.size();
+  for (const auto& [modality, path, tokens, digest] : sample.side_inputs) {
+    const std::int64_t modality_number = modality_named(modality)->number;
+    for (const std::int64_t number : {modality_number, tokens.begin, tokens.end, std::ssize(path)})
       write_difference(data_, number);
     data_ += path;
     data_ += bytes_of_rows(&digest);
     fingerprint_.add_field(tokens.begin).add_field(static_cast<std::int64_t>(digest));
   }
   const std::size_t marks_start = data_.size();
-  entry.media_bytes = marks_start - media_start;
+  entry.side_input_bytes = marks_start - side_inputs_start;
   write_difference(data_, marks.front().place.record);
   for (std::size_t i = 1; i < marks.size(); ++i) {
     write_difference(data_, marks[i].position - marks[i - 1].position);
@@ -230,7 +232,7 @@ IndexEntry TokenCache::entry_at(std::int64_t index) const {
   file_.read_at(header_.index_offset + index * entry_bytes, &entry, entry_bytes);
   if (entry.size.tokens < 1 || entry.size.tokens > header_.longest || entry.documents < 1 || entry.offset < 0 ||
       entry.offset > header_.index_offset || entry.first_target < stored_targets ||
-      std::cmp_greater(entry.media_bytes, header_.index_offset) || entry.first_target > entry.size.tokens ||
+      std::cmp_greater(entry.side_input_bytes, header_.index_offset) || entry.first_target > entry.size.tokens ||
       entry.file < 0 || entry.file >= std::ssize(sources_)) {
     throw damaged();
   }
@@ -241,7 +243,8 @@ SampleSize TokenCache::sample_size(std::int64_t index) const { return entry_at(i
 
 std::string TokenCache::data_of(const IndexEntry& entry) const {
   const std::size_t id_bytes = entry.size.tokens * header_.token_bytes * (entry.first_target == stored_targets ? 2 : 1);
-  const std::size_t size = entry.documents * sizeof(std::int32_t) + id_bytes + entry.media_bytes + entry.mark_bytes;
+  const std::size_t size =
+      entry.documents * sizeof(std::int32_t) + id_bytes + entry.side_input_bytes + entry.mark_bytes;
   if (std::cmp_greater(size, header_.index_offset - entry.offset)) throw damaged();
   std::string data(size, '\0');
   file_.read_at(entry.offset, data.data(), std::ssize(data));
@@ -268,24 +271,25 @@ Sample TokenCache::sample(std::int64_t index) const {
   sample.targets =
       has_targets ? take_ids(data, entry.size.tokens, header_.token_bytes) : next_tokens(sample, entry.first_target);
   if (entry.size.tokens - std::ranges::count(sample.targets, no_target) != entry.size.targets) throw damaged();
-  sample.media = take_media(data.substr(0, entry.media_bytes), entry.size.tokens);
+  sample.side_inputs = take_side_inputs(data.substr(0, entry.side_input_bytes), entry.size.tokens);
   return sample;
 }
 
-std::vector<Medium> TokenCache::take_media(std::string_view data, std::int64_t tokens) const {
-  std::vector<Medium> media;
+std::vector<SideInput> TokenCache::take_side_inputs(std::string_view data, std::int64_t tokens) const {
+  std::vector<SideInput> inputs;
   while (!data.empty()) {
     std::array<std::int64_t, 4> numbers{};
     for (std::int64_t& number : numbers) advance(number, data);
-    const auto [kind, begin, end, path_bytes] = numbers;
-    const std::int64_t room = std::ssize(data) - std::int64_t{sizeof(Medium::digest)};
-    if (begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > room) throw damaged();
-    media.push_back(
-        {kind == 0 ? MediumKind::image : MediumKind::video, std::string(data.substr(0, path_bytes)), {begin, end}});
+    const auto [modality_number, begin, end, path_bytes] = numbers;
+    const Modality* modality = modality_numbered(modality_number);
+    const std::int64_t room = std::ssize(data) - std::int64_t{sizeof(SideInput::digest)};
+    if (modality == nullptr || begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > room)
+      throw damaged();
+    inputs.push_back({std::string(modality->name), std::string(data.substr(0, path_bytes)), {begin, end}});
     data.remove_prefix(path_bytes);
-    media.back().digest = take<std::uint64_t>(data, 1).front();
+    inputs.back().digest = take<std::uint64_t>(data, 1).front();
   }
-  return media;
+  return inputs;
 }
 
 std::string TokenCache::origin(std::int64_t index) const {

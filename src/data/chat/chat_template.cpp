@@ -64,15 +64,9 @@ std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings,
     }
   }
   if (!source) return std::nullopt;
-  const std::string jinja = with_defaults(source->jinja, settings, true);
+  std::string with_variables = with_defaults(source->jinja, {settings.choice, settings.kwargs}, true);
   try {
-    const bool takes_text =
-        !settings.system ||
-        ChatTemplate(source->jinja, with_defaults(source->jinja, {settings.choice, settings.kwargs}, true), settings,
-                     tokens)
-            .habits_.forms.text;
-    ChatTemplate chat(source->jinja, takes_text ? jinja : with_defaults(source->jinja, settings, false), settings,
-                      tokens);
+    ChatTemplate chat(source->jinja, std::move(with_variables), settings, tokens);
     if (stop && chat.habits_.call_stop == chat.habits_.answer_stop) chat.habits_.call_stop = *stop;
     if (stop) chat.habits_.answer_stop = *stop;
     return chat;
@@ -82,9 +76,9 @@ std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings,
   }
 }
 
-ChatTemplate::ChatTemplate(const std::string& jinja, std::string with_defaults, const TemplateSettings& settings,
+ChatTemplate::ChatTemplate(const std::string& jinja, std::string with_variables, const TemplateSettings& settings,
                            ChatTokens tokens)
-    : source_(std::move(with_defaults)),
+    : source_(std::move(with_variables)),
       as_found_(jinja),
       program_(source_),
       tokens_(std::move(tokens)),
@@ -96,6 +90,10 @@ ChatTemplate::ChatTemplate(const std::string& jinja, std::string with_defaults, 
   const auto render_probe = [this](const jinja::Values& messages, const jinja::Value& tools, bool asks) {
     return render({messages, tools, jinja::none()}, messages.size(), asks).text;
   };
+  if (settings.system) {
+    source_ = with_defaults(jinja, settings, accepts_plain_text(render_probe, tokens_));
+    program_ = jinja::Template(source_);
+  }
   habits_ = learn_habits(render_probe, tokens_);
   if (is_named_) habits_.forms.bare_tools = false;
   drops_default_system_ = settings.system == "" && !habits_.default_opening.empty();

@@ -50,7 +50,8 @@ class ChatTemplate {
   Encoding tokenise(const Rendering& rendering, const Tokenizer& tokenizer) const;
 
  private:
-  ChatTemplate(const std::string& jinja, std::string with_defaults, const TemplateSettings& settings,
+  /// `with_variables` is `jinja` with all the defaults of the settings but their system message.
+  ChatTemplate(const std::string& jinja, std::string with_variables, const TemplateSettings& settings,
                ChatTokens tokens);
 
   std::string name_;

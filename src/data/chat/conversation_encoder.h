@@ -37,7 +37,8 @@ class ConversationEncoder {
   /// Finds the template. `end_token` ends a text.
   ConversationEncoder(const DatasetOptions& options, const Tokenizer& tokenizer, TokenId end_token);
 
-  /// `marking` gives markers for media, whose tokens are not yet all there; it is null for a conversation with none.
+  /// `marking` gives markers for side inputs, whose tokens are not yet all there; it is null for a conversation with
+  /// none.
   EncodedConversation encode(Conversation conversation, const Tokenizer* marking = nullptr) const;
   const ChatTemplate& chat_template() const { return template_; }
   /// A digest of all that it adds to the tokenizer in shaping the tokens.

@@ -61,6 +61,11 @@ class Prober {
     return habits_;
   }
 
+  bool accepts_text() {
+    learn_plain_turns();
+    return habits_.forms.text;
+  }
+
  private:
   /// In the given forms. Empty if the template refuses.
   std::string attempt(const Conversation& conversation, const AcceptedForms& forms, bool asks = false) const {
@@ -79,7 +84,7 @@ class Prober {
     return attempt({std::move(messages)}, habits_.forms, asks);
   }
 
-  void learn_contents() {
+  void learn_plain_turns() {
     const auto prints_both = [&] {
       const std::string text = attempt({question_, answer_});
       return contains(text, question_probe) && contains(text, answer_probe);
@@ -89,6 +94,10 @@ class Prober {
       habits_.forms.text = way % 2 == 0;
       needs_system_ = way >= 2;
     }
+  }
+
+  void learn_contents() {
+    learn_plain_turns();
     learn_parts({{said("system", system_probe), question_, answer_}}, 0);
     for (const std::size_t at : {0, 1}) learn_parts({{question_, answer_}}, at);
   }
@@ -234,6 +243,10 @@ class Prober {
 
 TemplateHabits learn_habits(const RenderMessages& render, const ChatTokens& tokens) {
   return Prober(render, tokens).learn();
+}
+
+bool accepts_plain_text(const RenderMessages& render, const ChatTokens& tokens) {
+  return Prober(render, tokens).accepts_text();
 }
 
 std::size_t common_length(std::string_view a, std::string_view b) {

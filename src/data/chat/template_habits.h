@@ -47,6 +47,9 @@ using RenderMessages = std::function<std::string(const jinja::Values&, const jin
 /// It throws a clause if the template cannot render a question and its answer.
 TemplateHabits learn_habits(const RenderMessages& render, const ChatTokens& tokens);
 
+/// Only `forms.text`, which takes a small share of the renderings. It throws likewise.
+bool accepts_plain_text(const RenderMessages& render, const ChatTokens& tokens);
+
 /// The length of what two texts start with, in whole characters.
 std::size_t common_length(std::string_view a, std::string_view b);
 

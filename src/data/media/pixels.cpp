@@ -1,9 +1,7 @@
 #include "data/media/pixels.h"
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/module.h"
-#include "base/text.h"
 #include "data/media/decoder.h"
 #include "data/media/resampling.h"
 
@@ -24,25 +22,26 @@ auto* load_decoder() {
   return reinterpret_cast<decltype(&keel_decode_medium_v1)>(entry);
 }
 
+LoadedInput decode_pixels(const std::string& path, const PixelFormat& format, std::int64_t tokens) {
+  const std::int64_t frame_bytes = 3 * format.side * format.side;
+  const auto pixels = std::make_shared<Pixels>();
+  pixels->rgb.resize(format.frames * frame_bytes);
+  pixels->normalisation = format.normalisation;
+  LoadedInput loaded{.data = pixels, .tokens = tokens};
+  const auto take = [&](std::int64_t frame, const PictureView& picture) {
+    loaded.working_bytes = picture.width * picture.height *
+                           (format.is_video ? working_bytes_per_video_pixel : working_bytes_per_image_pixel);
+    fit_picture(picture, format, std::span(pixels->rgb).subspan(frame * frame_bytes, frame_bytes));
+  };
+  load_decoder()({path, format.is_video, format.frames, format.most_pixels, take}, loaded.fault);
+  return loaded;
+}
+
 }  // namespace
 
-Decoded decode_medium(const std::string& path, MediumKind kind, const MediumFormat& format) {
-  const bool is_video = kind == MediumKind::video;
-  const std::int64_t frame_bytes = 3 * format.side * format.side;
-  Decoded decoded{{std::vector<std::uint8_t>(format.frames * frame_bytes), format.normalisation}};
-  const auto take = [&](std::int64_t frame, const PictureView& picture) {
-    decoded.working_bytes =
-        picture.width * picture.height * (is_video ? working_bytes_per_video_pixel : working_bytes_per_image_pixel);
-    fit_picture(picture, format, std::span(decoded.pixels.rgb).subspan(frame * frame_bytes, frame_bytes));
-  };
-  std::string fault;
-  if (std::error_code unknown; path.find('\0') == std::string::npos && fs::is_regular_file(path, unknown)) {
-    load_decoder()({path, is_video, format.frames, format.most_pixels, take}, fault);
-  } else {
-    fault = fs::exists(path, unknown) ? "is not a file" : "is missing";
-  }
-  if (!fault.empty()) decoded.fault = fmt::format("the {} {} {}", name_of(kind), printable(path, 1000), fault);
-  return decoded;
+SideInputLoader pixel_loader(const PixelFormat& format, std::int64_t tokens) {
+  return {.load = [format, tokens](const std::string& path) { return decode_pixels(path, format, tokens); },
+          .fingerprint = fmt::format("{} {} {}", tokens, format.frames, format.most_pixels)};
 }
 
 }  // namespace keel

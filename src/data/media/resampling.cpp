@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace keel {
 namespace {
@@ -25,7 +26,7 @@ double filter(Resampling kind, double distance) {
 }
 
 /// For the middle `side` of the `to` outputs. In shrinking, the filter widens so as to take in every input.
-std::vector<Taps> find_taps(std::int64_t from, std::int64_t to, const MediumFormat& format) {
+std::vector<Taps> find_taps(std::int64_t from, std::int64_t to, const PixelFormat& format) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
   const double stretch = std::max(scale, 1.0);
   const double reach = stretch * (format.resampling == Resampling::bilinear ? 1 : 2);
@@ -57,7 +58,7 @@ void blend(const std::vector<std::int32_t>& weights, const std::uint8_t* inputs,
   for (int channel = 0; channel < 3; ++channel) out[channel] = std::clamp(sums[channel] >> weight_bits, 0, 255);
 }
 
-std::pair<std::int64_t, std::int64_t> resized(std::int64_t width, std::int64_t height, const MediumFormat& format) {
+std::pair<std::int64_t, std::int64_t> resized(std::int64_t width, std::int64_t height, const PixelFormat& format) {
   if (format.shortest_edge == 0)
     return format.width > 0 ? std::pair(format.width, format.height) : std::pair(width, height);
   const std::int64_t shorter = std::min(width, height);
@@ -66,7 +67,7 @@ std::pair<std::int64_t, std::int64_t> resized(std::int64_t width, std::int64_t h
 
 }  // namespace
 
-void fit_picture(const PictureView& picture, const MediumFormat& format, std::span<std::uint8_t> out) {
+void fit_picture(const PictureView& picture, const PixelFormat& format, std::span<std::uint8_t> out) {
   const std::int64_t longer = std::max(picture.width, picture.height);
   const std::int64_t width = format.padding ? longer : picture.width;
   const std::int64_t height = format.padding ? longer : picture.height;

@@ -5,8 +5,8 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "data/audit/audit_words.h"
 #include "data/audit/audit_writer.h"
+#include "data/audit/descriptions.h"
 
 namespace keel::megatron {
 namespace {

@@ -89,11 +89,11 @@ Conversation alpaca_conversation(const Fields& fields, dom::parser& cells) {
   return conversation;
 }
 
-Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media) {
+Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<SideInput>& inputs) {
   const Field list = fields.column("messages", "conversations", "messages");
   if (!list.value) throw fields.lacks(list.name, rename_it);
   Conversation conversation;
-  read_messages(list, fields.source(), cells, conversation, media);
+  read_messages(list, fields.source(), cells, conversation, inputs);
   std::vector<Message>& messages = conversation.messages;
   // transformers prints an empty system message; to LLaMA-Factory it is none.
   const bool keeps_empty = list.name == "messages" && fields.source().format == RecordFormat::automatic;
@@ -103,13 +103,13 @@ Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::
   return conversation;
 }
 
-Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media) {
+Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<SideInput>& inputs) {
   Conversation conversation{.chooses_labels = true};
   const auto add = [&](const Field& field, const char* role) {
     // An answer that is itself JSON stays text, unless the prompt too is a table's cell.
     if (field.is_given() &&
         (field.value->is_array() || (holds_messages(field) && fields.peek("prompt").value->is_string())))
-      return read_messages(field, fields.source(), cells, conversation, media);
+      return read_messages(field, fields.source(), cells, conversation, inputs);
     Message& message = conversation.messages.emplace_back(Message{role, jinja::text(text_of(field))});
     message.is_trained = message.is_answer();
   };

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "data/chat/conversation.h"
-#include "data/media/medium.h"
+#include "data/dataset.h"
 #include "data/records/fields.h"
 
-// The forms in which records hold conversations. Images and videos among a message's parts join `media`.
+// The forms in which records hold conversations. The files among a message's parts join `inputs`.
 namespace keel::records {
 
 /// The two texts on lines of their own.
@@ -15,9 +15,9 @@ bool holds_messages(const Field& field);
 
 Conversation alpaca_conversation(const Fields& fields, dom::parser& cells);
 /// OpenAI's `messages`, or ShareGPT's `conversations`.
-Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media);
+Conversation listed_conversation(const Fields& fields, dom::parser& cells, std::vector<SideInput>& inputs);
 /// TRL's `prompt` and `completion`, of which only the second is trained.
-Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<Medium>& media);
+Conversation completed_conversation(const Fields& fields, dom::parser& cells, std::vector<SideInput>& inputs);
 
 /// The record's tools, documents and variables for the template. LLaMA-Factory's forms `list_bare_tools`.
 void read_template_inputs(const Fields& fields, bool list_bare_tools, Conversation& conversation);

@@ -2,8 +2,8 @@
 
 #include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
-#include "data/media/placeholders.h"
 #include "data/records/tool_calls.h"
+#include "data/side_inputs/modality.h"
 
 namespace keel::records {
 namespace {
@@ -30,20 +30,19 @@ std::string role_of(const Fields& fields, const std::string& where) {
       where, printable(role, 30));
 }
 
-jinja::Value read_part(dom::element part, const std::string& where, std::vector<Medium>& media) {
+jinja::Value read_part(dom::element part, const std::string& where, std::vector<SideInput>& inputs) {
   std::string_view type = "text";
   std::string_view text;
-  if (part["type"].get(type) == simdjson::SUCCESS && (type == "image" || type == "video")) {
-    const MediumKind kind = type == "image" ? MediumKind::image : MediumKind::video;
-    Medium& medium = media.emplace_back(Medium{kind});
+  if (part["type"].get(type) == simdjson::SUCCESS && modality_named(type) != nullptr) {
+    SideInput& input = inputs.emplace_back(SideInput{std::string(type)});
     for (const std::string_view key : {type, std::string_view("path"), std::string_view("url")}) {
-      if (part[key].get(text) == simdjson::SUCCESS) medium.path = text;
+      if (part[key].get(text) == simdjson::SUCCESS) input.path = text;
     }
-    return text_part(placeholder_of(kind) + "\n");
+    return text_part(modality_named(type)->placeholder() + "\n");
   }
   if (type != "text" && type != "input_text" && type != "output_text") {
-    throw bad_input(R"({} has a part of type "{}", not text, image or video. Remove the part or the record.)", where,
-                    printable(type, 30));
+    throw bad_input(R"({} has a part of type "{}", not text, {}. Remove the part or the record.)", where,
+                    printable(type, 30), list_modalities("{name}"));
   }
   if (part.get(text) != simdjson::SUCCESS && part["text"].get(text) != simdjson::SUCCESS)
     throw bad_input(R"({} has the part {}. Write it as {{"type": "text", "text": "..."}}.)", where, shown(part));
@@ -57,7 +56,8 @@ jinja::Value read_part(dom::element part, const std::string& where, std::vector<
   return text_part(std::string(text));
 }
 
-jinja::Value content_of(const Field& content, bool is_result, const std::string& where, std::vector<Medium>& media) {
+jinja::Value content_of(const Field& content, bool is_result, const std::string& where,
+                        std::vector<SideInput>& inputs) {
   if (!content.is_given()) return content.value ? jinja::none() : jinja::Value();
   if (!content.value->is_array() && !content.value->is_object()) return jinja::text(text_of(content));
   if (is_result) return jinja::from_json(*content.value);
@@ -65,12 +65,12 @@ jinja::Value content_of(const Field& content, bool is_result, const std::string&
     throw bad_input(R"("{}" in {} is {}, not a string or a list of text parts. Correct or remove the record.)",
                     content.name, where, shown(*content.value));
   }
-  const std::size_t media_before = media.size();
+  const std::size_t inputs_before = inputs.size();
   const dom::array listed = content.value->get_array();
   jinja::Values parts;
-  for (const dom::element part : listed) parts.push_back(read_part(part, where, media));
+  for (const dom::element part : listed) parts.push_back(read_part(part, where, inputs));
   const Message message{.content = jinja::list(std::move(parts))};
-  return media.size() > media_before || listed.size() == 0 ? jinja::text(message.text()) : message.content;
+  return inputs.size() > inputs_before || listed.size() == 0 ? jinja::text(message.text()) : message.content;
 }
 
 /// Whether the message's own flags let it be trained; empty if it has none.
@@ -99,12 +99,12 @@ std::optional<bool> training_flag(const Fields& fields, bool is_answer, const st
 }
 
 Message read_message(const Fields& fields, const std::string& where, Conversation& conversation,
-                     std::vector<Medium>& media) {
+                     std::vector<SideInput>& inputs) {
   Message message{role_of(fields, where)};
   const bool is_call = message.role == calling_role;
   const Field content = fields.column("content_tag", fields.peek("role").is_given() ? "content" : "value", "content");
   const Field calls = fields.find(fields.name_of("", "tool_calls", "function_call"));
-  message.content = content_of(content, is_call || message.role == "tool" || message.role == "ipython", where, media);
+  message.content = content_of(content, is_call || message.role == "tool" || message.role == "ipython", where, inputs);
   if (is_call) {
     message = calls_in_content(message, where);
   } else if (holds_something(calls)) {
@@ -127,7 +127,7 @@ Message read_message(const Fields& fields, const std::string& where, Conversatio
 }  // namespace
 
 void read_messages(const Field& list, const DataSource& source, dom::parser& cells, Conversation& conversation,
-                   std::vector<Medium>& media) {
+                   std::vector<SideInput>& inputs) {
   std::vector<Message>& messages = conversation.messages;
   std::size_t index = 0;
   for (const dom::element element : list_of(list, "messages", cells)) {
@@ -136,7 +136,7 @@ void read_messages(const Field& list, const DataSource& source, dom::parser& cel
     if (element.get(object) != simdjson::SUCCESS)
       throw bad_input(R"({} is {}. Write it as {{"role": "...", "content": "..."}}.)", where, shown(element));
     const Fields fields(object, source);
-    Message message = read_message(fields, where, conversation, media);
+    Message message = read_message(fields, where, conversation, inputs);
     // ms-swift gives each call of one turn a message.
     if (index > 1 && messages.back().is_answer() && role_of(fields, where) == calling_role) {
       add_calls(messages.back(), message);

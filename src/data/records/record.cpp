@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "data/media/placeholders.h"
 #include "data/records/conversations.h"
 #include "data/records/refused_fields.h"
 #include "data/records/token_ids.h"
+#include "data/side_inputs/placeholders.h"
 
 namespace keel::records {
 namespace {
@@ -36,20 +36,21 @@ Error syntax_error(simdjson::error_code code, std::string_view json) {
                    printable(json, 60));
 }
 
-std::vector<Medium> listed_media(const Fields& fields, dom::parser& cells) {
-  std::vector<Medium> media;
-  for (const MediumKind kind : {MediumKind::video, MediumKind::image}) {
-    const std::string plural = std::string(name_of(kind)) + "s";
-    const Field field = fields.find(fields.name_of(plural, name_of(kind), plural));
+std::vector<SideInput> inputs_in_fields(const Fields& fields, dom::parser& cells) {
+  std::vector<SideInput> inputs;
+  for (const Modality& modality : modalities()) {
+    const std::string name(modality.name);
+    const std::string plural = name + "s";
+    const Field field = fields.find(fields.name_of(plural, modality.name, plural));
     if (!holds_something(field)) continue;
     if (std::string_view path; field.value->get(path) == simdjson::SUCCESS && !path.starts_with("[\"")) {
-      media.push_back({kind, std::string(path)});
+      inputs.push_back({name, std::string(path)});
       continue;
     }
     for (const dom::element path : list_of(field, "paths", cells))
-      media.push_back({kind, std::string(string_of({field.name, path}))});
+      inputs.push_back({name, std::string(string_of({field.name, path}))});
   }
-  return media;
+  return inputs;
 }
 
 bool has_messages(const Fields& fields) {
@@ -60,7 +61,7 @@ bool has_messages(const Fields& fields) {
 std::string whole_text(const Fields& fields, dom::parser& cells) {
   const Field prompt = fields.column("prompt", "text", "instruction");
   if (has_messages(fields) && (fields.is_renamed("messages") || !prompt.value)) {
-    std::vector<Medium> unused;
+    std::vector<SideInput> unused;
     const std::vector<Message> messages = listed_conversation(fields, cells, unused).messages;
     const auto first = std::ranges::find(messages, "user", &Message::role);
     return first == messages.end() ? "" : first->text();
@@ -108,13 +109,13 @@ Record text_record(const Fields& fields, std::string_view text_name) {
           .lacks_prompt = prompt.value && !prompt.is_given()};
 }
 
-Record conversation_record(const Fields& fields, Shape shape, dom::parser& cells, std::vector<Medium>& media) {
+Record conversation_record(const Fields& fields, Shape shape, dom::parser& cells, std::vector<SideInput>& inputs) {
   Record record{.kind = RecordKind::conversation,
                 .conversation = shape == Shape::alpaca   ? alpaca_conversation(fields, cells)
-                                : shape == Shape::listed ? listed_conversation(fields, cells, media)
-                                                         : completed_conversation(fields, cells, media)};
+                                : shape == Shape::listed ? listed_conversation(fields, cells, inputs)
+                                                         : completed_conversation(fields, cells, inputs)};
   read_template_inputs(fields, shape == Shape::alpaca || fields.peek("conversations").is_given(), record.conversation);
-  record.lacks_prompt = media.empty() && std::ranges::any_of(record.conversation.messages, [](const Message& message) {
+  record.lacks_prompt = inputs.empty() && std::ranges::any_of(record.conversation.messages, [](const Message& message) {
                           return message.role == "user" && !message.content.is_true();
                         });
   return record;
@@ -149,24 +150,25 @@ Record RecordParser::parse(std::string_view json) {
   const bool is_conversation = shape >= Shape::alpaca;
   if (shape != Shape::whole_text) refuse_other_methods(fields, is_conversation || shape == Shape::completion);
   if (is_conversation) refuse_sound(fields);
-  // Beside a text or token ids, "image" is often only metadata.
-  const bool reads_media = is_conversation || (!options_.media.empty() && shape != Shape::whole_text);
-  std::vector<Medium> media = reads_media ? listed_media(fields, cells) : std::vector<Medium>();
+  // Beside a text or token ids, such a field is often only metadata.
+  const bool reads_inputs = is_conversation || (!options_.side_inputs.empty() && shape != Shape::whole_text);
+  std::vector<SideInput> inputs = reads_inputs ? inputs_in_fields(fields, cells) : std::vector<SideInput>();
   Record record;
   if (shape == Shape::whole_text) {
     record.text = whole_text(fields, cells);
   } else if (shape == Shape::token_ids) {
-    record = token_record(fields, options_.vocabulary, !media.empty(), options_.train_on_prompt, cells);
+    record = token_record(fields, options_.vocabulary, !inputs.empty(), options_.train_on_prompt, cells);
   } else if (is_conversation) {
-    record = conversation_record(fields, shape, cells, media);
+    record = conversation_record(fields, shape, cells, inputs);
   } else {
     record = text_record(fields, shape == Shape::text ? "text" : "completion");
-    if (has_placeholder(record.prompt) || has_placeholder(record.text)) media = listed_media(fields, cells);
+    if (has_placeholder(record.prompt) || has_placeholder(record.text)) inputs = inputs_in_fields(fields, cells);
   }
   // Parts with no path stand for the files that the record lists.
-  if (std::erase_if(media, [](const Medium& medium) { return medium.path.empty(); }) > 0 && media.empty())
-    throw bad_input(R"(a message has an image or a video, but the record names no file. Give the part a "path".)");
-  record.media = std::move(media);
+  if (std::erase_if(inputs, [](const SideInput& input) { return input.path.empty(); }) > 0 && inputs.empty())
+    throw bad_input(R"(a message has {}, but the record names no file. Give the part a "path".)",
+                    list_modalities("{article} {name}"));
+  record.side_inputs = std::move(inputs);
   for (const Field& field : fields.unused()) {
     if (!buffers_->unused_fields.contains(field.name) && holds_something(field))
       record.unused_fields.push_back(*buffers_->unused_fields.emplace(field.name).first);

@@ -22,7 +22,7 @@ struct Record {
   std::vector<TokenId> labels;             ///< One for each id, unshifted.
   std::vector<std::int32_t> later_starts;  ///< Of the documents after the first, in ids that were packed already.
   std::vector<std::string> unused_fields;  ///< Those that no earlier record of its parser had.
-  std::vector<Medium> media;               ///< With their paths as written.
+  std::vector<SideInput> side_inputs;      ///< With their paths as written.
 };
 
 /// Parses and checks JSON records. Its errors say what is wrong and what to do; the caller adds where.

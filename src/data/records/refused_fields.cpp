@@ -1,5 +1,7 @@
 #include "data/records/refused_fields.h"
 
+#include "data/side_inputs/modality.h"
+
 namespace keel::records {
 namespace {
 
@@ -58,6 +60,7 @@ void refuse_other_methods(const Fields& fields, bool has_answer) {
 }
 
 void refuse_sound(const Fields& fields) {
+  if (modality_named("audio") != nullptr) return;
   for (const char* name : {"audio", "audios"}) {
     if (holds_something(fields.find(name)))
       throw bad_input(R"(the record has "{}", and keel does not train on sound. Remove the field or the record.)",

@@ -1,6 +1,6 @@
 #include "data/records/token_ids.h"
 
-#include "data/media/placeholders.h"
+#include "data/side_inputs/modality.h"
 
 namespace keel::records {
 namespace {
@@ -73,7 +73,7 @@ std::vector<bool> document_starts(const Fields& fields, const Numbers& is_token,
 
 }  // namespace
 
-Record token_record(const Fields& fields, std::int64_t vocabulary, bool has_media, bool labels_prompts,
+Record token_record(const Fields& fields, std::int64_t vocabulary, bool has_side_inputs, bool labels_prompts,
                     dom::parser& cells) {
   const Field ids_field = fields.find("input_ids");
   const Field labels_field = fields.optional("labels");
@@ -102,7 +102,7 @@ Record token_record(const Fields& fields, std::int64_t vocabulary, bool has_medi
   for (std::size_t at = 0; at < ids.size(); ++at) {
     if (is_token[at] == 0) continue;
     if (starts[at] && !record.ids.empty()) record.later_starts.push_back(static_cast<std::int32_t>(record.ids.size()));
-    if (has_media && is_marker(ids[at])) {
+    if (has_side_inputs && is_marker(ids[at])) {
       record.ids.push_back(static_cast<TokenId>(ids[at]));
       record.labels.push_back(no_target);
       continue;
@@ -111,8 +111,8 @@ Record token_record(const Fields& fields, std::int64_t vocabulary, bool has_medi
     record.labels.push_back(labels[at] == no_target ? no_target
                                                     : checked(labels_field, at, labels[at], ", and -100 for no label"));
   }
-  if (has_media && !record.later_starts.empty())
-    throw bad_input("the record has both media and several documents. Give each document a record of its own.");
+  if (has_side_inputs && !record.later_starts.empty())
+    throw bad_input("the record has both side inputs and several documents. Give each document a record of its own.");
   return record;
 }
 

@@ -2,8 +2,9 @@
 
 #include "base/text.h"
 #include "data/formats/text_stream.h"
-#include "data/media/placeholders.h"
 #include "data/place.h"
+#include "data/side_inputs/placeholders.h"
+#include "data/side_inputs/prompt_inputs.h"
 #include "methods/generation/generator.h"
 #include "methods/generation/prompts.h"
 #include "run/source/run_template.h"
@@ -32,8 +33,8 @@ std::optional<std::string> read_turn(std::istream& input) {
 
 void generate(const RankContext& context, const GenerationOptions& options) {
   ModelSource model(context.run, context.observer);
-  const std::vector<Medium> media = media_of(options);
-  const std::string text = with_placeholders(checked_text(options.prompt), "", media);
+  const std::vector<SideInput> inputs = listed_inputs(options.side_inputs);
+  const std::string text = with_placeholders(checked_text(options.prompt), "", inputs);
   const std::optional<ChatTemplate> chat =
       options.raw || text.empty() ? std::nullopt : find_chat_template(model, context.run.config.data);
   if (!chat && (options.system || options.tools)) {
@@ -50,7 +51,7 @@ void generate(const RankContext& context, const GenerationOptions& options) {
     conversation.messages.push_back({"user", jinja::text(text)});
     rendering = render_prompt(*chat, conversation);
   }
-  const KeyedSample prompt = chat ? rendered_prompt(rendering, media, *chat, model) : raw_prompt(text, media, model);
+  const KeyedSample prompt = chat ? rendered_prompt(rendering, inputs, *chat, model) : raw_prompt(text, inputs, model);
   Generator generator(context, model, options, std::ssize(prompt.sample.tokens),
                       chat ? chat->stop_tokens() : std::vector<TokenId>());
   if (options.echo) context.observer.result(rendering.text);

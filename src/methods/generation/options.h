@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,8 +10,7 @@ namespace keel {
 
 struct GenerationOptions {
   std::string prompt;
-  std::vector<std::string> images;
-  std::vector<std::string> videos;
+  std::map<std::string, std::vector<std::string>> side_inputs;  ///< Their paths, by modality.
   std::optional<std::string> system;
   std::optional<std::string> tools;  ///< A JSON file.
   std::int64_t max_tokens = 100;

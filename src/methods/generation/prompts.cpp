@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "data/chat/omissions.h"
 #include "data/jinja/json.h"
-#include "data/media/pixels.h"
-#include "data/media/placeholders.h"
 #include "data/place.h"
+#include "data/side_inputs/placeholders.h"
+#include "data/side_inputs/prompt_inputs.h"
 
 namespace keel {
 namespace {
@@ -24,8 +24,8 @@ jinja::Value read_tools(const std::string& path) {
   return tools.is_true() ? tools : jinja::none();
 }
 
-/// The tokens, with those of the media in their places, and the media's pixels.
-KeyedSample with_media(std::vector<TokenId> ids, std::vector<Medium> given, ModelSource& model) {
+/// The tokens, with those of the side inputs in their places, and the inputs' data.
+KeyedSample with_side_inputs(std::vector<TokenId> ids, std::vector<SideInput> given, ModelSource& model) {
   if (ids.empty())
     throw bad_input("the prompt has no tokens, and the model has no token that starts a text. Give --prompt.");
   if (const TokenId largest = std::ranges::max(ids); largest >= model.architecture().vocabulary) {
@@ -34,32 +34,15 @@ KeyedSample with_media(std::vector<TokenId> ids, std::vector<Medium> given, Mode
         model.architecture().vocabulary);
   }
   KeyedSample prompt;
-  auto& [tokens, targets, document_starts, media, history] = prompt.sample;
-  tokens = std::move(ids);
-  media = std::move(given);
-  const MediaFormats formats = model.media_formats();
-  if (!media.empty() && formats.empty()) throw bad_input("the model takes only text. Leave out --image and --video.");
-  targets.assign(tokens.size(), no_target);
-  document_starts = {0};
-  if (const std::string fault = place_media(media, formats, tokens, targets); !fault.empty())
-    throw bad_input("the prompt does not suit --image and --video: {}. Give one placeholder for each file.", fault);
-  for (const Medium& medium : media) {
-    Decoded decoded = decode_medium(medium.path, medium.kind, formats.at(medium.kind));
-    if (!decoded.fault.empty()) throw bad_input("{}. Check --{}.", decoded.fault, name_of(medium.kind));
-    prompt.pixels.push_back(std::make_shared<const Pixels>(std::move(decoded.pixels)));
-  }
+  prompt.sample.targets.assign(ids.size(), no_target);
+  prompt.sample.tokens = std::move(ids);
+  prompt.sample.document_starts = {0};
+  prompt.sample.side_inputs = std::move(given);
+  prompt.side_data = load_prompt_inputs(prompt.sample, model.side_input_readers());
   return prompt;
 }
 
 }  // namespace
-
-std::vector<Medium> media_of(const GenerationOptions& options) {
-  std::vector<Medium> media;
-  media.reserve(options.videos.size() + options.images.size());
-  for (const std::string& path : options.videos) media.push_back({MediumKind::video, path});
-  for (const std::string& path : options.images) media.push_back({MediumKind::image, path});
-  return media;
-}
 
 Conversation open_conversation(const GenerationOptions& options) {
   Conversation conversation;
@@ -69,15 +52,15 @@ Conversation open_conversation(const GenerationOptions& options) {
   return conversation;
 }
 
-KeyedSample raw_prompt(const std::string& text, std::vector<Medium> media, ModelSource& model) {
+KeyedSample raw_prompt(const std::string& text, std::vector<SideInput> inputs, ModelSource& model) {
   const SpecialTokens special = model.special_tokens();
   std::vector<TokenId> tokens =
-      media.empty() ? model.tokenizer().encode(text) : MarkingTokenizer(model.tokenizer()).encode(text);
+      inputs.empty() ? model.tokenizer().encode(text) : MarkingTokenizer(model.tokenizer()).encode(text);
   if (std::ranges::mismatch(special.prefix, tokens).in1 != special.prefix.end())
     tokens.insert(tokens.begin(), special.prefix.begin(), special.prefix.end());
   // In packed training text, a document starts after an end token.
   if (tokens.empty() && special.end) tokens.push_back(*special.end);
-  return with_media(std::move(tokens), std::move(media), model);
+  return with_side_inputs(std::move(tokens), std::move(inputs), model);
 }
 
 Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversation) {
@@ -96,12 +79,12 @@ Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversati
   return rendering;
 }
 
-KeyedSample rendered_prompt(const Rendering& rendering, std::vector<Medium> media, const ChatTemplate& chat,
+KeyedSample rendered_prompt(const Rendering& rendering, std::vector<SideInput> inputs, const ChatTemplate& chat,
                             ModelSource& model) {
   const Tokenizer& tokenizer = model.tokenizer();
   Encoding encoding =
-      media.empty() ? chat.tokenise(rendering, tokenizer) : chat.tokenise(rendering, MarkingTokenizer(tokenizer));
-  return with_media(std::move(encoding.ids), std::move(media), model);
+      inputs.empty() ? chat.tokenise(rendering, tokenizer) : chat.tokenise(rendering, MarkingTokenizer(tokenizer));
+  return with_side_inputs(std::move(encoding.ids), std::move(inputs), model);
 }
 
 std::string checked_text(const std::string& typed) {

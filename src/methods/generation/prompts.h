@@ -7,18 +7,15 @@
 
 namespace keel {
 
-/// Those of --video and --image, in that order.
-std::vector<Medium> media_of(const GenerationOptions& options);
-
 /// A conversation with no turn yet, but with the options' system message and tools, and today's date.
 Conversation open_conversation(const GenerationOptions& options);
 
 /// A text to continue, after the tokens that start one.
-KeyedSample raw_prompt(const std::string& text, std::vector<Medium> media, ModelSource& model);
+KeyedSample raw_prompt(const std::string& text, std::vector<SideInput> inputs, ModelSource& model);
 
 /// The conversation and the generation prompt.
 Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversation);
-KeyedSample rendered_prompt(const Rendering& rendering, std::vector<Medium> media, const ChatTemplate& chat,
+KeyedSample rendered_prompt(const Rendering& rendering, std::vector<SideInput> inputs, const ChatTemplate& chat,
                             ModelSource& model);
 
 /// It throws unless the text is UTF-8.

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "models/llava/llava.h"
+#include "nn/architecture/architecture.h"
 #include "nn/attention/rotary.h"
 
 namespace keel {
@@ -64,27 +64,34 @@ void change_field(Json& config, const std::string& field, const Json& value) {
 
 }  // namespace
 
-HfConfig read_changed_config(const std::optional<fs::path>& file, const ConfigFields& changes, bool replaces_objects) {
+HfConfig read_changed_config(const std::optional<fs::path>& file, const ConfigFields& changes, const Registry& registry,
+                             bool replaces_objects) {
   if (changes.empty()) return HfConfig::read(file.value());
   const std::map<std::string, std::string> gpt2_names{
       {"num_hidden_layers", "n_layer"},           {"hidden_size", "n_embd"},
       {"num_attention_heads", "n_head"},          {"intermediate_size", "n_inner"},
       {"max_position_embeddings", "n_positions"}, {"rms_norm_eps", "layer_norm_epsilon"}};
   Json json = file ? read_json_object(*file) : Json::object();
-  const bool is_gpt2 = (changes.contains("model_type") ? Json::parse(changes.at("model_type"))
-                                                       : json.value("model_type", Json())) == "gpt2";
+  const Json type =
+      changes.contains("model_type") ? Json::parse(changes.at("model_type")) : json.value("model_type", Json());
+  const bool is_gpt2 = type == "gpt2";
+  const ModelFamily* family = type.is_string() ? registry.find<ModelFamily>(type.get<std::string>()) : nullptr;
+  const auto is_outer = [family](const std::string& field) {
+    return family != nullptr && std::ranges::any_of(family->outer_fields,
+                                                    [&](const std::string& start) { return field.starts_with(start); });
+  };
   std::set<std::string> changed;
   for (const auto& [name, text] : changes) {
     const std::string& field = is_gpt2 && gpt2_names.contains(name) ? gpt2_names.at(name) : name;
-    // In a LLaVA, a field that is not its own is its language model's.
+    // In a composite model, a field that is not its own is its language model's.
     const bool is_nested = json.value("text_config", Json()).is_object() &&
-                           !json.contains(field.substr(0, field.find('.'))) && !is_llava_field(field);
+                           !json.contains(field.substr(0, field.find('.'))) && !is_outer(field);
     Json& fields = is_nested ? json["text_config"] : json;
     if (name != field) fields.erase(name);
     changed.insert(field.substr(0, field.find('.')));
     if (!replaces_objects) {
       change_field(fields, field, Json::parse(text));
-      // What a LLaVA says in both places is read from the inner one.
+      // What such a model says in both places is read from the inner one.
       if (!is_nested && field != "model_type" && field != "architectures" &&
           json.value("text_config", Json()).contains(field))
         change_field(json["text_config"], field, Json::parse(text));

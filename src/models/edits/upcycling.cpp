@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "models/llava/llava.h"
 #include "nn/tuning/tensor_names.h"
 
 namespace keel {
@@ -102,12 +101,14 @@ WeightOrigin dense_origin_of(const std::string& name) {
 
 }  // namespace
 
-std::optional<ModelEdit> upcycle(const HfConfig& config, const Architecture& /*model*/, const EditContext& context) {
+std::optional<ModelEdit> upcycle(const HfConfig& config, const Architecture& model, const EditContext& context) {
   const RunFile& run = context.run;
   if (!run.config.model.experts) return std::nullopt;
   Json json = config.json();
   const bool is_nested = json.contains("text_config");
-  (is_nested ? json["text_config"] : json) = with_experts(is_nested ? text_config_of(config) : config, run);
+  const auto& text_config = run.registry->at<ModelFamily>(model.family, "model_type").text_config;
+  const HfConfig dense = !is_nested ? config : text_config ? text_config(config) : config.object("text_config");
+  (is_nested ? json["text_config"] : json) = with_experts(dense, run);
   ModelEdit edit{config.rewritten(json), dense_origin_of};
   if (run.config.model.experts_per_token == 1)
     edit.warnings.push_back(run.cite("model.experts_per_token") +

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "data/media/placeholders.h"
+#include "data/side_inputs/placeholders.h"
 #include "models/llava/llava.h"
 #include "nn/vision/vision_tower.h"
 
@@ -9,12 +9,12 @@ namespace {
 
 constexpr std::int64_t penultimate_layer = -2;
 
-/// The id that stands for a medium: its placeholder's, or else that of a special token that text has no use for. The
+/// The id that stands for a file: its placeholder's, or else that of a special token that text has no use for. The
 /// vocabulary keeps its size.
-TokenId choose_placeholder_id(const Tokenizer& tokenizer, MediumKind kind) {
-  const bool is_image = kind == MediumKind::image;
+TokenId choose_placeholder_id(const Tokenizer& tokenizer, const Modality& modality) {
+  const bool is_image = modality.name == "image";
   for (const std::string& text :
-       {placeholder_of(kind), fmt::format("<|{}_pad|>", name_of(kind)),
+       {modality.placeholder(), fmt::format("<|{}_pad|>", modality.name),
         fmt::format("<|reserved_special_token_{}|>", is_image ? 0 : 1), std::string("<unk>"), std::string("<pad>")}) {
     if (const std::optional<TokenId> id = special_id(tokenizer, text)) return *id;
   }
@@ -26,17 +26,18 @@ struct AddedTower {
   std::int64_t token_id = 0;
 };
 
-AddedTower open_tower(const std::string& source, MediumKind kind, const EditContext& context, ModelEdit& edit) {
+AddedTower open_tower(const std::string& source, const Modality& modality, const EditContext& context,
+                      ModelEdit& edit) {
   const fs::path folder = context.folder_of(source);
   if (!fs::exists(folder / "config.json"))
     throw bad_input("{} has no config.json. Give the folder of a CLIP model, or its hub id.", folder.string());
   const Tokenizer* tokenizer = context.tokenizer();
-  const TokenId id = tokenizer != nullptr ? choose_placeholder_id(*tokenizer, kind) : 0;
+  const TokenId id = tokenizer != nullptr ? choose_placeholder_id(*tokenizer, modality) : 0;
   if (tokenizer != nullptr && id == 0 && !tokenizer->decode({&id, 1}, /*skip_special=*/true).empty()) {
     edit.warnings.push_back(
         fmt::format("the tokenizer has no {} and no spare special token, so the trained model names token 0 as "
                     "that placeholder. To use its processor in transformers, put one in model.add_tokens.",
-                    placeholder_of(kind)));
+                    modality.placeholder()));
   }
   // A CLIP or LanguageBind folder holds a text tower and its projections too.
   edit.sources[source] = "encoder.";
@@ -77,9 +78,9 @@ std::optional<ModelEdit> add_towers(const HfConfig& config, const Architecture& 
   ModelEdit edit{config};
   Json json = config.json();
   if (images) {
-    if (!model.media.empty())
+    if (!model.side_inputs.empty())
       throw bad_input("{}: the model has a vision tower already. Remove the setting.", run.cite("model.vision_tower"));
-    json = with_image_tower(config, model, open_tower(*images, MediumKind::image, context, edit));
+    json = with_image_tower(config, model, open_tower(*images, *modality_named("image"), context, edit));
     if (model.family == "gpt2")
       edit.warnings.emplace_back("transformers has no LLaVA on GPT-2, so only keel will load the trained model.");
   }
@@ -89,7 +90,7 @@ std::optional<ModelEdit> add_towers(const HfConfig& config, const Architecture& 
                       json.contains("vision_config") ? "the model has a video tower already. Remove the setting"
                                                      : "the model has no tower for images. Add model.vision_tower");
     }
-    add_video_tower(json, open_tower(*videos, MediumKind::video, context, edit));
+    add_video_tower(json, open_tower(*videos, *modality_named("video"), context, edit));
   }
   edit.config = config.rewritten(json);
   edit.origin_of = [images, videos](const std::string& name) -> WeightOrigin {

@@ -1,11 +1,34 @@
 // A language model with towers that turn images and videos into tokens.
 #include "models/llava/llava.h"
 
-#include "models/families.h"
-#include "nn/vision/media_block.h"
+#include "models/llava/processor.h"
 
 namespace keel {
 namespace {
+
+/// With the sizes that transformers leaves out of a nested config when they are its defaults.
+HfConfig text_config_of(const HfConfig& config) {
+  const HfConfig text = config.object("text_config").with_defaults(R"({"model_type": "llama"})");
+  const std::string type = text.text("model_type");
+  if (type.ends_with("llava")) throw text.refuse("model_type", "it must be a language model's.");
+  const std::map<std::string, std::string> own_sizes{
+      {"llama", R"({"intermediate_size": 11008})"},
+      {"mistral", R"({"intermediate_size": 14336})"},
+      {"mixtral", R"({"intermediate_size": 14336, "num_local_experts": 8})"},
+      {"qwen2", R"({"intermediate_size": 22016, "vocab_size": 151936})"},
+      {"qwen3", R"({"intermediate_size": 22016, "vocab_size": 151936})"}};
+  HfConfig sized = text;
+  if (own_sizes.contains(type)) {
+    sized =
+        text.with_defaults(own_sizes.at(type))
+            .with_defaults(
+                R"({"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "vocab_size": 32000})");
+  }
+  // LLaVA ties the embeddings if either config says so. In Video-LLaVA the outer one decides.
+  const bool is_tied = config.flag("tie_word_embeddings", false);
+  const bool decides = is_tied || (config.text("model_type") == "video_llava" && config.has("tie_word_embeddings"));
+  return decides ? sized.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied)) : sized;
+}
 
 MediaBlockSpec read_media_block(const HfConfig& config, const char* field, const std::string& tower) {
   const HfConfig text = text_config_of(config);
@@ -34,20 +57,12 @@ Architecture with_media(const HfConfig& config, const Registry& registry, const 
   Architecture model = read_architecture(text_config_of(config), registry);
   for (const auto& [name, other] : std::exchange(model.tied_names, {}))
     model.tied_names[prefix + name] = prefix + other;
-  for (const MediaBlockSpec& block : blocks) {
-    for (const MediumKind kind : block.kinds) {
-      const std::int64_t frames = kind == MediumKind::video ? block.video_frames : 1;
-      MediumShape& shape = model.media[kind] = {block.tower.side, frames, frames * block.tokens_per_frame()};
-      for (const char* ending : {"index", "id"}) {
-        const std::string field = fmt::format("{}_token_{}", name_of(kind), ending);
-        if (config.has(field)) shape.token_id = config.integer(field, 0);
-      }
-    }
-  }
+  model.side_inputs = declare_side_inputs(config, blocks);
+  model.loaded_name = [](const std::string& plain) { return plain.starts_with("lm_head.") ? plain : "model." + plain; };
   model.add_blocks = [prefix, blocks, add_language_model = model.add_blocks](ModelBuilder& builder) {
     builder.within({.prefix = prefix}, [&] { add_language_model(builder); });
     for (std::int64_t place = 1; const MediaBlockSpec& block : blocks) {
-      builder.add_block<MediaBlock>(block.kinds.contains(MediumKind::image) ? "image tower" : "video tower", block);
+      builder.add_block<MediaBlock>(block.modalities.contains("image") ? "image tower" : "video tower", block);
       builder.move_last_block_to(place++);
     }
   };
@@ -55,57 +70,42 @@ Architecture with_media(const HfConfig& config, const Registry& registry, const 
 }
 
 MediaBlockSpec for_videos(MediaBlockSpec spec) {
-  spec.kinds = {MediumKind::video};
+  spec.modalities = {"video"};
   spec.keeps_class_token = true;
   return spec;
 }
 
-}  // namespace
-
-HfConfig text_config_of(const HfConfig& config) {
-  const HfConfig text = config.object("text_config").with_defaults(R"({"model_type": "llama"})");
-  const std::string type = text.text("model_type");
-  if (type.ends_with("llava")) throw text.refuse("model_type", "it must be a language model's.");
-  const std::map<std::string, std::string> own_sizes{
-      {"llama", R"({"intermediate_size": 11008})"},
-      {"mistral", R"({"intermediate_size": 14336})"},
-      {"mixtral", R"({"intermediate_size": 14336, "num_local_experts": 8})"},
-      {"qwen2", R"({"intermediate_size": 22016, "vocab_size": 151936})"},
-      {"qwen3", R"({"intermediate_size": 22016, "vocab_size": 151936})"}};
-  HfConfig sized = text;
-  if (own_sizes.contains(type)) {
-    sized =
-        text.with_defaults(own_sizes.at(type))
-            .with_defaults(
-                R"({"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "vocab_size": 32000})");
-  }
-  // LLaVA ties the embeddings if either config says so. In Video-LLaVA the outer one decides.
-  const bool is_tied = config.flag("tie_word_embeddings", false);
-  const bool decides = is_tied || (config.text("model_type") == "video_llava" && config.has("tie_word_embeddings"));
-  return decides ? sized.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied)) : sized;
-}
-
-bool is_llava_field(const std::string& field) {
-  constexpr std::array starts{"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"};
-  return std::ranges::any_of(starts, [&](const char* start) { return field.starts_with(start); });
-}
-
 Architecture read_llava(const HfConfig& config, const Registry& registry) {
   std::vector blocks{read_media_block(config, "vision_config", "vision_tower")};
-  blocks[0].kinds = {MediumKind::image};
+  blocks[0].modalities = {"image"};
   if (config.has("video_config")) {
     blocks.push_back(for_videos(read_media_block(config, "video_config", "video_tower")));
     blocks[1].projector_prefix = "video_projector.";
   } else {
-    blocks[0].kinds.insert(MediumKind::video);
+    blocks[0].modalities.insert("video");
   }
   return with_media(config, registry, blocks);
 }
 
 Architecture read_video_llava(const HfConfig& config, const Registry& registry) {
   MediaBlockSpec images = read_media_block(config, "vision_config", "image_tower");
-  images.kinds = {MediumKind::image};
+  images.modalities = {"image"};
   return with_media(config, registry, {images, for_videos(read_media_block(config, "vision_config", "video_tower"))});
+}
+
+ModelFamily family_with_towers(const std::string& name, decltype(read_llava)* read, const Registry& registry) {
+  return {.read = [read, &registry](const HfConfig& config) { return read(config, registry); },
+          .classes = {name + "ForConditionalGeneration", name + "Model"},
+          .text_config = text_config_of,
+          .outer_fields = {"vision_", "image_", "video_", "num_frames", "projector_", "multimodal_"}};
+}
+
+}  // namespace
+
+ModelFamily llava_family(const Registry& registry) { return family_with_towers("Llava", read_llava, registry); }
+
+ModelFamily video_llava_family(const Registry& registry) {
+  return family_with_towers("VideoLlava", read_video_llava, registry);
 }
 
 }  // namespace keel

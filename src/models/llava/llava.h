@@ -4,11 +4,9 @@
 
 namespace keel {
 
-/// A LLaVA's language model, with the sizes that transformers leaves out of a nested config when they are its defaults.
-HfConfig text_config_of(const HfConfig& config);
-
-/// Whether a field of config.json belongs beside `text_config`, and not in it.
-bool is_llava_field(const std::string& field);
+// LLaVA and Video-LLaVA. They read their language model's family from the registry, which must outlive them.
+ModelFamily llava_family(const Registry& registry);
+ModelFamily video_llava_family(const Registry& registry);
 
 /// `model.vision_tower` makes a LLaVA of a language model, and `model.video_tower` gives a LLaVA a second tower.
 EditStep add_towers;

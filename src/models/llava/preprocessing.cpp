@@ -13,7 +13,7 @@ constexpr std::int64_t bicubic = 3;
 
 bool is_number(const HfConfig& config, const char* field) { return config.json().value(field, Json()).is_number(); }
 
-void read_sizes(const HfConfig& processor, MediumFormat& format) {
+void read_sizes(const HfConfig& processor, PixelFormat& format) {
   if (!processor.flag("do_resize", true)) {
     format.shortest_edge = 0;
   } else if (is_number(processor, "size")) {
@@ -41,7 +41,7 @@ void read_sizes(const HfConfig& processor, MediumFormat& format) {
   }
 }
 
-void read_colours(const HfConfig& processor, MediumFormat& format) {
+void read_colours(const HfConfig& processor, PixelFormat& format) {
   const std::vector<double> mean = processor.numbers("image_mean", {clip_mean.begin(), clip_mean.end()});
   const std::vector<double> deviation = processor.numbers("image_std", {clip_deviation.begin(), clip_deviation.end()});
   if (std::ranges::min(deviation) <= 0) throw processor.refuse("image_std", "it must be above 0.");
@@ -58,26 +58,21 @@ void read_colours(const HfConfig& processor, MediumFormat& format) {
 
 }  // namespace
 
-std::optional<HfConfig> find_processor(const fs::path& folder, MediumKind kind) {
+std::optional<HfConfig> find_processor(const fs::path& folder, bool is_video) {
   if (folder.empty()) return std::nullopt;
-  const bool is_video = kind == MediumKind::video;
-  if (const fs::path both = folder / "processor_config.json"; fs::exists(both)) {
+  if (const fs::path both = folder / joint_processor_file; fs::exists(both)) {
     const HfConfig config = HfConfig::read(both);
-    const std::string field = std::string(name_of(kind)) + "_processor";
+    const std::string field = is_video ? "video_processor" : "image_processor";
     if (config.has(field)) return config.object(field);
   }
-  const fs::path own = folder / (is_video ? "video_preprocessor_config.json" : "preprocessor_config.json");
+  const fs::path own = folder / processor_file(is_video);
   if (fs::exists(own)) return HfConfig::read(own);
-  return is_video ? find_processor(folder, MediumKind::image) : std::nullopt;
+  return is_video ? find_processor(folder, /*is_video=*/false) : std::nullopt;
 }
 
-MediumFormat read_medium_format(const std::optional<HfConfig>& processor, const MediumShape& shape) {
+PixelFormat read_pixel_format(const std::optional<HfConfig>& processor, PixelFormat format) {
   const HfConfig config = processor ? *processor : HfConfig::of_section("model.config", {{"do_resize", "true"}});
-  MediumFormat format{.side = shape.side,
-                      .frames = shape.frames,
-                      .tokens = shape.tokens,
-                      .token_id = shape.token_id,
-                      .shortest_edge = shape.side};
+  format.shortest_edge = format.side;
   read_colours(config, format);
   read_sizes(config, format);
   const std::int64_t filter = config.integer("resample", 0, bicubic);

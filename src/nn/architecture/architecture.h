@@ -12,15 +12,8 @@
 namespace keel {
 
 struct Objective;
+struct SideInputType;
 class ModelBuilder;
-
-/// What a model makes of images, or of videos.
-struct MediumShape {
-  std::int64_t side = 0;  ///< Of a frame, in pixels.
-  std::int64_t frames = 1;
-  std::int64_t tokens = 0;               ///< That stand for all of them.
-  std::optional<std::int64_t> token_id;  ///< Of its placeholder.
-};
 
 /// What a family makes of a config.json.
 struct Architecture {
@@ -39,7 +32,10 @@ struct Architecture {
   std::map<std::string, std::string> tied_names;
   std::function<void(ModelBuilder&)> add_blocks;
   std::int64_t experts = 0;  ///< In each layer that has any.
-  std::map<MediumKind, MediumShape> media;
+  /// The files that it takes beside tokens. The blocks that read them must lie on the first pipeline stage.
+  std::vector<std::shared_ptr<const SideInputType>> side_inputs;
+  /// Set if transformers moves tensors as it loads the model: from a plain name to the one that PEFT then sees.
+  std::function<std::string(const std::string&)> loaded_name;
   /// What ranks share out, beside the vocabulary and the sizes above.
   std::vector<SplitDimension> splits;
 
@@ -59,6 +55,12 @@ struct ModelFamily {
   std::function<Architecture(const HfConfig&)> read;
   /// Those that config.json's `architectures` may list, the language model's first. If empty, any.
   std::vector<std::string> classes;
+
+  // For a family whose config.json nests a language model's.
+  /// That config, if it takes more than reading the field `text_config`.
+  std::function<HfConfig(const HfConfig&)> text_config;
+  /// How the fields start that `model.config` sets beside `text_config` and not in it, even if the file lacks them.
+  std::vector<std::string> outer_fields;
 };
 
 Architecture read_architecture(const HfConfig& config, const Registry& registry);

@@ -1,7 +1,10 @@
 #include "nn/tuning/tensor_names.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
+
+#include "nn/vision/tensor_aliases.h"
 
 namespace keel {
 namespace {
@@ -13,13 +16,13 @@ void replace_first(std::string& text, std::string_view from, std::string_view to
 }  // namespace
 
 std::string plain_name(std::string name) {
-  for (const char* part : {"model.language_model.", "model.vision_tower.", "model.image_tower.", "model.video_tower.",
-                           "model.multi_modal_projector."}) {
-    if (name.starts_with(part)) replace_first(name, "model.", "");
-  }
+  constexpr std::string_view outer = "model.";
+  const auto is_inner = [&](std::string_view module) { return name.compare(outer.size(), module.size(), module) == 0; };
+  if (name.starts_with(outer) && (is_inner("language_model.") || std::ranges::any_of(vision_modules, is_inner)))
+    name.erase(0, outer.size());
+  replace_first(name, optional_tower_level, "");
   for (const auto& [from, to] : {std::pair{"language_model.model.", "language_model."},
                                  {"language_model.lm_head.", "lm_head."},
-                                 {"vision_model.", ""},
                                  {".block_sparse_moe.", ".mlp."},
                                  {".w1.", ".gate_proj."},
                                  {".w2.", ".down_proj."},

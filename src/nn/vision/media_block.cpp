@@ -2,6 +2,7 @@
 
 #include <ATen/ops/index_select.h>
 
+#include "data/media/pixels.h"
 #include "kernels/autograd.h"
 #include "nn/tensor_parallel.h"
 
@@ -42,14 +43,15 @@ std::vector<MediaBlock::Clip> MediaBlock::own_clips(const Pass& pass, std::vecto
   std::vector<Clip> clips;
   // The last tensor rank, which is the one that a plan rehearses, goes first.
   int turn = pass.mesh.here().tensor;
-  for (const PlacedMedium& medium : pass.batch.media) {
-    if (!spec_.kinds.contains(medium.kind) || ++turn % ranks != 0) continue;
+  for (const PlacedInput& medium : pass.batch.side_inputs) {
+    if (!spec_.modalities.contains(medium.modality) || ++turn % ranks != 0) continue;
+    const auto* pixels = static_cast<const Pixels*>(medium.data.get());
     for (std::size_t i = 0; i < medium.rows.size(); ++i) {
       const std::int64_t frame = medium.features[i] / per_frame;
       const std::int64_t first_frame = frame / frames_at_once * frames_at_once;
       if (i == 0 || clips.back().frames.begin != first_frame) {
-        const Range frames{first_frame, first_frame + (medium.kind == MediumKind::video ? frames_at_once : 1)};
-        clips.push_back({.pixels = medium.pixels.get(), .frames = frames, .first = std::ssize(rows)});
+        const Range frames{first_frame, first_frame + (medium.modality == "video" ? frames_at_once : 1)};
+        clips.push_back({.pixels = pixels, .frames = frames, .first = std::ssize(rows)});
       }
       // Counted from the frame's end, so as to pass over a class token that is not kept.
       clips.back().outputs.push_back((frame - first_frame + 1) * spec_.tower.rows_per_frame() - per_frame +

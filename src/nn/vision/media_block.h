@@ -7,7 +7,7 @@
 namespace keel {
 
 struct MediaBlockSpec {
-  std::set<MediumKind> kinds;  ///< Those that it takes.
+  std::set<std::string> modalities;  ///< Those that it takes.
   std::string tower_prefix;
   TowerSpec tower;
   bool keeps_class_token = false;

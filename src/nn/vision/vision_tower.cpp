@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "data/media/pixels.h"
 #include "device/storage.h"
 
 namespace keel {

@@ -6,6 +6,8 @@
 
 namespace keel {
 
+struct Pixels;
+
 /// CLIP's vision transformer, with LanguageBind's attention across frames as an option.
 struct TowerSpec {
   std::int64_t hidden = 0;

@@ -104,17 +104,6 @@ class Bookkeeper final : public ActionWatcher {
   std::int64_t live_before_ = 0;
 };
 
-/// Images fill the front half of a sample, and videos the rest. Memory is the same for any number.
-std::vector<Medium> media_filling(std::int64_t tokens, const Architecture& architecture) {
-  std::vector<Medium> media;
-  for (const auto& [kind, shape] : architecture.media) {
-    const Range half = share_of({0, tokens}, static_cast<int>(kind), 2);
-    for (std::int64_t first = half.begin; first < half.end; first += shape.tokens)
-      media.push_back({.kind = kind, .tokens = overlap(half, {first, first + shape.tokens})});
-  }
-  return media;
-}
-
 std::vector<KeyedSample> fullest_samples(const Job& job) {
   const std::int64_t tokens = job.micro_batch_tokens();
   if (tokens > most_rehearsed_tokens) {
@@ -126,11 +115,9 @@ std::vector<KeyedSample> fullest_samples(const Job& job) {
   std::vector<KeyedSample> samples;
   for (std::int64_t left = tokens; left > 0; left -= job.longest) {
     const std::vector<TokenId> ids(std::min(left, job.longest));
-    samples.push_back({{.tokens = ids,
-                        .targets = ids,
-                        .document_starts = {0},
-                        .media = media_filling(std::ssize(ids), *job.architecture),
-                        .history = static_cast<std::int32_t>(job.longest)}});
+    samples.push_back(
+        {{.tokens = ids, .targets = ids, .document_starts = {0}, .history = static_cast<std::int32_t>(job.longest)}});
+    add_stand_ins(samples.back(), job.architecture->side_inputs);
   }
   return samples;
 }

@@ -3,14 +3,13 @@
 #include "base/text.h"
 #include "checkpoint/weights/weight_files.h"
 #include "data/chat/named/named_templates.h"
-#include "data/media/placeholders.h"
 #include "data/place.h"
+#include "data/side_inputs/placeholders.h"
+#include "data/side_inputs/side_input_type.h"
 #include "models/edits/config_changes.h"
-#include "models/llava/preprocessing.h"
 #include "nn/linear/weight_format.h"
 #include "nn/tuning/freezing.h"
 #include "nn/tuning/lora.h"
-#include "run/source/processor_files.h"
 #include "run/source/run_template.h"
 
 namespace keel {
@@ -37,9 +36,10 @@ fs::path locate_folder(const ModelConfig& settings, Reporter& reporter) {
                   folder.string());
 }
 
-HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool replaces_objects, Reporter& reporter) {
+HfConfig read_config(const fs::path& folder, const RunFile& run, bool replaces_objects, Reporter& reporter) {
+  const ModelConfig& settings = run.config.model;
   if (!folder.empty() && fs::exists(folder / "config.json"))
-    return read_changed_config(folder / "config.json", settings.config, replaces_objects);
+    return read_changed_config(folder / "config.json", settings.config, *run.registry, replaces_objects);
   ConfigFields fields = settings.config;
   if (!fields.contains("vocab_size")) {
     if (!settings.tokenizer)
@@ -48,7 +48,7 @@ HfConfig read_config(const fs::path& folder, const ModelConfig& settings, bool r
     fields["vocab_size"] = std::to_string(
         load_tokenizer(locate_model(*settings.tokenizer, "main", {.tokenizer = true}, reporter))->vocabulary_size());
   }
-  return read_changed_config(std::nullopt, fields, replaces_objects);
+  return read_changed_config(std::nullopt, fields, *run.registry, replaces_objects);
 }
 
 /// The special tokens that the run's template prints, unless it is the model's own.
@@ -76,13 +76,13 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter, bool starts_ane
                    ? std::nullopt
                    : earlier_decisions(run.config.output.dir)),
       decisions_{.edits_model = !earlier_ || earlier_->edits_model || !settings_.add_tokens.names.empty()},
-      given_config_(read_config(folder_, settings_, !decisions_.edits_model, reporter)) {
+      given_config_(read_config(folder_, run, !decisions_.edits_model, reporter)) {
   open();
   if (earlier_ && earlier_->config_fingerprint != config().fingerprint()) {
     // The output folder holds a run of another model.
     earlier_.reset();
     decisions_ = {};
-    given_config_ = read_config(folder_, settings_, /*replaces_objects=*/false, reporter);
+    given_config_ = read_config(folder_, run, /*replaces_objects=*/false, reporter);
     open();
   }
   if (settings_.style != LayerStyle::any &&
@@ -196,10 +196,10 @@ void ModelSource::remark_on_settings() const {
     reporter.note("The output layer differs from the embedding, to which config.json ties it, so both are kept");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
-  for (const auto& [key, folder] : {Keyed<std::optional<std::string>>{"data.image_dir", data_settings_.image_dir},
-                                    {"data.video_dir", data_settings_.video_dir}}) {
-    if (folder && architecture().media.empty())
-      reporter.warn(run.cite(key) + " has no effect: the model takes only text.");
+  for (const Modality& modality : modalities()) {
+    if (!(data_settings_.*modality.folder) || !architecture().side_inputs.empty()) continue;
+    reporter.warn(run.cite(SettingKey::unchecked(std::string(modality.folder_setting))) +
+                  " has no effect: the model takes only text.");
   }
   for (const std::string& field : config().unread_changes()) {
     reporter.warn(fmt::format("{} has no effect on the training of a {} model.",
@@ -250,36 +250,36 @@ PretrainedWeights ModelSource::weights(const Checkpoint& saved) const {
   return {sources, *assembly_, reporter_};
 }
 
-std::map<std::string, fs::path> ModelSource::fetch_sources(ModelParts parts) const {
+std::map<std::string, fs::path> ModelSource::fetch_sources(const ModelParts& parts) const {
   std::map<std::string, fs::path> folders;
   for (const auto& [source, wanted] : assembly_->sources())
     folders[source] = locate_model(source, "main", parts, reporter_);
   return folders;
 }
 
-std::map<MediumKind, fs::path> ModelSource::processor_folders() const {
-  const std::map<std::string, fs::path> towers = fetch_sources({.processors = true});
-  std::map<MediumKind, fs::path> folders;
-  if (settings_.vision_tower) folders[MediumKind::image] = towers.at(*settings_.vision_tower);
-  if (settings_.video_tower) folders[MediumKind::video] = towers.at(*settings_.video_tower);
-  if (!folders.contains(MediumKind::image)) folders[MediumKind::image] = fetch({.processors = true});
-  folders.emplace(MediumKind::video, folders[MediumKind::image]);
-  return folders;
+fs::path ModelSource::processor_folder(const SideInputType& type) const {
+  const ModelParts parts{.others = type.processor_files};
+  const std::optional<std::string> source = type.processor_source ? type.processor_source(settings_) : std::nullopt;
+  return source ? locate_model(*source, "main", parts, reporter_) : fetch(parts);
 }
 
-MediaFormats ModelSource::media_formats() const {
-  MediaFormats formats;
-  if (architecture().media.empty()) return formats;
-  const std::map<MediumKind, fs::path> folders = processor_folders();
-  for (const auto& [kind, shape] : architecture().media) {
-    MediumFormat& format = formats[kind] = read_medium_format(find_processor(folders.at(kind), kind), shape);
-    format.folder = kind == MediumKind::image ? data_settings_.image_dir : data_settings_.video_dir;
-    format.most_pixels = data_settings_.max_pixels;
+SideInputReaders ModelSource::side_input_readers() const {
+  SideInputReaders readers;
+  readers.reserve(architecture().side_inputs.size());
+  for (const auto& type : architecture().side_inputs)
+    readers.push_back(std::make_shared<const SideInputReader>(type, processor_folder(*type), data_settings_));
+  return readers;
+}
+
+void ModelSource::add_processor_files(ModelFiles& files) {
+  for (const auto& type : architecture().side_inputs) {
+    if (!type->export_files) continue;
+    for (auto& [name, text] : type->export_files(processor_folder(*type), reads_text_ ? &tokenizer() : nullptr))
+      files[name] = std::move(text);
   }
-  return formats;
 }
 
-fs::path ModelSource::fetch(ModelParts parts) const {
+fs::path ModelSource::fetch(const ModelParts& parts) const {
   const bool is_local = folder_.empty() || fs::exists(settings_.path);
   return is_local ? folder_ : locate_model(settings_.path, settings_.revision, parts, reporter_);
 }
@@ -336,8 +336,7 @@ ModelFiles ModelSource::files(const std::vector<TokenId>& data_stops) {
   }
 
   ModelFiles files = collect_model_files(origin);
-  if (!architecture().media.empty())
-    add_processor_files(files, config(), architecture(), processor_folders(), reads_text_ ? &tokenizer() : nullptr);
+  add_processor_files(files);
   if (architecture().lora.rank) add_adapter_files(files, architecture(), settings_, adapter_base(origin));
   record_frozen_origins(files, frozen_origins());
   return files;

@@ -48,7 +48,7 @@ class ModelSource {
   const Tokenizer& tokenizer();
   /// Those that training puts around a text.
   SpecialTokens special_tokens() { return special_tokens_of(tokenizer()); }
-  MediaFormats media_formats() const;
+  SideInputReaders side_input_readers() const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
   ModelFiles files(const std::vector<TokenId>& data_stops);
   /// What those files take, as far as it is known without a download.
@@ -69,15 +69,16 @@ class ModelSource {
   void remark_on_settings() const;
   SpecialTokens special_tokens_of(const Tokenizer& tokenizer) const;
   /// The folder that holds those parts, after any download.
-  fs::path fetch(ModelParts parts) const;
+  fs::path fetch(const ModelParts& parts) const;
   /// The same for each other model that gives weights.
-  std::map<std::string, fs::path> fetch_sources(ModelParts parts) const;
+  std::map<std::string, fs::path> fetch_sources(const ModelParts& parts) const;
   /// The Hugging Face folder that holds the weights which the run starts from, as they are; empty if none does.
   fs::path folder_of_weights() const;
   AdapterBase adapter_base(const ModelOrigin& origin) const;
   FrozenOrigins frozen_origins() const;
-  /// Where the preprocessing of each kind of medium is described.
-  std::map<MediumKind, fs::path> processor_folders() const;
+  /// Where the settings of its processor are, after any download.
+  fs::path processor_folder(const SideInputType& type) const;
+  void add_processor_files(ModelFiles& files);
 
   const RunFile& run_;
   ModelConfig settings_;

@@ -19,8 +19,8 @@ class Beginnings final : public Dataset {
     sample.tokens.resize(length);
     sample.targets.resize(length);
     std::erase_if(sample.document_starts, [length](std::int32_t start) { return start >= length; });
-    for (Medium& medium : sample.media) medium.tokens = overlap(medium.tokens, {0, length});
-    std::erase_if(sample.media, [](const Medium& medium) { return medium.tokens.empty(); });
+    for (SideInput& input : sample.side_inputs) input.tokens = overlap(input.tokens, {0, length});
+    std::erase_if(sample.side_inputs, [](const SideInput& input) { return input.tokens.empty(); });
     return sample;
   }
 

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/text.h"
+#include "models/families.h"
 
 namespace keel {
 namespace {
@@ -68,9 +69,7 @@ std::string advise_new_run(const RunFile& run, const fs::path& checkpoint) {
                                    "output.dir=" + free_name_beside(run.config.output.dir)};
   if (model.init != Init::pretrained) changes.emplace_back("model.init=pretrained");
   // The checkpoint has these parts already.
-  if (model.experts) changes.emplace_back("model.experts=null");
-  if (model.vision_tower) changes.emplace_back("model.vision_tower=null");
-  if (model.video_tower) changes.emplace_back("model.video_tower=null");
+  for (const std::string& key : settings_that_add_parts(model)) changes.push_back(key + "=null");
 
   std::vector<std::string> words = without_credentials(own_arguments());
   const bool is_command = !words.empty() && words.front() == "train";

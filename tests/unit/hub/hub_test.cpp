@@ -80,7 +80,7 @@ struct FakeHub final : Http {
 
 class Hub : public ::testing::Test {
  protected:
-  fs::path locate(ModelParts parts = {.weights = true}, const std::string& revision = "main") {
+  fs::path locate(const ModelParts& parts = {.weights = true}, const std::string& revision = "main") {
     return locate_hub_model("owner/tiny", revision, parts, settings, &hub, reporter);
   }
 
@@ -314,7 +314,7 @@ TEST_F(Hub, AGatedModelThatIsCachedNeedsNoToken) {
   answer_with(401, {{"x-error-code", "GatedRepo"}});
   EXPECT_EQ(locate({}), snapshot);
   EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("using the cached copy")));
-  EXPECT_EQ(locate({.processors = true}, hub.commit), snapshot);
+  EXPECT_EQ(locate({.others = {"preprocessor_config.json"}}, hub.commit), snapshot);
   EXPECT_THAT(refusal(), HasSubstr("is gated"));
 }
 

@@ -22,10 +22,10 @@ void append_stretch(const Sample& whole, Range stretch, Sample& excerpt) {
     if (start >= stretch.begin && start < stretch.end && start + shift > 0)
       excerpt.document_starts.push_back(static_cast<std::int32_t>(start + shift));
   }
-  for (Medium medium : whole.media) {
-    if (overlap(medium.tokens, stretch).empty()) continue;
-    medium.tokens = {medium.tokens.begin + shift, medium.tokens.end + shift};
-    excerpt.media.push_back(std::move(medium));
+  for (SideInput input : whole.side_inputs) {
+    if (overlap(input.tokens, stretch).empty()) continue;
+    input.tokens = {input.tokens.begin + shift, input.tokens.end + shift};
+    excerpt.side_inputs.push_back(std::move(input));
   }
 }
 

@@ -37,7 +37,7 @@ class PieceSorter {
       const Sample sample = source.sample(index);
       Hasher hasher;
       add_sample_to(hasher, sample);
-      for (const Medium& medium : sample.media) hasher.add_field(medium.path);
+      for (const SideInput& input : sample.side_inputs) hasher.add_field(input.path);
       pieces_.add({hash64(hasher.digest()), ++records_, samples_ + index, {0, std::ssize(sample.tokens)}});
     }
   }

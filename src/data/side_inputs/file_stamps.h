@@ -4,7 +4,7 @@
 
 #include "base/io/draft_file.h"
 
-// A token cache entry depends on the media that its records name. A list beside it tells whether they have changed.
+// A token cache entry depends on the files that its records name. A list beside it tells whether they have changed.
 namespace keel {
 
 struct FileStamp {
@@ -16,9 +16,9 @@ struct FileStamp {
   std::int64_t modified = 0;
 };
 
-class MediaListWriter {
+class StampListWriter {
  public:
-  explicit MediaListWriter(const fs::path& list);
+  explicit StampListWriter(const fs::path& list);
 
   void add(const FileStamp& stamp);
   void commit();
@@ -30,6 +30,6 @@ class MediaListWriter {
 };
 
 /// False also if there is no whole list.
-bool media_are_unchanged(const fs::path& list, int threads);
+bool files_are_unchanged(const fs::path& list, int threads);
 
 }  // namespace keel

@@ -1,4 +1,4 @@
-#include "train/media_feed.h"
+#include "train/side_input_feed.h"
 
 #include <mutex>
 #include <sstream>
@@ -6,7 +6,7 @@
 #include "base/io/held_file.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "data/media/pixels.h"
+#include "data/side_inputs/side_input_type.h"
 
 namespace keel {
 namespace {
@@ -18,36 +18,47 @@ std::vector<PlannedSample> flattened(const std::vector<MicroBatchPlan>& micro_ba
   return samples;
 }
 
+/// It throws if the file can be read, but is not the one that the sample was made of.
+LoadedInput load_unchanged(const SideInput& input, const SideInputReaders& readers,
+                           const std::function<std::string()>& origin) {
+  const SideInputReader* reader = find_reader(readers, input.modality);
+  if (reader == nullptr) {
+    throw bad_input("{}: the sample has a side input of the modality `{}`, but {}.", origin(),
+                    printable(input.modality), describe_what_is_taken(readers));
+  }
+  LoadedInput file = reader->load(input.path);
+  if (!file.fault.empty()) return file;
+  // A plug-in's samples may have no digest.
+  if ((input.digest != 0 && hash64_of_file(input.path) != input.digest) || file.tokens < input.tokens.size()) {
+    throw bad_input("{}: the {} {} has changed since the run began. Restore it, or start a new run.", origin(),
+                    input.modality, printable(input.path, 1000));
+  }
+  return file;
+}
+
 }  // namespace
 
-MediaFeed::MediaFeed(const RankContext& context, MediaFormats formats, bool runs_towers)
-    : context_(context), formats_(std::move(formats)), runs_towers_(runs_towers) {}
+SideInputFeed::SideInputFeed(const RankContext& context, SideInputReaders readers, bool reads_files)
+    : context_(context), readers_(std::move(readers)), reads_files_(reads_files) {}
 
-MediaFeed::Loaded MediaFeed::load(const Dataset& dataset, const std::vector<PlannedSample>& samples) const {
+SideInputFeed::Loaded SideInputFeed::load(const Dataset& dataset, const std::vector<PlannedSample>& samples) const {
   Loaded loaded;
   std::mutex writing;
   const int threads = std::min(context_.device.threads(), most_decoding_threads);
-  parallel_for_each(runs_towers_ ? std::ssize(samples) : 0, threads, [&](std::int64_t i, int /*worker*/) {
-    for (const Medium& medium : dataset.sample(samples[i].index).media) {
-      Decoded decoded = decode_medium(medium.path, medium.kind, formats_.at(medium.kind));
-      // A plug-in's samples may have no digest.
-      if (decoded.fault.empty() && medium.digest != 0 && hash64_of_file(medium.path) != medium.digest) {
-        throw bad_input("{}: the {} {} has changed since the run began. Restore it, or start a new run.",
-                        dataset.origin_of_token(samples[i].index, medium.tokens.begin), name_of(medium.kind),
-                        printable(medium.path, 1000));
-      }
+  parallel_for_each(reads_files_ ? std::ssize(samples) : 0, threads, [&](std::int64_t i, int /*worker*/) {
+    for (const SideInput& input : dataset.sample(samples[i].index).side_inputs) {
+      const auto origin = [&] { return dataset.origin_of_token(samples[i].index, input.tokens.begin); };
+      LoadedInput file = load_unchanged(input, readers_, origin);
       const std::lock_guard lock(writing);
-      loaded.pixels[samples[i].slot].push_back(std::make_shared<const Pixels>(std::move(decoded.pixels)));
-      if (decoded.fault.empty()) continue;
-      loaded.faults +=
-          fmt::format("{} {}: {}\n", samples[i].slot,
-                      printable(dataset.origin_of_token(samples[i].index, medium.tokens.begin), 1000), decoded.fault);
+      loaded.data[samples[i].slot].push_back(std::move(file.data));
+      if (!file.fault.empty())
+        loaded.faults += fmt::format("{} {}: {}\n", samples[i].slot, printable(origin(), 1000), file.fault);
     }
   });
   return loaded;
 }
 
-void MediaFeed::prepare(const Dataset& dataset, std::shared_future<BatchPlanner::SharedPlan> plan) {
+void SideInputFeed::prepare(const Dataset& dataset, std::shared_future<BatchPlanner::SharedPlan> plan) {
   prepared_ = {};
   prepared_plan_.reset();
   prepared_ = std::async(std::launch::async, [this, &dataset, plan = std::move(plan)] {
@@ -56,7 +67,7 @@ void MediaFeed::prepare(const Dataset& dataset, std::shared_future<BatchPlanner:
   });
 }
 
-BatchPixels MediaFeed::take(const Dataset& dataset, BatchPlanner::SharedPlan& plan) {
+BatchSideData SideInputFeed::take(const Dataset& dataset, BatchPlanner::SharedPlan& plan) {
   if (dataset.decoding_bytes() == 0) return {};
   Loaded loaded;
   const auto finish_loading = [&] {
@@ -76,10 +87,10 @@ BatchPixels MediaFeed::take(const Dataset& dataset, BatchPlanner::SharedPlan& pl
     for (const std::int64_t slot : slots) smaller.leave_out(slot);
     plan = std::make_shared<const BatchPlan>(std::move(smaller));
   }
-  return std::move(loaded.pixels);
+  return std::move(loaded.data);
 }
 
-std::set<std::int64_t> MediaFeed::report_faults(const std::string& of_all_ranks) const {
+std::set<std::int64_t> SideInputFeed::report_faults(const std::string& of_all_ranks) const {
   std::map<std::int64_t, std::string> faults;
   std::istringstream lines(of_all_ranks);
   std::int64_t at = 0;

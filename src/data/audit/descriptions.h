@@ -11,7 +11,7 @@
 // Findings as the user reads them.
 namespace keel {
 
-/// The settings that the words depend on.
+/// The settings that the messages depend on.
 struct AuditSettings {
   std::int64_t seq_length = 0;
   Unusable unusable = Unusable::skip;

@@ -1,14 +1,15 @@
-#include "data/audit/audit_words.h"
+#include "data/audit/descriptions.h"
 
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "data/side_inputs/modality.h"
 
 namespace keel {
 namespace {
 
-/// In both texts, {length} is the sequence length.
-struct Words {
+/// In both texts, {length} is the sequence length, and {placeholders} lists those of all modalities.
+struct FindingMessages {
   FindingKind kind;
   std::string_view name;
   std::string_view of_one;   ///< With the {tokens} lost, the {original} of a repeat, and its {detail}.
@@ -18,9 +19,9 @@ struct Words {
 
 using enum FindingKind;
 
-constexpr std::array<Words, finding_kinds> all_words{{
+constexpr std::array<FindingMessages, finding_kinds> finding_messages{{
     {broken, "broken", "{detail}", "refused {records} that cannot be read"},
-    {bad_media, "bad_media", "{detail}", "{fate} {records} whose image or video cannot be used (see data.unusable)"},
+    {bad_side_input, "bad_media", "{detail}", "{fate} {records} whose {modalities} cannot be used (see data.unusable)"},
     {unrendered, "unrendered", "the chat template refuses it: {detail}",
      "{fate} {records} that the chat template refuses (see data.template and data.unusable)"},
     {lost_call, "lost_call", "the chat template leaves out its tool calls",
@@ -42,8 +43,8 @@ constexpr std::array<Words, finding_kinds> all_words{{
     {empty_prompt, "empty_prompt", "the prompt is null or empty", "kept {records} whose prompt is null or empty"},
     {unused_field, "unused_field", "the field {detail} is not trained on, here or in later records",
      "the records have {fields} that training does not read (see the source's `columns`)"},
-    {lone_placeholder, "lone_placeholder", "it has <image> or <video>, but names no file",
-     "kept {records} with <image> or <video> as text, since no field `image` or `video` names a file"},
+    {lone_placeholder, "lone_placeholder", "it has {placeholders}, but names no file",
+     "kept {records} with {placeholders} as text, since no field {modality_fields} names a file"},
     {odd_text, "odd_text", "the text holds U+FFFD or NUL, as a failed conversion leaves them",
      "kept {records} with U+FFFD or NUL in the text, as a failed conversion leaves them"},
     {unlabelled_sample, "unlabelled_sample", "a packed sample that starts here has no labelled token",
@@ -59,13 +60,13 @@ constexpr std::array<Words, finding_kinds> all_words{{
 }};
 
 static_assert([] {
-  for (std::size_t i = 0; i < all_words.size(); ++i) {
-    if (static_cast<std::size_t>(all_words[i].kind) != i) return false;
+  for (std::size_t i = 0; i < finding_messages.size(); ++i) {
+    if (static_cast<std::size_t>(finding_messages[i].kind) != i) return false;
   }
   return true;
 }());
 
-const Words& words_for(FindingKind kind) { return all_words[static_cast<std::size_t>(kind)]; }
+const FindingMessages& messages_for(FindingKind kind) { return finding_messages[static_cast<std::size_t>(kind)]; }
 
 std::string position_of(const Place& place, const fs::path& file) {
   if (holds_sequences(file)) return fmt::format("sequence {}", place.line - 1);
@@ -84,7 +85,7 @@ std::string first_places(const Audit& audit, FindingKind kind) {
     if (text.size() > most_bytes) return;
     text += place.file == file ? ", " + position_of(place, audit.files()[file])
                                : (named > 0 ? "; " : "") + describe_place(audit, place);
-    if (!finding.problem.empty() && (named < (kind == bad_media ? 10 : 1) || kind == unused_field))
+    if (!finding.problem.empty() && (named < (kind == bad_side_input ? 10 : 1) || kind == unused_field))
       text += " (" + printable(audit.problem(finding), 300) + ")";
     file = place.file;
     ++named;
@@ -97,12 +98,12 @@ std::string first_places(const Audit& audit, FindingKind kind) {
 }  // namespace
 
 std::vector<FindingKind> all_finding_kinds() {
-  std::vector<FindingKind> kinds(all_words.size());
-  std::ranges::transform(all_words, kinds.begin(), &Words::kind);
+  std::vector<FindingKind> kinds(finding_messages.size());
+  std::ranges::transform(finding_messages, kinds.begin(), &FindingMessages::kind);
   return kinds;
 }
 
-std::string_view name_of(FindingKind kind) { return words_for(kind).name; }
+std::string_view name_of(FindingKind kind) { return messages_for(kind).name; }
 
 std::string_view name_of(Fate fate) {
   constexpr std::array names{"refused", "skipped", "truncated", "kept"};
@@ -111,7 +112,8 @@ std::string_view name_of(Fate fate) {
 
 Fate fate_of(FindingKind kind, Unusable unusable) {
   if (kind == broken || (is_unusable(kind) && unusable == Unusable::refuse)) return Fate::refused;
-  if (kind == bad_media || kind == unrendered || kind == no_tokens || kind == empty_sequence || kind == beyond_limit)
+  if (kind == bad_side_input || kind == unrendered || kind == no_tokens || kind == empty_sequence ||
+      kind == beyond_limit)
     return Fate::skipped;
   if (is_unusable(kind) && unusable == Unusable::skip) return Fate::skipped;
   return kind == answer_cut || kind == prompt_cut || kind == in_tail ? Fate::truncated : Fate::kept;
@@ -126,19 +128,23 @@ std::string describe_place(const Audit& audit, const Place& place) {
 }
 
 std::string describe_finding(const Audit& audit, const Finding& finding, const AuditSettings& settings) {
-  return fmt::format(fmt::runtime(words_for(finding.kind).of_one), fmt::arg("length", with_commas(settings.seq_length)),
+  return fmt::format(fmt::runtime(messages_for(finding.kind).of_one),
+                     fmt::arg("length", with_commas(settings.seq_length)),
                      fmt::arg("tokens", counted(finding.tokens, "token")), fmt::arg("detail", audit.problem(finding)),
+                     fmt::arg("placeholders", list_modalities("<{name}>")),
                      fmt::arg("original", describe_place(audit, finding.original)));
 }
 
 std::string describe_count(const Audit& audit, FindingKind kind, const AuditSettings& settings) {
   const std::int64_t count = audit.count(kind);
-  return fmt::format(fmt::runtime(words_for(kind).of_many), fmt::arg("length", with_commas(settings.seq_length)),
-                     fmt::arg("fate", name_of(fate_of(kind, settings.unusable))),
-                     fmt::arg("records", counted(count, "record")), fmt::arg("samples", counted(count, "sample")),
-                     fmt::arg("sequences", counted(count, "sequence")), fmt::arg("fields", counted(count, "field")),
-                     fmt::arg("duplicates", counted(count, "duplicate")),
-                     fmt::arg("tokens", counted(audit.header().tail_tokens, "token")));
+  return fmt::format(
+      fmt::runtime(messages_for(kind).of_many), fmt::arg("length", with_commas(settings.seq_length)),
+      fmt::arg("fate", name_of(fate_of(kind, settings.unusable))), fmt::arg("records", counted(count, "record")),
+      fmt::arg("samples", counted(count, "sample")), fmt::arg("sequences", counted(count, "sequence")),
+      fmt::arg("fields", counted(count, "field")), fmt::arg("modalities", list_modalities("{name}")),
+      fmt::arg("placeholders", list_modalities("<{name}>")), fmt::arg("modality_fields", list_modalities("`{name}`")),
+      fmt::arg("duplicates", counted(count, "duplicate")),
+      fmt::arg("tokens", counted(audit.header().tail_tokens, "token")));
 }
 
 std::vector<LengthBin> length_bins(const Lengths& lengths) {
@@ -159,10 +165,10 @@ void summarise_audit(std::string_view name, const Audit& audit, const AuditSetti
     if (bin.records > 0) bins.push_back(fmt::format("{} up to {}", with_commas(bin.records), with_commas(bin.most)));
   }
   if (!bins.empty()) reporter.note(fmt::format("{}: lengths in tokens: {}", name, join(bins, "; ")));
-  for (const Words& words : all_words) {
-    if (audit.count(words.kind) == 0) continue;
-    const std::string line = describe_count(audit, words.kind, settings) + ": " + first_places(audit, words.kind);
-    words.is_warning ? reporter.warn(line) : reporter.note(fmt::format("{}: {}", name, line));
+  for (const FindingMessages& messages : finding_messages) {
+    if (audit.count(messages.kind) == 0) continue;
+    const std::string line = describe_count(audit, messages.kind, settings) + ": " + first_places(audit, messages.kind);
+    messages.is_warning ? reporter.warn(line) : reporter.note(fmt::format("{}: {}", name, line));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "data/media/media_list.h"
+#include "data/side_inputs/file_stamps.h"
 
 #include <sys/stat.h>
 
@@ -27,22 +27,22 @@ FileStamp FileStamp::of(const fs::path& path) {
   return {path, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
 }
 
-MediaListWriter::MediaListWriter(const fs::path& list) : list_(list), draft_(draft_entry(list)) {}
+StampListWriter::StampListWriter(const fs::path& list) : list_(list), draft_(draft_entry(list)) {}
 
-void MediaListWriter::add(const FileStamp& stamp) {
+void StampListWriter::add(const FileStamp& stamp) {
   std::ostringstream line;
   line << stamp.size << ' ' << stamp.modified << ' ' << std::quoted(stamp.path) << '\n';
   unwritten_ += line.str();
   if (unwritten_.size() > 1 << 20) draft_.file().write(std::exchange(unwritten_, {}));
 }
 
-void MediaListWriter::commit() {
+void StampListWriter::commit() {
   add({.size = end_mark});
   draft_.file().write(unwritten_);
   draft_.commit(list_);
 }
 
-bool media_are_unchanged(const fs::path& list, int threads) {
+bool files_are_unchanged(const fs::path& list, int threads) {
   std::ifstream lines(list);
   std::vector<FileStamp> stamps;
   std::atomic<bool> are_same = true;

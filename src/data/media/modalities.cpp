@@ -1,0 +1,16 @@
+#include <array>
+
+#include "config/run_config.h"
+#include "data/side_inputs/modality.h"
+
+namespace keel {
+
+std::span<const Modality> modalities() {
+  // Video-LLaVA puts videos before images.
+  static constexpr std::array all{
+      Modality{"video", "a", 1, "model.vision_tower", "data.video_dir", &DataConfig::video_dir},
+      Modality{"image", "an", 0, "model.vision_tower", "data.image_dir", &DataConfig::image_dir}};
+  return all;
+}
+
+}  // namespace keel
