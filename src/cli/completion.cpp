@@ -8,7 +8,7 @@
 namespace keel {
 namespace {
 
-std::string setting_keys() {
+std::string override_starts() {
   RunConfig config;
   std::vector<std::string> keys;
   for (const Setting& setting : settings_of(config)) keys.push_back(setting.key + "=");
@@ -68,7 +68,7 @@ std::string fish_script(const std::vector<CommandWords>& commands) {
     const std::string start = fmt::format("complete -c keel -n '__fish_seen_subcommand_from {}'", command.name);
     for (const std::string& flag : command.flags)
       text += fmt::format("{} {}\n", start, flag.starts_with("--") ? "-l " + flag.substr(2) : "-s " + flag.substr(1));
-    if (command.takes_settings) text += fmt::format("{} -a '{}'\n", start, setting_keys());
+    if (command.takes_settings) text += fmt::format("{} -a '{}'\n", start, override_starts());
   }
   return text;
 }
@@ -77,7 +77,7 @@ std::string fish_script(const std::vector<CommandWords>& commands) {
 
 std::string completion_script(const std::string& shell, const std::vector<CommandWords>& commands) {
   if (shell == "fish") return fish_script(commands);
-  return fmt::format(fmt::runtime(shell == "zsh" ? zsh_script : bash_script), fmt::arg("keys", setting_keys()),
+  return fmt::format(fmt::runtime(shell == "zsh" ? zsh_script : bash_script), fmt::arg("keys", override_starts()),
                      fmt::arg("cases", cases(commands)), fmt::arg("names", names(commands)));
 }
 
