@@ -9,7 +9,8 @@
 namespace keel {
 namespace {
 
-constexpr int shard_index_version = 1;
+// Version 1 has no `before` or `after`.
+constexpr int shard_index_version = 2;
 
 /// Reads an index's lines, trusting none.
 class IndexReader {
@@ -46,8 +47,8 @@ class IndexReader {
   }
 
   void check_version(const Json& version) const {
-    require(version.is_number_unsigned() && version >= shard_index_version);
-    if (version == shard_index_version) return;
+    require(version.is_number_unsigned() && version >= 1);
+    if (version <= shard_index_version) return;
     throw bad_input("the index of {} is of a later format than version {}. Use a newer keel.", folder_.string(),
                     shard_index_version);
   }
@@ -68,8 +69,12 @@ class IndexReader {
     const std::int64_t places = divide_up(ranks - read.first_rank, read.rank_stride);
     read.shards = number(line["shards"], 1, places);
     read.copies = number(line["copies"], 1, places / read.shards);
-    const std::int64_t even = divide_up(volume(read.box), read.shards);
-    read.part_size = number(line["part_size"], even, std::min(volume(read.box), (std::int64_t{1} << 62) / read.shards));
+    constexpr std::int64_t most_elements = std::int64_t{1} << 60;
+    if (line.contains("before")) read.before = number(line["before"], 0, most_elements);
+    if (line.contains("after")) read.after = number(line["after"], 0, most_elements);
+    const std::int64_t elements = read.before + volume(read.box) + read.after;
+    read.part_size = number(line["part_size"], divide_up(elements, read.shards),
+                            std::min(elements, (std::int64_t{1} << 62) / read.shards));
     return read;
   }
 
@@ -100,6 +105,8 @@ std::string shard_index_line(const std::string& name, bool is_extra, const Parti
   Json line{{is_extra ? "extra" : "tensor", name}, {"part_size", partition.part_size},
             {"shards", partition.shards},          {"copies", partition.copies},
             {"first_rank", partition.first_rank},  {"rank_stride", partition.rank_stride}};
+  if (partition.before > 0) line["before"] = partition.before;
+  if (partition.after > 0) line["after"] = partition.after;
   for (const Range& range : partition.box) line["box"].push_back(Json::array({range.begin, range.end}));
   return line.dump() + "\n";
 }

@@ -34,8 +34,10 @@ std::map<std::string, TensorFacts> describe_tensors(const Model& model, const Ou
   for (const auto& [name, shape] : model.shapes) tensors[name] = {name, shape, /*is_in_layer=*/true};
   for (const Unit& unit : outline.units) {
     const bool is_in_layer = unit.blocks.size() == 1 && outline.blocks[unit.blocks[0]].is_layer;
-    for (const Parameter* parameter : unit.parameters)
-      tensors[parameter->spec.name] = {parameter->spec.name, parameter->spec.shape, is_in_layer};
+    for (const Parameter* parameter : unit.parameters) {
+      for (const ParameterSpec& member : members_of(parameter->spec))
+        tensors[member.name] = {member.name, member.shape, is_in_layer};
+    }
   }
   return tensors;
 }
@@ -67,9 +69,11 @@ ModelState::ModelState(const Model& model, const Outline& outline, const StatePo
     held.parameters.reserve(unit.parameters.size());
     for (const bool frozen : {false, true}) {
       for (Parameter* parameter : unit.parameters) {
-        if (parameter->spec.is_frozen == frozen)
-          held.parameters.emplace_back(*parameter, policy_, is_second_copy,
-                                       state_names_of(tensors.at(parameter->spec.name)));
+        if (parameter->spec.is_frozen != frozen) continue;
+        StateNames names;
+        for (const ParameterSpec& member : members_of(parameter->spec))
+          names.push_back(frozen ? std::vector<std::string>() : state_names_of(tensors.at(member.name)));
+        held.parameters.emplace_back(*parameter, policy_, is_second_copy, names);
       }
       if (!frozen) held.trained = held.parameters;
     }
@@ -112,16 +116,23 @@ void ModelState::declare_state(const Model& model, const std::map<std::string, T
 
 void ModelState::group_by_tensor(HeldUnit& unit, const std::map<std::string, TensorFacts>& tensors,
                                  bool is_second_copy) {
-  std::map<std::string, std::vector<const ShardedParameter*>> by_name;
-  for (const ShardedParameter& parameter : unit.trained) by_name[parameter.spec().name].push_back(&parameter);
+  std::map<std::string, std::vector<HeldMember>> by_name;
+  const auto is_taken = [&](const ShardedParameter::Member& member) {
+    return whole_state_of(tensors.at(member.spec->name)).has_value();
+  };
+  for (const ShardedParameter& parameter : unit.trained) {
+    if (std::ranges::none_of(parameter.members(), is_taken)) {
+      unit.elementwise.push_back(&parameter);
+      continue;
+    }
+    unit.by_member.push_back(&parameter);
+    for (const ShardedParameter::Member& member : parameter.members())
+      (is_taken(member) ? by_name[member.spec->name] : unit.not_taken).push_back({&parameter, &member});
+  }
   const bool is_owner = !is_second_copy && policy_.mesh.here().tensor == 0 && unit.holders->shards->rank() == 0 &&
                         unit.holders->copies->rank() == 0;
   for (const auto& [name, parts] : by_name) {
     const std::optional<TensorState> state = whole_state_of(tensors.at(name));
-    if (!state) {
-      unit.elementwise.insert(unit.elementwise.end(), parts.begin(), parts.end());
-      continue;
-    }
     const TrainedTensor& tensor = unit.taken_whole.emplace_back(tensors.at(name), *state, parts, policy_);
     for (std::size_t i = 0; i < state->summaries.size(); ++i) {
       const auto& [summary, shape] = state->summaries[i];
@@ -216,11 +227,13 @@ std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) con
   std::map<std::string, double> squares;
   if (!units_.contains(unit)) return squares;
   for (const ShardedParameter& parameter : units_.at(unit).trained) {
-    const Tensor on_device =
-        at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(policy_.device.total_type()));
-    const Tensor on_host = at::zeros({}, at::kDouble);
-    parameter.add_gradient_squares(on_device, on_host);
-    squares[parameter.spec().name] += policy_.device.to_host(on_device).item<double>() + on_host.item<double>();
+    for (const ShardedParameter::Member& member : parameter.members()) {
+      const Tensor on_device =
+          at::zeros({}, at::TensorOptions(policy_.device.where()).dtype(policy_.device.total_type()));
+      const Tensor on_host = at::zeros({}, at::kDouble);
+      parameter.add_gradient_squares(on_device, on_host, &member);
+      squares[member.spec->name] += policy_.device.to_host(on_device).item<double>() + on_host.item<double>();
+    }
   }
   return squares;
 }
@@ -228,6 +241,8 @@ std::map<std::string, double> ModelState::gradient_squares_by_name(int unit) con
 void ModelState::update_unit(HeldUnit& unit, const UpdateSettings& settings) {
   for (const ShardedParameter* parameter : unit.elementwise) parameter->update(settings);
   for (TrainedTensor& tensor : unit.taken_whole) tensor.update(settings);
+  for (const auto& [parameter, member] : unit.not_taken) parameter->update_member(*member, settings);
+  std::ranges::for_each(unit.by_member, &ShardedParameter::zero_gradient);
 }
 
 void ModelState::update(const UpdateSettings& settings) {
@@ -295,7 +310,9 @@ std::vector<const PackedWeights*> ModelState::packed_weights() const {
   std::vector<const PackedWeights*> all;
   for (const auto& [index, unit] : units_) {
     for (const ShardedParameter& parameter : unit.parameters) {
-      if (parameter.packed() != nullptr) all.push_back(parameter.packed());
+      for (const ShardedParameter::Member& member : parameter.members()) {
+        if (member.packed) all.push_back(member.packed.get());
+      }
     }
   }
   return all;
@@ -316,11 +333,13 @@ std::vector<SavedPartition> ModelState::leading_partitions() const {
   for (const auto& [index, unit] : units_) {
     for (const ShardedParameter& parameter : unit.parameters) {
       if (!parameter.is_owned_here()) continue;
-      const std::string& name = parameter.spec().name;
-      add(name, /*is_extra=*/false, parameter.partition());
-      if (as_tensor_optimizer(policy_.optimizer) == nullptr || parameter.spec().is_frozen) continue;
-      for (const std::string& state : parameter.state_names())
-        add(extra_name(state, name), /*is_extra=*/true, parameter.partition());
+      for (const ShardedParameter::Member& member : parameter.members()) {
+        const Partition partition = parameter.partition_of(member);
+        add(member.spec->name, /*is_extra=*/false, partition);
+        if (as_tensor_optimizer(policy_.optimizer) == nullptr) continue;
+        for (const std::size_t state : member.state)
+          add(extra_name(parameter.state_name(state), member.spec->name), /*is_extra=*/true, partition);
+      }
     }
   }
   for (const auto& [piece, owners] : extra_pieces_) {

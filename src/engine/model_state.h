@@ -78,8 +78,10 @@ class ModelState {
   struct HeldUnit {
     std::vector<ShardedParameter> parameters;  // The trained ones come first.
     std::span<ShardedParameter> trained;
-    std::vector<TrainedTensor> taken_whole;            // by the optimizer
-    std::vector<const ShardedParameter*> elementwise;  // the other trained ones
+    std::vector<const ShardedParameter*> elementwise;  // Each is updated all at once,
+    std::vector<const ShardedParameter*> by_member;    // unless the optimizer takes any of its members whole.
+    std::vector<TrainedTensor> taken_whole;
+    std::vector<HeldMember> not_taken;  // their other members
     const Holders* holders = nullptr;
     Residency residency;
     Group* stages = nullptr;           // The pipeline ranks that hold it, if there are several.

@@ -10,8 +10,8 @@ namespace keel {
 /// Takes a box of a parameter's values on the host.
 using BoxVisitor = std::function<void(const Box&, const Tensor&)>;
 
-/// A rank's shard of a packed parameter, which is whole rows. Files hold its values, not its bytes, so that any layout
-/// loads them and an export needs no format.
+/// A rank's shard of a packed parameter, or of one of its members, which is whole rows. Files hold its values, not its
+/// bytes, so that any layout loads them and an export needs no format.
 class PackedWeights {
  public:
   /// `bytes` starts with those `elements` of the parameter's box. `dtype` is the training precision.

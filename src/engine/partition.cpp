@@ -54,7 +54,7 @@ std::vector<Box> boxes_of(const Box& box, Range elements) {
 }
 
 Range Partition::part(std::int64_t shard) const {
-  const std::int64_t elements = volume(box);
+  const std::int64_t elements = before + volume(box) + after;
   return {std::min(elements, shard * part_size), std::min(elements, (shard + 1) * part_size)};
 }
 
@@ -73,11 +73,12 @@ std::vector<std::int64_t> Partition::ranks_with(const Box& wanted) const {
   std::vector<std::int64_t> ranks;
   if (volume(common) == 0) return ranks;
   for (auto element = next_wanted(box, common, 0, volume(box)); element;) {
-    const std::int64_t shard = *element / part_size;
+    const std::int64_t place = before + *element;
+    const std::int64_t shard = place / part_size;
     const Range rest = divided(shard);
-    const std::int64_t copy = *element < rest.begin ? 0 : (*element - rest.begin) / (rest.size() / copies);
+    const std::int64_t copy = place < rest.begin ? 0 : (place - rest.begin) / (rest.size() / copies);
     ranks.push_back(first_rank + rank_stride * (shard + shards * copy));
-    element = next_wanted(box, common, share(shard, copy).end, volume(box));
+    element = next_wanted(box, common, share(shard, copy).end - before, volume(box));
   }
   return ranks;
 }
@@ -88,7 +89,8 @@ bool Partition::rank_has_any(std::int64_t rank, const Box& wanted) const {
   const Box common = overlap(box, wanted);
   if (volume(common) == 0) return false;
   const Range own = share(place % shards, place / shards);
-  return next_wanted(box, common, own.begin, volume(box)).value_or(own.end) < own.end;
+  const auto element = next_wanted(box, common, std::max<std::int64_t>(own.begin - before, 0), volume(box));
+  return element && before + *element < own.end;
 }
 
 }  // namespace keel

@@ -15,8 +15,8 @@ std::int64_t part_size_for(const Box& box, std::int64_t shards);
 /// and the start of a row.
 std::vector<Box> boxes_of(const Box& box, Range elements);
 
-/// Each shard has an equal part of the box, except that the last ones may be short or empty. The copies of a shard all
-/// hold its part, and each answers for one share of it: it counts it in the gradient's norm, saves it and loads it.
+/// Each shard has an equal part of the elements, except that the last ones may be short or empty. The copies of a shard
+/// all hold its part, and each answers for one share of it: it counts it in the gradient's norm, saves it and loads it.
 struct Partition {
   Box box;
   std::int64_t part_size = 0;
@@ -25,6 +25,10 @@ struct Partition {
   /// The rank of a copy of a shard is first_rank + rank_stride * (shard + shards * copy).
   std::int64_t first_rank = 0;
   std::int64_t rank_stride = 1;
+  /// For a member of a parameter: the other members' elements, which are cut together with the box's. The ranges below
+  /// count them too.
+  std::int64_t before = 0;
+  std::int64_t after = 0;
 
   Range part(std::int64_t shard) const;
   /// The end of the part, which the copies divide equally. The few elements before it are the first copy's.

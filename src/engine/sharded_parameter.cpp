@@ -1,30 +1,16 @@
 #include "engine/sharded_parameter.h"
 
-#include <ATen/ops/empty.h>
-
 #include "device/storage.h"
-#include "optim/rounding.h"
 
 namespace keel {
 namespace {
 
-constexpr std::int64_t stretch_size = 1 << 21;
-
-/// An accelerator would spend longer on launching a small chunk's operations than on doing them.
-std::vector<Range> chunks_for(const Box& box, bool is_on_accelerator) {
-  const std::size_t joined = is_on_accelerator ? 16 : 1;
-  const std::vector<Range> small = row_chunks(box);
-  std::vector<Range> chunks;
-  for (std::size_t first = 0; first < small.size(); first += joined)
-    chunks.push_back({small[first].begin, small[std::min(small.size(), first + joined) - 1].end});
-  return chunks;
-}
-
-Partition partition_of(const ParameterSpec& spec, const Mesh& mesh) {
+Partition cut_over_ranks(const ParameterSpec& spec, const Mesh& mesh) {
   const Group& shards = *mesh.holders(spec.is_expert).shards;
   const Group& copies = *mesh.holders(spec.is_expert).copies;
   const std::int64_t stride = std::int64_t{mesh.layout().tensor} * (spec.is_expert ? mesh.layout().expert : 1);
-  const std::int64_t in_whole_rows = divide_up(spec.box[0].size(), shards.size()) * spec.box.back().size();
+  const std::int64_t width = spec.box.back().size();
+  const std::int64_t in_whole_rows = divide_up(volume(spec.box) / width, shards.size()) * width;
   return {.box = spec.box,
           .part_size = spec.is_packed() ? in_whole_rows : part_size_for(spec.box, shards.size()),
           .shards = shards.size(),
@@ -35,34 +21,25 @@ Partition partition_of(const ParameterSpec& spec, const Mesh& mesh) {
 
 }  // namespace
 
-void StatePiece::for_each_chunk(const std::function<void(const Box&, const Tensor&)>& visit) const {
-  if (packed != nullptr) return packed->read(box, visit);
-  for (const Range& rows : row_chunks(box)) {
-    const Tensor chunk = rows_in(tensor, rows);
-    visit(rows_of(box, rows), chunk);
-    device->evict(chunk);
-  }
-}
-
 ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy,
-                                   std::vector<std::string> state_names)
+                                   const StateNames& state_names)
     : parameter_(parameter),
       policy_(policy),
       holders_(policy.mesh.holders(parameter.spec.is_expert)),
       residency_(residency_for(policy.mesh.layout(), policy.offload, parameter.spec.is_expert)),
       is_second_copy_(is_second_copy),
-      partition_(partition_of(parameter.spec, policy.mesh)),
+      partition_(cut_over_ranks(parameter.spec, policy.mesh)),
       part_(partition_.part(holders_.shards->rank())),
       part_size_(partition_.part_size),
-      dtype_(parameter.spec.dtype.value_or(policy.dtype)),
-      state_names_(std::move(state_names)) {
+      dtype_(parameter.spec.dtype.value_or(policy.dtype)) {
+  list_members(state_names);
   const Group& shards = *holders_.shards;
   const auto options = at::TensorOptions(policy.device.where());
 
   Shape shape = shape_of(spec().box);
   if (spec().is_packed()) {
-    shape[1] = PackedRows(spec()).row_bytes();
-    part_size_ = part_size_ / spec().box[1].size() * shape[1];
+    shape.back() = PackedRows(*members_.front().spec).row_bytes();
+    part_size_ = part_size_ / spec().box.back().size() * shape.back();
   }
   parameter.value = hollow_tensor(shape, options.dtype(dtype_));
   if (residency_.whole_weights_are_transient) {
@@ -74,8 +51,7 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
     fill_hollow(parameter.value, whole_weights_);
   }
   master_ = working_;
-  if (spec().is_packed())
-    packed_ = std::make_shared<PackedWeights>(spec(), part_, working_, policy.dtype, policy.device);
+  if (spec().is_packed()) hold_packed_members(shape.back());
   if (policy.optimizer == nullptr || spec().is_frozen) return;
 
   const Location state_location = policy.offload == Offload::none ? Location::device : Location::host;
@@ -84,12 +60,37 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
   optimizer_state_.resize(state_names_.size());
   for (Tensor& state : optimizer_state_) state = zeros(part_size_, policy.state_dtype, state_location, Role::optimizer);
   if (!policy.keeps_gradients()) {
-    measured_squares_ = zeros(1, policy.device.total_type(), Location::device, Role::buffers)[0];
+    measured_squares_ = zeros(std::ssize(members_), policy.device.total_type(), Location::device, Role::buffers);
   } else if (residency_.whole_gradients_are_transient) {
     gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
     open_gradient();
     gradient_ = own_part(whole_gradient_);
+  }
+}
+
+void ShardedParameter::list_members(const StateNames& state_names) {
+  members_.reserve(state_names.size());
+  Range elements;
+  for (const ParameterSpec& stored : members_of(spec())) {
+    elements = {elements.end, elements.end + volume(stored.box)};
+    Member member{&stored, elements};
+    for (const std::string& name : state_names[members_.size()]) {
+      if (std::ranges::count(state_names_, name) == 0) state_names_.push_back(name);
+      member.state.push_back(std::ranges::find(state_names_, name) - state_names_.begin());
+    }
+    members_.push_back(std::move(member));
+  }
+}
+
+void ShardedParameter::hold_packed_members(std::int64_t row_bytes) {
+  const std::int64_t width = spec().box.back().size();
+  for (Member& member : members_) {
+    const Range held = overlap(part_, member.elements);
+    if (held.empty()) continue;
+    const Tensor bytes = working_.narrow(0, in_part(held).begin / width * row_bytes, held.size() / width * row_bytes);
+    member.packed = std::make_shared<PackedWeights>(*member.spec, shifted(held, -member.elements.begin), bytes,
+                                                    policy_.dtype, policy_.device);
   }
 }
 
@@ -178,7 +179,11 @@ void ShardedParameter::close_gradient() {
   whole_gradient_.reset();
 }
 
-void ShardedParameter::measure_gradient() const { add_present_squares(measured_squares_.zero_(), {}); }
+void ShardedParameter::measure_gradient() const {
+  measured_squares_.zero_();
+  for (std::int64_t i = 0; i < std::ssize(members_); ++i)
+    add_present_squares(members_[i].elements, measured_squares_[i], {});
+}
 
 void ShardedParameter::drop_gradient() {
   parameter_.gradient.reset();
@@ -196,135 +201,24 @@ Pending ShardedParameter::sum_gradient(Group& group) const {
   return {};
 }
 
-bool ShardedParameter::is_owned_here() const {
-  return !is_second_copy_ && policy_.mesh.here().tensor % spec().tensor_copies == 0;
+void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total,
+                                            const Member* only) const {
+  if (policy_.keeps_gradients())
+    return add_present_squares(only != nullptr ? only->elements : part_, device_total, host_total);
+  for (std::int64_t i = 0; i < std::ssize(members_); ++i) {
+    if (only == nullptr || only == &members_[i]) device_total.add_(measured_squares_[i]);
+  }
 }
 
-std::vector<Range> ShardedParameter::ranges_of(Portion portion) const {
-  const int shard = holders_.shards->rank();
-  const int copy = holders_.copies->rank();
-  const Range share = partition_.share(shard, copy);
-  if (portion == Portion::held) return {part_};
-  if (portion == Portion::owned) return {is_owned_here() ? share : Range{part_.begin, part_.begin}};
-  if (copy == 0) return {share};
-  // An all-gather moves only equal shares.
-  return {Range{part_.begin, partition_.divided(shard).begin}, share};
-}
-
-void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const {
-  if (policy_.keeps_gradients()) return add_present_squares(device_total, host_total);
-  device_total.add_(measured_squares_);
-}
-
-void ShardedParameter::add_present_squares(const Tensor& device_total, const Tensor& host_total) const {
-  const Range owned = in_part(ranges_of(Portion::owned).front());
+void ShardedParameter::add_present_squares(Range elements, const Tensor& device_total, const Tensor& host_total) const {
+  const Range owned = in_part(overlap(ranges_of(Portion::owned).front(), elements));
+  if (owned.empty()) return;
   if (!gradient_is_offloaded())
     return policy_.device.kernels().add_sum_of_squares(rows_in(gradient_, owned), device_total);
   in_stretches([&](Range range) {
     const Range counted = overlap(range, owned);
     if (!counted.empty()) policy_.device.host_kernels().add_sum_of_squares(rows_in(gradient_, counted), host_total);
   });
-}
-
-void ShardedParameter::update(const UpdateSettings& settings) const {
-  const bool is_matrix = spec().shape.size() > 1;
-  if (!policy_.keeps_gradients() || policy_.state_dtype != at::kFloat) return update_in_chunks(settings, is_matrix);
-  if (policy_.offload == Offload::none) {
-    policy_.optimizer->update(policy_.device.kernels(), settings, is_matrix,
-                              {master_, gradient_, master_.is_same(working_) ? Tensor() : working_}, optimizer_state_);
-  } else {
-    update_offloaded(settings, is_matrix);
-  }
-  // An update zeroes only this rank's part.
-  if (whole_gradient_.defined() && holders_.shards->size() > 1) whole_gradient_.zero_();
-}
-
-void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {
-  std::pair<Tensor, Pending> next;
-  Pending last_upload;
-  in_stretches([&](Range range) {
-    Tensor gradient = rows_in(gradient_, range);
-    if (!gradient_is_offloaded()) {
-      auto [copy, arrival] = next.first.defined() ? std::exchange(next, {}) : start_staging(range);
-      // The next stretch travels while the host updates this one.
-      const Range following{range.end, std::min(part_size_, range.end + stretch_size)};
-      if (!following.empty() && policy_.device.copies_beside()) next = start_staging(following);
-      arrival.wait();
-      gradient = std::move(copy);
-      rows_in(gradient_, range).zero_();
-    }
-    std::vector<Tensor> state = optimizer_state_;
-    for (Tensor& tensor : state) tensor = rows_in(tensor, range);
-    policy_.optimizer->update(policy_.device.host_kernels(), settings, is_matrix, {rows_in(master_, range), gradient},
-                              state);
-    if (policy_.offload == Offload::optimizer) {
-      const Tensor weights = staged(rows_in(master_, range), dtype_);
-      last_upload = policy_.device.upload([&] { rows_in(working_, range).copy_(weights, /*non_blocking=*/true); });
-    } else if (!master_.is_same(working_)) {
-      rows_in(working_, range).copy_(rows_in(master_, range));
-    }
-  });
-  // Uploads end in order, and the allocator keeps their pinned sources until they do.
-  last_upload.wait();
-}
-
-void ShardedParameter::update_in_chunks(const UpdateSettings& settings, bool is_matrix) const {
-  const bool is_on_host = policy_.offload != Offload::none && policy_.keeps_gradients();
-  const Kernels& kernels = is_on_host ? policy_.device.host_kernels() : policy_.device.kernels();
-  const ChunkUse use{.weights = ChunkUse::change, .state = ChunkUse::change};
-  for_each_chunk(use, is_on_host ? Location::staging : Location::device, settings.count, [&](const Chunk& chunk) {
-    std::vector<Tensor> state = chunk.state;
-    for (Tensor& tensor : state) tensor = tensor.flatten();
-    policy_.optimizer->update(kernels, settings, is_matrix, {chunk.weights.flatten(), chunk.gradient.flatten()}, state);
-  });
-  zero_gradient();
-}
-
-std::vector<std::pair<Box, Range>> ShardedParameter::chunks(bool is_on_accelerator) const {
-  std::vector<std::pair<Box, Range>> all;
-  Range range;
-  for (const Box& box : boxes_of(spec().box, part_)) {
-    for (const Range& rows : chunks_for(box, is_on_accelerator)) {
-      range = {range.end, range.end + volume(rows_of(box, rows))};
-      all.emplace_back(rows_of(box, rows), range);
-    }
-  }
-  return all;
-}
-
-void ShardedParameter::for_each_chunk(ChunkUse use, Location where, std::int64_t count,
-                                      const std::function<void(Chunk&)>& visit) const {
-  const bool state_is_offloaded = policy_.offload != Offload::none;
-  const bool master_is_offloaded = policy_.keeps_gradients() ? state_is_offloaded : policy_.offload == Offload::all;
-  for (const auto& place : chunks(where == Location::device && policy_.device.copies_beside())) {
-    const Range range = place.second;
-    Chunk chunk{.box = place.first};
-    const auto place_in = [&](const Tensor& flat) { return rows_in(flat, range).view(shape_of(chunk.box)); };
-    const auto load = [&](const Tensor& flat, bool is_offloaded) -> Tensor {
-      Tensor stored = place_in(flat);
-      if (stored.scalar_type() == at::kFloat && is_offloaded == (where != Location::device)) return stored;
-      return policy_.device.allocate(range.size(), at::kFloat, where, Role::buffers).view(stored.sizes()).copy_(stored);
-    };
-    const auto store = [&](const Tensor& values, const Tensor& flat, const std::string& slot) {
-      if (flat.scalar_type() != at::kFloat)
-        round_stochastically(values, chunk.box, flat.scalar_type(),
-                             rounding_key(policy_.seed, count, spec().name, slot));
-      if (!values.is_alias_of(flat)) place_in(flat).copy_(values);
-    };
-
-    chunk.gradient = load(gradient_, gradient_is_offloaded());
-    if (use.weights != ChunkUse::none) chunk.weights = load(master_, master_is_offloaded);
-    for (std::size_t i = 0; use.state != ChunkUse::none && i < optimizer_state_.size(); ++i)
-      chunk.state.push_back(load(optimizer_state_[i], state_is_offloaded));
-    visit(chunk);
-    if (use.weights == ChunkUse::change) {
-      store(chunk.weights, master_, StatePiece::weights_slot);
-      if (!master_.is_same(working_)) place_in(working_).copy_(chunk.weights);
-    }
-    for (std::size_t i = 0; use.state == ChunkUse::change && i < optimizer_state_.size(); ++i)
-      store(chunk.state[i], optimizer_state_[i], state_names_[i]);
-    evict(range);
-  }
 }
 
 void ShardedParameter::zero_gradient() const {
@@ -349,56 +243,6 @@ void ShardedParameter::blend(double keep, std::span<const float> addend) const {
 void ShardedParameter::refresh_from_master() const {
   if (!master_.is_same(working_))
     in_stretches([&](Range range) { rows_in(working_, range).copy_(rows_in(master_, range)); });
-}
-
-std::vector<StatePiece> ShardedParameter::pieces(Portion portion) const {
-  std::vector<StatePiece> all;
-  if (packed_ && portion != Portion::owned) return all;
-  for (const Range& elements : ranges_of(portion)) {
-    std::int64_t first = in_part(elements).begin;
-    for (const Box& box : boxes_of(spec().box, elements)) {
-      if (packed_) {
-        all.push_back(
-            {StatePiece::weights_slot, &spec(), box, at::empty({0}, policy_.dtype), &policy_.device, packed()});
-        continue;
-      }
-      const auto add = [&](const std::string& slot, const Tensor& part) {
-        all.push_back({slot, &spec(), box, part.narrow(0, first, volume(box)).view(shape_of(box)), &policy_.device});
-      };
-      add(StatePiece::weights_slot, master_);
-      for (std::size_t i = 0; i < optimizer_state_.size(); ++i) add(state_names_[i], optimizer_state_[i]);
-      first += volume(box);
-    }
-  }
-  return all;
-}
-
-void ShardedParameter::gather_from_copies(bool weights_only) const {
-  Group& copies = *holders_.copies;
-  const Range divided = in_part(partition_.divided(holders_.shards->rank()));
-  if (copies.size() == 1 || divided.empty() || packed_) return;
-  const auto gather = [&](const Tensor& shares) {
-    copies.all_gather({{shares.flatten(), shares[copies.rank()]}}).wait();
-  };
-  std::vector<Tensor> tensors = weights_only ? std::vector<Tensor>() : optimizer_state_;
-  tensors.push_back(master_);
-  for (const Tensor& tensor : tensors) {
-    const Tensor shares = rows_in(tensor, divided).view({copies.size(), -1});
-    if (policy_.offload == Offload::none) {
-      gather(shares);
-      continue;
-    }
-    // Groups take only the device's tensors.
-    for (const Tensor& slices : shares.split(std::max<std::int64_t>(chunk_elements / copies.size(), 1), 1)) {
-      const Tensor buffer =
-          policy_.device.allocate(slices.numel(), tensor.scalar_type(), Location::device, Role::buffers)
-              .view_as(slices);
-      buffer[copies.rank()].copy_(slices[copies.rank()]);
-      gather(buffer);
-      slices.copy_(buffer);
-      evict(divided);
-    }
-  }
 }
 
 }  // namespace keel

@@ -54,16 +54,27 @@ enum class Portion {
   read,   ///< From a checkpoint. The other copies of the shard read the rest.
 };
 
+/// For each member of a parameter, the names of the optimizer's element-wise tensors.
+using StateNames = std::vector<std::vector<std::string>>;
+
 /// The storage behind one Parameter. Its elements are dealt out to the shard group in equal parts, the last ones padded
 /// with zeros. A frozen one has only weights, and none of the calls on gradients is for it. The "whole" tensors have
 /// all parts. All tensors are flat, and those that can share memory do.
 class ShardedParameter {
  public:
+  /// A box of one stored tensor. A parameter with no members is its own.
+  struct Member {
+    const ParameterSpec* spec = nullptr;
+    Range elements;                               ///< Of the parameter's.
+    std::vector<std::size_t> state;               ///< Which of the optimizer's tensors it uses.
+    std::shared_ptr<const PackedWeights> packed;  ///< If it is packed, and this rank has any of it.
+  };
+
   /// `is_second_copy` marks the last pipeline rank's copy of a tied parameter.
-  ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy,
-                   std::vector<std::string> state_names);
+  ShardedParameter(Parameter& parameter, const StatePolicy& policy, bool is_second_copy, const StateNames& state_names);
 
   const ParameterSpec& spec() const { return parameter_.spec; }
+  const std::vector<Member>& members() const { return members_; }
 
   /// Makes the whole weights exist, and returns them for an all-gather.
   WholeAndPart weights_to_gather();
@@ -84,31 +95,38 @@ class ShardedParameter {
   bool gradient_is_offloaded() const;
   /// Replaces this rank's part of the update's gradient by its sum over `group`.
   Pending sum_gradient(Group& group) const;
-  /// Adds the squares of the elements that this rank answers for.
-  void add_gradient_squares(const Tensor& device_total, const Tensor& host_total) const;
+  /// Adds the squares of the elements that this rank answers for, of all members or of one.
+  void add_gradient_squares(const Tensor& device_total, const Tensor& host_total, const Member* only = nullptr) const;
   /// Updates this rank's part, and zeroes the gradient.
   void update(const UpdateSettings& settings) const;
-  /// Shows this rank's part in fp32, on the device or else on the host. Changes to 16-bit tensors are rounded
-  /// stochastically, with the draws of update number `count`.
-  void for_each_chunk(ChunkUse use, Location where, std::int64_t count, const std::function<void(Chunk&)>& visit) const;
+  /// Updates this rank's part of one member, and leaves the gradient to zero_gradient().
+  void update_member(const Member& member, const UpdateSettings& settings) const;
+  /// Shows this rank's part of a member in fp32, on the device or else on the host. Changes to 16-bit tensors are
+  /// rounded stochastically, with the draws of update number `count`.
+  void for_each_chunk(const Member& member, ChunkUse use, Location where, std::int64_t count,
+                      const std::function<void(Chunk&)>& visit) const;
   void zero_gradient() const;
   /// As in ModelState. `addend` is for the whole box.
   void blend(double keep, std::span<const float> addend) const;
   /// Brings the weights that are computed with up to date with the master weights.
   void refresh_from_master() const;
 
-  /// Of packed weights there are only owned ones, as those are written through packed().
+  /// Of packed weights there are only owned ones, as those are written through Member::packed.
   std::vector<StatePiece> pieces(Portion portion) const;
-  /// Null unless the weights are packed.
-  const PackedWeights* packed() const { return packed_.get(); }
   /// Completes the part from what the shard's copies have read. They all call it.
   void gather_from_copies(bool weights_only) const;
-  const Partition& partition() const { return partition_; }
+  Partition partition_of(const Member& member) const;
   /// False if other tensor or pipeline ranks own the same box.
   bool is_owned_here() const;
-  const std::vector<std::string>& state_names() const { return state_names_; }
+  const std::string& state_name(std::size_t state) const { return state_names_[state]; }
 
  private:
+  /// Offloaded state is worked on this many elements at a time.
+  static constexpr std::int64_t stretch_size = 1 << 21;
+
+  void list_members(const StateNames& state_names);
+  /// `row_bytes` is of a packed row.
+  void hold_packed_members(std::int64_t row_bytes);
   Tensor zeros(std::int64_t count, at::ScalarType dtype, Location location, Role role) const;
   /// A copy in pinned host memory, on its way to or from the device.
   Tensor staged(const Tensor& values, at::ScalarType dtype) const;
@@ -118,13 +136,12 @@ class ShardedParameter {
   /// Of the box's elements.
   std::vector<Range> ranges_of(Portion portion) const;
   /// The same elements, counted from the start of the part.
-  Range in_part(Range elements) const { return {elements.begin - part_.begin, elements.end - part_.begin}; }
-  /// The part in boxes of bounded size, each with its place in the part.
-  std::vector<std::pair<Box, Range>> chunks(bool is_on_accelerator) const;
+  Range in_part(Range elements) const { return shifted(elements, -part_.begin); }
+  /// The member's share of those elements in boxes, each with its place in the part.
+  std::vector<std::pair<Box, Range>> boxes_in(const Member& member, Range elements) const;
   void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;
-  void update_in_chunks(const UpdateSettings& settings, bool is_matrix) const;
-  /// This rank's term, from the gradient itself.
-  void add_present_squares(const Tensor& device_total, const Tensor& host_total) const;
+  /// This rank's term for those elements, from the gradient itself.
+  void add_present_squares(Range elements, const Tensor& device_total, const Tensor& host_total) const;
   /// Visits stretches of the part, then drops them from memory if they are in a file.
   void in_stretches(const std::function<void(Range)>& visit) const;
   void evict(Range range) const;
@@ -141,12 +158,12 @@ class ShardedParameter {
   Tensor whole_weights_;
   Tensor whole_gradient_;
   Tensor working_;
-  std::shared_ptr<const PackedWeights> packed_;
   Tensor master_;
   Tensor gradient_;
   Tensor downloaded_gradient_;
-  Tensor measured_squares_;
-  std::vector<std::string> state_names_;
+  Tensor measured_squares_;  // [members]
+  std::vector<Member> members_;
+  std::vector<std::string> state_names_;  // of any member
   std::vector<Tensor> optimizer_state_;
 };
 

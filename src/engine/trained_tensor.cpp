@@ -2,7 +2,7 @@
 
 namespace keel {
 
-TrainedTensor::TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<const ShardedParameter*> parts,
+TrainedTensor::TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<HeldMember> parts,
                              const StatePolicy& policy)
     : facts_(std::move(facts)), parts_(std::move(parts)), policy_(policy) {
   for (const auto& [name, shape] : state.summaries) {
@@ -14,19 +14,18 @@ TrainedTensor::TrainedTensor(TensorFacts facts, const TensorState& state, std::v
 void TrainedTensor::update(const UpdateSettings& settings) {
   count_ = settings.count;
   as_tensor_optimizer(policy_.optimizer)->update_tensor(policy_.device.kernels(), settings, *this);
-  std::ranges::for_each(parts_, &ShardedParameter::zero_gradient);
 }
 
 bool TrainedTensor::is_split_over_tensor_ranks() const {
-  return std::ranges::any_of(parts_, [this](const ShardedParameter* part) {
-    return part->spec().tensor_copies < policy_.mesh.tensor().size();
+  return std::ranges::any_of(parts_, [this](const HeldMember& part) {
+    return part.parameter->spec().tensor_copies < policy_.mesh.tensor().size();
   });
 }
 
 void TrainedTensor::for_each_chunk(ChunkUse use, const std::function<void(const Chunk&)>& visit) const {
-  for (const ShardedParameter* part : parts_) {
+  for (const auto& [part, member] : parts_) {
     const bool counts = !is_split_over_tensor_ranks() || policy_.mesh.here().tensor % part->spec().tensor_copies == 0;
-    part->for_each_chunk(use, Location::device, count_, [&](Chunk& chunk) {
+    part->for_each_chunk(*member, use, Location::device, count_, [&](Chunk& chunk) {
       chunk.counts = counts;
       visit(chunk);
     });

@@ -4,13 +4,18 @@
 
 namespace keel {
 
-/// This rank's share of a tensor that the optimizer takes whole: its parts of the parameters that are boxes of it.
+struct HeldMember {
+  const ShardedParameter* parameter = nullptr;
+  const ShardedParameter::Member* member = nullptr;
+};
+
+/// This rank's share of a tensor that the optimizer takes whole: its parts of the members that are boxes of it.
 class TrainedTensor final : public TensorShare {
  public:
   /// The parameters keep the element-wise state, and this keeps the summaries.
-  TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<const ShardedParameter*> parts,
-                const StatePolicy& policy);
+  TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<HeldMember> parts, const StatePolicy& policy);
 
+  /// It leaves the gradients to be zeroed.
   void update(const UpdateSettings& settings);
 
   const TensorFacts& facts() const override { return facts_; }
@@ -21,11 +26,11 @@ class TrainedTensor final : public TensorShare {
   void sum(const Tensor& terms) const override;
 
  private:
-  const Holders& holders() const { return policy_.mesh.holders(parts_.front()->spec().is_expert); }
+  const Holders& holders() const { return policy_.mesh.holders(parts_.front().parameter->spec().is_expert); }
   bool is_split_over_tensor_ranks() const;
 
   TensorFacts facts_;
-  std::vector<const ShardedParameter*> parts_;
+  std::vector<HeldMember> parts_;
   const StatePolicy& policy_;
   std::vector<Tensor> summaries_;
   std::int64_t count_ = 0;  // of the update under way

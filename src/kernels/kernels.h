@@ -15,6 +15,10 @@ using Tensor = at::Tensor;
 
 /// A view of those rows, or of those elements of a flat tensor.
 inline Tensor rows_in(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
+/// A view of those columns, whose rows are strided.
+inline Tensor columns_in(const Tensor& x, Range columns) {
+  return columns.size() == x.size(1) ? x : x.narrow(1, columns.begin, columns.size());
+}
 
 /// Kept elements are divided by 1 - rate. dropout_mask.h says which are kept.
 struct Dropout {
@@ -31,7 +35,7 @@ struct Norm {
 };
 
 struct NormGradients {
-  Tensor input;   ///< [rows, width], overwritten
+  Tensor input;   ///< Shaped like the input, strided, overwritten
   Tensor weight;  ///< [width] fp32, added to; optional
   Tensor bias;    ///< [width] fp32, added to; optional
 };
@@ -47,7 +51,7 @@ struct Attention {
   std::int64_t first_head = 0;
 };
 
-/// Query head h reads key/value head h / (heads / kv_heads).
+/// Query head h reads key/value head h / (heads / kv_heads). Each is strided.
 struct QueryKeyValue {
   Tensor query;  ///< [queries, heads, head_size]
   Tensor key;    ///< [keys, kv_heads, head_size]
@@ -84,38 +88,42 @@ struct Product {
 /// allocator. Unless a comment says otherwise, tensors are contiguous, share one dtype (fp32, bf16 or fp16),
 /// may have no rows, and are computed on in fp32. An optional tensor may be undefined. Equal inputs give
 /// equal bits, and a NaN in the inputs reaches the results.
+///
+/// A "strided" tensor may be some columns of a wider one: each row is contiguous, and rows lie stride(0) apart.
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  /// out [m, n] = a [m, k] x b [k, n], plus `out` if `accumulate`. `a` and `b` may be transposed views;
-  /// `out` may be fp32 when they are 16-bit.
+  /// out [m, n] = a [m, k] x b [k, n], plus `out` if `accumulate`. All are strided, and `a` and `b` may be
+  /// transposed views. `out` may be fp32 when they are 16-bit.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
   /// Products with different results, as of each expert's rows with its weights.
   virtual void grouped_matmul(const std::vector<Product>& products, bool accumulate) const {
     for (const auto& [a, b, out] : products) matmul(a, b, out, accumulate);
   }
-  /// out [rows, width] = a + b, where b is [rows, width] or [width]. `out` may be `a`.
+  /// out [rows, width] = a + b, where b is [rows, width] or [width]. `a` and `out` are strided, and may be one.
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;
-  /// sums [width] (fp32) += the rows of `x`.
+  /// sums [width] (fp32) += the rows of the strided `x`.
   virtual void add_column_sums(const Tensor& x, const Tensor& sums) const = 0;
 
   /// Normalises x [rows, width] into `out`. With the optional `branch`, first writes sum = x + branch and
   /// normalises that, as rounded. statistics [rows, 2] (fp32) gets the mean (0 for rms) and 1 / deviation.
+  /// With no `branch`, `x` is strided and may be [tokens, heads, width], each head being a row of the other tensors.
   virtual void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
                     const Tensor& statistics) const = 0;
-  /// `input` is what was normalised. The optional `residual_gradient` is added to the input's gradient.
+  /// `input` is what was normalised, like `x` above, as are its gradient and `out_gradient`. Those two may be one.
+  /// The optional `residual_gradient` is added to the input's gradient.
   virtual void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics,
                              const Tensor& out_gradient, const Tensor& residual_gradient,
                              const NormGradients& gradients) const = 0;
 
   /// Turns each pair (i, i + head_size / 2) of x [rows, heads, head_size], or turns it back if `inverse`.
-  /// angles [rows, head_size] (fp32) holds the cosines, then the sines. `out` may be `x`.
+  /// angles [rows, head_size] (fp32) holds the cosines, then the sines. `x` and `out` are strided, and may be one.
   virtual void rotary(const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) const = 0;
 
-  /// out = activation(x), times the optional `up`.
+  /// out = activation(x), times the optional `up`. Both inputs are strided.
   virtual void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const = 0;
-  /// `up_gradient` is defined when `up` is. The gradients may overwrite `x` and `up`.
+  /// `up_gradient` is defined when `up` is. The gradients of `x` and `up` are strided, and may overwrite them.
   virtual void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
                                  const Tensor& x_gradient, const Tensor& up_gradient) const = 0;
 

@@ -12,6 +12,8 @@ using Shape = std::vector<std::int64_t>;
 /// A rectangular part of a tensor: a range on each dimension. Every way of splitting a parameter gives boxes.
 using Box = std::vector<Range>;
 
+constexpr Range shifted(Range range, std::int64_t by) { return {range.begin + by, range.end + by}; }
+
 inline Box whole_box(const Shape& shape) {
   Box box;
   for (const std::int64_t size : shape) box.push_back({0, size});
@@ -37,7 +39,7 @@ inline Box overlap(Box a, const Box& b) {
 
 /// The box's rows `rows`, counted from its first.
 inline Box rows_of(Box box, Range rows) {
-  box[0] = {box[0].begin + rows.begin, box[0].begin + rows.end};
+  box[0] = shifted(rows, box[0].begin);
   return box;
 }
 

@@ -1,6 +1,7 @@
 #include "nn/builder.h"
 
 #include <cmath>
+#include <tuple>
 
 #include "base/registry.h"
 #include "nn/architecture/architecture.h"
@@ -21,6 +22,13 @@ std::function<Result(Arguments...)> blaming(const std::string& culprit, std::fun
   };
 }
 
+bool are_held_alike(const ParameterSpec& a, const ParameterSpec& b) {
+  const auto traits = [](const ParameterSpec& spec) {
+    return std::tie(spec.tensor_copies, spec.copies_add_up, spec.is_expert, spec.is_frozen, spec.dtype, spec.format);
+  };
+  return traits(a) == traits(b);
+}
+
 }  // namespace
 
 ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
@@ -33,6 +41,22 @@ ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings,
       objective_(architecture.objective),
       culprit_(architecture.culprit) {
   model_.tied_names = architecture.tied_names;
+}
+
+Model ModelBuilder::build(const std::function<void()>& add_blocks) {
+  const std::map<std::string, std::string> tied_names = model_.tied_names;
+  add_blocks();
+  if (shares_a_member_) {
+    // That was not known when it was joined. This time it stays apart.
+    model_ = {.tied_names = tied_names};
+    by_name_.clear();
+    absorbed_.clear();
+    add_blocks();
+  }
+  for (ModelBlock& block : model_.blocks)
+    std::erase_if(block.parameters, [this](const Parameter* parameter) { return absorbed_.contains(parameter); });
+  std::erase_if(model_.parameters, [this](const auto& parameter) { return absorbed_.contains(parameter.get()); });
+  return std::move(model_);
 }
 
 void ModelBuilder::move_last_block_to(std::int64_t place) {
@@ -75,6 +99,26 @@ std::optional<Adapter> ModelBuilder::linear(Parameter* weight, const LinearLayer
   Parameter* a = factor({layer.name + lora_a_suffix, {*lora_.rank, layer.in}, like_pefts}, 1, layer.inputs);
   Parameter* b = factor({layer.name + lora_b_suffix, {layer.out, *lora_.rank}}, 0, layer.outputs);
   return Adapter{a, b, adapter_scale(lora_), is_plain ? lora_.dropout : 0, dropout_site(name + lora_a_suffix)};
+}
+
+Parameter* ModelBuilder::join(const std::vector<Parameter*>& parts, const Shape& shape) {
+  const auto joins = [&](const Parameter* part) {
+    return are_held_alike(part->spec, parts.front()->spec) && !shared_names_.contains(part->spec.name);
+  };
+  if (!std::ranges::all_of(parts, joins)) return nullptr;
+  ParameterSpec whole = members_of(parts.front()->spec).front();
+  whole.shape = shape;
+  whole.box = whole_box(shape);
+  for (Parameter* part : parts) {
+    if (part->spec.members.empty()) {
+      whole.members.push_back(part->spec);
+    } else {
+      std::ranges::move(std::exchange(part->spec.members, {}), std::back_inserter(whole.members));
+    }
+    if (part != parts.front()) absorbed_.insert(part);
+  }
+  parts.front()->spec = std::move(whole);
+  return parts.front();
 }
 
 bool ModelBuilder::freezes(const std::string& name) const {
@@ -166,22 +210,27 @@ Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Ra
   if (scope_.is_unsplit) copies = layout_.tensor;
 
   const auto [first, last] = by_name_.equal_range(name);
-  auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second->spec.box == box; });
-  if (found == last) {
-    ParameterSpec spec{.name = name,
-                       .shape = stored.shape,
-                       .box = box,
-                       .initialiser = stored.initialiser,
-                       .tensor_copies = copies,
-                       .copies_add_up = copies > 1 && (copies_add_up || scope_.is_unsplit),
-                       .is_expert = scope_.holds_expert.has_value(),
-                       .is_frozen = frozen,
-                       .dtype = stored.is_fp32 ? std::optional(at::kFloat) : std::nullopt};
-    found = by_name_.emplace(name, model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
-  }
+  const auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.first == box; });
   std::vector<Parameter*>& used = model_.blocks.back().parameters;
-  if (std::ranges::count(used, found->second) == 0) used.push_back(found->second);
-  return found->second;
+  if (found != last) {
+    Parameter* shared = found->second.second;
+    shared_names_.insert(name);
+    shares_a_member_ = shares_a_member_ || absorbed_.contains(shared) || !shared->spec.members.empty();
+    if (std::ranges::count(used, shared) == 0) used.push_back(shared);
+    return shared;
+  }
+  ParameterSpec spec{.name = name,
+                     .shape = stored.shape,
+                     .box = box,
+                     .initialiser = stored.initialiser,
+                     .tensor_copies = copies,
+                     .copies_add_up = copies > 1 && (copies_add_up || scope_.is_unsplit),
+                     .is_expert = scope_.holds_expert.has_value(),
+                     .is_frozen = frozen,
+                     .dtype = stored.is_fp32 ? std::optional(at::kFloat) : std::nullopt};
+  used.push_back(model_.parameters.emplace_back(std::make_unique<Parameter>(std::move(spec))).get());
+  by_name_.emplace(name, std::pair(std::move(box), used.back()));
+  return used.back();
 }
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <typeinfo>
+#include <unordered_set>
 #include <utility>
 
 #include "comm/layout.h"
@@ -80,8 +81,13 @@ class ModelBuilder {
   /// Gives `weight`, which is null for another rank's expert, the run's format. Declares an adapter if the run asks.
   std::optional<Adapter> linear(Parameter* weight, const LinearLayer& layer);
 
+  /// Makes one parameter of that shape from `parts`, end to end, and returns it in their place. If they differ in more
+  /// than their boxes, or one has been declared twice, it leaves them apart and returns null.
+  Parameter* join(const std::vector<Parameter*>& parts, const Shape& shape);
+
   /// Runs `declare` in a scope inside the present one.
   void within(const Scope& scope, const std::function<void()>& declare);
+  bool is_in_expert() const { return scope_.holds_expert.has_value(); }
   /// The experts that this rank holds, of that many.
   Range held_experts(std::int64_t count) const { return share_of({0, count}, here_.expert, layout_.expert); }
 
@@ -105,7 +111,8 @@ class ModelBuilder {
   double dropout_rate(double configured) const;
   double attention_dropout_rate(double configured) const;
 
-  Model finish() { return std::move(model_); }
+  /// The model whose blocks `add_blocks` adds to this builder. That may be called twice.
+  Model build(const std::function<void()>& add_blocks);
 
  private:
   Parameter* declare(const Stored& stored, int dim, std::optional<Range> range, int copies, bool copies_add_up);
@@ -121,7 +128,10 @@ class ModelBuilder {
   std::string culprit_;
   Scope scope_;
   Model model_;
-  std::multimap<std::string, Parameter*> by_name_;
+  std::multimap<std::string, std::pair<Box, Parameter*>> by_name_;
+  std::set<std::string> shared_names_;             // of which a box has been declared twice
+  std::unordered_set<const Parameter*> absorbed_;  // by the first part of a join
+  bool shares_a_member_ = false;
 };
 
 }  // namespace keel

@@ -24,6 +24,7 @@ ops::NormWeights declare_norm(ModelBuilder& builder, const NormSpec& spec, std::
 
 FeedForward::FeedForward(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t hidden)
     : activation_(spec.activation),
+      is_gated_(spec.multiplier.has_value()),
       inputs_(input_projections(builder, spec, hidden)),
       output_(builder, spec.output, spec.width, hidden, builder.share(spec.width)) {}
 
@@ -34,8 +35,9 @@ BranchTraits FeedForward::traits(const FeedForwardSpec& spec, std::int64_t hidde
 }
 
 Tensor FeedForward::operator()(const Pass& pass, const Features& x) const {
-  const std::vector<Tensor> wide = inputs_(pass, ops::enter_split(pass, x));
-  return output_(pass, ops::activate(pass, activation_, wide[0], wide.size() > 1 ? wide[1] : Tensor()));
+  const Tensor wide = inputs_(pass, ops::enter_split(pass, x));
+  return output_(pass,
+                 is_gated_ ? ops::activate_gated(pass, activation_, wide) : ops::activate(pass, activation_, wide));
 }
 
 std::uint32_t dropout_site(const std::string& name) { return static_cast<std::uint32_t>(hash64(name)); }

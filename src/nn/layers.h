@@ -36,6 +36,7 @@ class FeedForward : public Branch {
 
  private:
   Activation activation_;
+  bool is_gated_;
   MergedLinear inputs_;
   JoiningLinear output_;
 };

@@ -21,10 +21,6 @@ const Pass& Pass::with_rows(std::int64_t rows) const {
 namespace ops {
 namespace {
 
-Norm kernel_norm(const NormWeights& weights) {
-  return {weights.kind, weights.eps, weights.weight->value, weights.bias != nullptr ? weights.bias->value : Tensor()};
-}
-
 Tensor in_runs_of(std::int64_t width, const Tensor& x) { return x.defined() ? x.view({-1, width}) : x; }
 
 }  // namespace
@@ -70,17 +66,15 @@ Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor&
   const Tensor statistics = pass.new_rows(x.numel() / width, 2, at::kFloat);
   const auto run = [&pass, weights, width, input, statistics](const Tensor& first, const Tensor& second) {
     Tensor out = pass.new_like(input);
-    pass.kernels.norm(kernel_norm(weights), in_runs_of(width, first), in_runs_of(width, second),
+    pass.kernels.norm(weights.values(), in_runs_of(width, first), in_runs_of(width, second),
                       second.defined() ? in_runs_of(width, input) : Tensor(), in_runs_of(width, out), statistics);
     return out;
   };
   const auto backward = [&pass, weights, width, input, statistics](const Tensors& gradients) {
     if (!gradients[1].defined()) return Tensors{gradients[0], gradients[0]};
     const Tensor input_gradient = pass.new_like(input);
-    pass.kernels.norm_backward(kernel_norm(weights), in_runs_of(width, input), statistics,
-                               in_runs_of(width, gradients[1]), in_runs_of(width, gradients[0]),
-                               {in_runs_of(width, input_gradient), weights.weight->gradient,
-                                weights.bias != nullptr ? weights.bias->gradient : Tensor()});
+    pass.kernels.norm_backward(weights.values(), in_runs_of(width, input), statistics, in_runs_of(width, gradients[1]),
+                               in_runs_of(width, gradients[0]), weights.gradients(in_runs_of(width, input_gradient)));
     return Tensors{input_gradient, input_gradient};
   };
   const Tensors outputs = operation.finish({input, run(x, branch)}, backward);
@@ -101,6 +95,24 @@ Features activate(const Pass& pass, Activation activation, const Tensor& x, cons
     return results;
   });
   // Its inputs are saved anyway, and the result is the widest tensor of a layer.
+  return {outputs[0], run};
+}
+
+Features activate_gated(const Pass& pass, Activation activation, const Tensor& gate_up) {
+  Operation operation({gate_up});
+  const Tensor both = gate_up.detach();
+  const std::int64_t width = both.size(1) / 2;
+  const Tensor gate = both.narrow(1, 0, width);
+  const Tensor up = both.narrow(1, width, width);
+  const Saved run = [&pass, activation, gate, up] {
+    Tensor out = pass.new_like(gate);
+    pass.kernels.activate(activation, gate, up, out);
+    return out;
+  };
+  const Tensors outputs = operation.finish({run()}, [&pass, activation, both, gate, up](const Tensors& gradients) {
+    pass.kernels.activate_backward(activation, gate, up, gradients[0], gate, up);
+    return Tensors{both};
+  });
   return {outputs[0], run};
 }
 

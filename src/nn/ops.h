@@ -18,6 +18,12 @@ struct NormWeights {
   double eps = 0;
   Parameter* weight = nullptr;  ///< If it is narrower than the input, each run of its width is normalised alone.
   Parameter* bias = nullptr;    ///< optional
+
+  /// For the kernels.
+  Norm values() const { return {kind, eps, weight->value, bias != nullptr ? bias->value : Tensor()}; }
+  NormGradients gradients(const Tensor& input) const {
+    return {input, weight->gradient, bias != nullptr ? bias->gradient : Tensor()};
+  }
 };
 
 struct Normalised {
@@ -29,6 +35,10 @@ Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor&
 
 /// activation(x), times the optional `up`.
 Features activate(const Pass& pass, Activation activation, const Tensor& x, const Tensor& up = {});
+
+/// activation(gate) * up, where each row of `gate_up` is the two side by side. The backward pass overwrites that with
+/// its gradient, so nothing else may use it.
+Features activate_gated(const Pass& pass, Activation activation, const Tensor& gate_up);
 
 /// On the rows between layers. It does nothing outside training.
 Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& x);

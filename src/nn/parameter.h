@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/kernels.h"
 #include "nn/box.h"
@@ -32,10 +34,21 @@ struct ParameterSpec {
   bool is_frozen = false;                      ///< It has no gradient and no optimizer state.
   std::optional<at::ScalarType> dtype;         ///< Of its value, if that is not the training precision.
   std::shared_ptr<const WeightFormat> format;  ///< Optional, for a linear layer's weight.
+  /// If there are any, its elements are theirs, end to end, and it is in no file itself: `shape` and `box` are then of
+  /// what this rank holds, and `name` is the first one's. They share all that follows `initialiser`.
+  std::vector<ParameterSpec> members;
 
   /// Its value is then bytes, as PackedRows describes them.
   bool is_packed() const;
 };
+
+/// The boxes of stored tensors that make up a parameter: its members, or else itself.
+inline std::span<const ParameterSpec> members_of(const ParameterSpec& spec) {
+  return spec.members.empty() ? std::span(&spec, 1) : std::span(spec.members);
+}
+
+/// As the model's files have it. Stacked biases are not.
+inline bool holds_matrices(const ParameterSpec& spec) { return members_of(spec).front().shape.size() > 1; }
 
 struct Parameter;
 

@@ -54,19 +54,27 @@ Tensor leave_split(const Pass& pass, const Tensor& partial) {
 }
 
 Features gather_context(const Pass& pass, const Tensor& own) {
+  if (pass.mesh.context().size() == 1) return own;
+  Operation operation({own});
+  const Saved gather = [&pass, own] { return keys_of_context(pass, own); };
+  const Tensors outputs = operation.finish(
+      {gather()}, [&pass](const Tensors& gradients) { return Tensors{own_gradient_of_context(pass, gradients[0])}; });
+  return {outputs[0], gather};
+}
+
+Tensor keys_of_context(const Pass& pass, const Tensor& own) {
   Group& group = pass.mesh.context();
   if (group.size() == 1) return own;
-  Operation operation({own});
-  const Saved gather = [&pass, &group, own] {
-    const Tensor by_rank = gather_rows(pass, group, own);
-    Tensor in_order = pass.new_like(by_rank);
-    return at::index_select_out(in_order, by_rank, 0, pass.batch.key_order);
-  };
-  const Tensors outputs = operation.finish({gather()}, [&pass, &group](const Tensors& gradients) {
-    const Tensor by_rank = pass.new_like(gradients[0]).index_copy_(0, pass.batch.key_order, gradients[0]);
-    return Tensors{scatter_rows(pass, group, by_rank)};
-  });
-  return {outputs[0], gather};
+  const Tensor by_rank = pass.new_rows(own.size(0) * group.size(), own.size(1));
+  const Tensor part = by_rank.narrow(0, group.rank() * own.size(0), own.size(0)).copy_(own);
+  group.all_gather({{by_rank, part}}).wait();
+  Tensor in_order = pass.new_like(by_rank);
+  return at::index_select_out(in_order, by_rank, 0, pass.batch.key_order);
+}
+
+Tensor own_gradient_of_context(const Pass& pass, const Tensor& gradient) {
+  return scatter_rows(pass, pass.mesh.context(),
+                      pass.new_like(gradient).index_copy_(0, pass.batch.key_order, gradient));
 }
 
 }  // namespace keel::ops

@@ -16,4 +16,8 @@ Tensor leave_split(const Pass& pass, const Tensor& partial);
 /// saved; the backward pass gathers them again.
 Features gather_context(const Pass& pass, const Tensor& own);
 
+/// Its two passes, for an Operation that has them inside. `own` may be strided.
+Tensor keys_of_context(const Pass& pass, const Tensor& own);
+Tensor own_gradient_of_context(const Pass& pass, const Tensor& gradient);
+
 }  // namespace keel::ops

@@ -78,7 +78,8 @@ FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& 
   const bool has_new_parts = !settings_that_add_parts(settings).empty() || job.config.lora.rank;
   std::int64_t packing = 0;
   for (const auto& parameter : model.parameters) {
-    if (parameter->spec.is_packed()) packing = std::max(packing, PackedWeights::working_bytes(parameter->spec));
+    if (parameter->spec.is_packed())
+      packing = std::max(packing, PackedWeights::working_bytes(members_of(parameter->spec).front()));
   }
   return file_footprint(model.shapes, {.slots = slots,
                                        .ranks = job.cluster.ranks,

@@ -12,7 +12,7 @@ double weight_gradient_work(const ModelBlock& block) {
   double trained = 0;
   double adapters = 0;
   for (const Parameter* parameter : block.parameters) {
-    if (parameter->spec.shape.size() < 2) continue;
+    if (!holds_matrices(parameter->spec)) continue;
     all += size(parameter);
     if (!parameter->spec.is_frozen) trained += size(parameter);
     if (is_adapter_factor(parameter->spec.name) && !is_token_rows(parameter->spec.name)) adapters += size(parameter);

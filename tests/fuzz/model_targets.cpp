@@ -102,7 +102,7 @@ void run_manifest(std::string_view input, const fs::path& folder) {
 }
 
 Inputs shard_index_seeds(const fs::path& /*folder*/) {
-  return {shard_index_heading() + shard_index_line("w", false, {{{0, 50}, {8, 16}}, 136, 3, 2, 1, 2}) +
+  return {shard_index_heading() + shard_index_line("w", false, {{{0, 50}, {8, 16}}, 176, 3, 2, 1, 2, 100, 20}) +
           shard_index_line("rows/w", true, {{{0, 50}}, 50})};
 }
 

@@ -39,13 +39,13 @@ class GroupMixer final : public Branch {
   Parameter* sharpness_;
 };
 
-/// Four of them, two for each token, with biases wherever keel takes one.
+/// Four of them, two for each token, with a bias on every projection.
 BranchSpec experts_of(const std::string& name, const NormSpec& norm, std::int64_t width, std::int64_t hidden) {
   const RouterSpec router{{name + ".gate", true}, 4, 2};
   FeedForwardSpec expert{width};
   expert.activated = {name + ".experts.{}.gate_proj", true};
   expert.multiplier = {name + ".experts.{}.up_proj", true};
-  expert.output.name = name + ".experts.{}.down_proj";
+  expert.output = {name + ".experts.{}.down_proj", true};
   return branch_of<MixtureOfExperts>(norm, router, expert, hidden);
 }
 

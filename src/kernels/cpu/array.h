@@ -31,6 +31,20 @@ struct Array {
   Array operator+(Index count) const { return {static_cast<std::byte*>(data) + count * element_bytes(), storage}; }
 };
 
+/// An array that skips `gap` elements after each row of `width`.
+struct StridedArray {
+  StridedArray(Array first = {}, Index row_width = 0, Index row_gap = 0)
+      : start(first), width(row_width), gap(row_gap) {}
+
+  explicit operator bool() const { return static_cast<bool>(start); }
+  /// The place of that element, as counted without the gaps.
+  Array at(Index element) const { return start + (gap == 0 ? element : element + element / width * gap); }
+
+  Array start;
+  Index width;
+  Index gap;
+};
+
 /// fp32 rows that start `stride` elements apart.
 struct Rows {
   float* data = nullptr;

@@ -10,6 +10,7 @@
 #include "kernels/cpu/row_loop.h"
 #include "kernels/cpu/softmax_ops.h"
 #include "kernels/kernels.h"
+#include "kernels/row_gap.h"
 
 namespace keel::cpu {
 namespace {
@@ -28,6 +29,13 @@ const Tensor* contiguous(const Tensor& x) {
 }
 
 Array array(const Tensor& x) { return x.defined() ? Array{contiguous(x)->data_ptr(), storage_of(x)} : Array{}; }
+
+StridedArray strided(const Tensor& x) {
+  if (!x.defined() || x.is_contiguous()) return array(x);
+  const std::optional<Index> gap = row_gap(x);
+  if (!gap) throw failure("a cpu kernel was given a tensor whose rows are not contiguous");
+  return {{x.data_ptr(), storage_of(x)}, x.numel() / x.size(0), *gap};
+}
 
 float* floats(const Tensor& x) { return x.defined() ? contiguous(x)->data_ptr<float>() : nullptr; }
 
@@ -53,9 +61,9 @@ AttentionProblem describe(const Attention& attention, const QueryKeyValue& input
           .dropout_rate = attention.dropout.rate,
           .first_site = static_cast<std::uint32_t>(attention.dropout.site + attention.first_head),
           .row_keys = attention.dropout.rate > 0 ? integers(attention.dropout.row_keys) : nullptr,
-          .query = array(inputs.query),
-          .key = array(inputs.key),
-          .value = array(inputs.value),
+          .query = strided(inputs.query),
+          .key = strided(inputs.key),
+          .value = strided(inputs.value),
           .out = array(out),
           .log_sum = floats(log_sum)};
 }
@@ -89,16 +97,17 @@ class CpuKernels final : public Kernels {
         continue;
       }
       const bool in_pairs = pairs_are_faster_ && a.scalar_type() == at::kBFloat16 && b.scalar_type() == at::kBFloat16;
-      gemms.push_back(
-          {factor(a), factor(b.t()), array(out), out.size(0), out.size(1), a.size(1), accumulate, in_pairs});
+      const StridedArray result = strided(out);
+      gemms.push_back({factor(a), factor(b.t()), result.start, out.size(0), out.size(1), a.size(1), accumulate,
+                       in_pairs, result.gap});
     }
     multiply(gemms, crew());
   }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
     const bool repeats = b.numel() != a.numel();
-    const RowLoop loop = repeats ? loop_over(a, b.numel()) : loop_over(a);
-    loop.run([&, left = array(a), right = array(b), sum = array(out)](Stage& stage, Index, Index) {
+    const RowLoop loop = repeats ? loop_over(a, b.numel()) : loop_between_gaps({a, out});
+    loop.run([&, left = strided(a), right = array(b), sum = strided(out)](Stage& stage, Index, Index) {
       ops_.add(stage.read(left), repeats ? stage.read_start(right) : stage.read(right), stage.write(sum), stage.size());
     });
   }
@@ -106,7 +115,7 @@ class CpuKernels final : public Kernels {
   void add_column_sums(const Tensor& x, const Tensor& sums) const override {
     const RowLoop loop = loop_over(x, sums.numel());
     const ColumnSums partial(loop, sums.numel());
-    loop.run([&, rows = array(x)](Stage& stage, Index, Index share) {
+    loop.run([&, rows = strided(x)](Stage& stage, Index, Index share) {
       ops_.add(partial.of(share), stage.read(rows), partial.of(share), stage.size());
     });
     partial.add_to(floats(sums));
@@ -114,9 +123,9 @@ class CpuKernels final : public Kernels {
 
   void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
             const Tensor& statistics) const override {
-    const Array stream = array(x);
+    const StridedArray stream = strided(x);
     const Array addend = array(branch);
-    const Array input = addend ? array(sum) : stream;
+    const StridedArray input = addend ? strided(sum) : stream;
     const Array weight = array(norm.weight);
     const Array bias = array(norm.bias);
     const Array result = array(out);
@@ -134,11 +143,11 @@ class CpuKernels final : public Kernels {
   void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics, const Tensor& out_gradient,
                      const Tensor& residual_gradient, const NormGradients& gradients) const override {
     const Index width = norm.weight.numel();
-    const Array x = array(input);
+    const StridedArray x = strided(input);
     const Array weight = array(norm.weight);
-    const Array upstream = array(out_gradient);
+    const StridedArray upstream = strided(out_gradient);
     const Array residual = array(residual_gradient);
-    const Array result = array(gradients.input);
+    const StridedArray result = strided(gradients.input);
     const Rows moments{floats(statistics), 2};
     const RowLoop loop = loop_over(input, width);
     const ColumnSums weight_sums(loop, width);
@@ -155,7 +164,7 @@ class CpuKernels final : public Kernels {
   void rotary(const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) const override {
     const Index head_size = x.size(2);
     const Rows turns{floats(angles), head_size};
-    loop_over(x, x.size(1) * head_size).run([&, from = array(x), to = array(out)](Stage& stage, Index row, Index) {
+    loop_over(x, x.size(1) * head_size).run([&, from = strided(x), to = strided(out)](Stage& stage, Index row, Index) {
       const float* heads = stage.read(from);
       float* turned = stage.write(to);
       for (Index first = 0; first < stage.size(); first += head_size) {
@@ -165,19 +174,20 @@ class CpuKernels final : public Kernels {
   }
 
   void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const override {
-    loop_over(x).run([&, gate = array(x), factors = array(up), result = array(out)](Stage& stage, Index, Index) {
+    const RowLoop loop = loop_between_gaps({x, up});
+    loop.run([&, gate = strided(x), factors = strided(up), result = array(out)](Stage& stage, Index, Index) {
       ops_.activate(activation, stage.read(gate), stage.read(factors), stage.write(result), stage.size());
     });
   }
 
   void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
                          const Tensor& x_gradient, const Tensor& up_gradient) const override {
-    const Array gate = array(x);
-    const Array factors = array(up);
+    const StridedArray gate = strided(x);
+    const StridedArray factors = strided(up);
     const Array upstream = array(out_gradient);
-    const Array gate_result = array(x_gradient);
-    const Array factors_result = array(up_gradient);
-    loop_over(x).run([&](Stage& stage, Index, Index) {
+    const StridedArray gate_result = strided(x_gradient);
+    const StridedArray factors_result = strided(up_gradient);
+    loop_between_gaps({x, up, x_gradient, up_gradient}).run([&](Stage& stage, Index, Index) {
       ops_.activate_backward(activation, stage.read(gate), stage.read(factors), stage.read(upstream),
                              stage.write(gate_result), stage.write(factors_result), stage.size());
     });
@@ -204,7 +214,7 @@ class CpuKernels final : public Kernels {
     const auto zeroed_sum = [](const Tensor& gradient) { return gradient.to(at::kFloat).zero_(); };
     const QueryKeyValue sums{zeroed_sum(gradients.query), zeroed_sum(gradients.key), zeroed_sum(gradients.value)};
     cpu::attend_backward(describe(attention, inputs, out, log_sum), array(out_gradient),
-                         {floats(sums.query), floats(sums.key), floats(sums.value)}, crew());
+                         {strided(sums.query), strided(sums.key), strided(sums.value)}, crew());
     gradients.query.copy_(sums.query);
     gradients.key.copy_(sums.key);
     gradients.value.copy_(sums.value);
@@ -270,6 +280,14 @@ class CpuKernels final : public Kernels {
 
   RowLoop loop_over(const Tensor& x, Index width = RowLoop::free_width) const {
     return {x.numel(), width, storage_of(x) == Storage::fp32, crew()};
+  }
+
+  /// For element-wise work on strided tensors of one shape. The first is defined.
+  RowLoop loop_between_gaps(std::initializer_list<Tensor> tensors) const {
+    const Tensor& x = *tensors.begin();
+    if (std::ranges::all_of(tensors, [](const Tensor& each) { return !each.defined() || each.is_contiguous(); }))
+      return loop_over(x);
+    return {x.numel(), RowLoop::free_width, storage_of(x) == Storage::fp32, crew(), x.numel() / x.size(0)};
   }
 
   /// Calls `update(first, count)` for pieces of the weights, and refreshes each while it is in the cache.

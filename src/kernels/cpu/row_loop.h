@@ -14,10 +14,12 @@ class RowLoop {
   /// For work that has no rows of its own: the width at which a Stage stays in the level 1 cache.
   static constexpr Index free_width = 1024;
 
-  RowLoop(Index elements, Index width, bool is_fp32, Crew crew)
-      : elements_(elements),
+  /// With a `period` that divides the elements, the cutting starts again after each run of so many.
+  RowLoop(Index elements, Index width, bool is_fp32, Crew crew, Index period = 0)
+      : period_(period > 0 ? period : elements),
         width_(width),
-        rows_(elements == 0 ? 0 : divide_up(elements, width)),
+        rows_in_period_(elements == 0 ? 0 : divide_up(period_, width)),
+        rows_(elements == 0 ? 0 : elements / period_ * rows_in_period_),
         crew_(crew),
         shares_(std::min({Index{crew.threads}, rows_, divide_up(elements, least_share)})),
         scratch_(crew, shares_, is_fp32 ? 0 : Stage::slots * width) {}
@@ -33,7 +35,7 @@ class RowLoop {
     run_tasks(shares_, crew_, [&](Index share, int /*worker*/) {
       const Range rows = share_of({0, rows_}, share, shares_);
       for (Index row = rows.begin; row < rows.end; ++row) {
-        Stage stage(ops, {row * width_, std::min(elements_, (row + 1) * width_)}, scratch_.part(share));
+        Stage stage(ops, span_of(row), scratch_.part(share));
         work(stage, row, share);
         stage.flush();
       }
@@ -43,8 +45,15 @@ class RowLoop {
  private:
   static constexpr Index least_share = 16384;
 
-  Index elements_;
+  Range span_of(Index row) const {
+    const Index start = row / rows_in_period_ * period_;
+    const Index first = row % rows_in_period_ * width_;
+    return {start + first, start + std::min(period_, first + width_)};
+  }
+
+  Index period_;
   Index width_;
+  Index rows_in_period_;
   Index rows_;
   Crew crew_;
   Index shares_;

@@ -19,7 +19,7 @@ Attention as_attention(const FlashCall& call) {
   for (const Tensor& x : {query, key, value}) {
     require(is_16_bit(x.scalar_type()), "16-bit inputs");
     require(x.size(2) % 8 == 0 && x.size(2) <= 256, "a head size of up to 256 that divides by 8");
-    require(x.is_contiguous() && is_aligned(x), "aligned, contiguous inputs");
+    require(has_aligned_rows(x), "inputs whose rows are aligned and contiguous");
   }
   require(call.query_starts.numel() > 1 && call.key_starts.numel() == call.query_starts.numel(), "a sequence");
   require(call.most_queries > 1, "max_q above 1 to keep the log-sum's layout");

@@ -65,7 +65,7 @@ bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inpu
   // The backward pass of wider heads needs more shared memory than consumer cards have.
   const std::int64_t widest_head = architecture == 80 || architecture == 90 || architecture == 100 ? 256 : 192;
   const auto is_usable = [](const Tensor& x) {
-    return x.size(0) > 0 && x.size(0) <= std::numeric_limits<std::int32_t>::max() && x.is_contiguous() && is_aligned(x);
+    return x.size(0) > 0 && x.size(0) <= std::numeric_limits<std::int32_t>::max() && has_aligned_rows(x);
   };
   const auto sees_keys = [](const AttentionSegment& segment) { return segment.queries == 0 || segment.keys > 0; };
   // Its dropout takes no seed, and its running maximum assumes a positive scale.

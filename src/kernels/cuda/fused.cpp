@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "kernels/cuda/device/launch.h"
+#include "kernels/row_gap.h"
 
 namespace keel::cuda::fused {
 namespace {
@@ -30,6 +31,15 @@ class Launcher {
 
   /// An optional tensor of `count` elements of the kernel's dtype, which it loads or stores in packs.
   void* elements(const Tensor& tensor, std::int64_t count) { return packed(tensor, dtype_, count); }
+  /// The same, for one whose rows may lie apart.
+  Strided strided(const Tensor& tensor, std::int64_t count) {
+    if (!tensor.defined() || tensor.is_contiguous()) return {elements(tensor, count), count, 0};
+    const std::optional<std::int64_t> gap = row_gap(tensor);
+    if (!gap) throw failure("a CUDA kernel got a tensor whose rows are not contiguous");
+    const std::int64_t width = tensor.numel() / tensor.size(0);
+    if (!is_aligned(tensor) || width % longest_pack != 0 || *gap % longest_pack != 0) are_aligned_ = false;
+    return {start_of(tensor, dtype_, count), width, *gap};
+  }
   float* floats(const Tensor& tensor, std::int64_t count) {
     return static_cast<float*>(packed(tensor, at::kFloat, count));
   }
@@ -65,8 +75,11 @@ class Launcher {
   }
 
  private:
+  static constexpr int longest_pack = 8;
+
   template <typename Kernel>
   bool is_packed(std::int64_t width) const {
+    static_assert(longest_pack % Kernel::pack == 0);
     return are_aligned_ && width % Kernel::pack == 0;
   }
 
@@ -83,6 +96,10 @@ class Launcher {
   void* address(const Tensor& tensor, at::ScalarType dtype, std::int64_t count) const {
     if (!tensor.defined()) return nullptr;
     if (!tensor.is_contiguous()) throw failure("a CUDA kernel got a tensor that is not contiguous");
+    return start_of(tensor, dtype, count);
+  }
+
+  void* start_of(const Tensor& tensor, at::ScalarType dtype, std::int64_t count) const {
     if (tensor.scalar_type() != dtype || tensor.numel() != count || tensor.device() != gpu_.where()) {
       throw failure("a CUDA kernel needs {} of {} on {}, but got {} of {} on {}", count, c10::toString(dtype),
                     gpu_.where().str(), tensor.numel(), c10::toString(tensor.scalar_type()), tensor.device().str());
@@ -99,14 +116,14 @@ class Launcher {
 void add_up_columns(const Gpu& gpu, const Tensor& x, const Tensor& norm_input, const Tensor& statistics,
                     const Tensor& sums) {
   if (x.numel() == 0) return;
-  const std::int64_t rows = x.size(0);
-  const std::int64_t width = x.size(1);
+  const std::int64_t width = x.size(-1);
+  const std::int64_t rows = x.numel() / width;
   constexpr std::int64_t fewest_rows_in_strip = 8;
   const std::int64_t strips =
       std::min(divide_up(rows, fewest_rows_in_strip), divide_up(threads_to_fill_a_gpu * StripSumsKernel::pack, width));
   const Tensor partial_sums = at::empty({strips, width}, sums.options());
   Launcher first(gpu, x.scalar_type());
-  first.by_packs(StripSumsKernel{first.elements(x, x.numel()), first.elements(norm_input, x.numel()),
+  first.by_packs(StripSumsKernel{first.strided(x, x.numel()), first.strided(norm_input, x.numel()),
                                  first.singles<float>(statistics, 2 * rows), first.floats(partial_sums, strips * width),
                                  rows, width, strips},
                  strips, width);
@@ -134,7 +151,7 @@ void add(const Gpu& gpu, const Tensor& a, const Tensor& b, const Tensor& out) {
   const std::int64_t b_count = b.dim() == a.dim() ? count : a.size(-1);
   Launcher launcher(gpu, a.scalar_type());
   launcher.by_packs(
-      AddKernel{launcher.elements(a, count), launcher.elements(b, b_count), launcher.elements(out, count), b_count},
+      AddKernel{launcher.strided(a, count), launcher.elements(b, b_count), launcher.strided(out, count), b_count},
       count / b_count, b_count);
 }
 
@@ -143,19 +160,20 @@ void add_column_sums(const Gpu& gpu, const Tensor& x, const Tensor& sums) { add_
 void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
           const Tensor& statistics) {
   const std::int64_t count = x.numel();
-  const std::int64_t width = x.size(1);
+  const std::int64_t width = x.size(-1);
+  const std::int64_t rows = statistics.size(0);
   Launcher launcher(gpu, x.scalar_type());
-  launcher.by_rows(NormKernel{.x = launcher.elements(x, count),
+  launcher.by_rows(NormKernel{.x = launcher.strided(x, count),
                               .branch = launcher.elements(branch, count),
                               .weight = launcher.elements(norm.weight, width),
                               .bias = launcher.elements(norm.bias, width),
                               .sum = launcher.elements(sum, count),
                               .out = launcher.elements(out, count),
-                              .statistics = launcher.singles<float>(statistics, 2 * x.size(0)),
+                              .statistics = launcher.singles<float>(statistics, 2 * rows),
                               .width = width,
                               .eps = static_cast<float>(norm.eps),
                               .centres = norm.kind == NormKind::layer},
-                   x.size(0), width);
+                   rows, width);
 }
 
 void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const Tensor& statistics,
@@ -163,17 +181,18 @@ void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const 
   if (gradients.weight.defined()) add_up_columns(gpu, out_gradient, input, statistics, gradients.weight);
   if (gradients.bias.defined()) add_column_sums(gpu, out_gradient, gradients.bias);
   const std::int64_t count = input.numel();
-  const std::int64_t width = input.size(1);
+  const std::int64_t width = input.size(-1);
+  const std::int64_t rows = statistics.size(0);
   Launcher launcher(gpu, input.scalar_type());
-  launcher.by_rows(NormBackwardKernel{.input = launcher.elements(input, count),
-                                      .statistics = launcher.singles<float>(statistics, 2 * input.size(0)),
+  launcher.by_rows(NormBackwardKernel{.input = launcher.strided(input, count),
+                                      .statistics = launcher.singles<float>(statistics, 2 * rows),
                                       .weight = launcher.elements(norm.weight, width),
-                                      .out_gradient = launcher.elements(out_gradient, count),
+                                      .out_gradient = launcher.strided(out_gradient, count),
                                       .residual_gradient = launcher.elements(residual_gradient, count),
-                                      .input_gradient = launcher.elements(gradients.input, count),
+                                      .input_gradient = launcher.strided(gradients.input, count),
                                       .width = width,
                                       .centres = norm.kind == NormKind::layer},
-                   input.size(0), width);
+                   rows, width);
 }
 
 void rotary(const Gpu& gpu, const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) {
@@ -181,15 +200,15 @@ void rotary(const Gpu& gpu, const Tensor& x, const Tensor& angles, bool inverse,
   const std::int64_t half = x.size(2) / 2;
   const std::int64_t count = x.size(0) * heads * 2 * half;
   Launcher launcher(gpu, x.scalar_type());
-  launcher.by_packs(RotaryKernel{launcher.elements(x, count), launcher.floats(angles, x.size(0) * 2 * half),
-                                 launcher.elements(out, count), heads, half, inverse ? -1.0F : 1.0F},
+  launcher.by_packs(RotaryKernel{launcher.strided(x, count), launcher.floats(angles, x.size(0) * 2 * half),
+                                 launcher.strided(out, count), heads, half, inverse ? -1.0F : 1.0F},
                     x.size(0) * heads, half);
 }
 
 void activate(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) {
   const std::int64_t count = x.numel();
   Launcher launcher(gpu, x.scalar_type());
-  launcher.by_packs(ActivateKernel{activation, launcher.elements(x, count), launcher.elements(up, count),
+  launcher.by_packs(ActivateKernel{activation, launcher.strided(x, count), launcher.strided(up, count),
                                    launcher.elements(out, count)},
                     1, count);
 }
@@ -198,9 +217,9 @@ void activate_backward(const Gpu& gpu, Activation activation, const Tensor& x, c
                        const Tensor& out_gradient, const Tensor& x_gradient, const Tensor& up_gradient) {
   const std::int64_t count = x.numel();
   Launcher launcher(gpu, x.scalar_type());
-  launcher.by_packs(ActivateBackwardKernel{activation, launcher.elements(x, count), launcher.elements(up, count),
-                                           launcher.elements(out_gradient, count), launcher.elements(x_gradient, count),
-                                           launcher.elements(up_gradient, count)},
+  launcher.by_packs(ActivateBackwardKernel{activation, launcher.strided(x, count), launcher.strided(up, count),
+                                           launcher.elements(out_gradient, count), launcher.strided(x_gradient, count),
+                                           launcher.strided(up_gradient, count)},
                     1, count);
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/kernels.h"
+#include "kernels/row_gap.h"
 
 namespace keel::cuda {
 
@@ -57,6 +57,12 @@ inline bool is_aligned(const Tensor& tensor) {
   const auto address = tensor.is_meta() ? static_cast<std::uintptr_t>(tensor.storage_offset()) * tensor.itemsize()
                                         : reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
   return address % 16 == 0;
+}
+
+/// Whether each row is contiguous, and starts on such an address if the rows' widths allow it.
+inline bool has_aligned_rows(const Tensor& tensor) {
+  const std::optional<std::int64_t> gap = row_gap(tensor);
+  return gap && *gap * tensor.element_size() % 16 == 0 && is_aligned(tensor);
 }
 
 inline bool is_16_bit(at::ScalarType dtype) { return dtype == at::kBFloat16 || dtype == at::kHalf; }

@@ -1,6 +1,7 @@
 #include "kernels/cuda/trial_tensors.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <fmt/format.h>
 
@@ -37,6 +38,12 @@ Tensor TrialTensors::place(const Tensor& on_host) {
   const Tensor buffer = at::empty({first + on_host.numel() + margin}, on_host.options()).fill_(margin_value);
   buffer.narrow(0, first, on_host.numel()).copy_(on_host.flatten());
   return buffers_.emplace_back(buffer.to(device_)).narrow(0, first, on_host.numel()).view(on_host.sizes());
+}
+
+Tensor TrialTensors::place_strided(const Tensor& on_host) {
+  constexpr std::int64_t gap = 8;
+  const Tensor wide = place(at::cat({draw({on_host.size(0), gap}).to(on_host.scalar_type()), on_host.flatten(1)}, 1));
+  return columns_in(wide, {gap, wide.size(1)}).view(on_host.sizes());
 }
 
 Tensor TrialTensors::rows(double deviation) {

@@ -33,6 +33,10 @@ class TrialTensors {
   Tensor place(const Tensor& on_host);
   Tensor normal(at::IntArrayRef shape, double deviation = 1) { return place(draw(shape, deviation).to(dtype_)); }
   Tensor fp32(at::IntArrayRef shape) { return place(draw(shape)); }
+  /// Like place(), as the last columns of a wider tensor.
+  Tensor place_strided(const Tensor& on_host);
+  Tensor strided(at::IntArrayRef shape) { return place_strided(draw(shape).to(dtype_)); }
+  Tensor strided_rows() { return strided({size_.rows, size_.width}); }
   /// [rows, width]
   Tensor rows(double deviation = 1);
 

@@ -25,6 +25,7 @@ void try_matmul(const Kernels& kernels, TrialTensors& make) {
   const Tensor gradient = make.normal({rows, outputs});
   kernels.matmul(x, weight.t(), make.normal({rows, outputs}), false);
   kernels.matmul(gradient, weight, make.normal({rows, width}), true);
+  kernels.matmul(make.strided({rows, outputs}), weight, make.strided_rows(), true);
   for (const bool accumulate : {false, true}) kernels.matmul(gradient.t(), x, make.fp32({outputs, width}), accumulate);
 }
 
@@ -51,11 +52,16 @@ void try_add(const Kernels& kernels, TrialTensors& make) {
   const Tensor other = make.rows();
   kernels.add(x, other, make.rows());
   kernels.add(x, make.normal({x.size(1)}), x);
+  const std::array columns{make.strided_rows(), make.strided_rows()};
+  kernels.add(columns[0], other, columns[0]);
+  kernels.add(columns[1], make.normal({x.size(1)}), columns[1]);
 }
 
 void try_column_sums(const Kernels& kernels, TrialTensors& make) {
   const Tensor x = make.rows();
   kernels.add_column_sums(x, make.fp32({x.size(1)}));
+  const Tensor columns = make.strided_rows();
+  kernels.add_column_sums(columns, make.fp32({x.size(1)}));
 }
 
 /// With each kind of norm, without the optional tensors and with them.
@@ -75,6 +81,9 @@ void try_norm(const Kernels& kernels, TrialTensors& make) {
     kernels.norm(norm, x[0], only_if(has_options, x[1]), only_if(has_options, x[2]), x[3],
                  make.fp32({make.size().rows, 2}));
   });
+  const auto [rows, width] = std::pair(make.size().rows, make.size().width);
+  const std::array x{make.normal({width}), make.strided({rows, 3, width}), make.normal({3 * rows, width})};
+  kernels.norm({NormKind::rms, 1e-2, x[0]}, x[1], {}, {}, x[2], make.fp32({3 * rows, 2}));
 }
 
 void try_norm_backward(const Kernels& kernels, TrialTensors& make) {
@@ -84,6 +93,10 @@ void try_norm_backward(const Kernels& kernels, TrialTensors& make) {
     kernels.norm_backward(norm, x[0], make.fp32({make.size().rows, 2}), x[1], only_if(has_options, x[2]),
                           {x[3], only_if(has_options, sums[0]), only_if(has_options, sums[1])});
   });
+  const auto [rows, width] = std::pair(make.size().rows, make.size().width);
+  const std::array x{make.normal({width}), make.strided({rows, 3, width}), make.fp32({3 * rows, 2}),
+                     make.strided({rows, 3, width}), make.fp32({width})};
+  kernels.norm_backward({NormKind::rms, 1e-2, x[0]}, x[1], x[2], x[3], {}, {x[3], x[4]});
 }
 
 void try_rotary(const Kernels& kernels, TrialTensors& make) {
@@ -93,6 +106,8 @@ void try_rotary(const Kernels& kernels, TrialTensors& make) {
   const Tensor angles = make.fp32({rows, head_size});
   kernels.rotary(x, angles, false, make.normal(x.sizes()));
   kernels.rotary(x, angles, true, x);
+  const Tensor columns = make.strided(x.sizes());
+  kernels.rotary(columns, angles, false, columns);
 }
 
 void try_activate(const Kernels& kernels, TrialTensors& make) {
@@ -101,6 +116,8 @@ void try_activate(const Kernels& kernels, TrialTensors& make) {
     kernels.activate(activation, x[0], x[1], make.rows());
     kernels.activate(activation, x[2], {}, make.rows());
   }
+  const std::array columns{make.strided_rows(), make.strided_rows()};
+  kernels.activate(Activation::silu, columns[0], columns[1], make.rows());
 }
 
 void try_activate_backward(const Kernels& kernels, TrialTensors& make) {
@@ -110,6 +127,8 @@ void try_activate_backward(const Kernels& kernels, TrialTensors& make) {
     kernels.activate_backward(activation, inputs[0], inputs[1], x[0], inputs[0], inputs[1]);
     kernels.activate_backward(activation, x[1], {}, x[0], make.rows(), {});
   }
+  const std::array columns{make.strided_rows(), make.strided_rows()};
+  kernels.activate_backward(Activation::silu, columns[0], columns[1], x[0], columns[0], columns[1]);
 }
 
 void try_dropout(const Kernels& kernels, TrialTensors& make) {
@@ -127,7 +146,9 @@ void try_attention_of(const Kernels& kernels, TrialTensors& make, const Attentio
     return make.draw({rows, count, head_size}).to(make.dtype());
   };
   const auto place = [&](const QueryKeyValue& x) {
-    return QueryKeyValue{make.place(x.query), make.place(x.key), make.place(x.value)};
+    // The trials with GQA also stand for the columns of a joined projection.
+    const auto put = [&](const Tensor& part) { return heads > 2 ? make.place_strided(part) : make.place(part); };
+    return QueryKeyValue{put(x.query), put(x.key), put(x.value)};
   };
   // Every back end goes backward from the same forward result, whose rounding would otherwise set them apart.
   const QueryKeyValue on_host{draw(queries, heads), draw(keys, 2), draw(keys, 2)};

@@ -65,7 +65,7 @@ class PortableKernels final : public Kernels {
   void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
             const Tensor& statistics) const override {
     if (branch.defined()) add(x, branch, sum);
-    const Tensor input = widened(branch.defined() ? sum : x);
+    const Tensor input = widened(branch.defined() ? sum : x).flatten(0, -2);
     const Tensor mean = statistics.narrow(1, 0, 1);
     const Tensor inverse_deviation = statistics.narrow(1, 1, 1);
     if (norm.kind == NormKind::layer) {
@@ -83,8 +83,8 @@ class PortableKernels final : public Kernels {
   void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics, const Tensor& out_gradient,
                      const Tensor& residual_gradient, const NormGradients& gradients) const override {
     const Tensor inverse_deviation = statistics.narrow(1, 1, 1);
-    const Tensor normalised = widened(input).sub(statistics.narrow(1, 0, 1)).mul_(inverse_deviation);
-    const Tensor upstream = widened(out_gradient);
+    const Tensor normalised = widened(input).flatten(0, -2).sub(statistics.narrow(1, 0, 1)).mul_(inverse_deviation);
+    const Tensor upstream = widened(out_gradient).flatten(0, -2);
     if (gradients.weight.defined()) add_column_sums(upstream.mul(normalised), gradients.weight);
     if (gradients.bias.defined()) add_column_sums(upstream, gradients.bias);
 
@@ -93,7 +93,7 @@ class PortableKernels final : public Kernels {
     if (norm.kind == NormKind::layer) result.sub_(row_means(weighted));
     result.mul_(inverse_deviation);
     if (residual_gradient.defined()) result.add_(residual_gradient);
-    gradients.input.copy_(result);
+    gradients.input.copy_(result.view(gradients.input.sizes()));
   }
 
   void rotary(const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) const override {

@@ -130,8 +130,7 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 
 Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings) {
   ModelBuilder builder(layout, rank, settings, architecture);
-  call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); });
-  Model model = builder.finish();
+  Model model = builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); });
   model.vocabulary = architecture.vocabulary;
   if (architecture.culprit.empty()) return model;
   // The last block runs the loss, which answers for itself.

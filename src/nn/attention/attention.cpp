@@ -21,9 +21,12 @@ std::optional<ops::NormWeights> declare_head_norm(ModelBuilder& builder, const s
   return ops::NormWeights{spec->kind, spec->eps, builder.per_head({spec->name + ".weight", {head_size}, {.mean = 1}})};
 }
 
-QueryKeyValue by_head(std::int64_t head_size, const Tensors& tensors) {
-  const auto view = [&](const Tensor& x) { return x.view({x.size(0), -1, head_size}); };
-  return {view(tensors[0]), view(tensors[1]), view(tensors[2])};
+Tensor by_head(std::int64_t head_size, const Tensor& x) {
+  return x.view({x.size(0), x.size(1) / head_size, head_size});
+}
+
+QueryKeyValue by_head(std::int64_t head_size, const Tensor& query, const Tensor& key, const Tensor& value) {
+  return {by_head(head_size, query), by_head(head_size, key), by_head(head_size, value)};
 }
 
 }  // namespace
@@ -62,41 +65,76 @@ BranchTraits SelfAttention::traits(const AttentionSpec& spec, std::int64_t hidde
 }
 
 Tensor SelfAttention::operator()(const Pass& pass, const Features& x) const {
-  std::vector<Tensor> projected = inputs_(pass, ops::enter_split(pass, x));
-  const Tensor query = prepare(pass, std::move(projected[0]), query_norm_);
-  Tensor key = prepare(pass, std::move(projected[1]), key_norm_);
-  Tensor value = std::move(projected[2]);
-  if (cache_) cache_->extend(pass, key, value);
-  const Features all_keys = ops::gather_context(pass, key);
-  const Features all_values = ops::gather_context(pass, value);
-  return output_(pass, attend(pass, query, all_keys, all_values));
+  const Tensor projected = inputs_(pass, ops::enter_split(pass, x));
+  return output_(pass, attend(pass, projected));
 }
 
-Tensor SelfAttention::prepare(const Pass& pass, Tensor x, const std::optional<ops::NormWeights>& norm) const {
-  if (norm) x = ops::normalise(pass, *norm, x).features.tensor;
-  return rotary_ ? rotary_->apply(pass, x) : x;
+std::array<Tensor, 3> SelfAttention::parts_of(const Tensor& projected) const {
+  const auto part = [&](std::size_t which) { return columns_in(projected, inputs_.columns_of(which)); };
+  return {part(0), part(1), part(2)};
 }
 
-Tensor SelfAttention::attend(const Pass& pass, const Tensor& query, const Features& key, const Features& value) const {
-  Operation operation({query, key.tensor, value.tensor});
+SelfAttention::Prepared SelfAttention::prepare(const Pass& pass, const Tensor& x,
+                                               const std::optional<ops::NormWeights>& norm) const {
+  Prepared prepared{x};
+  if (norm) {
+    prepared = {pass.new_like(x), by_head(head_size_, x), pass.new_rows(x.numel() / head_size_, 2, at::kFloat)};
+    pass.kernels.norm(norm->values(), prepared.norm_input, {}, {}, prepared.values.view({-1, head_size_}),
+                      prepared.norm_statistics);
+  }
+  if (rotary_) rotary_->turn(pass, prepared.values, /*inverse=*/false);
+  return prepared;
+}
+
+void SelfAttention::pass_back(const Pass& pass, const Prepared& prepared, const std::optional<ops::NormWeights>& norm,
+                              const Tensor& gradient) const {
+  if (rotary_) rotary_->turn(pass, gradient, /*inverse=*/true);
+  if (!norm) return;
+  const Tensor heads = by_head(head_size_, gradient);
+  pass.kernels.norm_backward(norm->values(), prepared.norm_input, prepared.norm_statistics, heads, {},
+                             norm->gradients(heads));
+}
+
+Tensor SelfAttention::attend(const Pass& pass, const Tensor& projected) const {
+  Operation operation({projected});
   Attention settings = settings_;
   settings.segments = pass.batch.segments;
   settings.dropout.row_keys = pass.batch.dropout_keys;
   if (pass.purpose != Purpose::train) settings.dropout.rate = 0;
 
-  const QueryKeyValue heads = by_head(head_size_, {query, key.tensor, value.tensor});
-  const Tensor out = pass.new_like(query);
-  const Tensor log_sum = pass.new_rows(query.size(0), heads.query.size(1), at::kFloat);
-  pass.kernels.attend(settings, heads, out.view_as(heads.query), log_sum);
+  const std::array parts = parts_of(projected.detach());
+  const Prepared query = prepare(pass, parts[0], query_norm_);
+  Prepared key = prepare(pass, parts[1], key_norm_);
+  Tensor value = parts[2];
+  if (cache_) cache_->extend(pass, key.values, value);
+  // Only this context rank's keys and values are saved. The backward pass gathers them again.
+  const auto gather = [this, &pass, query, key, value] {
+    const Tensor all_keys = ops::keys_of_context(pass, key.values);
+    return by_head(head_size_, query.values, all_keys, ops::keys_of_context(pass, value));
+  };
+  const QueryKeyValue heads = gather();
+  const Tensor out = pass.new_like(query.values);
+  const Tensor log_sum = pass.new_rows(out.size(0), heads.query.size(1), at::kFloat);
+  pass.kernels.attend(settings, heads, by_head(head_size_, out), log_sum);
 
-  return operation.finish({out}, [&pass, head_size = head_size_, settings, query, keys = key.save(),
-                                  values = value.save(), out, log_sum](const Tensors& gradients) {
-    const Tensors inputs{query, keys(), values()};
-    Tensors results{pass.new_like(inputs[0]), pass.new_like(inputs[1]), pass.new_like(inputs[2])};
-    const QueryKeyValue input_heads = by_head(head_size, inputs);
-    pass.kernels.attend_backward(settings, input_heads, out.view_as(input_heads.query), log_sum,
-                                 gradients[0].view_as(input_heads.query), by_head(head_size, results));
-    return results;
+  return operation.finish({out}, [this, &pass, settings, query, key, gather, out, log_sum](const Tensors& gradients) {
+    const Tensor joined = pass.new_rows(out.size(0), inputs_.outputs());
+    const auto [of_query, of_key, of_value] = parts_of(joined);
+    const std::int64_t contexts = pass.mesh.context().size();
+    const auto of_all = [&](const Tensor& own) {
+      return contexts == 1 ? own : pass.new_rows(own.size(0) * contexts, own.size(1));
+    };
+    const Tensor of_keys = of_all(of_key);
+    const Tensor of_values = of_all(of_value);
+    pass.kernels.attend_backward(settings, gather(), by_head(head_size_, out), log_sum,
+                                 by_head(head_size_, gradients[0]), by_head(head_size_, of_query, of_keys, of_values));
+    if (contexts > 1) {
+      of_key.copy_(ops::own_gradient_of_context(pass, of_keys));
+      of_value.copy_(ops::own_gradient_of_context(pass, of_values));
+    }
+    pass_back(pass, query, query_norm_, of_query);
+    pass_back(pass, key, key_norm_, of_key);
+    return Tensors{joined};
   })[0];
 }
 

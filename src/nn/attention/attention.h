@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 
@@ -47,8 +48,22 @@ class SelfAttention : public Branch {
   Tensor operator()(const Pass& pass, const Features& x) const override;
 
  private:
-  Tensor prepare(const Pass& pass, Tensor x, const std::optional<ops::NormWeights>& norm) const;
-  Tensor attend(const Pass& pass, const Tensor& query, const Features& key, const Features& value) const;
+  /// The queries or the keys as attention takes them, and what their backward pass needs.
+  struct Prepared {
+    Tensor values;
+    Tensor norm_input;
+    Tensor norm_statistics;
+  };
+
+  /// Applies the norm and the rotation. With no norm, that overwrites x.
+  Prepared prepare(const Pass& pass, const Tensor& x, const std::optional<ops::NormWeights>& norm) const;
+  /// Replaces the gradient of the values by that of x.
+  void pass_back(const Pass& pass, const Prepared& prepared, const std::optional<ops::NormWeights>& norm,
+                 const Tensor& gradient) const;
+  /// `projected` has the queries, keys and values side by side. They are used where they lie, and may be overwritten.
+  Tensor attend(const Pass& pass, const Tensor& projected) const;
+  /// Views of the three in such a tensor.
+  std::array<Tensor, 3> parts_of(const Tensor& projected) const;
 
   std::int64_t head_size_;
   Attention settings_;

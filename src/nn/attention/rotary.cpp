@@ -9,7 +9,6 @@
 
 #include "base/text.h"
 #include "device/storage.h"
-#include "kernels/autograd.h"
 
 namespace keel {
 namespace {
@@ -136,15 +135,10 @@ const Tensor& Rotary::angles(const Pass& pass) const {
   return table;
 }
 
-Tensor Rotary::apply(const Pass& pass, const Tensor& x) const {
-  Operation operation({x});
-  const auto turn = [&pass, table = angles(pass)](const Tensor& input, bool inverse) {
-    const Tensor out = pass.new_like(input);
-    const std::array<std::int64_t, 3> shape{input.size(0), -1, table.size(1)};
-    pass.kernels.rotary(input.view(shape), table, inverse, out.view(shape));
-    return Tensors{out};
-  };
-  return operation.finish(turn(x, false), [turn](const Tensors& gradients) { return turn(gradients[0], true); })[0];
+void Rotary::turn(const Pass& pass, const Tensor& x, bool inverse) const {
+  const Tensor& table = angles(pass);
+  const Tensor heads = x.view({x.size(0), x.size(1) / table.size(1), table.size(1)});
+  pass.kernels.rotary(heads, table, inverse, heads);
 }
 
 }  // namespace keel

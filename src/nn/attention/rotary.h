@@ -18,8 +18,9 @@ class Rotary {
 
   /// Whether the angles hold only up to `max_positions`.
   bool is_length_bound() const { return length_bound_; }
-  /// Turns each head of x [rows, heads * head_size] by its row's position.
-  Tensor apply(const Pass& pass, const Tensor& x) const;
+  /// Turns each head of the strided x [rows, heads * head_size] by its row's position, or back, in place. It is for
+  /// use inside an Operation.
+  void turn(const Pass& pass, const Tensor& x, bool inverse) const;
 
  private:
   void scale_like_llama3(const HfConfig& scaling, double length);

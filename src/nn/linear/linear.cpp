@@ -26,8 +26,9 @@ Parameter* declare_linear_weight(ModelBuilder& builder, const LinearSpec& spec, 
 Parameter* declare_linear_bias(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape) {
   const Stored stored{
       .name = spec.name + ".bias", .shape = {shape.out * spec.parts}, .part = fused_part(spec, shape.out)};
-  if (shape.split == LinearSplit::none) return builder.per_head(stored);
-  return shape.split == LinearSplit::row ? builder.replicated(stored) : builder.split(stored, 0, shape.share);
+  if (shape.split == LinearSplit::column) return builder.split(stored, 0, shape.share);
+  const bool follows_the_sum = shape.split == LinearSplit::row && !builder.is_in_expert();
+  return follows_the_sum ? builder.replicated(stored) : builder.per_head(stored);
 }
 
 LinearLayer describe_layer(const LinearSpec& spec, const LinearShape& shape) {
@@ -40,26 +41,77 @@ LinearLayer describe_layer(const LinearSpec& spec, const LinearShape& shape) {
   return layer;
 }
 
+/// Makes `last` take in `next`, whose rows then follow its own in one parameter. Packed weights stay apart, so that no
+/// more of them is unpacked at a time.
+bool take_in(ModelBuilder& builder, LinearTerm& last, const LinearTerm& next) {
+  if (last.parameter == nullptr || last.parameter->spec.is_packed() || last.outputs.end != next.outputs.begin)
+    return false;
+  Shape shape = shape_of(last.parameter->spec.box);
+  shape[0] += next.outputs.size();
+  Parameter* joined = builder.join({last.parameter, next.parameter}, shape);
+  if (joined != nullptr) last = {joined, {last.outputs.begin, next.outputs.end}};
+  return joined != nullptr;
+}
+
+/// Whether they are all of one stored tensor, in its order, as GPT-2's are on one tensor rank.
+bool are_one_stored_layer(const std::vector<MergedLinear::Part>& parts) {
+  int place = 0;
+  return std::ranges::all_of(parts, [&](const MergedLinear::Part& part) {
+    const auto& [spec, out, share] = part;
+    return spec.name == parts.front().spec.name && spec.parts == std::ssize(parts) && spec.part == place++ &&
+           share.range == Range{0, out} && share.copies == 1;
+  });
+}
+
 }  // namespace
 
 Linear::Linear(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape)
-    : weight_(declare_linear_weight(builder, spec, shape)),
-      adapter_(builder.linear(weight_, describe_layer(spec, shape))),
-      is_transposed_(spec.transposed),
+    : inputs_(shape.split == LinearSplit::row ? shape.share.range.size() : shape.in),
+      outputs_(shape.split == LinearSplit::column ? shape.share.range.size() : shape.out),
       is_row_parallel_(shape.split == LinearSplit::row) {
-  if (spec.bias) bias_ = declare_linear_bias(builder, spec, shape);
+  const Range all{0, outputs_};
+  weights_.push_back({declare_linear_weight(builder, spec, shape), all, spec.transposed});
+  if (const auto adapter = builder.linear(weights_.front().parameter, describe_layer(spec, shape)))
+    adapters_.emplace_back(*adapter, all);
+  if (spec.bias) biases_.push_back({declare_linear_bias(builder, spec, shape), all});
 }
 
 Linear::Linear(ModelBuilder& builder, const std::string& name, const Stored& table) {
   const TokenRows rows(builder, table);
-  weight_ = &rows.table();
+  *this = Linear(rows.table());
   if (!rows.empty()) token_rows_ = std::make_shared<const TokenRows>(rows);
-  adapter_ = builder.linear(weight_, {.name = name,
-                                      .stored = {table.name},
-                                      .in = table.shape[1],
-                                      .out = table.shape[0],
-                                      .outputs = builder.share(table.shape[0]),
-                                      .is_usual_target = false});
+  const LinearLayer layer{.name = name,
+                          .stored = {table.name},
+                          .in = table.shape[1],
+                          .out = table.shape[0],
+                          .outputs = builder.share(table.shape[0]),
+                          .is_usual_target = false};
+  if (const auto adapter = builder.linear(&weight(), layer)) adapters_.emplace_back(*adapter, Range{0, outputs_});
+}
+
+Linear::Linear(Parameter& weight)
+    : inputs_(volume(weight.spec.box) / weight.spec.box[0].size()),
+      outputs_(weight.spec.box[0].size()),
+      weights_{{&weight, {0, outputs_}}} {}
+
+bool Linear::trains_a_weight() const {
+  return std::ranges::any_of(weights_, [](const LinearTerm& term) { return !term.parameter->spec.is_frozen; });
+}
+
+void Linear::append(ModelBuilder& builder, const Linear& next) {
+  const auto extend = [&](std::vector<LinearTerm>& own, const std::vector<LinearTerm>& more) {
+    for (LinearTerm term : more) {
+      term.outputs = shifted(term.outputs, outputs_);
+      const bool follows = !own.empty() && !own.back().is_transposed && !term.is_transposed;
+      if (!follows || !take_in(builder, own.back(), term)) own.push_back(term);
+    }
+  };
+  extend(weights_, next.weights_);
+  extend(biases_, next.biases_);
+  for (const auto& [adapter, outputs] : next.adapters_) adapters_.emplace_back(adapter, shifted(outputs, outputs_));
+  inputs_ = next.inputs_;
+  outputs_ += next.outputs_;
+  is_row_parallel_ = next.is_row_parallel_;
 }
 
 Tensor Linear::operator()(const Pass& pass, const Features& x) const { return ops::project(pass, x, {*this})[0]; }
@@ -67,7 +119,7 @@ Tensor Linear::operator()(const Pass& pass, const Features& x) const { return op
 Tensor Linear::join(const Pass& pass, Tensor own) const {
   if (!is_row_parallel_) return own;
   own = ops::leave_split(pass, own);
-  return bias_ != nullptr ? ops::add_bias(pass, own, *bias_) : own;
+  return biases_.empty() ? own : ops::add_bias(pass, own, *biases_.front().parameter);
 }
 
 Linear split_outputs(ModelBuilder& builder, const LinearSpec& spec, std::int64_t in, std::int64_t out,
@@ -76,26 +128,54 @@ Linear split_outputs(ModelBuilder& builder, const LinearSpec& spec, std::int64_t
 }
 
 MergedLinear::MergedLinear(ModelBuilder& builder, std::int64_t in, const std::vector<Part>& parts) {
-  parts_.reserve(parts.size());
-  for (const auto& [spec, out, share] : parts) parts_.push_back(split_outputs(builder, spec, in, out, share));
+  std::int64_t width = 0;
+  columns_.reserve(parts.size());
+  for (const Part& part : parts) width = columns_.emplace_back(width, width + part.share.range.size()).end;
+  if (are_one_stored_layer(parts)) {
+    LinearSpec whole = parts.front().spec;
+    whole.parts = 1;
+    append(builder, split_outputs(builder, whole, in, width, {{0, width}}));
+    return;
+  }
+  for (const auto& [spec, out, share] : parts) append(builder, split_outputs(builder, spec, in, out, share));
 }
 
-std::vector<Tensor> MergedLinear::operator()(const Pass& pass, const Features& x) const {
-  return ops::project(pass, x, parts_);
-}
-
-GroupedLinear::GroupedLinear(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape,
+GroupedLinear::GroupedLinear(ModelBuilder& builder, const std::vector<LinearSpec>& specs, const LinearShape& shape,
                              std::int64_t experts) {
   const Range held = builder.held_experts(experts);
-  held_.reserve(held.size());
+  held_.resize(held.size());
   for (std::int64_t number = 0; number < experts; ++number) {
     const bool is_held = number >= held.begin && number < held.end;
-    LinearSpec own = spec;
-    own.name = fmt::format(fmt::runtime(spec.name), number);
     builder.within({.holds_expert = is_held}, [&] {
-      const Linear declared(builder, own, shape);
-      if (is_held) held_.push_back(declared);
+      for (LinearSpec spec : specs) {
+        spec.name = fmt::format(fmt::runtime(spec.name), number);
+        const Linear declared(builder, spec, shape);
+        if (is_held) held_[number - held.begin].append(builder, declared);
+      }
     });
+  }
+  stack(builder, &Linear::weights_);
+  stack(builder, &Linear::biases_);
+}
+
+void GroupedLinear::stack(ModelBuilder& builder, std::vector<LinearTerm> Linear::* terms) {
+  const std::vector<LinearTerm>& first = held_.front().*terms;
+  const auto is_alike = [&](const Linear& expert) {
+    return std::ranges::equal(expert.*terms, first, {}, &LinearTerm::outputs, &LinearTerm::outputs);
+  };
+  if (!std::ranges::all_of(held_, is_alike)) return;
+  for (std::size_t place = 0; place < first.size(); ++place) {
+    std::vector<Parameter*> parts(held_.size());
+    std::ranges::transform(held_, parts.begin(),
+                           [&](const Linear& expert) { return (expert.*terms)[place].parameter; });
+    Shape shape = shape_of(parts.front()->spec.box);
+    shape.insert(shape.begin(), std::ssize(parts));
+    Parameter* stacked = builder.join(parts, shape);
+    for (std::int64_t expert = 0; stacked != nullptr && expert < std::ssize(held_); ++expert) {
+      LinearTerm& term = (held_[expert].*terms)[place];
+      term.parameter = stacked;
+      term.expert = expert;
+    }
   }
 }
 
@@ -106,7 +186,7 @@ std::vector<Tensor> ops::project(const Pass& pass, const Features& x, const std:
     return LinearWork(pass, layer, pass.capacity_for(rows), pass.batch.dropout_keys);
   };
   Tensors outputs(layers.size());
-  Tensors narrowed(layers.size());
+  std::vector<Tensors> narrowed(layers.size());
   for (std::size_t i = 0; i < layers.size(); ++i) {
     outputs[i] = pass.new_rows(rows, layers[i].outputs());
     narrowed[i] = work_of(layers[i]).forward(x.tensor, outputs[i]);

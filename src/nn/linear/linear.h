@@ -36,6 +36,17 @@ struct LinearShape {
   Share share;  ///< This rank's, of the side that is split.
 };
 
+/// A weight or a bias, and those of a layer's outputs that it is for.
+struct LinearTerm {
+  Parameter* parameter = nullptr;
+  Range outputs;
+  bool is_transposed = false;          ///< A weight that is [in, out].
+  std::optional<std::int64_t> expert;  ///< Its place in the parameter's first dimension, if that stacks experts.
+
+  /// Its part of the parameter's value or gradient.
+  Tensor in(const Tensor& whole) const { return expert ? whole.select(0, *expert) : whole; }
+};
+
 /// A handle, and cheap to copy.
 class Linear {
  public:
@@ -44,28 +55,36 @@ class Linear {
   /// The output layer of that name, over this rank's share of the vocabulary. `table` may be the embedding's too.
   Linear(ModelBuilder& builder, const std::string& name, const Stored& table);
   /// The bare product with a weight [out, in...] that is no linear layer's in the model's files.
-  explicit Linear(Parameter& weight) : weight_(&weight) {}
+  explicit Linear(Parameter& weight);
 
   Tensor operator()(const Pass& pass, const Features& x) const;
   /// Completes this rank's result of a row-parallel layer: the sum over the ranks, and then the bias.
   Tensor join(const Pass& pass, Tensor own) const;
 
-  Parameter& weight() const { return *weight_; }
+  /// Of a layer that has only one.
+  Parameter& weight() const { return *weights_.front().parameter; }
   /// This rank's.
-  std::int64_t inputs() const { return volume(weight_->spec.box) / outputs(); }
-  std::int64_t outputs() const { return weight_->spec.box[is_transposed_ ? 1 : 0].size(); }
+  std::int64_t inputs() const { return inputs_; }
+  std::int64_t outputs() const { return outputs_; }
+  bool trains_a_weight() const;
   /// If not, its backward pass needs no input.
-  bool trains_a_matrix() const { return !weight_->spec.is_frozen || adapter_ || token_rows_; }
-  bool has_dropout() const { return adapter_ && adapter_->dropout > 0; }
+  bool trains_a_matrix() const { return trains_a_weight() || !adapters_.empty() || token_rows_; }
+  bool has_dropout() const { return !adapters_.empty() && adapters_.front().first.dropout > 0; }
 
  private:
+  friend class GroupedLinear;
   friend class LinearWork;
+  friend class MergedLinear;
 
-  Parameter* weight_ = nullptr;
-  Parameter* bias_ = nullptr;  // optional
-  std::optional<Adapter> adapter_;
-  std::shared_ptr<const TokenRows> token_rows_;  // optional
-  bool is_transposed_ = false;
+  /// Puts the outputs of `next` after its own, and their weights in one parameter if the builder allows it.
+  void append(ModelBuilder& builder, const Linear& next);
+
+  std::int64_t inputs_ = 0;
+  std::int64_t outputs_ = 0;
+  std::vector<LinearTerm> weights_;  // side by side, each with a product of its own
+  std::vector<LinearTerm> biases_;
+  std::vector<std::pair<Adapter, Range>> adapters_;  // each with its outputs
+  std::shared_ptr<const TokenRows> token_rows_;      // optional
   bool is_row_parallel_ = false;
 };
 
@@ -80,8 +99,9 @@ class JoiningLinear : public Linear {
       : Linear(builder, spec, {in, out, LinearSplit::row, share}) {}
 };
 
-/// Column-parallel layers that always take the same input, as a query, a key and a value do.
-class MergedLinear {
+/// Column-parallel layers that always take the same input, as a query, a key and a value do. Their results lie side by
+/// side in one tensor. Neighbours whose weights are held alike are one parameter, and take one product.
+class MergedLinear : public Linear {
  public:
   struct Part {
     LinearSpec spec;
@@ -90,14 +110,15 @@ class MergedLinear {
   };
 
   MergedLinear(ModelBuilder& builder, std::int64_t in, const std::vector<Part>& parts);
-  /// A result for each part.
-  std::vector<Tensor> operator()(const Pass& pass, const Features& x) const;
+  /// Where that part's lie among this rank's outputs.
+  Range columns_of(std::size_t part) const { return columns_[part]; }
 
  private:
-  std::vector<Linear> parts_;
+  std::vector<Range> columns_;
 };
 
-/// One projection of all the experts of a layer. LinearWork runs those that this rank holds.
+/// One projection of all the experts of a layer. The weights of those that this rank holds are one parameter
+/// [experts, out, in], and LinearWork runs them.
 class GroupedLinear {
  public:
   /// Rows that go through one expert, which is counted from the first that this rank holds.
@@ -106,13 +127,21 @@ class GroupedLinear {
     Range rows;
   };
 
-  /// In the spec's name, "{}" stands for the expert's number.
-  GroupedLinear(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape, std::int64_t experts);
+  /// In a spec's name, "{}" stands for the expert's number. Several specs are merged, as in a MergedLinear.
+  GroupedLinear(ModelBuilder& builder, const std::vector<LinearSpec>& specs, const LinearShape& shape,
+                std::int64_t experts);
 
   std::int64_t outputs() const { return held_.front().outputs(); }
+  /// That expert's, or null. LinearWork does not add a row-parallel one: every tensor rank is to add an equal share.
+  const LinearTerm* bias_of(std::int64_t expert) const {
+    return held_[expert].biases_.empty() ? nullptr : held_[expert].biases_.data();
+  }
 
  private:
   friend class LinearWork;
+
+  /// Makes one parameter of each of those terms of all the held experts, if the builder allows it.
+  void stack(ModelBuilder& builder, std::vector<LinearTerm> Linear::* terms);
 
   std::vector<Linear> held_;
 };

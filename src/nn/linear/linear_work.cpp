@@ -16,66 +16,78 @@ LinearWork::LinearWork(const Pass& pass, const GroupedLinear& layer, const std::
   for (const auto& [expert, rows] : runs) runs_.push_back({layer.held_[expert], rows});
 }
 
-Tensor LinearWork::matrix_of(const Linear& layer) const {
-  const auto& [spec, value, gradient] = layer.weight();
-  const Tensor stored =
-      spec.is_packed() ? PackedRows(spec).unpack(value, spec.box[1], pass_.options.dtype().toScalarType()) : value;
-  return layer.is_transposed_ ? stored.t() : stored.flatten(1);
+Tensor LinearWork::matrix_of(const LinearTerm& weight) const {
+  const ParameterSpec& spec = members_of(weight.parameter->spec).front();
+  Tensor stored = weight.in(weight.parameter->value);
+  if (spec.is_packed()) stored = PackedRows(spec).unpack(stored, spec.box[1], pass_.options.dtype().toScalarType());
+  return weight.is_transposed ? stored.t() : stored.flatten(1);
 }
 
 void LinearWork::multiply(ProductKind kind, bool accumulate,
-                          const std::function<Product(const Run&)>& operands_of) const {
-  std::vector<Product> grouped;
-  for (const Run& run : runs_) {
-    const auto& [spec, value, gradient] = run.layer.weight();
-    if (kind == ProductKind::weight_gradient && !gradient.defined()) continue;
-    const Product product = operands_of(run);
-    if (spec.format && spec.format->multiply) {
-      spec.format->multiply(pass_.kernels, kind, product, accumulate);
-    } else if (run.rows && !spec.is_packed()) {
-      // Packed experts go one at a time, or the memory would depend on the routing.
-      grouped.push_back(product);
-    } else {
-      pass_.kernels.matmul(product.a, product.b, product.out, accumulate);
+                          const std::function<Product(const Run&, const LinearTerm&)>& operands_of) const {
+  std::size_t most_weights = 0;
+  for (const Run& run : runs_) most_weights = std::max(most_weights, run.layer.weights_.size());
+  for (std::size_t place = 0; place < most_weights; ++place) {
+    const bool adds = accumulate || (kind == ProductKind::input_gradient && place > 0);
+    std::vector<Product> grouped;
+    for (const Run& run : runs_) {
+      if (place >= run.layer.weights_.size()) continue;
+      const LinearTerm& weight = run.layer.weights_[place];
+      const auto& [spec, value, gradient] = *weight.parameter;
+      if (kind == ProductKind::weight_gradient && !gradient.defined()) continue;
+      const Product product = operands_of(run, weight);
+      if (spec.format && spec.format->multiply) {
+        spec.format->multiply(pass_.kernels, kind, product, adds);
+      } else if (run.rows && !spec.is_packed()) {
+        // Packed experts go one at a time, or the memory would depend on the routing.
+        grouped.push_back(product);
+      } else {
+        pass_.kernels.matmul(product.a, product.b, product.out, adds);
+      }
     }
+    if (!grouped.empty()) pass_.kernels.grouped_matmul(grouped, adds);
   }
-  if (!grouped.empty()) pass_.kernels.grouped_matmul(grouped, accumulate);
 }
 
-Tensor LinearWork::forward(const Tensor& x, const Tensor& out) const {
-  multiply(ProductKind::forward, /*accumulate=*/false,
-           [&](const Run& run) { return Product{run.of(x), matrix_of(run.layer).t(), run.of(out)}; });
+std::vector<Tensor> LinearWork::forward(const Tensor& x, const Tensor& out) const {
+  multiply(ProductKind::forward, /*accumulate=*/false, [&](const Run& run, const LinearTerm& weight) {
+    return Product{run.of(x), matrix_of(weight).t(), run.of(out, weight.outputs)};
+  });
+  std::vector<Tensor> narrowed;
   for (const Run& run : runs_) {
     const Linear& layer = run.layer;
     if (layer.token_rows_) layer.token_rows_->project(pass_, capacity_, x, out);
-    if (layer.bias_ != nullptr && !layer.is_row_parallel_) {
-      const Tensor own = run.of(out);
-      pass_.kernels.add(own, layer.bias_->value.to(own.scalar_type()), own);
+    for (const LinearTerm& bias : run.own_biases()) {
+      const Tensor own = run.of(out, bias.outputs);
+      pass_.kernels.add(own, bias.in(bias.parameter->value).to(own.scalar_type()), own);
     }
-    if (!layer.adapter_) continue;
-    Tensor narrowed = AdapterWork(pass_, *layer.adapter_, capacity_, dropout_keys_).apply(run.of(x), run.of(out));
-    if (!run.rows) return narrowed;
+    for (const auto& [adapter, outputs] : layer.adapters_) {
+      Tensor inner = AdapterWork(pass_, adapter, capacity_, dropout_keys_).apply(run.of(x), run.of(out, outputs));
+      if (!run.rows) narrowed.push_back(std::move(inner));
+    }
   }
-  return {};
+  return narrowed;
 }
 
 void LinearWork::add_weight_gradients(const Tensor& x, const Tensor& out_gradient) const {
-  multiply(ProductKind::weight_gradient, /*accumulate=*/true, [&](const Run& run) {
-    const Tensor& sum = run.layer.weight().gradient;
-    return run.layer.is_transposed_ ? Product{run.of(x).t(), run.of(out_gradient), sum}
-                                    : Product{run.of(out_gradient).t(), run.of(x), sum.flatten(1)};
+  multiply(ProductKind::weight_gradient, /*accumulate=*/true, [&](const Run& run, const LinearTerm& weight) {
+    const Tensor sum = weight.in(weight.parameter->gradient);
+    const Tensor own = run.of(out_gradient, weight.outputs);
+    return weight.is_transposed ? Product{run.of(x).t(), own, sum} : Product{own.t(), run.of(x), sum.flatten(1)};
   });
   for (const Run& run : runs_) {
-    const Parameter* bias = run.layer.is_row_parallel_ ? nullptr : run.layer.bias_;
-    if (bias != nullptr && !bias->spec.is_frozen) pass_.kernels.add_column_sums(run.of(out_gradient), bias->gradient);
+    for (const LinearTerm& bias : run.own_biases()) {
+      if (!bias.parameter->spec.is_frozen)
+        pass_.kernels.add_column_sums(run.of(out_gradient, bias.outputs), bias.in(bias.parameter->gradient));
+    }
   }
 }
 
 void LinearWork::pass_through_weights(const LinearBackward& tensors) const {
   const auto through_matrices = [&] {
     if (!tensors.x_gradient.defined()) return;
-    multiply(ProductKind::input_gradient, tensors.accumulates, [&](const Run& run) {
-      return Product{run.of(tensors.out_gradient), matrix_of(run.layer), run.of(tensors.x_gradient)};
+    multiply(ProductKind::input_gradient, tensors.accumulates, [&](const Run& run, const LinearTerm& weight) {
+      return Product{run.of(tensors.out_gradient, weight.outputs), matrix_of(weight), run.of(tensors.x_gradient)};
     });
   };
   const std::shared_ptr<const TokenRows>& rows = runs_.front().layer.token_rows_;
@@ -85,25 +97,30 @@ void LinearWork::pass_through_weights(const LinearBackward& tensors) const {
 
 void LinearWork::backward(const LinearBackward& tensors) const {
   const auto& [x, out_gradient, x_gradient, accumulates, narrowed, may_defer] = tensors;
-  if (may_defer && pass_.deferred != nullptr && !runs_.front().layer.weight().spec.is_frozen) {
+  if (may_defer && pass_.deferred != nullptr && runs_.front().layer.trains_a_weight()) {
     pass_.deferred->emplace_back([work = *this, x, out_gradient] { work.add_weight_gradients(x, out_gradient); });
   } else {
     add_weight_gradients(x, out_gradient);
   }
 
   // All that reads x comes before x's gradient, which may take its place.
-  Tensor narrow_gradient;
+  std::vector<Tensor> narrow_gradients;
   for (const Run& run : runs_) {
-    if (!run.layer.adapter_) continue;
-    const AdapterWork adapter(pass_, *run.layer.adapter_, capacity_, dropout_keys_);
-    if (!narrow_gradient.defined()) narrow_gradient = adapter.new_narrow(out_gradient.size(0));
-    adapter.add_gradients(run.of(x), narrowed, run.of(out_gradient), run.of(narrow_gradient));
+    for (std::size_t place = 0; place < run.layer.adapters_.size(); ++place) {
+      const auto& [adapter, outputs] = run.layer.adapters_[place];
+      const AdapterWork work(pass_, adapter, capacity_, dropout_keys_);
+      if (place == narrow_gradients.size()) narrow_gradients.push_back(work.new_narrow(out_gradient.size(0)));
+      work.add_gradients(run.of(x), narrowed.empty() ? Tensor() : narrowed[place], run.of(out_gradient, outputs),
+                         run.of(narrow_gradients[place]));
+    }
   }
   pass_through_weights(tensors);
+  if (!x_gradient.defined()) return;
   for (const Run& run : runs_) {
-    if (!run.layer.adapter_ || !x_gradient.defined()) continue;
-    AdapterWork(pass_, *run.layer.adapter_, capacity_, dropout_keys_)
-        .add_input_gradient(run.of(narrow_gradient), run.of(x_gradient));
+    for (std::size_t place = 0; place < run.layer.adapters_.size(); ++place) {
+      AdapterWork(pass_, run.layer.adapters_[place].first, capacity_, dropout_keys_)
+          .add_input_gradient(run.of(narrow_gradients[place]), run.of(x_gradient));
+    }
   }
 }
 

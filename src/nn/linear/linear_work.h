@@ -9,9 +9,9 @@ namespace keel {
 struct LinearBackward {
   Tensor x;  ///< Needed only if the layer trains a matrix.
   Tensor out_gradient;
-  Tensor x_gradient;         ///< Optional. It may be `x`, unless `may_defer`.
-  bool accumulates = false;  ///< `x_gradient` is added to, not overwritten.
-  Tensor narrowed;           ///< What forward() returned. Without it, that is computed again.
+  Tensor x_gradient;             ///< Optional. It may be `x`, unless `may_defer`.
+  bool accumulates = false;      ///< `x_gradient` is added to, not overwritten.
+  std::vector<Tensor> narrowed;  ///< What forward() returned. Without it, that is computed again.
   /// Nothing will write to `x` or `out_gradient`, so the weight's gradient may be left in the pass's `deferred`.
   bool may_defer = false;
 };
@@ -25,8 +25,8 @@ class LinearWork {
   LinearWork(const Pass& pass, const GroupedLinear& layer, const std::vector<GroupedLinear::Run>& runs,
              std::int64_t capacity);
 
-  /// Overwrites `out`, which may be fp32. Of a single layer with an adapter, it returns that one's inner result.
-  Tensor forward(const Tensor& x, const Tensor& out) const;
+  /// Overwrites `out`, which may be fp32. Of a single layer, it returns each adapter's inner result.
+  std::vector<Tensor> forward(const Tensor& x, const Tensor& out) const;
   /// Adds to the gradients of the layer's parameters, and computes x's.
   void backward(const LinearBackward& tensors) const;
 
@@ -36,11 +36,18 @@ class LinearWork {
     std::optional<Range> rows;  // or all
 
     Tensor of(const Tensor& x) const { return rows ? rows_in(x, *rows) : x; }
+    Tensor of(const Tensor& x, Range columns) const { return columns_in(of(x), columns); }
+    /// A row-parallel layer's is added after the sum over the tensor ranks.
+    std::span<const LinearTerm> own_biases() const {
+      return std::span(layer.biases_).first(layer.is_row_parallel_ ? 0 : layer.biases_.size());
+    }
   };
 
   /// [out, in]
-  Tensor matrix_of(const Linear& layer) const;
-  void multiply(ProductKind kind, bool accumulate, const std::function<Product(const Run&)>& operands_of) const;
+  Tensor matrix_of(const LinearTerm& weight) const;
+  /// With each weight of each run. Those of a run all add to one result if it is the input's gradient.
+  void multiply(ProductKind kind, bool accumulate,
+                const std::function<Product(const Run&, const LinearTerm&)>& operands_of) const;
   void add_weight_gradients(const Tensor& x, const Tensor& out_gradient) const;
   void pass_through_weights(const LinearBackward& tensors) const;
 

@@ -30,7 +30,8 @@ struct WeightFormat {
   static constexpr const char* kind = "weight format";
   /// With it, the format is only for frozen weights.
   std::optional<Packing> packing;
-  /// Takes the place of Kernels::matmul() in a layer's products with its weight, and for that one's gradient.
+  /// Takes the place of Kernels::matmul() in a layer's products with its weight, and for that one's gradient. The
+  /// weight may be several projections of one input, and the operands may be strided.
   std::function<void(const Kernels&, ProductKind, const Product&, bool accumulate)> multiply;
 };
 

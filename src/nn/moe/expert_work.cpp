@@ -30,12 +30,13 @@ std::vector<std::int64_t> crowded_counts(const HeldExperts& held, std::int64_t t
 
 ExpertWork::ExpertWork(const Pass& pass, const HeldExperts& held, const Tensor& choices, const Tensor& weights,
                        bool saves)
-    : pass_(pass), held_(held), top_(choices.size(1)), width_(held.gate.outputs()) {
+    : pass_(pass), held_(held), top_(choices.size(1)), width_(held.gate_up.outputs() / 2) {
   const Tensor visited = choices.view(-1);
   // NPUs sort integers on their slow CPU. fp32 holds any expert's number exactly.
   order_ = std::get<1>(visited.to(at::kFloat).sort(/*stable=*/std::optional(true), 0));
   tokens_ = order_.div(top_, "trunc");
   weights_ = weights.view(-1).index_select(0, order_).to(pass.options.dtype()).unsqueeze(1);
+  if (held.down.bias_of(0) != nullptr) bias_weights_ = weights_.div(pass.mesh.tensor().size());
   const Tensor counts = at::zeros({held.all + 1}, visited.options());
   counts.scatter_add_(0, visited, at::empty({visited.size(0)}, visited.options()).fill_(1));
 
@@ -44,8 +45,7 @@ ExpertWork::ExpertWork(const Pass& pass, const HeldExperts& held, const Tensor& 
   const std::int64_t most = choices.size(0) * std::min(top_, held.numbers.size());
   const std::int64_t saved_rows = saves ? std::min(most, even_share + even_share / 4) : 0;
   cut_chunks(pass.device.read_counts(counts, crowded_counts(held, choices.size(0), even_share)), saved_rows);
-  gates_ = at::empty({std::max(saved_rows, pass.batch.capacity), width_}, pass.options);
-  ups_ = at::empty(gates_.sizes(), pass.options);
+  widened_ = at::empty({std::max(saved_rows, pass.batch.capacity), 2 * width_}, pass.options);
 }
 
 void ExpertWork::cut_chunks(const std::vector<std::int64_t>& counts, std::int64_t saved_rows) {
@@ -69,18 +69,34 @@ void ExpertWork::cut_chunks(const std::vector<std::int64_t>& counts, std::int64_
 
 Tensor ExpertWork::scratch(std::int64_t width) const { return at::empty({pass_.batch.capacity, width}, pass_.options); }
 
-std::pair<Tensor, Tensor> ExpertWork::widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const {
-  const Tensor gate = gates_.narrow(0, chunk.saved_at.value_or(0), chunk.visits.size());
-  const Tensor up = ups_.narrow(0, chunk.saved_at.value_or(0), chunk.visits.size());
-  if (!at_hand) {
-    work_of(held_.gate, chunk).forward(inputs, gate);
-    work_of(held_.up, chunk).forward(inputs, up);
-  }
-  return {gate, up};
+ExpertWork::Widened ExpertWork::widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const {
+  const Tensor both = widened_.narrow(0, chunk.saved_at.value_or(0), chunk.visits.size());
+  if (!at_hand) work_of(held_.gate_up, chunk).forward(inputs, both);
+  return {both, both.narrow(1, 0, width_), both.narrow(1, width_, width_)};
 }
 
 LinearWork ExpertWork::work_of(const GroupedLinear& layer, const Chunk& chunk) const {
   return {pass_, layer, chunk.runs, pass_.batch.capacity};
+}
+
+void ExpertWork::add_biases(const Chunk& chunk, const Tensor& results) const {
+  for (const auto& [expert, rows] : chunk.runs) {
+    const LinearTerm& bias = *held_.down.bias_of(expert);
+    rows_in(results, rows)
+        .addcmul_(rows_in(bias_weights_, shifted(rows, chunk.visits.begin)), bias.in(bias.parameter->value));
+  }
+}
+
+void ExpertWork::pass_back_biases(const Chunk& chunk, const Tensor& gradient, const Tensor& weight_gradients) const {
+  for (const auto& [expert, rows] : chunk.runs) {
+    const LinearTerm& bias = *held_.down.bias_of(expert);
+    const Range visits = shifted(rows, chunk.visits.begin);
+    const Tensor own = rows_in(gradient, rows);
+    const Tensor share = bias.in(bias.parameter->value).div(pass_.mesh.tensor().size());
+    pass_.kernels.matmul(own, share.unsqueeze(1), rows_in(weight_gradients, visits).unsqueeze(1), true);
+    if (bias.parameter->spec.is_frozen) continue;
+    pass_.kernels.matmul(rows_in(bias_weights_, visits).t(), own, bias.in(bias.parameter->gradient).unsqueeze(0), true);
+  }
 }
 
 void ExpertWork::run(const Tensor& x, const Tensor& out) const {
@@ -90,10 +106,11 @@ void ExpertWork::run(const Tensor& x, const Tensor& out) const {
   for (const Chunk& chunk : std::views::reverse(chunks_)) {
     const Tensor tokens = rows_in(tokens_, chunk.visits);
     const Tensor rows = pick_rows(x, tokens, narrow_buffer);
-    const auto [gate, up] = widen(chunk, rows, /*at_hand=*/false);
+    const auto [both, gate, up] = widen(chunk, rows, /*at_hand=*/false);
     const Tensor activated = wide_buffer.narrow(0, 0, rows.size(0));
     pass_.kernels.activate(held_.activation, gate, up, activated);
     work_of(held_.down, chunk).forward(activated.mul_(rows_in(weights_, chunk.visits)), rows);
+    if (bias_weights_.defined()) add_biases(chunk, rows);
     add_rows_in_order(out, tokens, rows);
   }
 }
@@ -107,17 +124,17 @@ Tensor ExpertWork::pass_back(const Tensor& x, const Tensor& out_gradient, const 
     const Tensor weights = rows_in(weights_, chunk.visits);
     const Tensor inputs = pick_rows(x, tokens, narrow_buffers[0]);
     const Tensor gradient = pick_rows(out_gradient, tokens, narrow_buffers[1]);
-    const auto [gate, up] = widen(chunk, inputs, chunk.saved_at.has_value());
+    const auto [both, gate, up] = widen(chunk, inputs, chunk.saved_at.has_value());
     const Tensor activated = wide_buffers[0].narrow(0, 0, inputs.size(0));
     const Tensor wide = wide_buffers[1].narrow(0, 0, inputs.size(0));
     pass_.kernels.activate(held_.activation, gate, up, activated);
     wide.copy_(activated).mul_(weights);
     work_of(held_.down, chunk).backward({.x = wide, .out_gradient = gradient, .x_gradient = wide});
     rows_in(sorted_weight_gradients, chunk.visits).copy_(activated.mul_(wide).sum(1));
+    if (bias_weights_.defined()) pass_back_biases(chunk, gradient, sorted_weight_gradients);
     // From here on, `gate` and `up` hold their gradients.
     pass_.kernels.activate_backward(held_.activation, gate, up, wide.mul_(weights), gate, up);
-    work_of(held_.gate, chunk).backward({.x = inputs, .out_gradient = gate, .x_gradient = gradient});
-    work_of(held_.up, chunk).backward({.x = inputs, .out_gradient = up, .x_gradient = gradient, .accumulates = true});
+    work_of(held_.gate_up, chunk).backward({.x = inputs, .out_gradient = both, .x_gradient = gradient});
     add_rows_in_order(x_gradient, tokens, gradient);
   }
   return at::empty({order_.size(0)}, sorted_weight_gradients.options())

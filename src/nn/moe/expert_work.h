@@ -13,8 +13,7 @@ struct HeldExperts {
   Range numbers;
   std::int64_t all = 0;
   Activation activation = Activation::silu;
-  GroupedLinear gate;
-  GroupedLinear up;
+  GroupedLinear gate_up;
   GroupedLinear down;
 };
 
@@ -39,10 +38,19 @@ class ExpertWork {
     std::optional<std::int64_t> saved_at;
   };
 
+  struct Widened {
+    Tensor both;  // [visits, 2 * width]
+    Tensor gate;  // and its halves
+    Tensor up;
+  };
+
   void cut_chunks(const std::vector<std::int64_t>& counts, std::int64_t saved_rows);
   Tensor scratch(std::int64_t width) const;
   /// Computes the chunk's gate and up projections, unless they are `at_hand`, and returns them.
-  std::pair<Tensor, Tensor> widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const;
+  Widened widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const;
+  // A token's weight is applied before down_proj, and so to that one's bias apart.
+  void add_biases(const Chunk& chunk, const Tensor& results) const;
+  void pass_back_biases(const Chunk& chunk, const Tensor& gradient, const Tensor& weight_gradients) const;
   LinearWork work_of(const GroupedLinear& layer, const Chunk& chunk) const;
 
   const Pass& pass_;
@@ -53,9 +61,9 @@ class ExpertWork {
   Tensor order_;  // each visit's place in `choices`
   Tensor tokens_;
   Tensor weights_;
+  Tensor bias_weights_;        // those over the number of tensor ranks, if down_proj has a bias
   std::vector<Chunk> chunks_;  // The saved ones come first.
-  Tensor gates_;               // [saved rows, width]
-  Tensor ups_;
+  Tensor widened_;             // [saved rows, 2 * width]
 };
 
 }  // namespace keel

@@ -12,17 +12,13 @@ namespace {
 
 HeldExperts declare_experts(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t count,
                             std::int64_t hidden) {
-  // A token's weight is applied before the last projection, and so would miss that one's bias.
-  if (!spec.multiplier || spec.output.bias)
-    throw bad_input("the experts `{}` must be gated and end with no bias. Change their spec.", spec.output.name);
+  if (!spec.multiplier)
+    throw bad_input("the experts `{}` must be gated. Give their spec a multiplier.", spec.output.name);
   const Share share = builder.share(spec.width);
   const LinearShape widening{hidden, spec.width, LinearSplit::column, share};
-  return {builder.held_experts(count),
-          count,
-          spec.activation,
-          GroupedLinear(builder, spec.activated, widening, count),
-          GroupedLinear(builder, *spec.multiplier, widening, count),
-          GroupedLinear(builder, spec.output, {spec.width, hidden, LinearSplit::row, share}, count)};
+  return {builder.held_experts(count), count, spec.activation,
+          GroupedLinear(builder, {spec.activated, *spec.multiplier}, widening, count),
+          GroupedLinear(builder, {spec.output}, {spec.width, hidden, LinearSplit::row, share}, count)};
 }
 
 /// The rows of all of the group, each rank's padded to the capacity.

@@ -9,7 +9,7 @@ namespace keel {
 /// experts, and sum the results back. No size of a message therefore depends on the routing.
 class MixtureOfExperts : public Branch {
  public:
-  /// `expert` is gated, and its output has no bias. In its names, "{}" stands for the expert's number.
+  /// `expert` is gated. In its names, "{}" stands for the expert's number.
   MixtureOfExperts(ModelBuilder& builder, const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden);
   static BranchTraits traits(const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden);
   Tensor operator()(const Pass& pass, const Features& features) const override;

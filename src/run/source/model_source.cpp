@@ -214,7 +214,8 @@ FrozenOrigins ModelSource::frozen_origins() const {
   Model model = build_model(architecture(), {}, 0, settings_);
   // What has a type of its own was not merely rounded.
   for (const auto& parameter : model.parameters) {
-    if (parameter->spec.dtype) model.frozen.erase(parameter->spec.name);
+    if (!parameter->spec.dtype) continue;
+    for (const ParameterSpec& member : members_of(parameter->spec)) model.frozen.erase(member.name);
   }
   for (const std::string& name : model.frozen) {
     const WeightOrigin origin = assembly_->origin_of(name);

@@ -32,6 +32,7 @@ class BiasedExperts(torch.nn.Module):
         self.experts = torch.nn.ModuleList(type(dense)(dense.config) for _ in range(4))
         for expert in self.experts:
             expert.gate_proj, expert.up_proj = (torch.nn.Linear(HIDDEN, dense.intermediate_size) for _ in range(2))
+            expert.down_proj = torch.nn.Linear(dense.intermediate_size, HIDDEN)
 
     def forward(self, x):
         logits, chosen = self.gate(x).topk(2)

@@ -159,7 +159,7 @@ TEST_F(ManyShards, AnIndexThatIsWrongIsDamage) {
                                                        {whole_box({501, 1000}), 501'000}})
     EXPECT_THAT(complaint_at(wrong), HasSubstr("does not match the manifest"));
   EXPECT_THAT(complaint_with(""), HasSubstr("does not match the manifest"));
-  EXPECT_THAT(complaint_with("{\"version\": 2}\n"), HasSubstr("newer keel"));
+  EXPECT_THAT(complaint_with("{\"version\": 3}\n"), HasSubstr("newer keel"));
 }
 
 TEST(SortedHeader, IsSearchedWithoutBeingRead) {

@@ -80,8 +80,11 @@ TEST(Partition, SharesFollowEachOtherAndAreFoundByAnyBox) {
                   .shards = 1 + draws.below(9),
                   .copies = 1 + draws.below(4),
                   .first_rank = draws.below(3),
-                  .rank_stride = 1 + draws.below(3)};
-    cut.part_size = part_size_for(cut.box, cut.shards);
+                  .rank_stride = 1 + draws.below(3),
+                  .before = trial % 2 * draws.below(200),
+                  .after = trial / 2 % 2 * draws.below(200)};
+    const std::int64_t elements = cut.before + volume(cut.box) + cut.after;
+    cut.part_size = part_size_for(elements > volume(cut.box) ? whole_box({elements}) : cut.box, cut.shards);
     const Box wanted = draws.box(std::ssize(cut.box));
     std::set<std::int64_t> holders;
     std::int64_t next = 0;
@@ -90,12 +93,13 @@ TEST(Partition, SharesFollowEachOtherAndAreFoundByAnyBox) {
         const Range share = cut.share(shard, copy);
         ASSERT_EQ(share.begin, next);
         for (; next < share.end; ++next) {
-          if (volume(overlap(element_of(cut.box, next), wanted)) > 0)
+          if (next < cut.before || next >= elements - cut.after) continue;
+          if (volume(overlap(element_of(cut.box, next - cut.before), wanted)) > 0)
             holders.insert(cut.first_rank + cut.rank_stride * (shard + cut.shards * copy));
         }
       }
     }
-    EXPECT_EQ(next, volume(cut.box));
+    EXPECT_EQ(next, elements);
     EXPECT_THAT(cut.ranks_with(wanted), ::testing::UnorderedElementsAreArray(holders));
     for (std::int64_t rank = 0; rank < 120; ++rank) EXPECT_EQ(cut.rank_has_any(rank, wanted), holders.contains(rank));
   }

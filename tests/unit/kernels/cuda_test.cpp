@@ -122,7 +122,7 @@ TEST(CudaKernels, IndexPastTwoBillionElements) {
   alignas(16) std::array<float, 8> values{-1, 2, -3, 4, -5, 6, -7, 8};
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(values.data()) - LastThread::index() * sizeof(values);
   void* const x = reinterpret_cast<void*>(first);  // NOLINT(performance-no-int-to-ptr)
-  cuda::ActivateKernel{Activation::relu, x, nullptr, x}.run<float, 8>(LastThread{});
+  cuda::ActivateKernel{Activation::relu, {x}, {}, x}.run<float, 8>(LastThread{});
   EXPECT_THAT(values, ElementsAre(0, 2, 0, 4, 0, 6, 0, 8));
 }
 

@@ -78,7 +78,7 @@ TEST(GpuTeam, NormalisesRowsInTeamsOfEverySize) {
     const std::vector<float> weight(width, 1);
     std::vector<float> out(x.size());
     std::vector<float> statistics(2 * rows);
-    const cuda::NormKernel kernel{.x = x.data(),
+    const cuda::NormKernel kernel{.x = {x.data()},
                                   .weight = weight.data(),
                                   .out = out.data(),
                                   .statistics = statistics.data(),

@@ -20,21 +20,21 @@ struct AttentionProblem {
   double dropout_rate = 0;
   std::uint32_t first_site = 0;  ///< The dropout site plus the first head's index.
   const std::int64_t* row_keys = nullptr;
-  Array query;
-  Array key;
-  Array value;
+  StridedArray query;
+  StridedArray key;
+  StridedArray value;
   Array out;
   float* log_sum = nullptr;
 
   Index group_size() const { return heads / kv_heads; }
-  Index key_stride() const { return kv_heads * head_size; }
+  Index key_width() const { return kv_heads * head_size; }
 };
 
 /// fp32, added to.
 struct AttentionGradients {
-  float* query;
-  float* key;
-  float* value;
+  StridedArray query;
+  StridedArray key;
+  StridedArray value;
 };
 
 void attend(const AttentionProblem& problem, Crew crew);

@@ -117,14 +117,14 @@ class BackwardTile {
     math_.sum_over_keys(block.keys_from(keys.begin), shared.score_gradient, query_gradient_);
   }
 
-  void add_to(float* query_gradients) const {
+  void add_to(const StridedArray& query_gradients) const {
     const RowOps& ops = row_ops();
     const Index size = problem_.head_size;
-    math_.prefetch({query_gradients});
+    math_.prefetch(query_gradients);
     ops.scale(query_gradient_, problem_.scale, query_gradient_, size * tile_lanes);
     math_.columns_to_rows(query_gradient_, query_rows_);
     for (Index lane = 0; lane < lanes_; ++lane) {
-      float* sums = query_gradients + math_.pair_index(lane) * size;
+      float* sums = query_gradients.at(math_.pair_index(lane) * size).floats();
       ops.add(sums, query_rows_[lane], sums, size);
     }
   }
@@ -177,17 +177,17 @@ class Backward {
       for (float* sums : {shared.key_gradient, shared.value_gradient})
         std::fill_n(sums, keys.size() * problem_.head_size, 0.0F);
       for (BackwardTile& tile : tiles) tile.meet(block, keys, shared);
-      add_block(shared.key_gradient, keys.size(), gradients_.key + block.offset());
-      add_block(shared.value_gradient, keys.size(), gradients_.value + block.offset());
+      add_block(shared.key_gradient, keys.size(), gradients_.key, block.offset());
+      add_block(shared.value_gradient, keys.size(), gradients_.value, block.offset());
     }
     for (const BackwardTile& tile : tiles) tile.add_to(gradients_.query);
   }
 
-  void add_block(const float* block, Index keys, float* gradients) const {
+  void add_block(const float* block, Index keys, const StridedArray& gradients, Index offset) const {
     const RowOps& ops = row_ops();
     const Index size = problem_.head_size;
-    const Rows sums{gradients, problem_.key_stride()};
-    Lookahead({gradients}, sums.stride, keys, size).fetch_all();
+    const Rows sums{gradients.at(offset).floats(), problem_.key_width() + gradients.gap};
+    Lookahead({sums.data}, sums.stride, keys, size).fetch_all();
     for (Index key = 0; key < keys; ++key) ops.add(sums[key], block + key * size, sums[key], size);
   }
 

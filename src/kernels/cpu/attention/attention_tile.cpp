@@ -41,16 +41,18 @@ void list_bundles(const AttentionProblem& problem, const AttentionSegment& segme
 KeyBlock::KeyBlock(const AttentionProblem& problem, const QueryTile& tile, Range keys, Range next, float* memory)
     : first_(keys.begin),
       head_size_(problem.head_size),
-      offset_((tile.segment->first_key + first_) * problem.key_stride() + tile.kv_head * head_size_),
+      offset_((tile.segment->first_key + first_) * problem.key_width() + tile.kv_head * head_size_),
       keys_(memory),
       values_(memory + size(problem)) {
-  const Index stride = problem.key_stride();
-  widen_rows(problem.key + offset_, stride, keys.size(), head_size_, keys_from(first_));
-  widen_rows(problem.value + offset_, stride, keys.size(), head_size_, values_from(first_));
-  if (next.empty()) return;
-  const Index next_offset = offset_ + (next.begin - first_) * stride;
-  next_keys_ = {problem.key + next_offset, stride, next.size(), head_size_};
-  next_values_ = {problem.value + next_offset, stride, next.size(), head_size_};
+  const auto take = [&](const StridedArray& all, Rows block) {
+    const Index stride = problem.key_width() + all.gap;
+    const Array first = all.at(offset_);
+    widen_rows(first, stride, keys.size(), head_size_, block);
+    return next.empty() ? Lookahead()
+                        : Lookahead(first + (next.begin - first_) * stride, stride, next.size(), head_size_);
+  };
+  next_keys_ = take(problem.key, keys_from(first_));
+  next_values_ = take(problem.value, values_from(first_));
 }
 
 void KeyBlock::look_ahead(BlockProduct& product) {
@@ -86,19 +88,19 @@ TileMath::TileMath(const AttentionProblem& problem, const QueryTile& tile)
   }
 }
 
-void TileMath::prefetch(Array from) const {
+void TileMath::prefetch(const StridedArray& from) const {
   const Index size = problem_.head_size;
   for (Index lane = 0; lane < tile_.pairs.size(); ++lane)
-    Lookahead(from + pair_index(lane) * size, 0, 1, size).fetch_all();
+    Lookahead(from.at(pair_index(lane) * size), 0, 1, size).fetch_all();
 }
 
-void TileMath::gather(Array from, float factor, Rows rows, float* columns) const {
+void TileMath::gather(const StridedArray& from, float factor, Rows rows, float* columns) const {
   const RowOps& ops = row_ops();
   const Index size = problem_.head_size;
   const Index used = tile_.pairs.size();
   prefetch(from);
   for (Index lane = 0; lane < used; ++lane) {
-    ops.widen(from + pair_index(lane) * size, rows[lane], size);
+    ops.widen(from.at(pair_index(lane) * size), rows[lane], size);
     std::fill(rows[lane] + size, rows[lane + 1], 0.0F);
   }
   std::fill(rows[used], rows[padded_lanes_], 0.0F);

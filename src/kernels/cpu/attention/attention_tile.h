@@ -87,9 +87,9 @@ class TileMath {
   Index pair_index(Index lane) const { return pair_indices_[lane]; }
 
   /// Asks for the tile's share of [queries, heads, head_size] at once, so that the waits for its rows overlap.
-  void prefetch(Array from) const;
+  void prefetch(const StridedArray& from) const;
   /// Reads the tile's share of `from` [queries, heads, head_size], times `factor`, into both layouts.
-  void gather(Array from, float factor, Rows rows, float* columns) const;
+  void gather(const StridedArray& from, float factor, Rows rows, float* columns) const;
   void columns_to_rows(float* columns, Rows rows) const;
 
   /// Chooses the keys that the steps below work on, and returns them: those of `keys` that the tile sees.

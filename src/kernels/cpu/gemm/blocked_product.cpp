@@ -141,10 +141,11 @@ Rows BlockedProduct::read(const Factor& factor, Range lines, Range depth, float*
 void BlockedProduct::multiply(Sweep& sweep, Range rows, Range next_rows, Index sums_row) const {
   const Index columns = sweep.columns.size();
   const Range depth = depth_of(sweep.part);
-  const Array out = gemm_.out + (rows.begin * gemm_.columns + sweep.columns.begin);
+  const Index stride = gemm_.out_stride();
+  const Array out = gemm_.out + (rows.begin * stride + sweep.columns.begin);
   const Rows staged{sweep.scratch.sums[stages_sums() ? sums_row : 0], sweep.scratch.sums.stride};
-  const Rows sums = out.is_fp32() ? Rows{out.floats(), gemm_.columns} : staged;
-  if (!out.is_fp32() && gemm_.accumulate && sweep.part == 0) widen_rows(out, gemm_.columns, rows.size(), columns, sums);
+  const Rows sums = out.is_fp32() ? Rows{out.floats(), stride} : staged;
+  if (!out.is_fp32() && gemm_.accumulate && sweep.part == 0) widen_rows(out, stride, rows.size(), columns, sums);
 
   const LeftOperand left = left_block(rows, depth, sweep.scratch);
   Lookahead next_left;
@@ -161,7 +162,7 @@ void BlockedProduct::multiply(Sweep& sweep, Range rows, Range next_rows, Index s
 
   if (out.is_fp32() || sweep.part + 1 < parts_) return;
   const RowOps& convert = row_ops();
-  for (Index row = 0; row < rows.size(); ++row) convert.narrow(sums[row], out + row * gemm_.columns, columns);
+  for (Index row = 0; row < rows.size(); ++row) convert.narrow(sums[row], out + row * stride, columns);
 }
 
 LeftOperand BlockedProduct::left_block(Range rows, Range depth, const Scratch& scratch) const {

@@ -36,12 +36,13 @@ void multiply_by_dots(const Gemm& gemm, Crew crew) {
     for (Index first = columns.begin; first < columns.end; first += batch) {
       const Index count = std::min(batch, columns.end - first);
       float sums[most_rows_for_dots][batch] = {};
-      if (gemm.accumulate) widen_rows(gemm.out + first, gemm.columns, gemm.rows, count, {sums[0], batch});
+      if (gemm.accumulate) widen_rows(gemm.out + first, gemm.out_stride(), gemm.rows, count, {sums[0], batch});
       for (Index column = 0; column < count; ++column) {
         const float* line = as_fp32_rows(gemm.right.at(first + column, 0), 0, 1, gemm.depth, scratch).data;
         for (Index row = 0; row < gemm.rows; ++row) sums[row][column] += ops.dot(lines.part(row), line, gemm.depth);
       }
-      for (Index row = 0; row < gemm.rows; ++row) ops.narrow(sums[row], gemm.out + (row * gemm.columns + first), count);
+      for (Index row = 0; row < gemm.rows; ++row)
+        ops.narrow(sums[row], gemm.out + (row * gemm.out_stride() + first), count);
     }
   });
 }
@@ -54,7 +55,7 @@ bool is_better_transposed(const Gemm& gemm) {
 
 void multiply_transposed(const Gemm& gemm, Crew crew) {
   const Workspace memory(crew, 1, gemm.rows * gemm.columns);
-  const Rows out{gemm.out.floats(), gemm.columns};
+  const Rows out{gemm.out.floats(), gemm.out_stride()};
   const Rows turned{crew.rehearses ? nullptr : memory.part(0), gemm.rows};
   const Gemm swapped{gemm.right, gemm.left,  {turned.data},   gemm.columns,
                      gemm.rows,  gemm.depth, gemm.accumulate, gemm.in_pairs};

@@ -21,12 +21,15 @@ struct Factor {
 struct Gemm {
   Factor left;
   Factor right;
-  Array out;  ///< Contiguous.
+  Array out;
   Index rows = 0;
   Index columns = 0;
   Index depth = 0;
   bool accumulate = false;
   bool in_pairs = false;  ///< Both factors are bf16, and go to pair_ops() instead of being widened.
+  Index out_gap = 0;      ///< The elements between two rows of `out`.
+
+  Index out_stride() const { return columns + out_gap; }
 };
 
 /// Products with different results, which the threads share as one piece of work. A result's bits depend neither on

@@ -39,10 +39,10 @@ const float* Stage::read_start(Array array) {
   return slot;
 }
 
-float* Stage::write(Array array) {
+float* Stage::write(const StridedArray& array) {
   if (!array) return nullptr;
-  const Array destination = array + span_.begin;
-  return array.is_fp32() ? destination.floats() : take_slot(destination);
+  const Array destination = array.at(span_.begin);
+  return destination.is_fp32() ? destination.floats() : take_slot(destination);
 }
 
 float* Stage::change(Array array) {

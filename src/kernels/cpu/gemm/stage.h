@@ -19,7 +19,7 @@ Rows as_fp32_rows(Array from, Index stride, Index rows, Index width, float* scra
 Rows pair_along_rows(Array from, Index stride, Index rows, Index width, float* scratch);
 Rows pair_across_rows(Array from, Index stride, Index rows, Index width, float* scratch);
 
-/// Stages one span of several arrays. Absent arrays give null.
+/// Stages one span of several arrays, which crosses no gap. Absent arrays give null.
 class Stage {
  public:
   static constexpr Index slots = 5;
@@ -29,11 +29,11 @@ class Stage {
 
   Index size() const { return span_.size(); }
 
-  const float* read(Array array) { return array ? read_start(array + span_.begin) : nullptr; }
+  const float* read(const StridedArray& array) { return array ? read_start(array.at(span_.begin)) : nullptr; }
   /// Reads from the array's start, for a vector that every row shares.
   const float* read_start(Array array);
   /// What is written reaches the array at the next flush.
-  float* write(Array array);
+  float* write(const StridedArray& array);
   /// Both reads and writes.
   float* change(Array array);
   /// Also ends the life of every pointer handed out.

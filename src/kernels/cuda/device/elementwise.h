@@ -11,9 +11,9 @@ namespace keel::cuda {
 
 struct AddKernel {
   static constexpr int pack = 8;
-  const void* a;
+  Strided a;
   const void* b;
-  void* out;
+  Strided out;
   Index b_count;  ///< `b` repeats after this many elements.
 
   template <typename T, int N>
@@ -50,9 +50,9 @@ struct DropoutKernel {
 /// A thread turns a pack of a head's first half with its partner in the second.
 struct RotaryKernel {
   static constexpr int pack = 8;
-  const void* x;
+  Strided x;
   const float* angles;
-  void* out;
+  Strided out;
   Index heads;
   Index half_size;
   float direction;
@@ -125,8 +125,8 @@ KEEL_DEVICE void with_constant(Activation activation, const auto& work) {
 struct ActivateKernel {
   static constexpr int pack = 8;
   Activation activation;
-  const void* x;
-  const void* up;
+  Strided x;
+  Strided up;
   void* out;
 
   template <typename T, int N>
@@ -143,11 +143,11 @@ struct ActivateKernel {
 struct ActivateBackwardKernel {
   static constexpr int pack = 8;
   Activation activation;
-  const void* x;
-  const void* up;
+  Strided x;
+  Strided up;
   const void* out_gradient;
-  void* x_gradient;
-  void* up_gradient;
+  Strided x_gradient;
+  Strided up_gradient;
 
   template <typename T, int N>
   KEEL_DEVICE void run(const auto& team) const {
@@ -160,7 +160,7 @@ struct ActivateBackwardKernel {
       for_lanes<N>([&](int i) { results[i] = activated<decltype(kind)::value>(gates[i]); });
     });
     store<T, N>(x_gradient, at, [&](int i) { return upstream[i] * ups[i] * results[i].slope; });
-    if (up != nullptr) store<T, N>(up_gradient, at, [&](int i) { return upstream[i] * results[i].value; });
+    if (up.data != nullptr) store<T, N>(up_gradient, at, [&](int i) { return upstream[i] * results[i].value; });
   }
 };
 

@@ -7,7 +7,7 @@ namespace keel::cuda {
 
 struct NormKernel {
   static constexpr int pack = 8;
-  const void* x;
+  Strided x;
   const void* branch;
   const void* weight;
   const void* bias;
@@ -35,7 +35,7 @@ struct NormKernel {
     };
     const float moment = team.reduce(packs, add_up, Plus{}) / count;
 
-    const void* input = branch != nullptr ? sum : x;
+    const Strided input = branch != nullptr ? Strided{sum, width, 0} : x;
     const float mean = centres ? moment : 0;
     const auto add_up_squares = [&](Index column) {
       const Floats<N> values = load<T, N>(input, first + column);
@@ -62,12 +62,12 @@ struct NormKernel {
 /// The input's gradient. Those of the weight and the bias are sums of columns.
 struct NormBackwardKernel {
   static constexpr int pack = 8;
-  const void* input;
+  Strided input;
   const float* statistics;
   const void* weight;
-  const void* out_gradient;
+  Strided out_gradient;
   const void* residual_gradient;
-  void* input_gradient;
+  Strided input_gradient;
   Index width;
   bool centres;
 

@@ -8,8 +8,8 @@ namespace keel::cuda {
 /// A thread sums one pack of columns over every `strips`th row, into partial_sums [strips, width].
 struct StripSumsKernel {
   static constexpr int pack = 8;
-  const void* x;
-  const void* norm_input;   ///< If given, `x` is multiplied by this, normalised by `statistics`.
+  Strided x;
+  Strided norm_input;       ///< If given, `x` is multiplied by this, normalised by `statistics`.
   const float* statistics;  ///< [rows, 2]
   float* partial_sums;
   Index rows;
@@ -22,8 +22,8 @@ struct StripSumsKernel {
     const Index strip = team.index() / packs;
     const Index column = team.index() - strip * packs;
     Floats<N> totals{};
-    // Two loops with no branch inside, so that the loads of several rows can be under way.
-    if (norm_input == nullptr) {
+    // Two loops with no branch around a load, so that the loads of several rows can be under way.
+    if (norm_input.data == nullptr) {
       KEEL_UNROLL_SOME
       for (Index row = strip; row < rows; row += strips) totals = Plus{}(totals, load<T, N>(x, row * packs + column));
     } else {

@@ -79,6 +79,34 @@ KEEL_DEVICE Floats<N> store(void* array, Index pack, const ValueOf& value_of) {
   return rounded;
 }
 
+/// An array that skips `gap` elements after each row of `width`. If there is a gap, both are whole packs.
+struct Strided {
+  void* data;
+  Index width;
+  Index gap;
+
+  /// Where that pack lies, which is counted without the gaps.
+  template <int N>
+  KEEL_DEVICE Index place_of(Index pack) const {
+    return gap == 0 ? pack : pack + pack / (width / N) * (gap / N);
+  }
+};
+
+template <typename T, int N>
+KEEL_DEVICE Floats<N> load(const Strided& array, Index pack) {
+  return load<T, N>(array.data, array.place_of<N>(pack));
+}
+
+template <typename T, int N>
+KEEL_DEVICE Floats<N> load_or(const Strided& optional_array, Index pack, float otherwise) {
+  return load_or<T, N>(optional_array.data, optional_array.place_of<N>(pack), otherwise);
+}
+
+template <typename T, int N, typename ValueOf>
+KEEL_DEVICE Floats<N> store(const Strided& array, Index pack, const ValueOf& value_of) {
+  return store<T, N>(array.data, array.place_of<N>(pack), value_of);
+}
+
 struct Plus {
   KEEL_DEVICE float operator()(float a, float b) const { return a + b; }
   KEEL_DEVICE double operator()(double a, double b) const { return a + b; }
