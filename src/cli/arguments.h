@@ -8,7 +8,7 @@
 
 #include "compat/import.h"
 #include "data/megatron/preprocess.h"
-#include "methods/generation/options.h"
+#include "run/generation/options.h"
 
 namespace keel {
 

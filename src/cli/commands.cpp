@@ -5,24 +5,18 @@
 #include <csignal>
 #include <iostream>
 
-#include "checkpoint/adapters.h"
-#include "checkpoint/export/model_export.h"
 #include "cli/arguments.h"
-#include "cli/check_command.h"
-#include "cli/plan_command.h"
 #include "cli/run_commands.h"
 #include "cli/tokenize.h"
 #include "compat/section.h"
 #include "config/fields.h"
 #include "hub/hub.h"
 #include "launch/console.h"
-#include "launch/rank/rank.h"
 #include "launch/stop_request.h"
-#include "methods/generation/generation.h"
+#include "run/generation/generation.h"
 #include "report/page.h"
-#include "run/plugins/plugins.h"
-#include "run/precision.h"
-#include "train/output/output_folder.h"
+#include "run/exporting.h"
+#include "run/generation/setup.h"
 
 namespace keel {
 namespace {
@@ -58,72 +52,40 @@ void run_generate(const GenerateCommand& command, Console& console) {
     run.config.plugin_options = trained.plugin_options;
   }
   apply_overrides(run, command.overrides);
-  const bool has_adapter = fs::exists(source / "adapter" / peft_config_name);
-  const bool is_output_folder =
-      !fs::exists(source / "config.json") && (source != command.model || fs::exists(source / "run.yaml"));
-  if (is_output_folder && !has_adapter && !fs::exists(source / "model" / "config.json")) {
-    throw bad_input(
-        "the run in {} has not finished, so it has no model/. Make one from a checkpoint with `keel export`.",
-        source.string());
-  }
-  run.config.model.path = is_output_folder && !has_adapter ? source / "model" : source;
-  load_plugins(run);
-  settle_precision(run, {.resumes = false});
-  const Placement placement;
-  const LocalDevice device(run, placement);
-  const World world(placement, device.where());
-  if (device.accelerator() != nullptr && precision_was_chosen(run))
-    console.note("Computing in " + describe_precision(run));
-  Liveness unwatched;
-  const RankContext context{run, placement, device, world, console, unwatched};
-  if (command.chats) return hold_chat(context, command.options, std::cin, ::isatty(STDIN_FILENO) != 0);
-  generate(context, command.options);
+  run.config.model.path = find_trained_model(source, /*is_output_dir=*/source != command.model);
+  run_for_generation(run, console, [&](const RankContext& context) {
+    if (command.chats) return hold_chat(context, command.options, std::cin, ::isatty(STDIN_FILENO) != 0);
+    generate(context, command.options);
+  });
 }
 
 void run_export(const ExportCommand& command, Console& console) {
-  const fs::path destination = command.destination;
-  if (!is_free_for_export(destination)) {
-    throw bad_input("{} already exists. Give a new or empty folder.", command.destination);
-  }
   ByteCount file_size;
   if (const Field size = field(file_size); !size.read(Node::scalar(command.file_size))) {
     throw bad_input("--file-size must be {}, but is `{}`.", size.expects, printable(command.file_size));
   }
-  const World world({}, at::kCPU);
-  const fs::path source = resolve_run_file(command.source);
-  const std::optional<Checkpoint> checkpoint =
-      is_checkpoint_folder(source) ? open_checkpoint(source, world) : open_newest_checkpoint(source, world, console);
-  if (!checkpoint)
-    throw bad_input("{} holds no checkpoint. Give a run's output folder, or one folder of its checkpoints/.",
-                    source.string());
-  const Precision precision = command.precision
-                                  ? run_from_overrides({"train.precision=" + *command.precision}).config.train.precision
-                              : command.adapters_only ? Precision::fp32
-                                                      : checkpoint->label().precision;
-  const bool has_adapters = !Adapters(*checkpoint).empty();
-  if (!has_adapters && (command.merges || command.adapters_only)) {
-    throw bad_input("{} was not trained with `lora`, so it has no adapters. Leave out --{}.",
-                    checkpoint->folder().string(), command.merges ? "merge" : "adapter");
-  }
-  catch_stop_signals();
-  const ExportOptions options{.precision = precision,
-                              .file_bytes = file_size.bytes,
-                              .adapters_only = command.adapters_only,
-                              .should_stop = stop_was_requested};
-  if (!export_model(*checkpoint, destination, options, world, console)) {
-    console.note("Stopped. Nothing was exported.");
-    return obey_stop_signal();
-  }
-  console.note(fmt::format("Exported {} to {}{}", checkpoint->folder().string(), command.destination,
-                           has_adapters && !command.adapters_only ? ", with its adapters merged in" : ""));
+  ExportRequest request{.source = resolve_run_file(command.source),
+                        .destination = command.destination,
+                        .file_bytes = file_size.bytes,
+                        .merges = command.merges,
+                        .adapters_only = command.adapters_only};
+  if (command.precision)
+    request.precision = run_from_overrides({"train.precision=" + *command.precision}).config.train.precision;
+  request.watch_for_stop = [] {
+    catch_stop_signals();
+    return stop_was_requested;
+  };
+  if (export_run(request, console)) return;
+  console.note("Stopped. Nothing was exported.");
+  obey_stop_signal();
 }
 
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words) {
   if (const auto* run = std::get_if<RunCommand>(&command)) return run_job(job_for(*run), words);
-  if (const auto* check = std::get_if<CheckCommand>(&command)) return run_check(*check);
   if (const auto* doctor = std::get_if<DoctorCommand>(&command)) return run_job(job_for(*doctor), words);
   Console console(stderr);
   if (const auto* plan = std::get_if<PlanCommand>(&command)) run_plan(*plan, console);
+  if (const auto* check = std::get_if<CheckCommand>(&command)) run_check(*check, console);
   if (const auto* print = std::get_if<PrintCommand>(&command)) console.result(print->text);
   if (const auto* generating = std::get_if<GenerateCommand>(&command)) run_generate(*generating, console);
   if (const auto* exporting = std::get_if<ExportCommand>(&command)) run_export(*exporting, console);

@@ -1,20 +1,13 @@
 #include "cli/run_commands.h"
 
-#include <csignal>
-
 #include "base/text.h"
 #include "cli/doctor/doctor.h"
-#include "comm/layout.h"
-#include "compat/batch_arithmetic.h"
+#include "config/batch_size.h"
 #include "config/settings.h"
-#include "config/validation.h"
-#include "kernels/local_device.h"
-#include "launch/environment.h"
-#include "launch/hostfile.h"
+#include "data/audit/listing.h"
 #include "launch/launcher.h"
-#include "launch/rank/rank.h"
-#include "launch/supervisor/supervisor.h"
-#include "run/admission.h"
+#include "run/checking.h"
+#include "run/planning.h"
 #include "run/plugins/plugins.h"
 #include "run/precision.h"
 
@@ -31,71 +24,11 @@ std::string as_run_file(const Node& settings) {
   return text;
 }
 
-/// What training and evaluation share.
-RankJob job_on_ranks(const std::function<RunFile()>& read, const Registration& entries, bool resumes) {
-  RankJob job{.status = stderr};
-  job.read_run = [read, entries, resumes] {
-    RunFile run = read();
-    validate(run);
-    load_plugins(run, entries);
-    settle_precision(run, {.resumes = resumes});
-    return run;
-  };
-  job.settle = [](RunFile& run, int ranks) { settle_batch(run, ranks); };
-  job.admit = [](RunFile& run, const Launch& launch) {
-    make_layout(run, launch.ranks, launch.ranks_per_machine);
-    settle_batch(run, launch.ranks);
-  };
-  return job;
-}
-
 }  // namespace
-
-ExitStatus run_job(const RankJob& job, const std::vector<std::string>& words) {
-  // A reader of the progress lines that goes away must not end the training.
-  std::signal(SIGPIPE, SIG_IGN);
-  if (const std::optional<Placement> placement = placement_from_environment(environment_variable))
-    return run_rank(job, *placement);
-
-  RunFile run = job.read_run();
-  const LaunchConfig& options = run.config.launch;
-  if (options.ranks.value_or(1) == 1 && !options.names_machines() && options.max_restarts == 0)
-    return run_rank(job, {});
-
-  std::vector<std::string> rank_command{fs::read_symlink("/proc/self/exe")};
-  rank_command.insert(rank_command.end(), words.begin(), words.end());
-  Console console(job.status);
-  Observer& observer = job.display.observer != nullptr ? *job.display.observer : console;
-  const Launch launch = plan_launch(run, visible_devices(run), rank_command, observer);
-  if (job.admit) job.admit(run, launch);
-  supervise(launch.processes, observer, {run.config.parallel.timeout, options.max_restarts, job.advice});
-  return ExitStatus::done;
-}
-
-RankJob training_job(const std::function<RunFile()>& read, const Registration& entries) {
-  RankJob job = job_on_ranks(read, entries, /*resumes=*/true);
-  job.status = stdout;
-  job.advice = " The same command resumes from the last checkpoint.";
-  job.work = [](RunFile& run, const RankContext& context) {
-    choose_layout_together(run, DataUse::train, context);
-    train_within_plan(run, context);
-  };
-  job.admit = [admit_layout = job.admit](RunFile& run, const Launch& launch) {
-    admit_layout(run, launch);
-    refuse_before_launch(run, launch);
-  };
-  return job;
-}
 
 RankJob job_for(const RunCommand& command) {
   const auto read = [&] { return import_run(command.request, ImportPurpose::run); };
-  if (command.trains) return training_job(read, nullptr);
-  RankJob job = job_on_ranks(read, nullptr, /*resumes=*/!command.untrained);
-  job.work = [&](RunFile& run, const RankContext& context) {
-    choose_layout_together(run, DataUse::evaluate, context);
-    evaluate_as_planned(run, context, command.untrained);
-  };
-  return job;
+  return command.trains ? training_job(read, nullptr) : evaluation_job(read, nullptr, command.untrained);
 }
 
 RankJob job_for(const DoctorCommand& command) {
@@ -110,13 +43,6 @@ RankJob job_for(const DoctorCommand& command) {
           .work = [](RunFile& /*run*/, const RankContext& context) { examine_ranks(context); }};
 }
 
-std::optional<std::int64_t> ranks_asked_for(const RunFile& run) {
-  const LaunchConfig& launch = run.config.launch;
-  // A hostfile that a config names may be on another machine; one that is named here must be right.
-  const bool reads_hostfile = launch.hostfile && (run.is_overridden("launch.hostfile") || fs::exists(*launch.hostfile));
-  return reads_hostfile ? count_slots(choose_hosts(launch, read_hostfile(*launch.hostfile))) : launch.ranks;
-}
-
 void run_import(const ImportCommand& command, Console& console) {
   RunFile run = import_run(command.request, ImportPurpose::show);
   const std::optional<std::int64_t> ranks = ranks_asked_for(run);
@@ -125,6 +51,27 @@ void run_import(const ImportCommand& command, Console& console) {
   run.report_remarks(console);
   const Node settings = given_settings(run);
   console.result(command.as_json ? to_json(settings) + "\n" : as_run_file(settings));
+}
+
+void run_plan(const PlanCommand& command, Console& console) {
+  RunFile run = import_run(command.request, ImportPurpose::plan);
+  PlanTarget target = plan_target(run);
+  target.hardware = command.hardware;
+  PreparedRun prepared(run, console);
+  const PlanReport report = plan_run(prepared, target);
+  console.result(command.as_json ? plan_as_json(report) : plan_as_table(report));
+  if (!report.plan.fits()) throw refusal(report.plan, report.remedy);
+}
+
+void run_check(const CheckCommand& command, Console& console) {
+  RunFile run = import_run(command.request, ImportPurpose::run);
+  PreparedRun prepared(run, console);
+  const RunAudit audit = check_run(prepared, ranks_asked_for(run), command.samples);
+  (command.as_json ? list_audit_as_json : list_audit)(audit, [&](std::string_view text) { console.result(text); });
+  if (audit.faults.empty()) return console.note("Training accepts this config and its data.");
+  const std::int64_t others = std::ssize(audit.faults) - 1;
+  throw bad_input("{}{}", audit.faults.front(),
+                  others > 0 ? fmt::format(" The listing has {}.", counted(others, "more fault")) : "");
 }
 
 }  // namespace keel

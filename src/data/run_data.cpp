@@ -129,6 +129,14 @@ void report_division(const Division& division, const RunFile& run, std::int64_t 
                             run.config.eval.batches == 0 ? ", which go unused as eval.batches is 0" : ""));
 }
 
+std::int64_t largest_in_any_part(const RunData& data, std::int64_t (Dataset::*figure)() const) {
+  std::int64_t largest = 0;
+  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
+    if (part != nullptr) largest = std::max(largest, (part->*figure)());
+  }
+  return largest;
+}
+
 }  // namespace
 
 RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter) {
@@ -187,5 +195,11 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
   trim_cache(options.cache_folder, data.cache_limit.bytes, cached_before, reporter);
   return opened;
 }
+
+std::int64_t longest_sample(const RunData& data) {
+  return std::max(data.transformed_length, largest_in_any_part(data, &Dataset::longest));
+}
+
+std::int64_t decoding_bytes(const RunData& data) { return largest_in_any_part(data, &Dataset::decoding_bytes); }
 
 }  // namespace keel

@@ -31,4 +31,11 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
 /// The same, leaving its findings in `audit`, also if it throws. If that lists faults, the result holds no data.
 RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, Reporter& reporter, RunAudit& audit);
 
+/// The tokens in the longest sample of any part.
+std::int64_t longest_sample(const RunData& data);
+
+/// Likewise, the most that decoding one side input takes.
+std::int64_t decoding_bytes(const RunData& data);
+
+
 }  // namespace keel

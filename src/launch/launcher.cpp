@@ -11,6 +11,7 @@
 #include "launch/environment.h"
 #include "launch/stop_request.h"
 #include "launch/supervisor/forwarding.h"
+#include "run/planning.h"
 
 namespace keel {
 namespace {
@@ -125,6 +126,13 @@ Launch plan_one_of_several_launches(const RunFile& run, const VisibleDevices& de
                    command)};
 }
 
+/// A hostfile that a config names may be on another machine; one that is named on the command line must be right.
+std::optional<Hosts> hosts_asked_for(const RunFile& run) {
+  const LaunchConfig& launch = run.config.launch;
+  if (!launch.hostfile || !(run.is_overridden("launch.hostfile") || fs::exists(*launch.hostfile))) return std::nullopt;
+  return choose_hosts(launch, read_hostfile(*launch.hostfile));
+}
+
 }  // namespace
 
 std::string find_mpirun() {
@@ -140,6 +148,22 @@ Hosts choose_hosts(const LaunchConfig& options, Hosts hosts) {
   if (options.include) hosts = include_slots(hosts, *options.include);
   if (options.exclude) hosts = exclude_slots(hosts, *options.exclude);
   return first_slots(hosts, static_cast<int>(options.ranks.value_or(count_slots(hosts))));
+}
+
+std::optional<std::int64_t> ranks_asked_for(const RunFile& run) {
+  const std::optional<Hosts> hosts = hosts_asked_for(run);
+  return hosts ? count_slots(*hosts) : run.config.launch.ranks;
+}
+
+PlanTarget plan_target(const RunFile& run) {
+  if (const std::optional<Hosts> hosts = hosts_asked_for(run)) {
+    const Host largest = std::ranges::max(*hosts, {}, [](const Host& host) { return host.slots.size(); });
+    return {count_slots(*hosts), static_cast<int>(largest.slots.size())};
+  }
+  const LaunchConfig& launch = run.config.launch;
+  PlanTarget target{static_cast<int>(launch.ranks.value_or(launch.machines.value_or(1)))};
+  if (launch.machines > 1 && target.ranks % *launch.machines == 0) target.ranks_per_machine = target.ranks / *launch.machines;
+  return target;
 }
 
 Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std::vector<std::string>& command,

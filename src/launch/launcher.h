@@ -13,6 +13,8 @@
 
 namespace keel {
 
+struct PlanTarget;
+
 struct Launch {
   int ranks = 1;
   int ranks_per_machine = 0;  ///< 0 if they differ.
@@ -24,6 +26,11 @@ std::string find_mpirun();
 
 /// The slots of `hosts` that the filters and the number of ranks leave.
 Hosts choose_hosts(const LaunchConfig& options, Hosts hosts);
+
+/// By -n or a hostfile, if the run has either.
+std::optional<std::int64_t> ranks_asked_for(const RunFile& run);
+/// The ranks that a plan of the run is for.
+PlanTarget plan_target(const RunFile& run);
 
 /// The processes that run `command` on every rank: the ranks themselves, or mpirun if some are on other machines.
 Launch plan_launch(const RunFile& run, const VisibleDevices& devices, const std::vector<std::string>& command,

@@ -1,14 +1,14 @@
-// The functions of keel/keel.h.
+// train() of keel/keel.h.
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 
-#include "cli/run_commands.h"
 #include "config/settings.h"
 #include "keel/keel.h"
 #include "launch/console.h"
 #include "launch/environment.h"
+#include "launch/jobs.h"
 #include "launch/stop_request.h"
 #include "train/output/new_run_advice.h"
 
@@ -95,15 +95,6 @@ class HandedRun {
 };
 
 }  // namespace
-
-RunConfig read_run_config(const std::vector<std::string>& words) {
-  RunFile run = import_run(sort_words(words), ImportPurpose::run);
-  if (!is_supervised()) {
-    for (const std::string& remark : run.remarks) Console(stderr).warn(remark);
-  }
-  run.config.given = run.origins;
-  return run.config;
-}
 
 void train(const RunConfig& config, const Callbacks& callbacks, const Registration& entries) {
   const std::optional<std::string> handed = is_supervised() ? environment_variable(run_variable) : std::nullopt;

@@ -1,7 +1,6 @@
 #include "plan/job.h"
 
 #include "optim/tensor_optimizer.h"
-#include "run/inputs.h"
 #include "train/batch_feed.h"
 
 namespace keel {
@@ -14,6 +13,10 @@ std::int64_t Job::micro_batches() const {
   return most_micro_batches(config.train, *config.data.seq_length, longest, layout.data);
 }
 
+std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture) {
+  return config.data.seq_length.value_or(std::clamp<std::int64_t>(architecture.max_positions, 2, 2048));
+}
+
 Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster) {
   Job job{&architecture, run.config, make_layout(run, cluster.ranks, cluster.ranks_per_machine), cluster,
           sequence_length(run.config, architecture)};
@@ -23,12 +26,6 @@ Job make_job(const RunFile& run, const Architecture& architecture, const Cluster
   if (job.chooses_micro_batch) job.config.train.micro_batch = 1;
   job.registry = run.registry;
   job.updates_in_backward = updates_in_backward(make_optimizer(run.config.optimizer, *run.registry).get());
-  return job;
-}
-
-Job job_for_model(const RunFile& run, const ModelSource& model, const Cluster& cluster) {
-  Job job = make_job(run, model.architecture(), cluster);
-  job.data_bytes = model.bytes_of_files_at_hand();
   return job;
 }
 

@@ -10,8 +10,6 @@
 
 namespace keel {
 
-class ModelSource;
-
 /// The ranks that a run is planned for, and the memory that they may take.
 struct Cluster {
   Hardware hardware;
@@ -52,9 +50,10 @@ struct Job {
   }
 };
 
+/// `data.seq_length`, or its default for this model.
+std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
+
 /// Refuses a layout that the ranks or the model do not divide over. Samples are taken to fill `data.seq_length`.
 Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster);
-/// The same for a model whose files are at hand, and count as host memory. `model` must outlive the result.
-Job job_for_model(const RunFile& run, const ModelSource& model, const Cluster& cluster);
 
 }  // namespace keel

@@ -1,22 +1,33 @@
 #pragma once
 
-#include "launch/launcher.h"
-#include "run/inputs.h"
+#include <functional>
 
-// The planning with which `keel train` and `keel eval` start. Where a function takes both, `run` is the context's, and
-// gets the settings that are chosen. All ranks call those.
+#include "run/prepared_run.h"
+#include "train/rank_context.h"
+
+// Preparing and planning a run on its ranks. All ranks make each call that takes a context, before any weight is read.
 namespace keel {
 
-/// Refuses, before any rank starts, a run that cannot fit whatever its data.
-void refuse_before_launch(const RunFile& run, const Launch& launch);
+/// Runs `work` on the first rank, which fills the caches and shows its progress, and then on the others. All
+/// throw if any does.
+void first_rank_first(const World& world, const std::function<void()>& work);
 
-/// Settles `parallel: auto`.
-void choose_layout_together(RunFile& run, DataUse use, const RankContext& context);
+/// Opens the model and the data, and settles the layout, `parallel: auto` included. `before_data` may refuse the run
+/// before anything is tokenised; it must not communicate.
+void prepare_on_ranks(PreparedRun& prepared, const RankContext& context, DataUse use,
+                      const std::function<void()>& before_data);
 
-/// Trains, if the run fits.
-void train_within_plan(RunFile& run, const RankContext& context);
+/// Refuses a run that would not fit even with the shortest samples. It needs only the model, and does not communicate.
+void refuse_whatever_the_data(const PreparedRun& prepared, const Cluster& cluster);
 
-/// Evaluates, in the micro-batches that training would take.
-void evaluate_as_planned(RunFile& run, const RankContext& context, bool untrained);
+/// Plans the training, and refuses it if it does not fit the memory, or the disk with that many more checkpoints.
+void admit(PreparedRun& prepared, const RankContext& context, const std::function<std::int64_t()>& count_saves);
+
+/// Once the run has all its groups: does the same by the memory that they have left, and returns the bytes of device
+/// memory to hold for its tensors.
+std::int64_t confirm_admission(PreparedRun& prepared, const RankContext& context);
+
+/// Gives an evaluation the micro-batch that training would take. It needs less memory, so it is never refused.
+void plan_evaluation(PreparedRun& prepared, const RankContext& context);
 
 }  // namespace keel

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "data/batching/batch_planner.h"
-#include "run/inputs.h"
+#include "train/rank_context.h"
 
 namespace keel {
 

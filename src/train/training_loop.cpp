@@ -8,7 +8,8 @@
 
 #include "base/text.h"
 #include "base/trace.h"
-#include "run/evaluation.h"
+#include "train/evaluation.h"
+#include "train/load_state.h"
 
 namespace keel {
 namespace {
@@ -20,12 +21,6 @@ constexpr const char* first_doubtful_key = "first checkpoint with a high loss";
 enum Question : std::size_t { should_stop, is_still_saving, should_compare_speeds };
 
 }  // namespace
-
-std::int64_t TrainingJob::updates_in(const Interval& interval) const {
-  const auto by_share =
-      static_cast<std::int64_t>(std::ceil(interval.share_of_run * static_cast<double>(data.total_steps)));
-  return interval.is_epoch ? data.steps_per_epoch : std::max(interval.updates, by_share);
-}
 
 TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine,
                            const OutputFolder& output, RunPosition position)
@@ -126,8 +121,7 @@ Votes TrainingLoop::count_votes() {
 }
 
 bool TrainingLoop::is_due(const Interval& interval) const {
-  const std::int64_t every = job_.updates_in(interval);
-  return every > 0 && position_.step % every == 0;
+  return job_.cadence_of(interval).is_due(position_.step);
 }
 
 UpdateMetrics TrainingLoop::update() {

@@ -5,10 +5,11 @@
 
 #include "checkpoint/checkpoint_writer.h"
 #include "data/batching/batch_order.h"
+#include "data/run_data.h"
 #include "optim/schedule.h"
 #include "report/metrics_log.h"
-#include "run/inputs.h"
 #include "train/batch_feed.h"
+#include "train/cadence.h"
 #include "train/guards/rollbacks.h"
 #include "train/guards/update_guard.h"
 #include "train/output/best_checkpoints.h"
@@ -21,12 +22,11 @@ namespace keel {
 struct TrainingJob {
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
   RunConfig config;
-  RunData data;
-  ModelFiles model_files;
+  const RunData& data;
+  const ModelFiles& model_files;
   RunIdentity identity;
 
-  /// 0 for never.
-  std::int64_t updates_in(const Interval& interval) const;
+  Cadence cadence_of(const Interval& interval) const { return {interval, data.steps_per_epoch, data.total_steps}; }
   std::int64_t last_step() const {
     return std::min(data.total_steps, config.train.stop_after.value_or(data.total_steps));
   }

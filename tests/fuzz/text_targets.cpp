@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "comm/layout.h"
-#include "compat/batch_arithmetic.h"
+#include "config/batch_size.h"
 #include "compat/import.h"
 #include "config/settings.h"
 #include "config/validation.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/inputs.h"
+#include "train/rank_context.h"
 
 namespace keel {
 

@@ -17,13 +17,12 @@
 #include "launch/rank/rank_liveness.h"
 #include "launch/rank/rank_output.h"
 #include "launch/stop_request.h"
-#include "run/inputs.h"
+#include "train/rank_context.h"
 
 namespace keel {
 namespace {
 
-RunFile read_run_as_rank(const RankJob& job, const Placement& placement) {
-  RunFile run = job.read_run();
+RunFile settle_as_rank(RunFile run, const RankJob& job, const Placement& placement) {
   if (!is_supervised() && placement.ranks > 1) yield_to_launcher(run, placement);
   if (!is_supervised() && run.config.launch.max_restarts > 0) {
     run.remarks.push_back(run.cite("launch.max_restarts") +
@@ -65,9 +64,9 @@ class RankRun {
   RankRun(const RankJob& job, const Placement& placement)
       : job_(job), placement_(placement), output_(placement, job.status, job.advice, job.display) {}
 
-  ExitStatus run() {
+  ExitStatus run(std::optional<RunFile> has_read) {
     try {
-      return start();
+      return start(has_read ? std::move(*has_read) : job_.read_run());
     } catch (...) {
       report_failure();
     }
@@ -82,8 +81,8 @@ class RankRun {
   }
 
  private:
-  ExitStatus start() {
-    RunFile run = read_run_as_rank(job_, placement_);
+  ExitStatus start(RunFile given) {
+    RunFile run = settle_as_rank(std::move(given), job_, placement_);
     watch::Activity& activity = watchdog_.emplace(placement_, run.config.parallel.timeout, output_.alarms()).activity();
     if (run.config.output.profile) activity.trace_to(&trace_.emplace());
     std::optional<LocalDevice> device;
@@ -154,11 +153,11 @@ std::string gist_of(const c10::Error& error) {
 
 }  // namespace
 
-ExitStatus run_rank(const RankJob& job, const Placement& placement) {
+ExitStatus run_rank(const RankJob& job, const Placement& placement, std::optional<RunFile> has_read) {
   // No rank outlives a supervisor or an mpirun that was killed.
   if (is_supervised()) ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ignore_what_the_supervisor_does();
-  return RankRun(job, placement).run();
+  return RankRun(job, placement).run(std::move(has_read));
 }
 
 Error current_error() {

@@ -2,9 +2,10 @@
 
 #include <optional>
 
+#include "checkpoint/manifest.h"
 #include "data/batching/batch_order.h"
 #include "optim/loss_scaler.h"
-#include "run/inputs.h"
+#include "train/rank_context.h"
 #include "train/guards/reports.h"
 
 namespace keel {

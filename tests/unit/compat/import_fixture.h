@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "compat/batch_arithmetic.h"
+#include "config/batch_size.h"
 #include "compat/import.h"
 #include "config/settings.h"
 #include "config/validation.h"

@@ -14,7 +14,7 @@
 #include "base/files.h"
 #include "cli/run_commands.h"
 #include "launch/environment.h"
-#include "run/inputs.h"
+#include "train/rank_context.h"
 
 namespace keel {
 namespace {

@@ -1,12 +1,12 @@
-#include "methods/generation/generation.h"
+#include "run/generation/generation.h"
 
 #include "base/text.h"
 #include "data/formats/text_stream.h"
 #include "data/place.h"
 #include "data/side_inputs/placeholders.h"
 #include "data/side_inputs/prompt_inputs.h"
-#include "methods/generation/generator.h"
-#include "methods/generation/prompts.h"
+#include "run/generation/generator.h"
+#include "run/generation/prompts.h"
 #include "run/source/run_template.h"
 
 namespace keel {

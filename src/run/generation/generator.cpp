@@ -1,6 +1,7 @@
-#include "methods/generation/generator.h"
+#include "run/generation/generator.h"
 
 #include "base/text.h"
+#include "train/load_state.h"
 
 namespace keel {
 namespace {

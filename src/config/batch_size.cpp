@@ -1,4 +1,4 @@
-#include "compat/batch_arithmetic.h"
+#include "config/batch_size.h"
 
 #include "base/error.h"
 #include "base/text.h"

@@ -1,4 +1,4 @@
-#include "methods/generation/prompts.h"
+#include "run/generation/prompts.h"
 
 #include <ctime>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/chat/chat_template.h"
-#include "methods/generation/options.h"
+#include "run/generation/options.h"
 #include "nn/micro_batch.h"
 #include "run/source/model_source.h"
 

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "methods/generation/options.h"
+#include "run/generation/options.h"
 #include "methods/generation/sampler.h"
-#include "run/inputs.h"
+#include "run/source/model_source.h"
+#include "train/rank_context.h"
 
 namespace keel {
 

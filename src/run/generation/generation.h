@@ -2,8 +2,8 @@
 
 #include <istream>
 
-#include "methods/generation/options.h"
-#include "run/inputs.h"
+#include "run/generation/options.h"
+#include "train/rank_context.h"
 
 // Both use the run's `model`, on one rank. The observer gets the new text as it grows.
 namespace keel {

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "data/run_data.h"
+#include "plan/plan.h"
+#include "run/source/model_source.h"
+
+namespace keel {
+
+/// What a run is made of: its model's description, its layout, its data and its plan. A process has one, and each
+/// command takes the steps that it needs, in this order. None of them communicates; admission.h takes them on ranks.
+class PreparedRun {
+ public:
+  /// Both must outlive it. `run` gets the settings that are chosen on the way. For `starts_anew`, see ModelSource.
+  PreparedRun(RunFile& run, Reporter& reporter, bool starts_anew = false)
+      : run_(run), reporter_(reporter), starts_anew_(starts_anew) {}
+  PreparedRun(const PreparedRun&) = delete;
+  PreparedRun& operator=(const PreparedRun&) = delete;
+
+  /// Reads the config and the tokenizer, but no weights. It may be called only once.
+  void open_model();
+  /// Refuses a layout that the ranks or the model do not divide over. `ranks_per_machine` is 0 if they differ.
+  void lay_out(int ranks, int ranks_per_machine);
+  /// Tokenises, or finds the cache, and checks that the model can take the samples. It may be called only once.
+  /// If an exhaustive `audit` lists faults, no data is left.
+  void open_data(DataUse use, RunAudit* audit = nullptr);
+  /// For training: settles what the data decides of the trained model, and lets go of the tokenizer.
+  void describe_result();
+  /// Returns whether the weights, now that they are at hand, change that, and so call for another plan.
+  bool download_weights();
+  /// The run takes that plan's micro-batch.
+  void adopt(Plan plan);
+
+  /// What the planner must know, as far as the steps so far tell. It refers to this object.
+  Job job_on(const Cluster& cluster) const;
+  /// Adds the digests of the model's description and of the training data.
+  void record_in(RunIdentity& identity) const;
+
+  RunFile& run() const { return run_; }
+  Reporter& reporter() const { return reporter_; }
+  // Each throws before its step.
+  ModelSource& model() { return model_.value(); }
+  const ModelSource& model() const { return model_.value(); }
+  const Architecture& architecture() const { return model().architecture(); }
+  std::int64_t seq_length() const { return sequence_length(run_.config, architecture()); }
+  const Layout& layout() const { return layout_.value(); }
+  const RunData& data() const { return data_.value(); }
+  const ModelFiles& model_files() const { return model_files_.value(); }
+  const Plan& plan() const { return plan_.value(); }
+
+ private:
+  RunFile& run_;
+  Reporter& reporter_;
+  bool starts_anew_;
+  std::optional<ModelSource> model_;
+  std::optional<Layout> layout_;
+  std::optional<RunData> data_;
+  std::optional<ModelFiles> model_files_;
+  std::optional<Plan> plan_;
+};
+
+}  // namespace keel

@@ -1,0 +1,116 @@
+#include "run/training/starting_state.h"
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "checkpoint/non_finite_weights.h"
+#include "run/admission.h"
+#include "train/load_state.h"
+
+namespace keel {
+namespace {
+
+void require_resumable(const Checkpoint& checkpoint, const TrainingJob& job, const RunFile& run) {
+  require_same_run(checkpoint, job.identity, run);
+  const std::int64_t step = checkpoint.label().position.step;
+  if (step <= job.data.total_steps) return;
+  throw bad_input("{} is already at update {}, past the {} of this run. Raise {}, or change {} to start anew.",
+                  run.config.output.dir, step, counted(job.data.total_steps, "update"),
+                  job.config.train.steps ? run.cite("train.steps") : run.cite("train.epochs"), run.cite("output.dir"));
+}
+
+/// Whether its frozen weights were rounded to another precision than the run now has.
+bool holds_rounded_weights(const Checkpoint& checkpoint, const RunConfig& config) {
+  const Precision stored = checkpoint.label().precision;
+  return !checkpoint.frozen().empty() && stored != Precision::fp32 && stored != config.train.precision;
+}
+
+}  // namespace
+
+bool StartingState::open_weights() {
+  bool has_changed = false;
+  first_rank_first(context_.world, [&] { has_changed = open_own_weights(); });
+  return context_.world.any(has_changed);
+}
+
+bool StartingState::open_own_weights() {
+  if (job_.config.model.init != Init::pretrained) return false;
+  RunIdentity& identity = job_.identity;
+  if (const std::optional<SavedModel>& saved = prepared_.model().saved()) {
+    // Its weights are known by the run that made them, so a resumed run need not read them.
+    Hasher origin;
+    for (const auto& [key, value] : saved->label().identity) origin.add_field(key).add_field(value);
+    identity[initial_weights_key] = origin.digest();
+    // The other run may go on saving, which must not keep this one from resuming.
+    if (!saved->follows_a_run()) identity[initial_step_key] = std::to_string(saved->label().position.step);
+    return false;
+  }
+  const bool has_changed = prepared_.download_weights();
+  if (has_changed) prepared_.record_in(identity);
+  weights_ = prepared_.model().weights();
+  identity[initial_weights_key] = weights_->fingerprint();
+  return has_changed;
+}
+
+void StartingState::settle_in(const OutputFolder& output) {
+  checkpoint_ = open_newest_checkpoint(output.path(), context_.world, output.reporter());
+  checkpoint_ ? resume_in(output) : start_in(output);
+}
+
+void StartingState::start_in(const OutputFolder& output) {
+  const auto& [run, placement, device, world, observer, liveness] = context_;
+  const ModelSource& model = prepared_.model();
+  if (model.saved() && run.config.model.init != Init::pretrained) {
+    observer.warn(fmt::format("{} is random, so the weights in {} are not used. To fine-tune them, make it pretrained.",
+                              run.cite("model.init"), run.config.model.path));
+  } else if (model.saved()) {
+    const Checkpoint saved = model.saved()->open(world, observer);
+    world.together([&] { weights_ = model.weights(saved); });
+    job_.identity[initial_step_key] = std::to_string(saved.label().position.step);
+    observer.note(fmt::format("Taking the weights of {}, with a new optimizer and schedule", saved.folder().string()));
+  }
+  world.together([&] {
+    if (!world.is_first()) return;
+    output.require_no_other_run(job_.identity, run);
+    output.record_identity(job_.identity);
+  });
+}
+
+void StartingState::resume_in(const OutputFolder& output) {
+  context_.world.together([&] { require_resumable(*checkpoint_, job_, context_.run); });
+  // It has what only the start of the run could know. And it must not grow with keel's settings, as runs that began
+  // from this one know it by its digest.
+  job_.identity = checkpoint_->label().identity;
+  output.set_aside_after(checkpoint_->label().position.step, context_.world);
+}
+
+void StartingState::reopen_saved_weights() {
+  const std::optional<SavedModel>& saved = prepared_.model().saved();
+  if (!saved || job_.config.model.init != Init::pretrained) return;
+  fs::path folder = saved->files().parent_path();
+  context_.world.together([&] {
+    if (!saved->follows_a_run()) return;
+    folder = checkpoint_folder(folder.parent_path(), std::stoll(checkpoint_->label().identity.at(initial_step_key)));
+    if (fs::exists(folder)) return;
+    throw bad_input(
+        "{} has changed, so the frozen weights must be read again, but {} is gone. Restore it, or go on in "
+        "the precision that the run had.",
+        context_.run.cite("train.precision"), folder.string());
+  });
+  const Checkpoint base = open_checkpoint(folder, context_.world);
+  context_.world.together([&] { weights_ = prepared_.model().weights(base); });
+}
+
+void StartingState::load_into(ModelState& state) {
+  if (checkpoint_ && holds_rounded_weights(*checkpoint_, job_.config)) {
+    reopen_saved_weights();
+    load_state(context_, std::nullopt, weights_, state);
+    load_trained_state(context_, *checkpoint_, state);
+  } else {
+    load_state(context_, checkpoint_, weights_, state);
+  }
+  if (!checkpoint_ && !weights_) return;
+  const std::int64_t non_finite = warn_of_non_finite_weights(state, context_.world, context_.observer);
+  if (!checkpoint_ && non_finite > 0) job_.identity[inherited_non_finite_key] = std::to_string(non_finite);
+}
+
+}  // namespace keel

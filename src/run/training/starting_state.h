@@ -1,0 +1,39 @@
+#pragma once
+
+#include "run/prepared_run.h"
+#include "train/training_loop.h"
+
+namespace keel {
+
+/// Where training starts: at the output folder's newest checkpoint, or else at the model's weights or random ones. It
+/// completes the job's identity with them. All ranks make each call, in this order.
+class StartingState {
+ public:
+  StartingState(const RankContext& context, PreparedRun& prepared, TrainingJob& job)
+      : context_(context), prepared_(prepared), job_(job) {}
+
+  /// Fetches the weights and reads their headers. Returns whether they change the model on any rank.
+  bool open_weights();
+  /// Refuses a folder that holds another run.
+  void settle_in(const OutputFolder& output);
+  void load_into(ModelState& state);
+
+  /// Set if the run resumes.
+  const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
+  RunPosition position() const { return checkpoint_ ? checkpoint_->label().position : RunPosition{}; }
+
+ private:
+  bool open_own_weights();
+  void start_in(const OutputFolder& output);
+  void resume_in(const OutputFolder& output);
+  /// For a run that resumes from another's checkpoint. A folder's weights are open already.
+  void reopen_saved_weights();
+
+  const RankContext& context_;
+  PreparedRun& prepared_;
+  TrainingJob& job_;
+  std::optional<PretrainedWeights> weights_;
+  std::optional<Checkpoint> checkpoint_;
+};
+
+}  // namespace keel
