@@ -13,9 +13,9 @@
 #include "hub/hub.h"
 #include "launch/console.h"
 #include "launch/stop_request.h"
-#include "run/generation/generation.h"
 #include "report/page.h"
 #include "run/exporting.h"
+#include "run/generation/generation.h"
 #include "run/generation/setup.h"
 
 namespace keel {

@@ -37,5 +37,4 @@ std::int64_t longest_sample(const RunData& data);
 /// Likewise, the most that decoding one side input takes.
 std::int64_t decoding_bytes(const RunData& data);
 
-
 }  // namespace keel

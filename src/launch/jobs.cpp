@@ -35,9 +35,10 @@ RankJob job_on_ranks(const std::function<RunFile()>& read, const Registration& e
   return job;
 }
 
-
 /// Ranks on accelerators or on other machines must see for themselves what memory there is.
-bool supervisor_can_plan(const RunFile& run, bool has_accelerator) { return !has_accelerator && !run.config.launch.hostfile; }
+bool supervisor_can_plan(const RunFile& run, bool has_accelerator) {
+  return !has_accelerator && !run.config.launch.hostfile;
+}
 
 }  // namespace
 

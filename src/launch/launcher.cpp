@@ -162,7 +162,8 @@ PlanTarget plan_target(const RunFile& run) {
   }
   const LaunchConfig& launch = run.config.launch;
   PlanTarget target{static_cast<int>(launch.ranks.value_or(launch.machines.value_or(1)))};
-  if (launch.machines > 1 && target.ranks % *launch.machines == 0) target.ranks_per_machine = target.ranks / *launch.machines;
+  if (launch.machines > 1 && target.ranks % *launch.machines == 0)
+    target.ranks_per_machine = target.ranks / *launch.machines;
   return target;
 }
 

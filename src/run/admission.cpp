@@ -10,7 +10,9 @@
 namespace keel {
 namespace {
 
-Cluster cluster_of(const RankContext& context) { return running_cluster(context.run, context.placement, context.device); }
+Cluster cluster_of(const RankContext& context) {
+  return running_cluster(context.run, context.placement, context.device);
+}
 
 /// Ranks may have different memory free, and what fits the poorest fits all.
 std::int64_t smallest_on_any_rank(const World& world, std::int64_t size) { return -world.largest(-size); }
@@ -84,7 +86,6 @@ void first_rank_first(const World& world, const std::function<void()>& work) {
     });
   }
 }
-
 
 void prepare_on_ranks(PreparedRun& prepared, const RankContext& context, DataUse use,
                       const std::function<void()>& before_data) {

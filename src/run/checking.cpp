@@ -14,7 +14,8 @@
 namespace keel {
 namespace {
 
-void check_settings(RunFile& run, const Architecture& architecture, std::optional<std::int64_t> asked, Reporter& reporter) {
+void check_settings(RunFile& run, const Architecture& architecture, std::optional<std::int64_t> asked,
+                    Reporter& reporter) {
   settle_batch(run, asked);
   RunFile laid_out = run;
   ParallelConfig& parallel = laid_out.config.parallel;

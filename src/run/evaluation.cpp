@@ -38,21 +38,20 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
     const Checkpoint saved = model.saved()->open(world, observer);
     world.together([&] { weights = model.weights(saved); });
   }
-  require_same_inputs(world, config, {data.eval.get()},
-                      {{model_config_key, model.config().fingerprint()},
-                       {initial_weights_key, weights ? weights->fingerprint() : ""}});
+  require_same_inputs(
+      world, config, {data.eval.get()},
+      {{model_config_key, model.config().fingerprint()}, {initial_weights_key, weights ? weights->fingerprint() : ""}});
   plan_evaluation(prepared, context);
   run.report_remarks(observer);
   observer.note(fmt::format("Evaluating {} in {}",
                             checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path,
                             describe_precision(run)));
 
-  Engine engine(build_model(model.architecture(), layout, world.rank(), config.model), config, layout, world, context.device,
-                nullptr, prepared.seq_length());
+  Engine engine(build_model(model.architecture(), layout, world.rank(), config.model), config, layout, world,
+                context.device, nullptr, prepared.seq_length());
   engine.watch(context.liveness);
   load_state(context, checkpoint, weights, engine.state());
-  const BatchFeed feed(context, engine, prepared.seq_length(), longest_sample(data),
-                       data.side_inputs);
+  const BatchFeed feed(context, engine, prepared.seq_length(), longest_sample(data), data.side_inputs);
   const Evaluation result = evaluate(engine, feed, *data.eval, config.eval.batches);
   observer.result(fmt::format(R"({{"step": {}, {}, "perplexity": {}, "labelled_tokens": {}}})"
                               "\n",

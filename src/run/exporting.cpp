@@ -28,7 +28,7 @@ bool export_run(const ExportRequest& request, Reporter& reporter) {
   if (request.watch_for_stop) options.should_stop = request.watch_for_stop();
   if (!export_model(*checkpoint, request.destination, options, world, reporter)) return false;
   reporter.note(fmt::format("Exported {} to {}{}", checkpoint->folder().string(), request.destination.string(),
-                           has_adapters && !request.adapters_only ? ", with its adapters merged in" : ""));
+                            has_adapters && !request.adapters_only ? ", with its adapters merged in" : ""));
   return true;
 }
 

@@ -17,11 +17,12 @@ PlanReport plan_run(PreparedRun& prepared, const PlanTarget& target) {
   Reporter& reporter = prepared.reporter();
   validate(run, Needs::model);
   load_plugins(run);
-  const Cluster cluster = planned_cluster(run, target.ranks, target.ranks_per_machine,
-                         target.hardware ? std::optional(lower_case(*target.hardware)) : std::nullopt, reporter);
+  const Cluster cluster =
+      planned_cluster(run, target.ranks, target.ranks_per_machine,
+                      target.hardware ? std::optional(lower_case(*target.hardware)) : std::nullopt, reporter);
   // A plan for other hardware is of no stored run, unless it names one.
   settle_precision(run, target.hardware ? PrecisionTarget{run.is_given("output.dir"), cluster.hardware.is_accelerator}
-                                         : PrecisionTarget{});
+                                        : PrecisionTarget{});
   settle_batch(run, cluster.ranks);
   prepared.open_model();
   const Job job = prepared.job_on(cluster);
@@ -42,7 +43,7 @@ PlanReport plan_run(PreparedRun& prepared, const PlanTarget& target) {
     report.advice = advise_bf16(run, job, report.remedy ? report.remedy->plan : report.plan, rehearser);
   if (const Allowance here = free_host_memory(); !cluster.machine_limit && report.plan.host_bytes > here.bytes) {
     reporter.warn(fmt::format("this plan holds the ranks to memory.limit alone. A machine needs {}, but {} is {}.",
-                             format_bytes(report.plan.host_bytes), here.source, format_bytes(here.bytes)));
+                              format_bytes(report.plan.host_bytes), here.source, format_bytes(here.bytes)));
   }
   return report;
 }

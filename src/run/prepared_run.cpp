@@ -61,7 +61,8 @@ void PreparedRun::lay_out(int ranks, int ranks_per_machine) {
 void PreparedRun::open_data(DataUse use, RunAudit* audit) {
   if (data_) throw std::logic_error("the run's data is open already");
   const DatasetOptions options = dataset_options(run_.config, model());
-  data_ = audit != nullptr ? open_run_data(run_, use, options, reporter_, *audit) : open_run_data(run_, use, options, reporter_);
+  data_ = audit != nullptr ? open_run_data(run_, use, options, reporter_, *audit)
+                           : open_run_data(run_, use, options, reporter_);
   fit_data_to_model(*data_, run_, use, architecture(), reporter_);
   if (use == DataUse::evaluate && !data_->eval)
     throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run_.name);

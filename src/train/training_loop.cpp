@@ -120,9 +120,7 @@ Votes TrainingLoop::count_votes() {
   return Votes(world_.confer([this] { return own_votes().to_string(); }, unite));
 }
 
-bool TrainingLoop::is_due(const Interval& interval) const {
-  return job_.cadence_of(interval).is_due(position_.step);
-}
+bool TrainingLoop::is_due(const Interval& interval) const { return job_.cadence_of(interval).is_due(position_.step); }
 
 UpdateMetrics TrainingLoop::update() {
   const auto start = std::chrono::steady_clock::now();

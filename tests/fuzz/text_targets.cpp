@@ -3,8 +3,8 @@
 
 #include "base/text.h"
 #include "comm/layout.h"
-#include "config/batch_size.h"
 #include "compat/import.h"
+#include "config/batch_size.h"
 #include "config/settings.h"
 #include "config/validation.h"
 #include "data/jinja/json.h"

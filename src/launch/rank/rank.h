@@ -30,7 +30,8 @@ struct RankJob {
   Display display;  ///< optional
 };
 
-/// Does one rank's part, under the watchdog. It reports any error itself, so that the user reads it once. It reads the run unless this process `has_read` it.
+/// Does one rank's part, under the watchdog. It reports any error itself, so that the user reads it once. It reads the
+/// run unless this process `has_read` it.
 ExitStatus run_rank(const RankJob& job, const Placement& placement, std::optional<RunFile> has_read = std::nullopt);
 
 /// The exception being handled, as a message for the user with no stack trace.

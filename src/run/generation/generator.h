@@ -1,7 +1,7 @@
 #pragma once
 
-#include "run/generation/options.h"
 #include "methods/generation/sampler.h"
+#include "run/generation/options.h"
 #include "run/source/model_source.h"
 #include "train/rank_context.h"
 

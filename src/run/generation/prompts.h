@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/chat/chat_template.h"
-#include "run/generation/options.h"
 #include "nn/micro_batch.h"
+#include "run/generation/options.h"
 #include "run/source/model_source.h"
 
 namespace keel {

@@ -7,12 +7,13 @@
 namespace keel {
 
 fs::path find_trained_model(const fs::path& source, bool is_output_dir) {
-  const bool is_output_folder = !fs::exists(source / "config.json") && (is_output_dir || fs::exists(source / "run.yaml"));
+  const bool is_output_folder =
+      !fs::exists(source / "config.json") && (is_output_dir || fs::exists(source / "run.yaml"));
   // With an adapter, the weights come from the run's checkpoint.
   if (!is_output_folder || fs::exists(source / "adapter" / peft_config_name)) return source;
   if (fs::exists(source / "model" / "config.json")) return source / "model";
   throw bad_input("the run in {} has not finished, so it has no model/. Make one from a checkpoint with `keel export`.",
-        source.string());
+                  source.string());
 }
 
 void run_for_generation(RunFile& run, Observer& observer, const std::function<void(const RankContext&)>& work) {

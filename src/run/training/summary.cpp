@@ -34,8 +34,7 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
                                     counted(job.data.train->longest(), "token"),
                                     counted(job.data.total_steps, "update"),
                                     counted(job.config.train.global_batch, "sample")));
-  context.observer.note(
-      fmt::format("Ranks: {}; {}", describe_ranks(prepared.layout()), context.device.description()));
+  context.observer.note(fmt::format("Ranks: {}; {}", describe_ranks(prepared.layout()), context.device.description()));
   // The job keeps the run's own setting, which is what the output folder records.
   context.observer.note(fmt::format("       {}; train.micro_batch={}{}", describe_precision(context.run),
                                     context.run.config.train.micro_batch,

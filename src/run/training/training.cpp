@@ -24,7 +24,6 @@ std::optional<double> balance_loss(const RunFile& run, const ModelSource& source
   return text.flag("output_router_logits", false) ? std::nullopt : std::optional(0.0);
 }
 
-
 /// The settings as the output folder records them. A micro-batch that is left to the plan stays so.
 RunConfig settled_config(const PreparedRun& prepared) {
   RunConfig config = prepared.run().config;
@@ -47,7 +46,10 @@ class Training {
   Training(const RankContext& context, PreparedRun& prepared, std::chrono::steady_clock::time_point started)
       : context_(context),
         prepared_(prepared),
-        job_{.started = started, .config = settled_config(prepared), .data = prepared.data(), .model_files = prepared.model_files()},
+        job_{.started = started,
+             .config = settled_config(prepared),
+             .data = prepared.data(),
+             .model_files = prepared.model_files()},
         start_(context, prepared, job_) {
     job_.identity = fixed_settings(job_.config);
     prepared.record_in(job_.identity);

@@ -4,7 +4,8 @@
 
 namespace keel {
 
-/// For the supervisor of CPU ranks on this machine: refuses, before any starts, a run that cannot fit whatever its data.
+/// For the supervisor of CPU ranks on this machine: refuses, before any starts, a run that cannot fit whatever its
+/// data.
 void refuse_before_launch(RunFile& run, int ranks);
 
 /// `keel train`: checks every input, then trains, or resumes from the output folder's newest checkpoint. All ranks

@@ -5,8 +5,8 @@
 #include "checkpoint/manifest.h"
 #include "data/batching/batch_order.h"
 #include "optim/loss_scaler.h"
-#include "train/rank_context.h"
 #include "train/guards/reports.h"
+#include "train/rank_context.h"
 
 namespace keel {
 

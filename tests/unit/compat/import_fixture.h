@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/text.h"
-#include "config/batch_size.h"
 #include "compat/import.h"
+#include "config/batch_size.h"
 #include "config/settings.h"
 #include "config/validation.h"
 #include "support/fixtures.h"

@@ -1,0 +1,47 @@
+// A ModelSource's weights: fetching them, and what their headers tell.
+#include "checkpoint/weights/weight_files.h"
+#include "data/place.h"
+#include "run/source/model_source.h"
+
+namespace keel {
+
+bool ModelSource::head_differs() const {
+  bool differs = false;
+  for (const auto& tie : saved_ ? decltype(Architecture::tied_names)() : assembly_->given().tied_names) {
+    // Opening the weights says what is wrong with them.
+    complaint_of([&] { differs |= WeightFiles(folder_).holds_different(assembly_->spellings_of({tie.first})); });
+  }
+  return differs;
+}
+
+bool ModelSource::download_weights() {
+  if (saved_ || saw_weights_ || fs::exists(settings_.path)) return false;
+  fetch({.weights = true});
+  const ModelDecisions before = decisions_;
+  assemble();
+  return fs::exists(folder_ / peft_config_name) || decisions_.head_differs != before.head_differs ||
+         decisions_.trained_tokens != before.trained_tokens;
+}
+
+PretrainedWeights ModelSource::weights() {
+  if (folder_.empty())
+    throw bad_input("model.path is missing, so there are no weights. Give it, or set model.init=random.");
+  if (saved_) return weights(saved_->open(World({}, at::kCPU), reporter_));
+  download_weights();
+  const WeightSources sources{fetch({.weights = true}), fetch_sources({.weights = true}), decisions_.edits_model};
+  return {sources, *assembly_, reporter_};
+}
+
+PretrainedWeights ModelSource::weights(const Checkpoint& saved) const {
+  const WeightSources sources{saved, fetch_sources({.weights = true})};
+  return {sources, *assembly_, reporter_};
+}
+
+std::map<std::string, fs::path> ModelSource::fetch_sources(const ModelParts& parts) const {
+  std::map<std::string, fs::path> folders;
+  for (const auto& [source, wanted] : assembly_->sources())
+    folders[source] = locate_model(source, "main", parts, reporter_);
+  return folders;
+}
+
+}  // namespace keel
