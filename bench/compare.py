@@ -60,13 +60,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", type=re.compile, default="", metavar="REGEX", help="try only the peers that match")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for keel alone")
     parser.add_argument("--keel", type=Path, default=programs / "keel", metavar="PROGRAM")
+    parser.add_argument("--before", type=Path, metavar="PROGRAM", help="set keel against another build, not PyTorch")
     parser.add_argument("--peak", type=Path, default=programs / "keel_peak", metavar="PROGRAM")
     parser.add_argument("--lock", type=Path, metavar="FILE", help="flock this for each round, on a shared machine")
     shapes = parser.add_argument_group("other shapes")
     for name in SHAPE_OPTIONS:
         shapes.add_argument("--" + name.replace("_", "-"), type=positive, metavar="N")
     arguments = parser.parse_args()
-    for program in (arguments.keel, arguments.peak):
+    for program in filter(None, (arguments.keel, arguments.peak, arguments.before)):
         if not program.is_file():
             parser.error(f"{program} is missing; `make bench` builds it")
     return arguments
@@ -78,6 +79,10 @@ def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     if workload.lora_rank and workload.experts:
         raise BenchmarkError("the benchmark has no LoRA on experts; leave out --lora-rank or --experts")
     alone = contenders.keel("keel, one process", arguments.keel, arguments.set)
+
+    def earlier(settings: list[str]) -> list[Contender]:
+        return [contenders.keel("keel before", arguments.before, settings)] if arguments.before else []
+
     if name == "length":
         if workload.length % 8 != 0 or workload.length < 16 or (workload.samples, workload.micro_batch) != (1, 1):
             raise BenchmarkError("`length` chooses its own samples, and needs a --length of 16, 24, 32 or so on")
@@ -86,7 +91,7 @@ def plan(name: str, arguments: argparse.Namespace) -> Comparison:
         narrow = contenders.keel("keel, bf16", arguments.keel, [*arguments.set, "train.precision=bf16"])
         return Comparison(workload, narrow, [], [replace(alone, name="keel, fp32")])
     if name != "sharded":
-        return Comparison(workload, alone, contenders.one_process_peers(workload), [])
+        return Comparison(workload, alone, earlier(arguments.set) or contenders.one_process_peers(workload), [])
 
     ranks = arguments.ranks
     if ranks < 2 or workload.samples % ranks != 0:
@@ -94,7 +99,7 @@ def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     micro_batch = min(workload.micro_batch, workload.samples // ranks)
     settings = ["parallel.zero=3", f"train.micro_batch={micro_batch}", *arguments.set, "-n", str(ranks)]
     sharded = contenders.keel(f"keel, ZeRO-3 on {ranks} ranks", arguments.keel, settings)
-    return Comparison(workload, sharded, contenders.sharded_peers(ranks), [alone])
+    return Comparison(workload, sharded, earlier(settings) or contenders.sharded_peers(ranks), [alone])
 
 
 @contextmanager

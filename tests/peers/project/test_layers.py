@@ -1,0 +1,32 @@
+"""The check that keeps the folders in order finds what it should."""
+
+import subprocess
+import sys
+
+import pytest
+
+from conftest import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fault"),
+    [
+        ("optim/rule.cpp", '#include "base/text.h"\n#include <ATen/core/Tensor.h>', None),
+        ("optim/lomo/lomo.cpp", "// LOMO", None),
+        ("base/io/file.h", '#pragma once\n#include "optim/rule.h"', "file.h:2: base includes optim"),
+        ("base/file.h", "#  include <optim/rule.h>", "base includes optim"),
+        ("base/file.h", '#include "../optim/rule.h"', "base includes .."),
+        ("optim/rule.cpp", "bool is_lomo;", "`lomo` is named outside"),
+        ("extra/file.h", "", "extra is not among KEEL_FOLDERS"),
+    ],
+)
+def test_faults_are_named(tmp_path, name, text, fault):
+    (tmp_path / "CMakeLists.txt").write_text("set(KEEL_FOLDERS base\n  optim)")
+    (tmp_path / "src" / name).parent.mkdir(parents=True)
+    (tmp_path / "src" / name).write_text(text)
+    check = subprocess.run([sys.executable, ROOT / "scripts/check_layers.py", tmp_path], capture_output=True, text=True)
+    assert (
+        (check.returncode, check.stderr) == (0, "")
+        if fault is None
+        else check.returncode == 1 and fault in check.stderr
+    )
