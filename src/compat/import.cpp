@@ -183,7 +183,7 @@ bool is_override(const std::string& word) {
          !fs::exists(word) &&
          (key.find('.') != std::string::npos ||
           is_among(key,
-                   "device kernels threads plugins plugin_options model data train schedule optimizer "
+                   "device kernels threads plugins plugin_options model method data train schedule optimizer "
                    "loss_scaling guards parallel memory eval checkpoint output lora launch"));
 }
 

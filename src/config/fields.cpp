@@ -156,6 +156,28 @@ Field field(ConfigFields& value) {
   return {"a section", read, show, [&value] { value.clear(); }};
 }
 
+Field field(MethodConfig& method) {
+  const auto read = [&method](const Node& given) {
+    for (const Node& member : given.items) {
+      if (member.key == "name") {
+        if (!member.is_scalar()) throw bad_input("its `name` is {}. Give a method's name.", describe(member));
+        method.name = member.text;
+      } else if (member.is_null()) {
+        method.options.erase(member.key);
+      } else {
+        method.options[member.key] = to_json(member);
+      }
+    }
+    return given.is_map();
+  };
+  const auto show = [&method] {
+    ConfigFields all = method.options;
+    all["name"] = to_json(Node::string(method.name));
+    return field(all).show();
+  };
+  return {"a section", read, show, [&method] { method = {}; }};
+}
+
 Field field(NamePatterns& value) {
   const auto read = [&value](const Node& given) {
     value.patterns.clear();

@@ -46,6 +46,7 @@ Field field(ShardScope& value);
 Field field(Interval& value);
 Field field(FreeText& value);
 Field field(ConfigFields& value);
+Field field(MethodConfig& method);
 Field field(NamePatterns& value);
 Field field(NameList& value);
 Field field(LayerChoice& value);

@@ -275,6 +275,11 @@ struct LaunchConfig {
   bool names_machines() const { return hostfile || include || exclude || machines.value_or(1) > 1; }
 };
 
+struct MethodConfig {
+  std::string name = "sft";
+  ConfigFields options;  ///< The section's other keys, which the method reads.
+};
+
 struct RunConfig {
   ModelConfig model;
   DataConfig data;
@@ -295,6 +300,7 @@ struct RunConfig {
   std::optional<std::int64_t> threads;
   NameList plugins;
   ConfigFields plugin_options;
+  MethodConfig method;
   /// For keel::train(): the keys that count as given even at their default value, and where each is from.
   std::map<std::string, std::string> given;
 };

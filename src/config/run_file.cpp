@@ -95,6 +95,14 @@ void RunFile::assign(const Assignment& assignment) {
   origins[key] = origin;
 }
 
+void RunFile::take_defaults(const std::vector<std::string>& overrides, const std::string& entry) {
+  for (const std::string& text : overrides) {
+    for (const auto& [key, value, origin] : read_override(text)) {
+      if (!origins.contains(key)) assign({key, value, default_origin + entry});
+    }
+  }
+}
+
 void RunFile::forget(SettingKey key) {
   RunConfig defaults;
   assign(key, parse_yaml(field_of(defaults, key).show(), key), "");

@@ -48,6 +48,8 @@ struct RunFile {
   /// Checks the value on its own; validation.h checks settings together.
   void assign(SettingKey key, const Node& value, const std::string& origin) { assign({key, value, origin}); }
   void assign(const Assignment& assignment);
+  /// Applies those of the overrides whose keys were not given, as the defaults of that registry entry.
+  void take_defaults(const std::vector<std::string>& overrides, const std::string& entry);
   /// Puts back the default.
   void forget(SettingKey key);
   void report_remarks(Reporter& reporter) const;

@@ -21,6 +21,7 @@ inline constexpr std::string_view setting_keys[] = {
     "data.provider", "data.transforms",
     "train.steps", "train.epochs", "train.global_batch", "train.micro_batch", "train.accumulation", "train.precision",
     "train.seed", "train.stop_after", "train.stop_every", "train.stop_after_minutes", "train.loss",
+    "method",
     "optimizer.name", "optimizer.lr", "optimizer.betas", "optimizer.eps", "optimizer.momentum", "optimizer.state",
     "optimizer.weight_decay", "optimizer.decay_all", "optimizer.decay_ramp", "optimizer.decay_start", "optimizer.clip",
     "schedule.kind", "schedule.warmup", "schedule.warmup_ratio", "schedule.warmup_lr", "schedule.warmup_shape",
@@ -45,7 +46,7 @@ inline constexpr std::string_view setting_keys[] = {
 
 /// The setting that `key` is, or is a member of, if its members can have any names and be given one by one; else "".
 constexpr std::string_view open_section_of(std::string_view key) {
-  for (const std::string_view section : {"model.config", "data.template_kwargs", "plugin_options"}) {
+  for (const std::string_view section : {"model.config", "data.template_kwargs", "method", "plugin_options"}) {
     if (key.starts_with(section) && (key.size() == section.size() || key[section.size()] == '.')) return section;
   }
   return "";

@@ -15,7 +15,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr auto fixed = OnResume::fixed;
   constexpr auto free = OnResume::free;
   auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
-         launch, device, kernels, threads, plugins, plugin_options, given] = config;
+         launch, device, kernels, threads, plugins, plugin_options, method, given] = config;
   std::vector<Setting> all;
   const auto add = [&all](SettingKey key, Field field, OnResume on_resume, const char* help) {
     all.push_back({key, std::move(field), on_resume, help});
@@ -123,6 +123,10 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.stop_after_minutes", field(train.stop_after_minutes, positive), free,
       "Save and exit after the first update that ends this long after the data began to be read.");
   add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
+
+  add("method", field(method), fixed,
+      "`name` says what is minimised: `sft`, the cross-entropy, or a plug-in's method. The other keys are that one's "
+      "options.");
 
   add("optimizer.name", registered(optimizer.name, "adamw, sgd, lion, muon, lomo, adalomo"), fixed,
       "See [optimizers](optimizers.md).");

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ struct Sample {
   std::vector<SideInput> side_inputs;
   /// In a stream's window, how many tokens of its first document lie in the window before.
   std::int32_t history = 0;
+  /// Numbers for the training method, by name: one for each member of the group, or one for each token.
+  std::map<std::string, std::vector<float>> columns;
 };
 
 struct SampleSize {

@@ -1,6 +1,7 @@
 #include "data/foreign_samples.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -27,6 +28,10 @@ std::string find_flaw(const Sample& sample, const SampleLimits& limits) {
       std::ranges::adjacent_find(starts, std::greater_equal()) != starts.end())
     return "must have document_starts that rise from 0 and lie within its tokens";
   if (sample.history < 0) return "has a negative history";
+  for (const auto& [name, values] : sample.columns) {
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      return fmt::format("has a number that is not finite in its column `{}`", printable(name));
+  }
   const auto sticks_out = [&](const SideInput& input) { return input.tokens.begin < 0 || input.tokens.end > length; };
   return std::ranges::any_of(sample.side_inputs, sticks_out) ? "has a side input outside its tokens" : "";
 }
@@ -85,6 +90,9 @@ void add_sample_to(Hasher& hasher, const Sample& sample) {
   for (const auto* numbers : {&sample.tokens, &sample.targets, &sample.document_starts})
     hasher.add_field(
         std::string_view(reinterpret_cast<const char*>(numbers->data()), numbers->size() * sizeof(TokenId)));
+  for (const auto& [name, values] : sample.columns)
+    hasher.add_field(name).add_field(
+        std::string_view(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)));
 }
 
 std::unique_ptr<Dataset> open_with_provider(const Registry& registry, const std::string& name,

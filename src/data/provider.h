@@ -27,6 +27,11 @@ void add_built_in_providers(Registry& registry);
 /// One document, in which each token's target is the next token.
 Sample next_token_sample(std::vector<TokenId> tokens);
 
+/// Samples that must stay together, such as a chosen and a rejected answer, as one sample with a document for each.
+/// So a group has at most `data.seq_length` tokens in all, and counts once in `train.global_batch`. The members have
+/// one document each, and their columns are joined.
+Sample group_of(const std::vector<Sample>& members);
+
 /// A dataset from a function that gives the same sample whenever it is asked. It reads them all once, to check, measure
 /// and fingerprint them, and then keeps eight bytes for each.
 std::unique_ptr<Dataset> make_dataset(const DataRequest& request, std::int64_t size,

@@ -9,6 +9,8 @@ namespace keel {
 class ActionWatcher {
  public:
   virtual ~ActionWatcher() = default;
+  /// An update may run several programs, of several models.
+  virtual void starting_program(const Outline& /*outline*/, bool /*training*/) {}
   virtual void starting(const Action& /*action*/, const Outline& /*outline*/) {}
   virtual void finished(const Action& /*action*/, const Outline& /*outline*/) {}
 };

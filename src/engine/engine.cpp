@@ -1,22 +1,17 @@
 #include "engine/engine.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
+
+#include "base/error.h"
 
 namespace keel {
 namespace {
 
 enum Total : std::int64_t { loss_total, squares_total, first_vote, first_statistic = first_vote + Votes().size() };
-
-std::vector<int> tensor_spans(const Model& model) {
-  std::vector<int> spans;
-  for (const auto& parameter : model.parameters) {
-    if (parameter->spec.copies_add_up) spans.push_back(parameter->spec.tensor_copies);
-  }
-  return spans;
-}
 
 bool shares_with_the_middle(const Outline& outline, int pipeline_ranks) {
   for (int unit = 0; unit < std::ssize(outline.units); ++unit) {
@@ -27,26 +22,35 @@ bool shares_with_the_middle(const Outline& outline, int pipeline_ranks) {
 
 }  // namespace
 
-Mesh connect_mesh(const Model& model, const Layout& layout, const World& world, std::int64_t sample_length) {
-  return {world, layout, tensor_spans(model),
-          shares_with_the_middle(outline_model(model, layout.stages(), sample_length), layout.pipeline)};
+std::shared_ptr<const Mesh> connect_mesh(std::span<const Model> models, const Layout& layout, const World& world,
+                                         std::int64_t sample_length) {
+  std::vector<int> tensor_spans;
+  bool joins_pipeline = false;
+  for (const Model& model : models) {
+    for (const auto& parameter : model.parameters) {
+      if (parameter->spec.copies_add_up) tensor_spans.push_back(parameter->spec.tensor_copies);
+    }
+    joins_pipeline |= shares_with_the_middle(outline_model(model, layout.stages(), sample_length), layout.pipeline);
+  }
+  return std::make_shared<const Mesh>(world, layout, tensor_spans, joins_pipeline);
 }
 
 Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
-               std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length, std::optional<Mesh> mesh)
+               std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length, std::shared_ptr<const Mesh> mesh)
     : device_(device),
       model_(std::move(model)),
       outline_(outline_model(model_, layout.stages(), sample_length)),
-      mesh_(mesh ? std::move(*mesh) : connect_mesh(model_, layout, world, sample_length)),
-      settings_(program_settings(config, layout, mesh_.here().pipeline, updates_in_backward(optimizer.get()))),
+      mesh_(mesh ? std::move(mesh) : connect_mesh({&model_, 1}, layout, world, sample_length)),
+      update_policy_(optimizer ? optimizer->policy() : UpdatePolicy()),
+      settings_(program_settings(config, layout, mesh_->here().pipeline, update_policy_.keeps_gradients)),
       dtype_(dtype_of(config.train.precision)),
       optimizer_(std::move(optimizer)),
       state_(model_, outline_,
-             {device, mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
+             {device, *mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
               config.optimizer.state == StatePrecision::bf16 ? at::kBFloat16 : at::kFloat,
-              static_cast<std::uint64_t>(config.train.seed)}),
+              static_cast<std::uint64_t>(config.train.seed), update_policy_}),
       streams_(model_, outline_,
-               {device, mesh_, dtype_, config.train.global_batch, sample_length, optimizer_ != nullptr,
+               {device, *mesh_, dtype_, config.train.global_batch, sample_length, optimizer_ != nullptr,
                 config.data.pack == false || config.data.pack_whole},
                state_) {}
 
@@ -68,7 +72,7 @@ double Engine::attention_weight() const {
 Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
   return {.device = device_,
           .kernels = device_.kernels(),
-          .mesh = mesh_,
+          .mesh = *mesh_,
           .batch = std::move(batch),
           .options = at::TensorOptions(device_.where()).dtype(dtype_),
           .purpose = purpose};
@@ -77,11 +81,15 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
   Tensor totals = at::zeros({first_statistic + model_.statistics.size()},
                             at::TensorOptions(device_.where()).dtype(device_.total_type()));
+  const Tensor seed = at::ones({}, totals.options().dtype(at::kFloat));
   const auto source = [&](int index) {
     Pass pass = new_pass(workload.micro_batch(index), purpose);
-    pass.loss_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.targets, 1));
-    pass.sample_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.samples, 1));
-    pass.loss_sum = totals[loss_total];
+    pass.loss = {.head = &workload.head,
+                 .micro_batch = index,
+                 .scale = workload.loss_scale / static_cast<double>(workload.loss_terms),
+                 .sample_scale = workload.loss_scale / static_cast<double>(std::max<std::int64_t>(workload.samples, 1)),
+                 .sum = totals[loss_total],
+                 .seed = seed};
     pass.sums = totals.slice(0, first_statistic);
     return pass;
   };
@@ -90,6 +98,7 @@ Tensor Engine::run(const Workload& workload, Purpose purpose) {
     program_ = program(workload.micro_batches, purpose == Purpose::train);
     program_use_ = use;
   }
+  for (ActionWatcher* watcher : watchers_) watcher->starting_program(outline_, purpose == Purpose::train);
   execute(program_, model_, outline_, state_, source, watchers_, workload.inspect);
   return totals;
 }
@@ -102,8 +111,14 @@ BatchTotals Engine::compute_gradients(const Workload& workload) {
 }
 
 void Engine::update(const Workload& workload, const UpdateSettings& settings) {
-  if (!settings_.updates_in_backward) return state_.update(settings);
-  state_.update_during([&] { run(workload, Purpose::train); }, settings);
+  const auto step_if_kept = [&](bool wanted) {
+    return [&, wanted](const UpdateSettings& own) {
+      if (wanted != update_policy_.keeps_gradients)
+        throw failure("the optimizer's update does not suit its policy's keeps_gradients. Make them agree.");
+      wanted ? state_.update(own) : state_.update_during([&] { run(workload, Purpose::train); }, own);
+    };
+  };
+  update_policy_.update({.from_kept_gradients = step_if_kept(true), .in_another_pass = step_if_kept(false)}, settings);
 }
 
 void Engine::commit(std::int64_t step, const BatchTotals& totals, const BatchCounts& counts) {
@@ -125,7 +140,7 @@ BatchTotals Engine::add_up(const Tensor& terms, const Workload& workload) const 
   for (int i = 0; i < first_statistic - first_vote; ++i) {
     if (votes[i]) terms[first_vote + i].fill_(1);
   }
-  mesh_.everyone().all_reduce({terms}).wait();
+  mesh_->everyone().all_reduce({terms}).wait();
   const Tensor on_host = device_.to_host(terms).to(at::kDouble);
   const std::span<const double> sums(on_host.data_ptr<double>(), on_host.numel());
   for (std::size_t i = 0; i < votes.size(); ++i) votes[i] = sums[first_vote + i] > 0;

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <functional>
 #include <memory>
-#include <optional>
+#include <span>
 
+#include "data/dataset.h"
 #include "engine/action_watcher.h"
 #include "engine/executor.h"
 #include "engine/generation_states.h"
@@ -23,6 +24,10 @@ using Votes = std::bitset<3>;
 struct Workload {
   int micro_batches = 1;
   std::function<MicroBatch(int)> micro_batch;
+  std::function<std::vector<Sample>(int)> samples_of;  ///< Those of a micro-batch, whole, for a head that needs them.
+  std::int64_t most_micro_batches = 1;                 ///< In any batch of the run.
+  HeadFunction head;
+  std::int64_t loss_terms = 1;   ///< The loss is the sum of the head's terms on all ranks, over this.
   std::int64_t targets = 0;      ///< In the whole global batch.
   std::int64_t samples = 1;      ///< Likewise.
   std::int64_t tokens = 0;       ///< Likewise.
@@ -43,8 +48,9 @@ struct BatchTotals {
   bool are_finite() const { return std::isfinite(loss_sum) && std::isfinite(gradient_norm); }
 };
 
-/// Makes all the groups that an engine needs for that model. All ranks call it.
-Mesh connect_mesh(const Model& model, const Layout& layout, const World& world, std::int64_t sample_length);
+/// Makes all the groups that the engines of those models need. All ranks call it.
+std::shared_ptr<const Mesh> connect_mesh(std::span<const Model> models, const Layout& layout, const World& world,
+                                         std::int64_t sample_length);
 
 /// Runs a model on this rank. All ranks make the same calls.
 class Engine {
@@ -52,9 +58,9 @@ class Engine {
   /// With no `optimizer` it can only evaluate and generate. `sample_length` helps to balance the stages. It makes
   /// its groups, unless it is given connect_mesh()'s.
   Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
-         std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length, std::optional<Mesh> mesh = std::nullopt);
+         std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length, std::shared_ptr<const Mesh> mesh = nullptr);
 
-  const Mesh& mesh() const { return mesh_; }
+  const Mesh& mesh() const { return *mesh_; }
   const Model& model() const { return model_; }
   const Outline& outline() const { return outline_; }
   ModelState& state() { return state_; }
@@ -68,9 +74,9 @@ class Engine {
   /// `watcher` must outlive the engine's work.
   void watch(ActionWatcher& watcher) { watchers_.push_back(&watcher); }
 
-  /// Computes the gradient of the mean loss over the targets. Follow it with update() or state().zero_gradients().
+  /// Computes the gradient of the workload's loss. Follow it with update() or state().zero_gradients().
   BatchTotals compute_gradients(const Workload& workload);
-  /// Applies that gradient. An optimizer that keeps none runs the same workload again for it.
+  /// Applies that gradient, by the optimizer's policy.
   void update(const Workload& workload, const UpdateSettings& settings);
   /// Moves on the state that blocks have declared, after update() has applied the batch of that step.
   void commit(std::int64_t step, const BatchTotals& totals, const BatchCounts& counts);
@@ -91,7 +97,8 @@ class Engine {
   const Device& device_;
   Model model_;
   Outline outline_;
-  Mesh mesh_;
+  std::shared_ptr<const Mesh> mesh_;
+  UpdatePolicy update_policy_;
   ProgramSettings settings_;
   // The last one that ran. Writing it plays all pipeline ranks' schedules, so it is kept for the next batch.
   Program program_;

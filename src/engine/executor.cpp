@@ -1,7 +1,5 @@
 #include "engine/executor.h"
 
-#include <ATen/ops/ones_like.h>
-
 #include <tuple>
 
 #include "kernels/autograd.h"
@@ -149,7 +147,7 @@ class Executor {
     Frame& frame = flight.frames.at(action.subject);
     const Tensors outputs = tensors_of(frame.outputs);
     flight.pass.deferred = action.defers ? &flight.deferred[action.subject] : nullptr;
-    run_backward(outputs, is_last(action) ? Tensors{at::ones_like(outputs[0])}
+    run_backward(outputs, is_last(action) ? Tensors{flight.pass.loss.seed}
                                           : tensors_of(flight.take(Direction::backward, action.subject)));
     show(action, flight.waiting[{Direction::backward, action.subject - 1}] = std::move(frame.input_gradients));
     flight.frames.erase(action.subject);

@@ -62,9 +62,8 @@ ModelState::ModelState(const Model& model, const Outline& outline, const StatePo
     HeldUnit& held = units_[index];
     if (holders.size() > 1) held.stages = holders.size() > 2 ? &policy.mesh.pipeline() : &policy.mesh.pipeline_ends();
     held.holders = &policy.mesh.holders(unit.of_experts);
-    held.residency = residency_for(policy.mesh.layout(), policy.offload, unit.of_experts);
-    held.reduces_over_copies = held.holders->shards->size() == 1 &&
-                               !(held.residency.whole_gradients_are_transient && policy.keeps_gradients());
+    held.residency = policy.residency(unit.of_experts);
+    held.reduces_over_copies = held.holders->shards->size() == 1 && held.residency.gradients != GradientStorage::shard;
     const bool is_second_copy = here != *holders.begin();
     held.parameters.reserve(unit.parameters.size());
     for (const bool frozen : {false, true}) {
@@ -99,7 +98,7 @@ void ModelState::declare_state(const Model& model, const std::map<std::string, T
   }
   for (const auto& [name, tensor] : tensors) {
     const bool is_trained = !model.frozen.contains(name) && volume(whole_box(tensor.shape)) > 0;
-    const bool is_wide = (is_trained && policy_.keeps_gradients()) || in_fp32.contains(name);
+    const bool is_wide = (is_trained && policy_.update.keeps_master_weights) || in_fp32.contains(name);
     saved_bytes_ += bytes_of(tensor.shape, is_wide ? at::kFloat : policy_.dtype);
     if (!is_trained) continue;
     for (const std::string& state : state_names_of(tensor)) {
@@ -187,10 +186,11 @@ void ModelState::settle(int unit) {
 }
 
 void ModelState::complete_gradients() {
-  if (!policy_.keeps_gradients()) return;
   std::vector<const HeldUnit*> all;
   all.reserve(units_.size());
-  for (const auto& [index, unit] : units_) all.push_back(&unit);
+  for (const auto& [index, unit] : units_) {
+    if (unit.residency.gradients != GradientStorage::none) all.push_back(&unit);
+  }
   sum_gradients(all);
 }
 

@@ -24,7 +24,7 @@ std::vector<std::pair<Box, Range>> in_chunks(const std::vector<std::pair<Box, Ra
 }  // namespace
 
 void ShardedParameter::update(const UpdateSettings& settings) const {
-  if (!policy_.keeps_gradients() || policy_.state_dtype != at::kFloat) {
+  if (!policy_.update.keeps_master_weights || policy_.state_dtype != at::kFloat) {
     for (const Member& member : members_) update_member(member, settings);
     return zero_gradient();
   }
@@ -70,7 +70,7 @@ void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_
 
 void ShardedParameter::update_member(const Member& member, const UpdateSettings& settings) const {
   const bool is_matrix = holds_matrices(spec());
-  const bool is_on_host = policy_.offload != Offload::none && policy_.keeps_gradients();
+  const bool is_on_host = policy_.updates_on_host();
   const Kernels& kernels = is_on_host ? policy_.device.host_kernels() : policy_.device.kernels();
   const ChunkUse use{.weights = ChunkUse::change, .state = ChunkUse::change};
   for_each_chunk(member, use, is_on_host ? Location::staging : Location::device, settings.count,
@@ -85,7 +85,7 @@ void ShardedParameter::update_member(const Member& member, const UpdateSettings&
 void ShardedParameter::for_each_chunk(const Member& member, ChunkUse use, Location where, std::int64_t count,
                                       const std::function<void(Chunk&)>& visit) const {
   const bool state_is_offloaded = policy_.offload != Offload::none;
-  const bool master_is_offloaded = policy_.keeps_gradients() ? state_is_offloaded : policy_.offload == Offload::all;
+  const bool master_is_offloaded = policy_.updates_on_host() || policy_.offload == Offload::all;
   const bool is_on_accelerator = where == Location::device && policy_.device.copies_beside();
   for (const auto& place : in_chunks(boxes_in(member, part_), is_on_accelerator)) {
     const Range range = place.second;

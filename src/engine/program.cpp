@@ -84,8 +84,7 @@ class PassWriter {
 
   /// The zero-bubble schedule (Qi et al.'s ZB-H1) passes gradients on before it computes those of the weights.
   bool defers(const StagePass& pass) const {
-    return settings_.zero_bubble && !settings_.updates_in_backward && pass.direction == Direction::backward &&
-           pass.stage > 0;
+    return settings_.zero_bubble && pass.direction == Direction::backward && pass.stage > 0;
   }
 
   bool defers(const StagePass& pass, int block) const {
@@ -207,8 +206,11 @@ class StateWriter {
   };
 
   Residency residency_of(int unit) const {
-    return residency_for(settings_.layout, settings_.offload, outline_.units[unit].of_experts);
+    return residency_for(settings_.layout, settings_.offload, outline_.units[unit].of_experts,
+                         settings_.keeps_gradients);
   }
+
+  bool shards_gradients(int unit) const { return residency_of(unit).gradients == GradientStorage::shard; }
 
   /// In order of their first steps. Uses at most `reach` steps apart share a lease. So do two blocks' uses in one
   /// micro-batch: tied weights would be needed again at the peak anyway.
@@ -267,9 +269,9 @@ class StateWriter {
 
   void move_gradients() {
     const int count = static_cast<int>(steps_.size());
-    const auto reach = [&](int unit) { return residency_of(unit).whole_gradients_are_transient ? 1 : count; };
+    const auto reach = [&](int unit) { return shards_gradients(unit) ? 1 : count; };
     for (const Lease& lease : find_gradient_leases(reach)) {
-      const bool transient = residency_of(lease.unit).whole_gradients_are_transient;
+      const bool transient = shards_gradients(lease.unit);
       if (transient) steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
       steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
       const bool can_last_to_end = !transient || lease.last + 1 == count;
@@ -320,40 +322,43 @@ Program program_of(const std::vector<PipelineEvent>& events, const Outline& outl
   return StateWriter(outline, settings, passes).write(/*settles=*/false);
 }
 
-Program settling_program(const Outline& outline, const ProgramSettings& settings, int micro_batches) {
+Program settling_program(const Outline& outline, ProgramSettings settings, int micro_batches) {
+  // The stages take turns, so there is no bubble for deferred work to fill.
+  settings.zero_bubble = false;
   const Program passes = PassWriter(outline, settings, /*training=*/true).write_block_by_block(micro_batches);
   return StateWriter(outline, settings, passes).write(/*settles=*/true);
 }
 
 }  // namespace
 
-Residency residency_for(const Layout& layout, Offload offload, bool of_experts) {
+Residency residency_for(const Layout& layout, Offload offload, bool of_experts, bool keeps_gradients) {
   const int zero = (of_experts ? layout.expert_shards() : layout.shards) > 1 ? layout.zero : 0;
+  const GradientStorage kept = zero >= 2 || offload == Offload::all ? GradientStorage::shard : GradientStorage::whole;
   return {.whole_weights_are_transient = zero >= 3 || offload == Offload::all,
-          .whole_gradients_are_transient = zero >= 2 || offload == Offload::all};
+          .gradients = keeps_gradients ? kept : GradientStorage::none};
 }
 
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
-                                 bool updates_in_backward) {
+                                 bool keeps_gradients) {
   return {.layout = layout,
           .pipeline_rank = pipeline_rank,
           .offload = config.memory.offload,
           .overlap = config.parallel.overlap,
           .recompute = config.memory.recompute,
           .recompute_layers = config.memory.recompute_layers,
-          .updates_in_backward = updates_in_backward,
+          .keeps_gradients = keeps_gradients,
           .zero_bubble = config.parallel.zero_bubble};
 }
 
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {
-  if (training && settings.updates_in_backward) return settling_program(outline, settings, micro_batches);
+  if (training && !settings.keeps_gradients) return settling_program(outline, settings, micro_batches);
   const auto events = schedule_pipeline(settings.layout, micro_batches, training);
   return program_of(events[settings.pipeline_rank], outline, settings, training);
 }
 
 std::vector<Program> write_programs(const Outline& outline, const ProgramSettings& settings, int micro_batches,
                                     bool training) {
-  const bool settles = training && settings.updates_in_backward;
+  const bool settles = training && !settings.keeps_gradients;
   const auto events = schedule_pipeline(settings.layout, settles ? 0 : micro_batches, training);
   std::vector<Program> programs;
   ProgramSettings own = settings;

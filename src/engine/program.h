@@ -8,13 +8,20 @@
 
 namespace keel {
 
-/// How a rank keeps its share of the model. It follows from the ZeRO stage and the offload setting.
-struct Residency {
-  bool whole_weights_are_transient = false;
-  bool whole_gradients_are_transient = false;
+/// Where a batch's gradient adds up.
+enum class GradientStorage {
+  whole,  ///< In the tensor that the backward pass writes to, which lasts.
+  shard,  ///< In this rank's part. The whole exists only around a block's backward pass.
+  none,   ///< The whole exists until the program settles it.
 };
 
-Residency residency_for(const Layout& layout, Offload offload, bool of_experts);
+/// How a rank keeps its share of the model. It follows from the ZeRO stage, the offload setting and the optimizer.
+struct Residency {
+  bool whole_weights_are_transient = false;
+  GradientStorage gradients = GradientStorage::whole;
+};
+
+Residency residency_for(const Layout& layout, Offload offload, bool of_experts, bool keeps_gradients);
 
 struct ProgramSettings {
   Layout layout;
@@ -23,13 +30,12 @@ struct ProgramSettings {
   bool overlap = true;
   Recompute recompute = Recompute::none;
   std::optional<std::int64_t> recompute_layers;
-  /// The optimizer keeps no gradients, so each unit's are settled as soon as they are complete.
-  bool updates_in_backward = false;
+  bool keeps_gradients = true;  ///< As in UpdatePolicy.
   bool zero_bubble = false;
 };
 
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
-                                 bool updates_in_backward = false);
+                                 bool keeps_gradients = true);
 
 /// The actions of one update's forward and backward passes or, if not `training`, of forward passes alone. They
 /// depend on nothing that the data holds except the number of micro-batches, on which all ranks agree.

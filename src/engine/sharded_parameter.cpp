@@ -26,7 +26,7 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
     : parameter_(parameter),
       policy_(policy),
       holders_(policy.mesh.holders(parameter.spec.is_expert)),
-      residency_(residency_for(policy.mesh.layout(), policy.offload, parameter.spec.is_expert)),
+      residency_(policy.residency(parameter.spec.is_expert)),
       is_second_copy_(is_second_copy),
       partition_(cut_over_ranks(parameter.spec, policy.mesh)),
       part_(partition_.part(holders_.shards->rank())),
@@ -55,17 +55,16 @@ ShardedParameter::ShardedParameter(Parameter& parameter, const StatePolicy& poli
   if (policy.optimizer == nullptr || spec().is_frozen) return;
 
   const Location state_location = policy.offload == Offload::none ? Location::device : Location::host;
-  if (policy.keeps_gradients() && (dtype_ != at::kFloat || policy.offload == Offload::optimizer))
+  if (policy.update.keeps_master_weights && (dtype_ != at::kFloat || policy.offload == Offload::optimizer))
     master_ = zeros(part_size_, at::kFloat, state_location, Role::optimizer);
   optimizer_state_.resize(state_names_.size());
   for (Tensor& state : optimizer_state_) state = zeros(part_size_, policy.state_dtype, state_location, Role::optimizer);
-  if (!policy.keeps_gradients()) {
+  if (residency_.gradients == GradientStorage::none) {
     measured_squares_ = zeros(std::ssize(members_), policy.device.total_type(), Location::device, Role::buffers);
-  } else if (residency_.whole_gradients_are_transient) {
+  } else if (residency_.gradients == GradientStorage::shard) {
     gradient_ = zeros(part_size_, at::kFloat, state_location, Role::gradients);
   } else {
     open_gradient();
-    gradient_ = own_part(whole_gradient_);
   }
 }
 
@@ -114,7 +113,7 @@ Tensor ShardedParameter::own_part(const Tensor& whole) const {
 }
 
 bool ShardedParameter::gradient_is_offloaded() const {
-  return policy_.offload != Offload::none && residency_.whole_gradients_are_transient && policy_.keeps_gradients();
+  return policy_.offload != Offload::none && residency_.gradients == GradientStorage::shard;
 }
 
 void ShardedParameter::in_stretches(const std::function<void(Range)>& visit) const {
@@ -156,11 +155,11 @@ void ShardedParameter::release_weights() {
 }
 
 void ShardedParameter::open_gradient() {
-  const Role role =
-      residency_.whole_gradients_are_transient && policy_.keeps_gradients() ? Role::buffers : Role::gradients;
+  const bool is_buffer = residency_.gradients == GradientStorage::shard;
+  const Role role = is_buffer ? Role::buffers : Role::gradients;
   whole_gradient_ = zeros(part_size_ * holders_.shards->size(), at::kFloat, Location::device, role);
   parameter_.gradient = whole_gradient_.narrow(0, 0, volume(spec().box)).view(shape_of(spec().box));
-  if (!policy_.keeps_gradients()) gradient_ = own_part(whole_gradient_);
+  if (!is_buffer) gradient_ = own_part(whole_gradient_);
 }
 
 WholeAndPart ShardedParameter::gradient_to_reduce() const { return {whole_gradient_, own_part(whole_gradient_)}; }
@@ -171,7 +170,7 @@ void ShardedParameter::download_gradient() {
 }
 
 void ShardedParameter::close_gradient() {
-  if (!residency_.whole_gradients_are_transient || !policy_.keeps_gradients()) return;
+  if (residency_.gradients != GradientStorage::shard) return;
   const Tensor part =
       downloaded_gradient_.defined() ? std::exchange(downloaded_gradient_, {}) : own_part(whole_gradient_);
   in_stretches([&](Range range) { rows_in(gradient_, range).add_(rows_in(part, range)); });
@@ -203,7 +202,7 @@ Pending ShardedParameter::sum_gradient(Group& group) const {
 
 void ShardedParameter::add_gradient_squares(const Tensor& device_total, const Tensor& host_total,
                                             const Member* only) const {
-  if (policy_.keeps_gradients())
+  if (gradient_.defined())
     return add_present_squares(only != nullptr ? only->elements : part_, device_total, host_total);
   for (std::int64_t i = 0; i < std::ssize(members_); ++i) {
     if (only == nullptr || only == &members_[i]) device_total.add_(measured_squares_[i]);
@@ -222,7 +221,7 @@ void ShardedParameter::add_present_squares(Range elements, const Tensor& device_
 }
 
 void ShardedParameter::zero_gradient() const {
-  if (!policy_.keeps_gradients()) return;
+  if (residency_.gradients == GradientStorage::none) return;
   if (whole_gradient_.defined()) {
     whole_gradient_.zero_();
   } else {

@@ -24,9 +24,13 @@ struct StatePolicy {
   bool offloads_to_file = false;            ///< A file takes the place of host memory.
   at::ScalarType state_dtype = at::kFloat;  ///< Of the optimizer's element-wise tensors.
   std::uint64_t seed = 0;                   ///< For stochastic rounding.
+  UpdatePolicy update;
 
-  /// If not, there are no master weights either, and a gradient lasts only until the step program settles it.
-  bool keeps_gradients() const { return !updates_in_backward(optimizer); }
+  Residency residency(bool of_experts) const {
+    return residency_for(mesh.layout(), offload, of_experts, update.keeps_gradients);
+  }
+  /// The optimizer steps where the master weights are.
+  bool updates_on_host() const { return offload != Offload::none && update.keeps_master_weights; }
 };
 
 /// A box of one stored tensor: a parameter's weights, or one of the optimizer's tensors for it.

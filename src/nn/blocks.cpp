@@ -51,7 +51,7 @@ Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) cons
   Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
   if (logit_scale_ != 1) x = x.mul(logit_scale_);
   if (pass.purpose == Purpose::generate) return {{"logits", output_(pass, x.narrow(0, -1, 1))}};
-  return {{"loss", ops::cross_entropy_of_projection(pass, x, output_, *objective_)}};
+  return {{"loss", (*pass.loss.head)(pass, {x, output_, *objective_})}};
 }
 
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,

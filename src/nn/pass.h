@@ -13,6 +13,23 @@ namespace keel {
 
 enum class Purpose { train, evaluate, generate };
 
+struct Pass;
+struct HeadInput;
+
+/// A method's end of a forward pass. In training it returns the scalar from which the backward pass starts: its terms
+/// of the loss, times the pass's `loss.scale`.
+using HeadFunction = std::function<Tensor(const Pass&, const HeadInput&)>;
+
+/// A micro-batch's part in the loss of its global batch.
+struct PassLoss {
+  const HeadFunction* head = nullptr;
+  int micro_batch = 0;
+  double scale = 0;         ///< What one term counts for in the update's loss, times any fp16 loss scale.
+  double sample_scale = 0;  ///< The same for an auxiliary loss of one sample.
+  Tensor sum;               ///< An fp64 scalar, to which the head adds its terms.
+  Tensor seed;              ///< The 1 that the engine gives as the gradient of the head's result.
+};
+
 /// One micro-batch's trip through the blocks. It lives until the backward pass ends, so operations may refer to
 /// it from their backward closures.
 struct Pass {
@@ -24,10 +41,8 @@ struct Pass {
   Purpose purpose = Purpose::train;
   /// Set by the engine for each block: save no cheap result for the backward pass, but compute it again.
   bool rebuild_cheap_results = false;
-  double loss_scale = 0;    ///< What one token's loss counts for in the update's, times any fp16 loss scale.
-  Tensor loss_sum;          ///< An fp64 scalar, to which the output layer adds its tokens' losses.
-  double sample_scale = 0;  ///< Like `loss_scale`, for a side loss of one sample.
-  Tensor sums;              ///< fp64, for Statistics to add to. Undefined while the engine recomputes or generates.
+  PassLoss loss;
+  Tensor sums;  ///< fp64, for Statistics to add to. Undefined while the engine recomputes or generates.
   /// If the engine sets it for a backward pass, work that only adds to parameters' gradients may be left here for
   /// later. Such work reads no weights and does not communicate.
   std::vector<std::function<void()>>* deferred = nullptr;

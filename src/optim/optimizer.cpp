@@ -1,7 +1,6 @@
 #include "optim/optimizer.h"
 
 #include "base/error.h"
-#include "optim/rules.h"
 #include "optim/tensor_optimizer.h"
 
 namespace keel {
@@ -12,6 +11,8 @@ class ForeignOptimizer final : public Optimizer {
  public:
   ForeignOptimizer(std::shared_ptr<const Optimizer> inner, std::string culprit)
       : inner_(std::move(inner)), culprit_(std::move(culprit)) {}
+
+  UpdatePolicy policy() const override { return inner_->policy(); }
 
   std::vector<std::string> state_names() const override {
     return call_foreign(culprit_, [&] { return inner_->state_names(); });
@@ -34,7 +35,7 @@ class ForeignTensorOptimizer final : public TensorOptimizer {
         inner_(*as_tensor_optimizer(inner.get())),
         culprit_(culprit) {}
 
-  bool updates_in_backward() const override { return inner_.updates_in_backward(); }
+  UpdatePolicy policy() const override { return inner_.policy(); }
 
   std::optional<TensorState> state_for(const TensorFacts& tensor) const override {
     return call_foreign(culprit_, [&] { return inner_.state_for(tensor); });
@@ -51,30 +52,9 @@ class ForeignTensorOptimizer final : public TensorOptimizer {
 
 }  // namespace
 
-void add_built_in_optimizers(Registry& registry) {
-  registry.add("adamw", OptimizerKind{.make = make_adamw, .unused = {"optimizer.momentum"}});
-  registry.add("sgd",
-               OptimizerKind{.make = make_sgd,
-                             .unused = {"optimizer.betas", "optimizer.eps"},
-                             .is_stateless = [](const OptimizerConfig& config) { return config.momentum == 0; }});
-  registry.add("lion", OptimizerKind{.make = make_lion,
-                                     .defaults = {"optimizer.betas=[0.9, 0.99]"},
-                                     .unused = {"optimizer.eps", "optimizer.momentum"}});
-  registry.add("muon", OptimizerKind{.make = make_muon, .defaults = {"optimizer.momentum=0.95"}});
-  const std::vector<SettingKey> of_moments{"optimizer.betas", "optimizer.eps", "optimizer.momentum"};
-  registry.add("lomo", OptimizerKind{.make = make_lomo,
-                                     .unused = of_moments,
-                                     .is_stateless = [](const OptimizerConfig&) { return true; }});
-  registry.add("adalomo", OptimizerKind{.make = make_adalomo, .unused = of_moments});
-}
-
 void take_optimizer_defaults(RunFile& run, const Registry& registry) {
   const std::string name = run.config.optimizer.name;
-  for (const std::string& text : registry.at<OptimizerKind>(name, run.cite("optimizer.name")).defaults) {
-    for (const auto& [key, value, origin] : read_override(text)) {
-      if (!run.origins.contains(key)) run.assign({key, value, default_origin + name});
-    }
-  }
+  run.take_defaults(registry.at<OptimizerKind>(name, run.cite("optimizer.name")).defaults, name);
 }
 
 std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const Registry& registry) {
@@ -86,7 +66,7 @@ std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const 
   const bool is_stateless = entry.is_stateless && call_foreign(registry.describe_foreign<OptimizerKind>(name),
                                                                [&] { return entry.is_stateless(config.optimizer); });
   if (is_stateless) idle.push_back({"optimizer.state", "this optimizer keeps none"});
-  if (!updates_in_backward(make_optimizer(config.optimizer, registry).get())) return idle;
+  if (!!make_optimizer(config.optimizer, registry)->policy().keeps_gradients) return idle;
   // There are no master weights to offload either.
   if (is_stateless && config.memory.offload == Offload::optimizer)
     idle.push_back({"memory.offload", name + " keeps no state"});

@@ -18,10 +18,28 @@ struct UpdateSettings {
   double weight_decay = 0;
 };
 
+/// The ways in which the engine can apply a batch's gradient, once it has measured it.
+struct UpdateSteps {
+  std::function<void(const UpdateSettings&)> from_kept_gradients;
+  /// Where none are kept: runs the batch again, and updates each block as soon as its gradients are complete.
+  std::function<void(const UpdateSettings&)> in_another_pass;
+};
+
+/// What the engine keeps for an optimizer, and how an update goes.
+struct UpdatePolicy {
+  /// If not, all micro-batches pass a block together, and its gradients are freed as soon as they have been used.
+  bool keeps_gradients = true;
+  /// If not, 16-bit weights are updated in place on the device, with stochastic rounding.
+  bool keeps_master_weights = true;
+  void (*update)(const UpdateSteps&, const UpdateSettings&) =
+      [](const UpdateSteps& steps, const UpdateSettings& settings) { steps.from_kept_gradients(settings); };
+};
+
 /// An update rule. It holds no state: the engine owns that, and may hand over any stretch of a parameter.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
+  virtual UpdatePolicy policy() const { return {}; }
   /// The fp32 tensors that it keeps for each parameter, starting at zero. Checkpoints store them by these names.
   virtual std::vector<std::string> state_names() const = 0;
   virtual void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix,

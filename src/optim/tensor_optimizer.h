@@ -52,15 +52,12 @@ class TensorShare {
   virtual void sum(const Tensor& terms) const = 0;
 };
 
-/// An update rule that needs more than one element at a time, or that runs during the backward pass.
+/// An update rule that needs more than one element at a time.
 class TensorOptimizer : public Optimizer {
  public:
   /// `rest` updates the tensors that this one leaves.
   explicit TensorOptimizer(std::unique_ptr<Optimizer> rest) : rest_(std::move(rest)) {}
 
-  /// If so, a block's gradients are freed as soon as they are complete, and there are no master weights. Each batch
-  /// is run twice: to measure the gradient, and to apply it.
-  virtual bool updates_in_backward() const { return false; }
   /// Empty to leave that tensor.
   virtual std::optional<TensorState> state_for(const TensorFacts& /*tensor*/) const { return std::nullopt; }
   /// Every rank that holds the tensor calls it at the same point. It is rehearsed, so it may not read a value.
@@ -80,11 +77,6 @@ class TensorOptimizer : public Optimizer {
 /// Null if it is not one, or if `optimizer` is null.
 inline const TensorOptimizer* as_tensor_optimizer(const Optimizer* optimizer) {
   return dynamic_cast<const TensorOptimizer*>(optimizer);
-}
-
-inline bool updates_in_backward(const Optimizer* optimizer) {
-  const TensorOptimizer* by_tensor = as_tensor_optimizer(optimizer);
-  return by_tensor != nullptr && by_tensor->updates_in_backward();
 }
 
 /// The view of `box` in a whole tensor.

@@ -49,8 +49,10 @@ std::int64_t update_bytes(const Job& job) {
   const bool moves = job.layout.zero >= 2 || job.config.memory.offload == Offload::all;
   const std::int64_t blocks =
       divide_up(architecture.layers, job.layout.pipeline) + 2 + std::ssize(architecture.side_inputs);
-  const std::int64_t steps = blocks * (2 + (job.config.memory.recompute != Recompute::none ? 1 : 0) +
-                                       (job.config.parallel.zero_bubble ? 1 : 0));
+  std::int64_t steps = blocks * (2 + (job.config.memory.recompute != Recompute::none ? 1 : 0) +
+                                 (job.config.parallel.zero_bubble ? 1 : 0));
+  for (std::size_t model = 1; model < job.method.model_count(); ++model)
+    steps += divide_up(job.method.architecture_of(model, architecture).layers, job.layout.pipeline) + 2;
   const std::int64_t moved_units = !moves ? 0 : architecture.experts > 0 ? 2 : 1;
   return job.micro_batches() *
              (steps * (step_bytes + moved_units * moved_unit_bytes) + (job.layout.stages() - 1) * stage_bytes) +
@@ -73,20 +75,29 @@ double margin_share(const Hardware& hardware) { return hardware.is_accelerator ?
 
 std::int64_t least_runtime(const Hardware& hardware) { return hardware.is_accelerator ? context_bytes : process_bytes; }
 
-FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job) {
+FileFootprint file_footprint(const std::vector<Model>& models, std::int64_t slots, const Job& job) {
   const ModelConfig& settings = job.config.model;
   const bool has_new_parts = !settings_that_add_parts(settings).empty() || job.config.lora.rank;
   std::int64_t packing = 0;
-  for (const auto& parameter : model.parameters) {
+  for (const auto& parameter : models[0].parameters) {
     if (parameter->spec.is_packed())
       packing = std::max(packing, PackedWeights::working_bytes(members_of(parameter->spec).front()));
   }
-  return file_footprint(model.shapes, {.slots = slots,
-                                       .ranks = job.cluster.ranks,
-                                       .on_accelerator = job.cluster.hardware.is_accelerator,
-                                       .starts_at_random = settings.init == Init::random || has_new_parts,
-                                       .frozen = model.frozen,
-                                       .packing = packing});
+  const auto footprint_of = [&](const Model& model) {
+    return file_footprint(model.shapes, {.slots = slots,
+                                         .ranks = job.cluster.ranks,
+                                         .on_accelerator = job.cluster.hardware.is_accelerator,
+                                         .starts_at_random = settings.init == Init::random || has_new_parts,
+                                         .frozen = model.frozen,
+                                         .packing = packing});
+  };
+  FileFootprint files = footprint_of(models[0]);
+  for (const Model& model : std::span(models).subspan(1)) {
+    const FileFootprint own = footprint_of(model);
+    files.loading = std::max(files.loading, own.loading);
+    files.bookkeeping = std::max(files.bookkeeping, own.bookkeeping);
+  }
+  return files;
 }
 
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job) {

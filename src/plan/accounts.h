@@ -31,7 +31,8 @@ struct RankMemory {
   std::int64_t peak() const { return tensors.total + overhead(); }
 };
 
-FileFootprint file_footprint(const Model& model, std::int64_t slots, const Job& job);
+/// Of saving the first of a method's models, and of loading each in turn.
+FileFootprint file_footprint(const std::vector<Model>& models, std::int64_t slots, const Job& job);
 
 RankMemory account_for(const Rehearsal& rehearsal, const FileFootprint& files, const Job& job);
 

@@ -1,6 +1,6 @@
 #include "plan/job.h"
 
-#include "optim/tensor_optimizer.h"
+#include "optim/optimizer.h"
 #include "train/batch_feed.h"
 
 namespace keel {
@@ -17,15 +17,16 @@ std::int64_t sequence_length(const RunConfig& config, const Architecture& archit
   return config.data.seq_length.value_or(std::clamp<std::int64_t>(architecture.max_positions, 2, 2048));
 }
 
-Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster) {
-  Job job{&architecture, run.config, make_layout(run, cluster.ranks, cluster.ranks_per_machine), cluster,
-          sequence_length(run.config, architecture)};
-  check_layout(architecture, run, job.layout);
+Job make_job(const RunFile& run, const Architecture& architecture, const MethodSetup& method, const Cluster& cluster) {
+  Job job{&architecture, method,
+          run.config,    make_layout(run, cluster.ranks, cluster.ranks_per_machine),
+          cluster,       sequence_length(run.config, architecture)};
+  method.check_layout(architecture, run, job.layout);
   job.config.data.seq_length = job.longest;
   job.chooses_micro_batch = run.config.train.micro_batch == 0;
   if (job.chooses_micro_batch) job.config.train.micro_batch = 1;
   job.registry = run.registry;
-  job.updates_in_backward = updates_in_backward(make_optimizer(run.config.optimizer, *run.registry).get());
+  job.keeps_gradients = make_optimizer(run.config.optimizer, *run.registry)->policy().keeps_gradients;
   return job;
 }
 

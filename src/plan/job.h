@@ -4,7 +4,7 @@
 
 #include "comm/layout.h"
 #include "engine/program.h"
-#include "nn/architecture/architecture.h"
+#include "methods/method_setup.h"
 #include "plan/hardware.h"
 #include "plan/machine.h"
 
@@ -23,6 +23,7 @@ struct Cluster {
 /// A run to plan. Its `data.seq_length` and `train.global_batch` are settled.
 struct Job {
   const Architecture* architecture = nullptr;
+  MethodSetup method;
   RunConfig config;
   Layout layout;
   Cluster cluster;
@@ -34,14 +35,15 @@ struct Job {
   std::int64_t decoding_bytes = 100'000'000;
 
   std::shared_ptr<const Registry> registry;
-  bool updates_in_backward = false;  ///< Its optimizer does, and so runs each batch twice.
+  bool keeps_gradients = true;       ///< As in its optimizer's UpdatePolicy.
   bool chooses_micro_batch = false;  ///< The run leaves it to the plan. Until that is made, it is 1.
 
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;
   /// Of the first pipeline rank.
-  ProgramSettings program_settings() const { return keel::program_settings(config, layout, 0, updates_in_backward); }
-  Model model(int rank) const { return build_model(*architecture, layout, rank, config.model); }
+  ProgramSettings program_settings() const { return keel::program_settings(config, layout, 0, keeps_gradients); }
+  /// The trained one first.
+  std::vector<Model> models(int rank) const { return method.build_models(*architecture, config.model, layout, rank); }
   /// Shares that do not divide leave the last tensor rank the largest.
   int fullest_tensor_rank() const { return layout.tensor - 1; }
   int rank_at(const Coordinates& place) const {
@@ -53,7 +55,7 @@ struct Job {
 /// `data.seq_length`, or its default for this model.
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
 
-/// Refuses a layout that the ranks or the model do not divide over. Samples are taken to fill `data.seq_length`.
-Job make_job(const RunFile& run, const Architecture& architecture, const Cluster& cluster);
+/// Refuses a layout that the ranks or the models do not divide over. Samples are taken to fill `data.seq_length`.
+Job make_job(const RunFile& run, const Architecture& architecture, const MethodSetup& method, const Cluster& cluster);
 
 }  // namespace keel

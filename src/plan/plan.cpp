@@ -8,21 +8,27 @@
 namespace keel {
 namespace {
 
-/// The model's blocks and their places, and the pipeline ranks that are alike.
+/// The models' blocks and their places, and the pipeline ranks that are alike.
 struct Anatomy {
-  explicit Anatomy(const Job& job)
-      : model(job.model(job.fullest_tensor_rank())),
-        outline(outline_model(model, job.layout.stages(), *job.config.data.seq_length)),
-        kinds(find_kinds(model, outline)) {
+  explicit Anatomy(const Job& job) : models(job.models(job.fullest_tensor_rank())) {
+    outlines.reserve(models.size());
+    kinds.reserve(models.size());
+    for (const Model& model : models) {
+      outlines.push_back(outline_model(model, job.layout.stages(), *job.config.data.seq_length));
+      kinds.push_back(find_kinds(model, outlines.back()));
+    }
     const int ranks = job.layout.pipeline;
     std::map<std::vector<int>, std::size_t> by_contents;
     for (int rank = 0; rank < ranks; ++rank) {
       // With a zero-bubble schedule a later rank holds fewer activations but more deferred work.
       std::vector<int> contents{rank == 0, rank == ranks - 1, job.config.parallel.zero_bubble ? rank : 0};
-      for (int stage = rank; stage < job.layout.stages(); stage += ranks) {
-        const Range blocks = outline.stages[stage];
-        contents.insert(contents.end(), kinds.blocks.begin() + blocks.begin, kinds.blocks.begin() + blocks.end);
-        contents.push_back(-1);
+      for (std::size_t model = 0; model < models.size(); ++model) {
+        for (int stage = rank; stage < job.layout.stages(); stage += ranks) {
+          const Range blocks = outlines[model].stages[stage];
+          const auto first = kinds[model].blocks.begin();
+          contents.insert(contents.end(), first + blocks.begin, first + blocks.end);
+          contents.push_back(-1);
+        }
       }
       const auto [entry, is_new] = by_contents.emplace(contents, alike.size());
       if (is_new) alike.emplace_back();
@@ -30,9 +36,10 @@ struct Anatomy {
     }
   }
 
-  Model model;
-  Outline outline;
-  Kinds kinds;
+  // For each of the method's.
+  std::vector<Model> models;
+  std::vector<Outline> outlines;
+  std::vector<Kinds> kinds;
   std::vector<std::vector<int>> alike;  // The first of each has the most micro-batches in flight.
 };
 
@@ -56,28 +63,35 @@ bool Plan::machines_fit() const { return !job.cluster.machine_limit || host_byte
 
 Plan make_plan(const Job& job, Rehearser& rehearser) {
   const Anatomy anatomy(job);
-  Plan plan{.job = job, .parameters = count_parameters(anatomy.model)};
+  Plan plan{.job = job, .parameters = count_parameters(anatomy.models[0])};
   std::list<Rehearsal> rehearsals;
-  std::vector<RankCosts> costs(job.layout.pipeline);
-  std::vector<std::int64_t> hosts(costs.size());
-  std::vector<std::int64_t> offloads(costs.size());
+  std::vector<const Rehearsal*> by_rank(job.layout.pipeline);
+  std::vector<std::int64_t> hosts(by_rank.size());
+  std::vector<std::int64_t> offloads(by_rank.size());
   for (const std::vector<int>& pipeline_ranks : anatomy.alike) {
     const int rank = job.rank_at({.tensor = job.fullest_tensor_rank(), .pipeline = pipeline_ranks.front()});
     const Rehearsal& rehearsal = rehearsals.emplace_back(rehearser.rehearse(
-        job, job.model(job.fullest_tensor_rank()), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
-    const FileFootprint files = file_footprint(anatomy.model, rehearsal.slots, job);
+        job, job.models(job.fullest_tensor_rank()), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
+    const FileFootprint files = file_footprint(anatomy.models, rehearsal.slots, job);
     const RankMemory memory = account_for(rehearsal, files, job);
     plan.kinds.push_back({pipeline_ranks, rank, memory});
     plan.checkpoint_bytes = rehearsal.checkpoint_bytes;
     for (const int pipeline_rank : pipeline_ranks) {
-      costs[pipeline_rank].book = &rehearsal.training;
+      by_rank[pipeline_rank] = &rehearsal;
       hosts[pipeline_rank] = memory.host;
       offloads[pipeline_rank] = memory.file;
     }
   }
   plan.host_bytes = on_fullest_machine(hosts, job);
   plan.offload_bytes = on_fullest_machine(offloads, job);
-  plan.timing = estimate_update(job, anatomy.outline, anatomy.kinds, costs);
+  const std::vector<ProgramRun>& runs = rehearsals.front().update;
+  for (std::size_t turn = 0; turn < runs.size(); ++turn) {
+    std::vector<RankCosts> costs;
+    costs.reserve(by_rank.size());
+    for (const Rehearsal* rehearsal : by_rank) costs.push_back({&rehearsal->update.at(turn).book});
+    const std::size_t model = runs[turn].model;
+    plan.timing += estimate_program(job, anatomy.outlines[model], anatomy.kinds[model], runs[turn].training, costs);
+  }
   return plan;
 }
 
@@ -94,21 +108,23 @@ void check_schedule(const Job& job, Rehearser& rehearser) {
       };
       for (const std::vector<int>& pipeline_ranks : anatomy.alike) {
         const int rank = rank_at(pipeline_ranks.front());
-        rehearsals.push_back(rehearser.rehearse(job, job.model(rank), rank, {1, /*evaluates=*/true}));
+        rehearsals.push_back(rehearser.rehearse(job, job.models(rank), rank, {1, /*evaluates=*/true}));
         for (const int pipeline_rank : pipeline_ranks) by_rank[rank_at(pipeline_rank)] = &rehearsals.back();
       }
     }
   }
-  for (const bool training : {true, false}) {
-    const std::vector<Program> programs =
-        write_programs(anatomy.outline, job.program_settings(), micro_batches_to_settle(job), training);
-    std::vector<Script> scripts;
-    scripts.reserve(by_rank.size());
-    for (const auto& [rank, rehearsal] : by_rank) {
-      scripts.push_back({rank, programs[layout.coordinates(rank).pipeline],
-                         training ? &rehearsal->training : &rehearsal->evaluation});
+  for (const auto phase : {&Rehearsal::update, &Rehearsal::evaluation}) {
+    const std::vector<ProgramRun>& runs = rehearsals.front().*phase;
+    for (std::size_t turn = 0; turn < runs.size(); ++turn) {
+      const std::size_t model = runs[turn].model;
+      const std::vector<Program> programs = write_programs(anatomy.outlines[model], job.program_settings(),
+                                                           micro_batches_to_settle(job), runs[turn].training);
+      std::vector<Script> scripts;
+      scripts.reserve(by_rank.size());
+      for (const auto& [rank, rehearsal] : by_rank)
+        scripts.push_back({rank, programs[layout.coordinates(rank).pipeline], &(rehearsal->*phase).at(turn).book});
+      check_scripts(scripts, anatomy.outlines[model], anatomy.kinds[model]);
     }
-    check_scripts(scripts, anatomy.outline, anatomy.kinds);
   }
 }
 

@@ -28,7 +28,7 @@ struct UpdateMetrics {
 
 /// Of held-out data.
 struct Evaluation {
-  double loss = 0;          ///< The mean over the labelled tokens.
+  double loss = 0;          ///< The method's: for SFT, the mean over the labelled tokens.
   StatisticValues metrics;  ///< Those of `eval.metrics`, "objective" for a loss of the run's own, and the blocks'.
   std::int64_t labelled_tokens = 0;
 };

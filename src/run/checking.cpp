@@ -14,8 +14,9 @@
 namespace keel {
 namespace {
 
-void check_settings(RunFile& run, const Architecture& architecture, std::optional<std::int64_t> asked,
-                    Reporter& reporter) {
+void check_settings(const PreparedRun& prepared, std::optional<std::int64_t> asked) {
+  RunFile& run = prepared.run();
+  Reporter& reporter = prepared.reporter();
   settle_batch(run, asked);
   RunFile laid_out = run;
   ParallelConfig& parallel = laid_out.config.parallel;
@@ -23,17 +24,22 @@ void check_settings(RunFile& run, const Architecture& architecture, std::optiona
   const auto ranks = static_cast<int>(
       asked.value_or(parallel.tensor * parallel.pipeline * std::lcm(parallel.context, parallel.expert)));
   const Layout layout = make_layout(laid_out, ranks, ranks);
-  check_layout(architecture, run, layout);
+  prepared.method().check_layout(prepared.architecture(), run, layout);
   report_idle_settings(run, asked ? layout.shards : 2, reporter);
   if (!asked && ranks > 1)
     reporter.note(fmt::format("The layout takes a multiple of {} ranks. Give -n to check one.", ranks));
 }
 
-void transform_first_batch(const RunFile& run, const RunData& data, const Architecture& architecture) {
+void make_first_batch(const PreparedRun& prepared) {
+  const RunFile& run = prepared.run();
+  const RunData& data = prepared.data();
   const World alone({}, at::kCPU);
-  const BatchTransformer transform(run, alone, sequence_length(run.config, architecture), architecture.vocabulary);
-  const TrainConfig& train = run.config.train;
-  transform(*data.train, BatchOrder(data.train->size(), train.global_batch, data.shuffle, data.seed).batch(1), 1);
+  const BatchTransformer transform(run, prepared.method(), alone, prepared.seq_length(),
+                                   prepared.architecture().vocabulary);
+  const auto samples = BatchOrder(data.train->size(), run.config.train.global_batch, data.shuffle, data.seed).batch(1);
+  const std::shared_ptr<const Dataset> batch = transform(*data.train, samples, 1);
+  for (const std::int64_t index : samples)
+    prepared.method().check_group(batch->sample(index), [&] { return batch->origin(index); });
 }
 
 std::vector<ShownSample> first_samples(const Dataset& data, std::int64_t count, ModelSource& model) {
@@ -52,7 +58,7 @@ RunAudit check_run(PreparedRun& prepared, std::optional<std::int64_t> ranks, std
   validate(run);
   load_plugins(run);
   prepared.open_model();
-  check_settings(run, prepared.architecture(), ranks, prepared.reporter());
+  check_settings(prepared, ranks);
   // The run's device may be on another machine, with its plug-in.
   if (complaint_of([&] { settle_precision(run); }).empty() && precision_was_chosen(run))
     prepared.reporter().note(fmt::format("Here it would train in {}.", describe_precision(run)));
@@ -62,7 +68,7 @@ RunAudit check_run(PreparedRun& prepared, std::optional<std::int64_t> ranks, std
     prepared.open_data(DataUse::train, &audit);
     const RunData& data = prepared.data();
     if (!data.train) return;
-    transform_first_batch(run, data, prepared.architecture());
+    make_first_batch(prepared);
     // Training also refuses what the saved model's folder could not be made from.
     prepared.model().files(data.train->stop_tokens());
     audit.samples = first_samples(*data.train, samples, prepared.model());

@@ -7,6 +7,7 @@
 #include "run/admission.h"
 #include "run/precision.h"
 #include "run/same_inputs.h"
+#include "run/source/starting_weights.h"
 #include "train/evaluation.h"
 #include "train/load_state.h"
 #include "train/output/output_folder.h"
@@ -19,44 +20,41 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
   const RunConfig& config = run.config;
   const std::optional<Checkpoint> checkpoint =
       untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world, observer);
-  const bool needs_initial_weights = !checkpoint && config.model.init == Init::pretrained;
   PreparedRun prepared(run, observer, /*starts_anew=*/untrained);
-  std::optional<PretrainedWeights> weights;
   prepare_on_ranks(prepared, context, DataUse::evaluate, [&] {
     if (checkpoint) require_same_model(*checkpoint, prepared.model().config(), run);
-    if (needs_initial_weights && !prepared.model().saved()) weights = prepared.model().weights();
   });
   ModelSource& model = prepared.model();
+  MethodModels& further = prepared.method_models();
   const RunData& data = prepared.data();
   const Layout& layout = prepared.layout();
-  if (needs_initial_weights && world.any(model.saved().has_value())) {
-    world.together([&] {
-      if (!model.saved())
-        throw bad_input("{} is a checkpoint only on other machines. Give them all the same.", config.model.path);
-    });
-    // The ranks share out its verification.
-    const Checkpoint saved = model.saved()->open(world, observer);
-    world.together([&] { weights = model.weights(saved); });
-  }
-  require_same_inputs(
-      world, config, {data.eval.get()},
-      {{model_config_key, model.config().fingerprint()}, {initial_weights_key, weights ? weights->fingerprint() : ""}});
+  std::optional<PretrainedWeights> weights;
+  if (world.any(!checkpoint || further.need_starting_weights()))
+    weights = open_starting_weights(context, model, checkpoint);
+  RunIdentity identity{{model_config_key, model.config().fingerprint()},
+                       {initial_weights_key, weights ? weights->fingerprint() : ""}};
+  first_rank_first(world, [&] { further.open_weights(identity); });
+  require_same_inputs(world, config, {data.eval.get()}, identity);
   plan_evaluation(prepared, context);
   run.report_remarks(observer);
   observer.note(fmt::format("Evaluating {} in {}",
                             checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path,
                             describe_precision(run)));
 
-  Engine engine(build_model(model.architecture(), layout, world.rank(), config.model), config, layout, world,
-                context.device, nullptr, prepared.seq_length());
-  engine.watch(context.liveness);
-  load_state(context, checkpoint, weights, engine.state());
-  const BatchFeed feed(context, engine, prepared.seq_length(), longest_sample(data), data.side_inputs);
-  const Evaluation result = evaluate(engine, feed, *data.eval, config.eval.batches);
-  observer.result(fmt::format(R"({{"step": {}, {}, "perplexity": {}, "labelled_tokens": {}}})"
+  const MethodSetup& method = prepared.method();
+  Trainer trainer(method, method.build_models(model.architecture(), config.model, layout, world.rank()), config, layout,
+                  world, context.device, nullptr, prepared.seq_length());
+  trainer.watch(context.liveness);
+  load_state(context, checkpoint, weights, trainer.engine().state());
+  further.load_into(trainer, context, weights);
+  const BatchFeed feed(context, trainer, prepared.seq_length(), longest_sample(data), data.side_inputs);
+  const Evaluation result = evaluate(trainer, feed, *data.eval, config.eval.batches);
+  const std::string perplexity =
+      method.traits.is_cross_entropy ? R"(, "perplexity": )" + json_number(std::exp(result.loss)) : "";
+  observer.result(fmt::format(R"({{"step": {}, {}{}, "labelled_tokens": {}}})"
                               "\n",
                               checkpoint ? checkpoint->label().position.step : 0, json_members("eval", result),
-                              json_number(std::exp(result.loss)), result.labelled_tokens));
+                              perplexity, result.labelled_tokens));
 }
 
 }  // namespace keel

@@ -51,11 +51,12 @@ std::int64_t mean_length(const Dataset& samples) {
 void PreparedRun::open_model() {
   if (model_) throw std::logic_error("the run's model is open already");
   model_.emplace(run_, reporter_, starts_anew_);
+  method_models_.emplace(run_, architecture(), reporter_);
 }
 
 void PreparedRun::lay_out(int ranks, int ranks_per_machine) {
   layout_ = make_layout(run_, ranks, ranks_per_machine);
-  check_layout(architecture(), run_, *layout_);
+  method().check_layout(architecture(), run_, *layout_);
 }
 
 void PreparedRun::open_data(DataUse use, RunAudit* audit) {
@@ -63,7 +64,10 @@ void PreparedRun::open_data(DataUse use, RunAudit* audit) {
   const DatasetOptions options = dataset_options(run_.config, model());
   data_ = audit != nullptr ? open_run_data(run_, use, options, reporter_, *audit)
                            : open_run_data(run_, use, options, reporter_);
+  if (method().traits.make_batch) data_->transformed_length = options.seq_length;
   fit_data_to_model(*data_, run_, use, architecture(), reporter_);
+  for (const auto& [name, other] : method().others)
+    call_foreign("the method's " + name, [&] { fit_data_to_model(*data_, run_, use, other.architecture, reporter_); });
   if (use == DataUse::evaluate && !data_->eval)
     throw bad_input("{}: there is no validation data. Give some, as in data.eval=FILE.", run_.name);
 }
@@ -88,7 +92,7 @@ void PreparedRun::adopt(Plan plan) {
 }
 
 Job PreparedRun::job_on(const Cluster& cluster) const {
-  Job job = make_job(run_, architecture(), cluster);
+  Job job = make_job(run_, architecture(), method(), cluster);
   if (plan_ && plan_->job.chooses_micro_batch) {
     // The run has an earlier plan's choice, which does not bind the next.
     job.chooses_micro_batch = true;

@@ -2,7 +2,7 @@
 
 #include "data/run_data.h"
 #include "plan/plan.h"
-#include "run/source/model_source.h"
+#include "run/source/method_models.h"
 
 namespace keel {
 
@@ -16,7 +16,7 @@ class PreparedRun {
   PreparedRun(const PreparedRun&) = delete;
   PreparedRun& operator=(const PreparedRun&) = delete;
 
-  /// Reads the config and the tokenizer, but no weights. It may be called only once.
+  /// Reads the models' configs and the tokenizer, but no weights. It may be called only once.
   void open_model();
   /// Refuses a layout that the ranks or the model do not divide over. `ranks_per_machine` is 0 if they differ.
   void lay_out(int ranks, int ranks_per_machine);
@@ -41,6 +41,8 @@ class PreparedRun {
   ModelSource& model() { return model_.value(); }
   const ModelSource& model() const { return model_.value(); }
   const Architecture& architecture() const { return model().architecture(); }
+  MethodModels& method_models() { return method_models_.value(); }
+  const MethodSetup& method() const { return method_models_.value().setup(); }
   std::int64_t seq_length() const { return sequence_length(run_.config, architecture()); }
   const Layout& layout() const { return layout_.value(); }
   const RunData& data() const { return data_.value(); }
@@ -52,6 +54,7 @@ class PreparedRun {
   Reporter& reporter_;
   bool starts_anew_;
   std::optional<ModelSource> model_;
+  std::optional<MethodModels> method_models_;
   std::optional<Layout> layout_;
   std::optional<RunData> data_;
   std::optional<ModelFiles> model_files_;

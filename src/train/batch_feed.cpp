@@ -65,18 +65,20 @@ std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq
          most_micro_batches(config, seq_length, longest, data_ranks) * per_micro_batch;
 }
 
-BatchFeed::BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
+BatchFeed::BatchFeed(const RankContext& context, const Trainer& trainer, std::int64_t seq_length, std::int64_t longest,
                      const SideInputReaders& side_inputs)
-    : mesh_(engine.mesh()),
+    : method_(trainer.method()),
+      mesh_(trainer.engine().mesh()),
       device_(context.device),
       global_batch_(context.run.config.train.global_batch),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
-      planner_(make_planner(context.run, engine, seq_length, longest)),
+      planner_(make_planner(context.run, trainer.engine(), seq_length, longest)),
       side_inputs_(std::make_unique<SideInputFeed>(context, side_inputs, mesh_.here().pipeline == 0)),
-      transformer_(context.run, context.world, seq_length, engine.model().vocabulary,
-                   engine.streams().carry_anything()) {
+      transformer_(context.run, method_, context.world, seq_length, trainer.engine().model().vocabulary,
+                   trainer.engine().streams().carry_anything()) {
   const DataConfig& data = context.run.config.data;
-  attends_across_ = data.restart_positions && !data.isolate_documents && !engine.streams().per_rank();
+  attends_across_ = data.restart_positions && !data.isolate_documents && !trainer.engine().streams().per_rank() &&
+                    method_.traits.group_size == 1;
 }
 
 FedBatch BatchFeed::feed_update(const Dataset& dataset, const BatchOrder& order, std::int64_t step, bool is_last) {
@@ -118,8 +120,18 @@ FedBatch BatchFeed::feed_planned(const Dataset& dataset, BatchPlanner::SharedPla
     batch.step_key = step_key;
     return batch;
   };
+  const auto samples_of = [this, &dataset, plan](int index) {
+    std::vector<Sample> groups;
+    groups.reserve(plan->own[index].size());
+    for (const PlannedSample& planned : plan->own[index])
+      method_.check_group(groups.emplace_back(dataset.sample(planned.index)),
+                          [&] { return dataset.origin(planned.index); });
+    return groups;
+  };
   Workload workload{.micro_batches = static_cast<int>(plan->own.size()),
                     .micro_batch = std::move(make),
+                    .samples_of = samples_of,
+                    .most_micro_batches = planner_.layout().most_micro_batches.value(),
                     .targets = targets,
                     .samples = plan->samples,
                     .tokens = plan->tokens};

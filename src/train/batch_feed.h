@@ -4,7 +4,7 @@
 
 #include "data/batching/batch_order.h"
 #include "data/batching/batch_planner.h"
-#include "engine/engine.h"
+#include "methods/trainer.h"
 #include "train/batch_transformer.h"
 #include "train/side_input_feed.h"
 
@@ -34,7 +34,7 @@ std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq
 class BatchFeed {
  public:
   /// No sample that it will be given has more than `longest` tokens.
-  BatchFeed(const RankContext& context, const Engine& engine, std::int64_t seq_length, std::int64_t longest,
+  BatchFeed(const RankContext& context, const Trainer& trainer, std::int64_t seq_length, std::int64_t longest,
             const SideInputReaders& side_inputs);
 
   /// The batch of update `step`, transformed. Unless that `is_last`, threads then plan the next and load its side
@@ -52,6 +52,7 @@ class BatchFeed {
   /// Of the whole batch's samples whose targets the plan lacks. Each rank counts its own.
   std::int64_t count_other_targets(const Dataset& dataset, const BatchPlan& plan) const;
 
+  const MethodSetup& method_;
   const Mesh& mesh_;
   const Device& device_;
   std::int64_t global_batch_;

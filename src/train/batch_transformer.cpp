@@ -59,28 +59,36 @@ class TransformedBatch final : public Dataset {
 
 }  // namespace
 
-BatchTransformer::BatchTransformer(const RunFile& run, const World& world, std::int64_t seq_length,
-                                   std::int64_t vocabulary, bool samples_are_windows)
+BatchTransformer::BatchTransformer(const RunFile& run, const MethodSetup& method, const World& world,
+                                   std::int64_t seq_length, std::int64_t vocabulary, bool samples_are_windows)
     : run_(run),
       world_(world),
       seq_length_(seq_length),
       vocabulary_(vocabulary),
-      samples_are_windows_(samples_are_windows) {}
+      samples_are_windows_(samples_are_windows) {
+  const std::vector<std::string>& names = run.config.data.transforms.names;
+  if (!names.empty()) settings_ = run.cite("data.transforms");
+  steps_.reserve(names.size() + 1);
+  for (const std::string& name : names)
+    steps_.push_back(
+        {run.registry->at<BatchTransform>(name, settings_), run.registry->describe_foreign<BatchTransform>(name)});
+  if (!method.traits.make_batch) return;
+  steps_.push_back({*method.traits.make_batch, method.culprit});
+  settings_ += (names.empty() ? "" : " or ") + run.cite("method.name");
+}
 
 std::shared_ptr<const Dataset> BatchTransformer::operator()(const Dataset& dataset,
                                                             std::span<const std::int64_t> samples,
                                                             std::int64_t step) const {
-  const std::vector<std::string>& names = run_.config.data.transforms.names;
-  if (names.empty()) return {std::shared_ptr<void>(), &dataset};
-  const std::string setting = run_.cite("data.transforms");
+  if (steps_.empty()) return {std::shared_ptr<void>(), &dataset};
   const std::uint64_t step_key = subkey(root_key(run_.config.train.seed, RandomUse::transform), step);
   std::shared_ptr<TransformedBatch> batch;
   const auto transform_batch = [&] {
     batch = std::make_shared<TransformedBatch>(dataset, samples, seq_length_);
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      const auto& transform = run_.registry->at<BatchTransform>(names[i], setting);
-      call_foreign(run_.registry->describe_foreign<BatchTransform>(names[i]), [&] {
-        batch->transform(transform, {step, seq_length_, vocabulary_, subkey(step_key, i)}, samples_are_windows_);
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      call_foreign(steps_[i].culprit, [&] {
+        batch->transform(steps_[i].transform, {step, seq_length_, vocabulary_, subkey(step_key, i)},
+                         samples_are_windows_);
       });
     }
     return batch->fingerprint();
@@ -91,7 +99,7 @@ std::shared_ptr<const Dataset> BatchTransformer::operator()(const Dataset& datas
     throw bad_input(
         "{} gave rank {} another batch than rank 0. Take all randomness from the context's random_key, and keep no "
         "state between calls.",
-        setting, odd - digests.begin());
+        settings_, odd - digests.begin());
   });
   return batch;
 }

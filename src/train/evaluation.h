@@ -5,7 +5,7 @@
 namespace keel {
 
 /// A global batch at a time, so that its memory does not grow with the dataset.
-Evaluation evaluate(Engine& engine, const BatchFeed& feed, const Dataset& dataset,
+Evaluation evaluate(Trainer& trainer, const BatchFeed& feed, const Dataset& dataset,
                     std::optional<std::int64_t> most_batches);
 
 }  // namespace keel

@@ -22,22 +22,23 @@ enum Question : std::size_t { should_stop, is_still_saving, should_compare_speed
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine,
+TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, Trainer& trainer,
                            const OutputFolder& output, RunPosition position)
     : context_(context),
       world_(context.world),
       observer_(context.observer),
       liveness_(context.liveness),
       job_(job),
-      engine_(engine),
+      trainer_(trainer),
+      engine_(trainer.engine()),
       output_(output),
-      writer_(output.checkpoints(), job.model_files, engine, context.world, [&output] { output.require_held(); }),
+      writer_(output.checkpoints(), job.model_files, engine_, context.world, [&output] { output.require_held(); }),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
-      feed_(context, engine, job.config.data.seq_length.value(), longest_sample(job.data), job.data.side_inputs),
-      guard_(context, job.config, engine, {*job.data.train, order_, feed_}, position_),
+      feed_(context, trainer, job.config.data.seq_length.value(), longest_sample(job.data), job.data.side_inputs),
+      guard_(context, job.config, trainer, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
-      peak_share_(engine.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
+      peak_share_(engine_.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
       best_(position_, job.data.eval.get(), job.config.eval.batches) {
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
@@ -155,27 +156,28 @@ UpdateMetrics TrainingLoop::update() {
 void TrainingLoop::train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics) {
   batch.workload.loss_scale = guard_.loss_scale();
   batch.workload.votes = [this] { return own_votes(); };
-  const BatchTotals totals = engine_.compute_gradients(batch.workload);
-  votes_in_totals_ = totals.votes;
-  metrics.loss = totals.loss_sum / static_cast<double>(batch.workload.targets);
-  metrics.grad_norm = totals.gradient_norm;
-  metrics.statistics = engine_.model().statistics.values(totals.sums, batch.workload.counts(), Purpose::train);
-  metrics.skipped = !guard_.accepts(metrics.step, batch, totals);
-  if (metrics.skipped) return;
-  liveness_.entering("saving");
-  writer_.release_state();
-  liveness_.entering("the optimizer step");
-  const OptimizerConfig& optimizer = job_.config.optimizer;
-  engine_.update(batch.workload,
-                 {.lr = metrics.lr,
-                  .count = ++position_.applied_updates,
-                  .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
-                  .weight_decay = weight_decay(optimizer, elapsed)});
-  engine_.commit(metrics.step, totals, batch.workload.counts());
+  trainer_.update(metrics.step, batch.workload, [&](const BatchTotals& totals) -> std::optional<UpdateSettings> {
+    const BatchCounts counts = batch.workload.counts();
+    votes_in_totals_ = totals.votes;
+    metrics.loss = trainer_.mean_loss(totals.loss_sum, counts);
+    metrics.grad_norm = totals.gradient_norm;
+    metrics.statistics = engine_.model().statistics.values(totals.sums, counts, Purpose::train);
+    metrics.skipped = !guard_.accepts(metrics.step, batch, totals);
+    if (metrics.skipped) return std::nullopt;
+    liveness_.entering("saving");
+    writer_.release_state();
+    liveness_.entering("the optimizer step");
+    const OptimizerConfig& optimizer = job_.config.optimizer;
+    return UpdateSettings{
+        .lr = metrics.lr,
+        .count = ++position_.applied_updates,
+        .gradient_scale = clipping_factor(metrics.grad_norm, optimizer.clip) / batch.workload.loss_scale,
+        .weight_decay = weight_decay(optimizer, elapsed)};
+  });
 }
 
 void TrainingLoop::carry_streams_over(const FedBatch& batch) {
-  engine_.evaluate(batch.workload);
+  trainer_.evaluate(batch.workload);
   if (!world_.any(!engine_.streams().are_finite())) {
     liveness_.entering("saving");
     writer_.release_state();
@@ -256,7 +258,7 @@ void TrainingLoop::save_if_due_and_sound() {
 
 void TrainingLoop::evaluate_and_log() {
   liveness_.entering("evaluating");
-  const Evaluation result = evaluate(engine_, feed_, *job_.data.eval, job_.config.eval.batches);
+  const Evaluation result = evaluate(trainer_, feed_, *job_.data.eval, job_.config.eval.batches);
   if (log_) log_->add_evaluation(position_.step, result);
   best_.add(position_.step, result.loss);
   observer_.evaluated(position_.step, result);
@@ -264,7 +266,7 @@ void TrainingLoop::evaluate_and_log() {
 
 void TrainingLoop::test_and_log() {
   liveness_.entering("evaluating");
-  const Evaluation result = evaluate(engine_, feed_, *job_.data.test, job_.config.eval.batches);
+  const Evaluation result = evaluate(trainer_, feed_, *job_.data.test, job_.config.eval.batches);
   if (log_) log_->add_test(position_.step, result);
   observer_.note(fmt::format("step {}  test loss {:.4f}", position_.step, result.loss));
 }

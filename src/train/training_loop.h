@@ -36,7 +36,7 @@ struct TrainingJob {
 /// ranks make the same one.
 class TrainingLoop {
  public:
-  TrainingLoop(const RankContext& context, const TrainingJob& job, Engine& engine, const OutputFolder& output,
+  TrainingLoop(const RankContext& context, const TrainingJob& job, Trainer& trainer, const OutputFolder& output,
                RunPosition position);
 
   /// Goes on to the job's last step, or until it is asked to stop, and saves there. Returns that step.
@@ -69,7 +69,8 @@ class TrainingLoop {
   Observer& observer_;
   Liveness& liveness_;
   const TrainingJob& job_;
-  Engine& engine_;
+  Trainer& trainer_;
+  Engine& engine_;  // the trained model's
   const OutputFolder& output_;
   CheckpointWriter writer_;
   RunPosition position_;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "kernels/autograd.h"
 #include "nn/linear/linear_work.h"
 
@@ -13,18 +14,18 @@ namespace {
 
 /// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
 /// worth it. Beyond that, about 2^24 logits bound its memory, or for a large micro-batch an eighth of its rows.
-std::int64_t most_rows_in_chunk(std::int64_t words, std::int64_t capacity) {
-  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 24) / words, capacity / 8), 256, 4096));
+std::int64_t most_rows_in_chunk(std::int64_t vocabulary, std::int64_t capacity) {
+  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 24) / vocabulary, capacity / 8), 256, 4096));
 }
 
-/// The gradient of an unlikely word's logit is its probability over the batch's tokens, which underflows fp16 long
+/// The gradient of an unlikely token's logit is its probability over the batch's tokens, which underflows fp16 long
 /// before any other. So the logits' gradients are stored times this power of two, which the two products then take
 /// out. Its bounds keep those products, and the inputs that it divides, well within fp16's range.
 double logit_gradient_lift(double loss_scale) {
   return std::clamp(std::exp2(std::floor(std::log2(256 / loss_scale))), 1.0, 1024.0);
 }
 
-/// Runs the kernel when the words are split over `group`, whose ranks must first agree on each row's log-sum.
+/// Runs the kernel when the vocabulary is split over `group`, whose ranks must first agree on each row's log-sum.
 void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tensors) {
   const double gradient_scale = std::exchange(tensors.gradient_scale, 0);
   kernels.cross_entropy(tensors);
@@ -42,76 +43,81 @@ void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tens
   tensors.target_logit.copy_(all.select(1, 1).sum(0));
 }
 
-/// The output layer's work on a micro-batch, a chunk of its labelled rows at a time.
-class OutputWork {
+/// One sweep of the output layer over a micro-batch's labelled rows, a chunk at a time.
+class Sweep {
  public:
-  OutputWork(const Pass& pass, const Tensor& x, const Linear& layer, const DeclaredObjective& objective)
-      : pass_(pass),
-        x_(x),
-        layer_(layer),
-        objective_(objective),
-        weight_(layer.weight().spec),
-        training_(pass.purpose == Purpose::train),
-        lift_(training_ && x.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss_scale) : 1),
-        // Tensor ranks must cut the same chunks, although their numbers of words may differ by one.
-        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
-        x_gradient_(training_ ? pass.new_like(x).zero_() : Tensor()),
-        hidden_(at::empty({most_rows_, x.size(1)}, pass.options)),
-        statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
-        logits_(at::empty({most_rows_, layer.outputs()}, pass.options)) {}
+  struct Chunk {
+    Tensor rows;     // [count] int64
+    Tensor targets;  // [count] int64
+    Tensor logits;   // [count, this rank's vocabulary]
+  };
 
-  /// Returns the gradient of x, in training.
-  Tensor run() const {
+  /// It gives x's gradient if it `goes_back`.
+  Sweep(const Pass& pass, const HeadInput& input, bool goes_back)
+      : pass_(pass),
+        x_(input.x),
+        layer_(input.layer),
+        weight_(layer_.weight().spec),
+        lift_(goes_back && x_.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss.scale) : 1),
+        // Tensor ranks must cut the same chunks, although their shares of the vocabulary may differ by one.
+        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
+        x_gradient_(goes_back ? pass.new_like(x_).zero_() : Tensor()),
+        hidden_(at::empty({most_rows_, x_.size(1)}, pass.options)),
+        statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
+        logits_(at::empty({most_rows_, layer_.outputs()}, pass.options)) {}
+
+  double lift() const { return lift_; }
+  std::int64_t most_rows() const { return most_rows_; }
+
+  /// If it goes back, `visit` replaces the logits by lift() times their gradients.
+  Tensor run(const std::function<void(const Chunk&)>& visit) const {
     const std::int64_t labelled = pass_.batch.labelled_rows.size(0);
     for (std::int64_t first = 0; first < labelled; first += most_rows_) {
       const std::int64_t count = std::min(most_rows_, labelled - first);
-      run_chunk(pass_.batch.labelled_rows.narrow(0, first, count), pass_.batch.targets.narrow(0, first, count));
+      run_chunk({pass_.batch.labelled_rows.narrow(0, first, count), pass_.batch.targets.narrow(0, first, count),
+                 logits_.narrow(0, 0, count)},
+                visit);
     }
     return x_gradient_;
   }
 
- private:
-  void run_chunk(const Tensor& rows, const Tensor& targets) const {
-    Tensor hidden = hidden_.narrow(0, 0, rows.size(0));
-    const Tensor logits = logits_.narrow(0, 0, rows.size(0));
-    at::index_select_out(hidden, x_, 0, rows);
-    const LinearWork work(pass_, layer_, most_rows_,
-                          layer_.has_dropout() ? pass_.batch.dropout_keys.index_select(0, rows) : Tensor());
-    work.forward(hidden, logits);
-    score(logits, targets);
-    if (!training_) return;
-
-    if (lift_ != 1) hidden.mul_(1 / lift_);
-    work.backward({.x = hidden, .out_gradient = logits, .x_gradient = hidden});
-    if (lift_ != 1) hidden.mul_(1 / lift_);
-    x_gradient_.index_copy_(0, rows, hidden);
+  /// For the kernel. The next chunk's take the same memory.
+  CrossEntropy tensors_for(const Chunk& chunk, double gradient_scale) const {
+    return {.logits = chunk.logits,
+            .targets = chunk.targets.sub(weight_.box[0].begin),
+            .log_sum = statistics_[0].narrow(0, 0, chunk.rows.size(0)),
+            .target_logit = statistics_[1].narrow(0, 0, chunk.rows.size(0)),
+            .gradient_scale = gradient_scale};
   }
 
-  /// Adds to the pass's sums. In training, replaces the logits by their gradients.
-  void score(const Tensor& logits, const Tensor& targets) const {
-    const double gradient_scale = training_ ? pass_.loss_scale * lift_ : 0;
-    const Tensor own_gradient =
-        objective_.needs_whole_logits(pass_)
-            ? WholeLogits(pass_, objective_, most_rows_, weight_.shape[0]).measure(logits, targets, gradient_scale)
-            : Tensor();
-    const CrossEntropy tensors{.logits = logits,
-                               .targets = targets.sub(weight_.box[0].begin),
-                               .log_sum = statistics_[0].narrow(0, 0, logits.size(0)),
-                               .target_logit = statistics_[1].narrow(0, 0, logits.size(0)),
-                               .gradient_scale = own_gradient.defined() ? 0 : gradient_scale};
+  /// Runs the kernel over the whole vocabulary.
+  CrossEntropy score(const Chunk& chunk, double gradient_scale) const {
+    CrossEntropy tensors = tensors_for(chunk, gradient_scale);
     Group& group = pass_.mesh.tensor();
     group.size() == 1 ? pass_.kernels.cross_entropy(tensors) : split_cross_entropy(pass_.kernels, group, tensors);
-    if (group.rank() == 0)
-      pass_.loss_sum.add_(tensors.log_sum.sub(tensors.target_logit).sum(pass_.loss_sum.scalar_type()));
-    if (own_gradient.defined()) logits.copy_(own_gradient);
+    return tensors;
+  }
+
+ private:
+  void run_chunk(const Chunk& chunk, const std::function<void(const Chunk&)>& visit) const {
+    Tensor hidden = hidden_.narrow(0, 0, chunk.rows.size(0));
+    at::index_select_out(hidden, x_, 0, chunk.rows);
+    const LinearWork work(pass_, layer_, most_rows_,
+                          layer_.has_dropout() ? pass_.batch.dropout_keys.index_select(0, chunk.rows) : Tensor());
+    work.forward(hidden, chunk.logits);
+    visit(chunk);
+    if (!x_gradient_.defined()) return;
+
+    if (lift_ != 1) hidden.mul_(1 / lift_);
+    work.backward({.x = hidden, .out_gradient = chunk.logits, .x_gradient = hidden});
+    if (lift_ != 1) hidden.mul_(1 / lift_);
+    x_gradient_.index_copy_(0, chunk.rows, hidden);
   }
 
   const Pass& pass_;
   const Tensor& x_;
   const Linear& layer_;
-  const DeclaredObjective& objective_;
   const ParameterSpec& weight_;
-  bool training_;
   double lift_;
   std::int64_t most_rows_;
   Tensor x_gradient_;
@@ -121,14 +127,60 @@ class OutputWork {
   Tensor logits_;
 };
 
+/// x's gradient from the log-probabilities'. With each row's `log_sums` known, the tensor ranks need not confer.
+Tensor second_sweep(const Pass& pass, const HeadInput& input, const Tensor& log_sums, const Tensor& weights) {
+  const Sweep sweep(pass, input, /*goes_back=*/true);
+  // In fp16 the probabilities would underflow before they meet their weights.
+  const double headroom = input.x.scalar_type() == at::kHalf ? 1024 : 1;
+  const Tensor factors = weights.mul(-sweep.lift() / headroom).to(input.x.scalar_type());
+  return sweep.run([&](const Sweep::Chunk& chunk) {
+    CrossEntropy tensors = sweep.tensors_for(chunk, headroom);
+    at::index_select_out(tensors.log_sum, log_sums, 0, chunk.rows);
+    tensors.log_sum_is_given = true;
+    pass.kernels.cross_entropy(tensors);
+    chunk.logits.mul_(factors.index_select(0, chunk.rows).unsqueeze(1));
+  });
+}
+
 }  // namespace
 
-Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, const Linear& layer,
-                                   const DeclaredObjective& objective) {
-  Operation operation({x});
-  const Tensor x_gradient = OutputWork(pass, x, layer, objective).run();
-  return operation.finish({at::empty({}, pass.options).zero_()},
-                          [x_gradient](const Tensors& /*gradients*/) { return Tensors{x_gradient}; })[0];
+Tensor log_probs(const Pass& pass, const HeadInput& input) {
+  Operation operation({input.x});
+  const Tensor result = at::empty({pass.batch.capacity}, pass.options.dtype(at::kFloat)).zero_();
+  const Tensor log_sums = at::empty(result.sizes(), result.options());
+  const Sweep sweep(pass, input, /*goes_back=*/false);
+  sweep.run([&](const Sweep::Chunk& chunk) {
+    const CrossEntropy tensors = sweep.score(chunk, 0);
+    log_sums.index_copy_(0, chunk.rows, tensors.log_sum);
+    result.index_copy_(0, chunk.rows, tensors.target_logit.sub_(tensors.log_sum));
+  });
+  return operation.finish({result}, [&pass, input, log_sums](const Tensors& gradients) {
+    return Tensors{second_sweep(pass, input, log_sums, gradients[0])};
+  })[0];
+}
+
+Tensor cross_entropy(const Pass& pass, const HeadInput& input) {
+  Operation operation({input.x});
+  const bool training = pass.purpose == Purpose::train;
+  const Sweep sweep(pass, input, training);
+  const double gradient_scale = training ? pass.loss.scale * sweep.lift() : 0;
+  const Tensor x_gradient = sweep.run([&](const Sweep::Chunk& chunk) {
+    const Tensor own_gradient =
+        input.objective.needs_whole_logits(pass)
+            ? WholeLogits(pass, input.objective, sweep.most_rows(), input.layer.weight().spec.shape[0])
+                  .measure(chunk.logits, chunk.targets, gradient_scale)
+            : Tensor();
+    const CrossEntropy tensors = sweep.score(chunk, own_gradient.defined() ? 0 : gradient_scale);
+    if (pass.mesh.tensor().rank() == 0)
+      pass.loss.sum.add_(tensors.log_sum.sub(tensors.target_logit).sum(pass.loss.sum.scalar_type()));
+    if (own_gradient.defined()) chunk.logits.copy_(own_gradient);
+  });
+  const Tensor result = at::empty({}, pass.options.dtype(at::kFloat)).zero_();
+  return operation.finish({result}, [&pass, x_gradient](const Tensors& gradients) {
+    if (!gradients[0].is_alias_of(pass.loss.seed))
+      throw failure("a head scales the result of cross_entropy(), whose gradients are settled. Use log_probs().");
+    return Tensors{x_gradient};
+  })[0];
 }
 
 }  // namespace keel::ops

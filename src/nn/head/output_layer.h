@@ -3,15 +3,26 @@
 #include "nn/head/whole_logits.h"
 #include "nn/linear/linear.h"
 
-namespace keel::ops {
+namespace keel {
 
-/// The output projection and the cross-entropy of the labelled rows of x [rows, hidden], a chunk of rows at a
-/// time, so that full logits never exist. `layer` has this tensor rank's share of the vocabulary.
-///
-/// The sum of the losses is added to pass.loss_sum. In training the gradients of pass.loss_scale times that sum are
-/// computed at once, and the weight's is added at once; the result is a scalar from which to start the backward
-/// pass, with a gradient of 1. If `objective` has a loss, the gradients are that loss's instead.
-Tensor cross_entropy_of_projection(const Pass& pass, const Tensor& x, const Linear& layer,
-                                   const DeclaredObjective& objective);
+/// What the last block gives a method's head.
+struct HeadInput {
+  Tensor x;             ///< [rows, hidden], after the last norm. Its gradient is summed over the tensor ranks.
+  const Linear& layer;  ///< The output layer, with this tensor rank's share of the vocabulary.
+  const DeclaredObjective& objective;
+};
 
-}  // namespace keel::ops
+// These project the labelled rows a chunk at a time, so that full logits never exist.
+namespace ops {
+
+/// [capacity] fp32: the log-probability of each row's target, or 0 if it has none. The backward pass is a second sweep,
+/// which computes each chunk's logits again and takes the incoming gradient as each row's weight.
+Tensor log_probs(const Pass& pass, const HeadInput& input);
+
+/// A whole head in one sweep. It adds the cross-entropies to the pass's loss. In training it computes both gradients at
+/// once, with the weight `pass.loss.scale` for each row, or those of the objective's loss if there is one. So the
+/// backward pass refuses any gradient but the engine's own: a head may add to the result, but not scale it.
+Tensor cross_entropy(const Pass& pass, const HeadInput& input);
+
+}  // namespace ops
+}  // namespace keel

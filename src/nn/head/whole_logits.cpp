@@ -28,7 +28,7 @@ WholeLogits::WholeLogits(const Pass& pass, const DeclaredObjective& objective, s
                          std::int64_t vocabulary)
     : pass_(pass), objective_(objective), most_rows_(most_rows), vocabulary_(vocabulary) {}
 
-Range WholeLogits::words_of(int rank) const { return even_part(vocabulary_, 1, rank, pass_.mesh.tensor().size()); }
+Range WholeLogits::share_of_rank(int rank) const { return even_part(vocabulary_, 1, rank, pass_.mesh.tensor().size()); }
 
 Tensor WholeLogits::gather(const Tensor& own) const {
   Group& group = pass_.mesh.tensor();
@@ -41,8 +41,8 @@ Tensor WholeLogits::gather(const Tensor& own) const {
   shares[group.rank()].narrow(0, 0, own.size(0)).narrow(1, 0, own.size(1)).copy_(own);
   group.all_gather({{shares, shares[group.rank()]}}).wait();
   for (int rank = 0; rank < group.size(); ++rank) {
-    const Range words = words_of(rank);
-    whole.narrow(1, words.begin, words.size()).copy_(shares[rank].narrow(1, 0, words.size()));
+    const Range share = share_of_rank(rank);
+    whole.narrow(1, share.begin, share.size()).copy_(shares[rank].narrow(1, 0, share.size()));
   }
   return whole;
 }
@@ -67,7 +67,7 @@ Tensor WholeLogits::measure(const Tensor& own, const Tensor& targets, double gra
     call_foreign_on_tensors(measures[i].culprit, [&] { run_backward({values}, {weights}); });
   }
   if (!training) return {};
-  return chunk.logits.grad().narrow(0, 0, rows).narrow(1, words_of(rank).begin, own.size(1));
+  return chunk.logits.grad().narrow(0, 0, rows).narrow(1, share_of_rank(rank).begin, own.size(1));
 }
 
 }  // namespace keel

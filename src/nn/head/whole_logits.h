@@ -16,18 +16,18 @@ struct DeclaredObjective {
   std::vector<Statistic> sums;
 };
 
-/// Shows chunks of logits to the functions of an objective. Every tensor rank gathers the other ranks' words and
+/// Shows chunks of logits to the functions of an objective. Every tensor rank gathers the other ranks' logits and
 /// computes the same. Short chunks are padded, so that the functions always allocate alike.
 class WholeLogits {
  public:
   WholeLogits(const Pass& pass, const DeclaredObjective& objective, std::int64_t most_rows, std::int64_t vocabulary);
 
-  /// Adds to the objective's sums. `own` is [rows, this rank's words]. In training it returns the gradient of
+  /// Adds to the objective's sums. `own` is [rows, this rank's vocabulary]. In training it returns the gradient of
   /// `gradient_scale` times the loss, shaped like `own`.
   Tensor measure(const Tensor& own, const Tensor& targets, double gradient_scale) const;
 
  private:
-  Range words_of(int rank) const;
+  Range share_of_rank(int rank) const;
   Tensor gather(const Tensor& own) const;
 
   const Pass& pass_;

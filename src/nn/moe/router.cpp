@@ -83,7 +83,7 @@ Tensor Router::find_balance_slope(const Pass& pass, const Tensor& choices, const
 
 Tensor Router::logit_gradient(const Pass& pass, const Routing::Saved& saved, const Tensor& weight_gradients) const {
   const Tensor probability_gradients =
-      saved.balance_slope.mul(spec_.balance_loss * pass.sample_scale / pass.mesh.layout().tensor);
+      saved.balance_slope.mul(spec_.balance_loss * pass.loss.sample_scale / pass.mesh.layout().tensor);
   // The graph is made only now, so that a layer keeps no more than its logits until then.
   const at::AutoGradMode recording(true);
   const Tensor logits = saved.logits.detach().requires_grad_();

@@ -2,8 +2,10 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <numeric>
+
 #include "base/text.h"
-#include "engine/engine.h"
+#include "methods/trainer.h"
 #include "plan/rehearsal/recorder.h"
 #include "plan/rehearsal/shape_kernels.h"
 
@@ -54,20 +56,33 @@ class RehearsedDevice final : public Device {
   std::unique_ptr<Kernels> host_kernels_;
 };
 
-/// Enters each action's cost in a book.
+/// Enters each action's cost in the book of its program.
 class Bookkeeper final : public ActionWatcher {
  public:
-  Bookkeeper(const Job& job, Kinds kinds, Ledger& ledger, Cost& cost)
-      : job_(job), kinds_(std::move(kinds)), ledger_(ledger), cost_(cost) {}
+  Bookkeeper(const Job& job, const Trainer& trainer, Ledger& ledger, Cost& cost)
+      : job_(job), trainer_(trainer), ledger_(ledger), cost_(cost) {
+    kinds_.reserve(job.method.model_count());
+    for (std::size_t model = 0; model < job.method.model_count(); ++model)
+      kinds_.push_back(find_kinds(trainer.engine(model).model(), trainer.engine(model).outline()));
+  }
 
   /// Returns the peak that `work` reaches.
-  Holdings keep(CostBook& book, const std::function<void()>& work) {
-    book_ = &book;
+  Holdings keep(std::vector<ProgramRun>& runs, const std::function<void()>& work) {
+    runs_ = &runs;
     ledger_.begin_phase();
     begin(Role::buffers);
+    live_at_start_ = live_before_;
     work();
-    book.ending = end();
+    runs.back().book.ending = end();
     return ledger_.totals().peak;
+  }
+
+  void starting_program(const Outline& outline, bool training) override {
+    if (!runs_->empty()) runs_->back().book.ending = end();
+    std::size_t model = 0;
+    while (&trainer_.engine(model).outline() != &outline) ++model;
+    runs_->push_back({.model = model, .training = training, .held = ledger_.totals().live.total - live_at_start_});
+    begin(Role::buffers);
   }
 
   void starting(const Action& action, const Outline& /*outline*/) override {
@@ -78,7 +93,7 @@ class Bookkeeper final : public ActionWatcher {
     Cost cost = end();
     if (action.kind == Action::Kind::gather && job_.config.memory.offload == Offload::all)
       cost.seconds += static_cast<double>(cost.kept) / job_.layout.shards / job_.cluster.hardware.host_link_rate;
-    book_->set(action, kinds_, std::move(cost));
+    runs_->back().book.set(action, kinds_[runs_->back().model], std::move(cost));
     begin(Role::buffers);
   }
 
@@ -97,10 +112,12 @@ class Bookkeeper final : public ActionWatcher {
   }
 
   const Job& job_;
-  Kinds kinds_;
+  const Trainer& trainer_;
+  std::vector<Kinds> kinds_;  // by model
   Ledger& ledger_;
   Cost& cost_;
-  CostBook* book_ = nullptr;
+  std::vector<ProgramRun>* runs_ = nullptr;
+  std::int64_t live_at_start_ = 0;
   std::int64_t live_before_ = 0;
 };
 
@@ -122,17 +139,36 @@ std::vector<KeyedSample> fullest_samples(const Job& job) {
   return samples;
 }
 
-void run_phases(const Job& job, Engine& engine, Bookkeeper& bookkeeper, Rehearser::Extent extent, Rehearsal& result) {
+/// As many groups as a micro-batch can hold, with the columns that the method reads. Only the head sees them.
+std::vector<Sample> most_groups(const Job& job) {
+  const MethodTraits& method = job.method.traits;
+  const std::int64_t count = std::clamp<std::int64_t>(job.micro_batch_tokens() / method.group_size, 1,
+                                                      divide_up(job.config.train.global_batch, job.layout.data));
+  const std::vector<TokenId> ids(job.micro_batch_tokens() / count);
+  Sample group{.tokens = ids, .targets = ids, .document_starts = std::vector<std::int32_t>(method.group_size)};
+  std::iota(group.document_starts.begin(), group.document_starts.end(), 0);
+  for (const std::string& column : method.columns) group.columns[column].resize(method.group_size);
+  for (const std::string& column : method.token_columns) group.columns[column].resize(ids.size());
+  std::vector<Sample> groups(count, group);
+  return groups;
+}
+
+void run_phases(const Job& job, Trainer& trainer, Bookkeeper& bookkeeper, Rehearser::Extent extent, Rehearsal& result) {
   const std::vector<KeyedSample> samples = fullest_samples(job);
+  const int context_rank = trainer.engine().mesh().here().context;
   const auto micro_batch = [&](int /*index*/) {
-    return make_micro_batch(samples, job.micro_batch_tokens(), job.layout, engine.mesh().here().context, at::kMeta);
+    return make_micro_batch(samples, job.micro_batch_tokens(), job.layout, context_rank, at::kMeta);
   };
-  const Workload workload{.micro_batches = extent.micro_batches, .micro_batch = micro_batch, .targets = 1};
-  result.training_peak = bookkeeper.keep(result.training, [&] {
-    engine.compute_gradients(workload);
-    engine.update(workload, {});
-  });
-  if (extent.evaluates) result.evaluation_peak = bookkeeper.keep(result.evaluation, [&] { engine.evaluate(workload); });
+  const Workload workload{.micro_batches = extent.micro_batches,
+                          .micro_batch = micro_batch,
+                          .samples_of = [&](int /*index*/) { return most_groups(job); },
+                          .most_micro_batches = extent.kept_micro_batches.value_or(job.micro_batches()),
+                          .targets = 1,
+                          .tokens = 1};
+  const auto accept = [](const BatchTotals& /*totals*/) { return UpdateSettings(); };
+  result.training_peak = bookkeeper.keep(result.update, [&] { trainer.update(1, workload, accept); });
+  if (extent.evaluates)
+    result.evaluation_peak = bookkeeper.keep(result.evaluation, [&] { trainer.evaluate(workload); });
 }
 
 }  // namespace
@@ -142,7 +178,7 @@ Rehearser::Rehearser(const Cluster& cluster, KernelChoice kernels)
       device_(rehearsed_back_end(kernels, cluster.hardware, cluster.threads)),
       host_(rehearsed_back_end(kernels, cpu_hardware(std::min(cluster.threads, 4)), cluster.threads)) {}
 
-Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent extent) try {
+Rehearsal Rehearser::rehearse(const Job& job, std::vector<Model> models, int rank, Extent extent) try {
   Ledger ledger(job.cluster.hardware.is_accelerator);
   Cost cost;
   const RehearsedDevice device(device_, host_, ledger, cost);
@@ -150,8 +186,11 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
   auto transport = std::make_unique<Recorder>(rank, ranks, job.cluster, cost);
   const Recorder& recorder = *transport;
   const World world({.rank = rank, .ranks = ranks}, at::kMeta, std::move(transport));
-  Engine engine(std::move(model), job.config, job.layout, world, device,
-                make_optimizer(job.config.optimizer, *job.registry), *job.config.data.seq_length);
+  std::int64_t parameter_tensors = 0;
+  for (const Model& model : models) parameter_tensors += std::ssize(model.shapes);
+  Trainer trainer(job.method, std::move(models), job.config, job.layout, world, device,
+                  make_optimizer(job.config.optimizer, *job.registry), *job.config.data.seq_length);
+  const Engine& engine = trainer.engine();
   // keel's optimizers keep at most two extras for a parameter.
   const int extras = engine.state().extra_shapes().empty() ? 0 : 2;
   Rehearsal result{.state = ledger.totals().live,
@@ -159,12 +198,12 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
                    .host_peak = ledger.totals().host,
                    .file = ledger.totals().file,
                    .slots = std::ssize(engine.state().slots()) + extras,
-                   .parameter_tensors = std::ssize(engine.model().shapes),
+                   .parameter_tensors = parameter_tensors,
                    .checkpoint_bytes = engine.state().saved_bytes()};
   if (extent.micro_batches > 0) {
-    Bookkeeper bookkeeper(job, find_kinds(engine.model(), engine.outline()), ledger, cost);
-    engine.watch(bookkeeper);
-    run_phases(job, engine, bookkeeper, extent, result);
+    Bookkeeper bookkeeper(job, trainer, ledger, cost);
+    trainer.watch(bookkeeper);
+    run_phases(job, trainer, bookkeeper, extent, result);
     result.host_peak = ledger.totals().host_peak;
   }
   result.extent = ledger.extent();
@@ -179,7 +218,7 @@ Rehearsal Rehearser::rehearse(const Job& job, Model model, int rank, Extent exte
 }
 
 int micro_batches_to_peak(const Job& job) {
-  if (job.updates_in_backward) return static_cast<int>(job.micro_batches());
+  if (!job.keeps_gradients) return static_cast<int>(job.micro_batches());
   const Layout& layout = job.layout;
   // A pipeline has up to one in flight for each of its ranks, and interleaving less than twice that.
   const int enough = layout.pipeline == 1 ? 2 : layout.interleave == 1 ? layout.pipeline + 2 : 3 * layout.pipeline;

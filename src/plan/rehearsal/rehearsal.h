@@ -9,6 +9,14 @@
 
 namespace keel {
 
+/// One run of a step program. A method may run several for a batch, and so may an optimizer.
+struct ProgramRun {
+  std::size_t model = 0;  ///< Among the method's.
+  bool training = false;
+  std::int64_t held = 0;  ///< On the device as it starts, of what earlier runs have kept.
+  CostBook book;
+};
+
 /// What one rank did on Meta tensors.
 struct Rehearsal {
   Holdings state;  ///< On the device, between updates.
@@ -21,15 +29,18 @@ struct Rehearsal {
   std::int64_t host_peak = 0;
   std::int64_t file = 0;               ///< Offloaded to disk.
   std::int64_t slots = 0;              ///< The tensors that a checkpoint holds for each parameter.
-  std::int64_t parameter_tensors = 0;  ///< Of the whole model.
+  std::int64_t parameter_tensors = 0;  ///< Of the whole models.
   std::int64_t checkpoint_bytes = 0;
   std::int64_t group_bytes = 0;  ///< What its communicators take on an accelerator.
   int summing_groups = 0;
-  CostBook training;
-  CostBook evaluation;
+  std::vector<ProgramRun> update;
+  std::vector<ProgramRun> evaluation;
+
+  /// Of the update's last program, which trains.
+  const CostBook& training() const { return update.back().book; }
 };
 
-/// Runs the real engine with no data, no devices and no other ranks. A process has one at a time.
+/// Runs the real method and engines with no data, no devices and no other ranks. A process has one at a time.
 class Rehearser {
  public:
   /// For jobs on such ranks, with that choice of kernels.
@@ -38,9 +49,11 @@ class Rehearser {
   struct Extent {
     int micro_batches = 0;  ///< Of one update. With none, it only allocates the state.
     bool evaluates = false;
+    /// The method keeps results for that many. By default, for all of the job's.
+    std::optional<std::int64_t> kept_micro_batches;
   };
-  /// `model` is that rank's. The micro-batches are full, and every token is labelled.
-  Rehearsal rehearse(const Job& job, Model model, int rank, Extent extent);
+  /// `models` are that rank's. The micro-batches are full, and every token is labelled.
+  Rehearsal rehearse(const Job& job, std::vector<Model> models, int rank, Extent extent);
 
  private:
   std::shared_ptr<void> shape_kernels_;

@@ -18,17 +18,16 @@ struct RankClock {
 
 class Timeline {
  public:
-  Timeline(const Job& job, const Outline& outline, const Kinds& kinds, const std::vector<RankCosts>& costs,
-           int micro_batches)
+  Timeline(const Job& job, const Outline& outline, const Kinds& kinds, bool training,
+           const std::vector<RankCosts>& costs, int micro_batches)
       : kinds_(kinds),
         costs_(costs),
-        programs_(write_programs(outline, job.program_settings(), micro_batches, true)),
+        programs_(write_programs(outline, job.program_settings(), micro_batches, training)),
         clocks_(costs.size(), {.gathered = std::vector<double>(outline.units.size()),
                                .reduced = std::vector<double>(outline.units.size())}),
         arrivals_(2 * outline.blocks.size() * micro_batches, -1),
         // A CPU's cores move the bytes themselves.
-        overlaps_(job.cluster.hardware.is_accelerator),
-        runs_(job.updates_in_backward ? 2 : 1) {}
+        overlaps_(job.cluster.hardware.is_accelerator) {}
 
   Timing play() {
     for (bool moved = true; std::exchange(moved, false);) {
@@ -84,8 +83,8 @@ class Timeline {
     if (action.kind == Kind::await_reduce) clock.now = std::max(clock.now, clock.reduced[action.subject]);
 
     const Cost& cost = costs_[rank].book->of(action, kinds_);
-    const double in_calls = count_calls(cost, runs_, clock);
-    clock.now += cost.seconds * runs_;
+    const double in_calls = count_calls(cost, 1, clock);
+    clock.now += cost.seconds;
     if (action.kind == Kind::send) {
       arrival_of(action) = clock.now + in_calls;
     } else if (overlaps_ && (action.kind == Kind::gather || action.kind == Kind::reduce)) {
@@ -103,7 +102,6 @@ class Timeline {
   std::vector<RankClock> clocks_;
   std::vector<double> arrivals_;
   bool overlaps_;
-  int runs_;  // of the program in an update
 };
 
 }  // namespace
@@ -114,14 +112,22 @@ int micro_batches_to_settle(const Job& job) {
   return static_cast<int>(std::min(all, 2 * ranks + all % ranks));
 }
 
-Timing estimate_update(const Job& job, const Outline& outline, const Kinds& kinds,
-                       const std::vector<RankCosts>& ranks) {
+Timing& Timing::operator+=(const Timing& next) {
+  const double idle = bubble * seconds + next.bubble * next.seconds;
+  seconds += next.seconds;
+  bubble = idle / seconds;
+  for (std::size_t axis = 0; axis < axis_count; ++axis) bytes_sent[axis] += next.bytes_sent[axis];
+  return *this;
+}
+
+Timing estimate_program(const Job& job, const Outline& outline, const Kinds& kinds, bool training,
+                        const std::vector<RankCosts>& ranks) {
   const int few = micro_batches_to_settle(job);
-  const Timing first = Timeline(job, outline, kinds, ranks, few).play();
+  const Timing first = Timeline(job, outline, kinds, training, ranks, few).play();
   if (few == job.micro_batches()) return first;
 
   // Each further group of micro-batches, one for each pipeline rank, adds the same.
-  const Timing second = Timeline(job, outline, kinds, ranks, few + job.layout.pipeline).play();
+  const Timing second = Timeline(job, outline, kinds, training, ranks, few + job.layout.pipeline).play();
   const double groups = static_cast<double>(job.micro_batches() - few) / job.layout.pipeline;
   Timing timing{.seconds = std::lerp(first.seconds, second.seconds, groups)};
   const double idle = std::lerp(first.bubble * first.seconds, second.bubble * second.seconds, groups);

@@ -8,11 +8,14 @@
 
 namespace keel {
 
-/// An estimate of one update.
+/// An estimate of one update, or of one of its programs.
 struct Timing {
   double seconds = 0;
   double bubble = 0;                            ///< The share of it that the mean rank waits for the pipeline.
   std::array<double, axis_count> bytes_sent{};  ///< By the rank that sends most on that axis.
+
+  /// Adds a program that runs afterwards.
+  Timing& operator+=(const Timing& next);
 };
 
 /// What one pipeline rank's actions cost.
@@ -22,7 +25,8 @@ struct RankCosts {
 };
 
 /// Plays every pipeline rank's step program against a clock.
-Timing estimate_update(const Job& job, const Outline& outline, const Kinds& kinds, const std::vector<RankCosts>& ranks);
+Timing estimate_program(const Job& job, const Outline& outline, const Kinds& kinds, bool training,
+                        const std::vector<RankCosts>& ranks);
 
 /// The job's micro-batches or, if there are many, fewer that bring the pipeline to its steady state and end alike.
 int micro_batches_to_settle(const Job& job);

@@ -84,7 +84,8 @@ class Search {
   /// Empty if the ranks or the model do not divide so.
   std::optional<Job> job_with(const RunConfig& config) const {
     try {
-      Job job = make_job({.config = config, .registry = given_.registry}, *given_.architecture, given_.cluster);
+      Job job = make_job({.config = config, .registry = given_.registry}, *given_.architecture, given_.method,
+                         given_.cluster);
       job.longest = given_.longest;
       job.mean_length = given_.mean_length;
       job.data_bytes = given_.data_bytes;

@@ -13,7 +13,7 @@ namespace keel {
 namespace {
 
 /// What a rank keeps of the unit, padding included, in proportion to its bytes.
-double kept_share(const Unit& unit, const Job& job) {
+double kept_share(const Unit& unit, const Job& job, bool is_trained) {
   const Layout& layout = job.layout;
   const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(dtype_of(job.config.train.precision)));
   // A frozen weight has 2 or 4 of the usual 18 or 16 bytes.
@@ -22,7 +22,7 @@ double kept_share(const Unit& unit, const Job& job) {
   for (const Parameter* parameter : unit.parameters) {
     const std::int64_t kept =
         part_size_for(parameter->spec.box, unit.of_experts ? layout.expert_shards() : layout.shards);
-    double share = parameter->spec.is_frozen ? frozen_share : 1;
+    double share = parameter->spec.is_frozen || !is_trained ? frozen_share : 1;
     if (parameter->spec.is_packed()) {
       const Packing& packing = *parameter->spec.format->packing;
       share *= static_cast<double>(packing.bytes) / static_cast<double>(packing.block * element_bytes);
@@ -105,30 +105,34 @@ bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
 
 }  // namespace
 
-const Model& Sketcher::model_for(const Job& job) {
+const std::vector<Model>& Sketcher::models_for(const Job& job) {
   const Key key{job.layout.tensor, job.layout.expert};
-  if (!models_.contains(key)) models_.emplace(key, job.model(job.fullest_tensor_rank()));
+  if (!models_.contains(key)) models_.emplace(key, job.models(job.fullest_tensor_rank()));
   return models_.at(key);
 }
 
-const Sketcher::Anatomy& Sketcher::anatomy_of(const Job& job) {
-  const auto [entry, is_new] = anatomies_.try_emplace({job.layout.tensor, job.layout.expert, job.layout.stages()});
+const Sketcher::Anatomy& Sketcher::anatomy_of(const Job& job, std::size_t model) {
+  const auto [entry, is_new] =
+      anatomies_.try_emplace({job.layout.tensor, job.layout.expert, job.layout.stages(), static_cast<int>(model)});
   Anatomy& anatomy = entry->second;
   if (!is_new) return anatomy;
-  const Model& model = model_for(job);
-  anatomy.outline = outline_model(model, job.layout.stages(), *job.config.data.seq_length);
-  anatomy.kinds = find_kinds(model, anatomy.outline);
-  for (const ModelBlock& block : model.blocks) anatomy.traits.push_back(block.block->traits());
+  const Model& whole = models_for(job)[model];
+  anatomy.outline = outline_model(whole, job.layout.stages(), *job.config.data.seq_length);
+  anatomy.kinds = find_kinds(whole, anatomy.outline);
+  for (const ModelBlock& block : whole.blocks) anatomy.traits.push_back(block.block->traits());
   return anatomy;
 }
 
-const Rehearsal& Sketcher::rehearse_shortened(const Job& job, int micro_batches, const Key& key) {
+const Rehearsal& Sketcher::rehearse_shortened(const Job& job, int micro_batches, std::size_t models, const Key& key) {
   if (const auto found = rehearsals_.find(key); found != rehearsals_.end()) return found->second;
   Job unstaged = job;
   unstaged.layout.pipeline = unstaged.layout.interleave = 1;
   const int rank = job.fullest_tensor_rank();
-  return rehearsals_[key] =
-             rehearser_.rehearse(unstaged, one_block_of_each_kind(job.model(rank)), rank, {micro_batches});
+  std::vector<Model> shortened = job.models(rank);
+  shortened.resize(models);
+  for (Model& model : shortened) model = one_block_of_each_kind(std::move(model));
+  return rehearsals_[key] = rehearser_.rehearse(unstaged, std::move(shortened), rank,
+                                                {.micro_batches = micro_batches, .kept_micro_batches = 1});
 }
 
 const Rehearsal& Sketcher::computations(const Job& job) {
@@ -138,33 +142,35 @@ const Rehearsal& Sketcher::computations(const Job& job) {
   unsharded.layout.shards = 1;
   unsharded.config.memory.offload = Offload::none;
   unsharded.config.memory.recompute_layers.reset();
-  return rehearse_shortened(unsharded, 1,
+  return rehearse_shortened(unsharded, 1, job.method.model_count(),
                             {-1, layout.tensor, layout.expert, layout.sequence, layout.context,
                              job.micro_batch_tokens(), static_cast<int>(job.config.memory.recompute)});
 }
 
-const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches) {
+const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches, std::size_t models) {
   Job one_token = job;
   one_token.longest = one_token.config.train.global_batch = 1;
   one_token.layout.data = job.layout.replicas();
   one_token.layout.context = 1;
-  return rehearse_shortened(one_token, micro_batches,
-                            {micro_batches, job.layout.tensor, job.layout.expert, job.layout.replicas(),
-                             job.layout.shards, job.layout.zero, static_cast<int>(job.config.memory.offload)});
+  return rehearse_shortened(
+      one_token, micro_batches, models,
+      {micro_batches, static_cast<int>(models), job.layout.tensor, job.layout.expert, job.layout.replicas(),
+       job.layout.shards, job.layout.zero, static_cast<int>(job.config.memory.offload)});
 }
 
-CostBook Sketcher::book_for(const Job& job) {
-  CostBook book = state_movements(job, 1).training;
+CostBook Sketcher::book_for(const Job& job, std::size_t turn) {
+  const ProgramRun& run = state_movements(job, 1, job.method.model_count()).update.at(turn);
+  CostBook book = run.book;
   if (job.config.memory.recompute_layers) {
     Job saving_all = job;
     saving_all.config.memory.recompute = Recompute::none;
-    book.take_computations(computations(saving_all).training);
+    book.take_computations(computations(saving_all).update.at(turn).book);
   }
-  book.take_computations(computations(job).training);
+  book.take_computations(computations(job).update.at(turn).book);
 
   // The shortened model has no stages, so nothing travelled between them.
   const Layout& layout = job.layout;
-  const Anatomy& anatomy = anatomy_of(job);
+  const Anatomy& anatomy = anatomy_of(job, run.model);
   const std::int64_t rows = rows_for_tokens(job.micro_batch_tokens(), layout) / (layout.sequence ? layout.tensor : 1);
   for (const Range& stage : anatomy.outline.stages) {
     const auto block = static_cast<int>(stage.end - 1);
@@ -179,16 +185,18 @@ CostBook Sketcher::book_for(const Job& job) {
   return book;
 }
 
-const std::vector<double>& Sketcher::state_shares(const Job& job) {
+const std::vector<double>& Sketcher::state_shares(const Job& job, std::size_t model) {
   const Layout& layout = job.layout;
   const auto [entry, is_new] = state_shares_.try_emplace(
-      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards}, layout.pipeline);
+      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards, static_cast<int>(model)},
+      layout.pipeline);
   std::vector<double>& shares = entry->second;
   if (!is_new) return shares;
-  const auto& [outline, kinds, traits] = anatomy_of(job);
+  const auto& [outline, kinds, traits] = anatomy_of(job, model);
   std::map<int, double> by_kind;
   for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
-    const double elements = by_kind[kinds.units[unit]] = kept_share(outline.units[unit], job);
+    const double elements = by_kind[kinds.units[unit]] =
+        kept_share(outline.units[unit], job, /*is_trained=*/model == 0);
     std::set<int> holders;
     for (const int block : outline.units[unit].blocks) holders.insert(outline.stage_of(block) % layout.pipeline);
     for (const int holder : holders) shares[holder] += elements;
@@ -200,27 +208,35 @@ const std::vector<double>& Sketcher::state_shares(const Job& job) {
 }
 
 std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<std::int64_t>& transients) {
-  const Rehearsal& shortened = state_movements(job, 0);
-  const std::vector<double>& shares = state_shares(job);
-  if (!files_) files_ = file_footprint(model_for(job), shortened.slots, job);
+  const Rehearsal& shortened = state_movements(job, 0, 1);
+  if (!files_) files_ = file_footprint(models_for(job), shortened.slots, job);
+  std::vector<Rehearsal> wholes(job.layout.pipeline);
+  const Rehearsal nothing;
+  for (std::size_t model = 0; model < job.method.model_count(); ++model) {
+    const Rehearsal& without = model == 0 ? nothing : state_movements(job, 0, model);
+    const Rehearsal& with = state_movements(job, 0, model + 1);
+    const std::vector<double>& shares = state_shares(job, model);
+    for (std::size_t rank = 0; rank < wholes.size(); ++rank) {
+      const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
+      wholes[rank].state.total += scaled(with.state.total - without.state.total);
+      wholes[rank].host_state += scaled(with.host_state - without.host_state);
+      wholes[rank].file += scaled(with.file - without.file);
+    }
+  }
   // The shortened run has one stream.
-  std::vector<std::int64_t> carried(shares.size());
   const std::int64_t streams = divide_up(job.config.train.global_batch, job.layout.data) - 1;
-  for (int block = 0; job.architecture->reads_streams && block < std::ssize(model_for(job).blocks); ++block) {
-    carried[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline] +=
-        streams * bytes_for_a_stream(model_for(job).blocks[block], *job.config.data.seq_length,
-                                     dtype_of(job.config.train.precision));
+  const std::vector<ModelBlock>& blocks = models_for(job)[0].blocks;
+  for (int block = 0; job.architecture->reads_streams && block < std::ssize(blocks); ++block) {
+    wholes[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline].state.total +=
+        streams * bytes_for_a_stream(blocks[block], *job.config.data.seq_length, dtype_of(job.config.train.precision));
   }
   std::vector<RankMemory> ranks;
-  for (std::size_t rank = 0; rank < shares.size(); ++rank) {
-    const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
-    Rehearsal whole{.state = Holdings{.total = scaled(shortened.state.total)},
-                    .host_state = scaled(shortened.host_state),
-                    .host_peak = scaled(shortened.host_state),
-                    .file = scaled(shortened.file),
-                    .slots = shortened.slots,
-                    .group_bytes = shortened.group_bytes + unsketched_group_bytes(job, static_cast<int>(rank))};
-    whole.state.total += carried[rank];
+  ranks.reserve(wholes.size());
+  for (std::size_t rank = 0; rank < wholes.size(); ++rank) {
+    Rehearsal& whole = wholes[rank];
+    whole.host_peak = whole.host_state;
+    whole.slots = shortened.slots;
+    whole.group_bytes = shortened.group_bytes + unsketched_group_bytes(job, static_cast<int>(rank));
     whole.training_peak.total =
         whole.state.total + std::llround(transient_factor_ * static_cast<double>(transients[rank]));
     ranks.push_back(account_for(whole, *files_, job));
@@ -229,12 +245,20 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
 }
 
 std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
-  const CostBook book = book_for(job);
-  const Anatomy& anatomy = anatomy_of(job);
-  std::vector<std::int64_t> transients;
-  for (const Program& program :
-       write_programs(anatomy.outline, job.program_settings(), micro_batches_to_peak(job), true))
-    transients.push_back(highest_point(program, book, anatomy.kinds));
+  std::vector<std::int64_t> transients(job.layout.pipeline);
+  const std::vector<ProgramRun>& runs = computations(job).update;
+  for (std::size_t turn = 0; turn < runs.size(); ++turn) {
+    const ProgramRun& run = runs[turn];
+    const CostBook book = book_for(job, turn);
+    const Anatomy& anatomy = anatomy_of(job, run.model);
+    const std::vector<Program> programs = write_programs(anatomy.outline, job.program_settings(),
+                                                         run.training ? micro_batches_to_peak(job) : 1, run.training);
+    for (std::size_t rank = 0; rank < programs.size(); ++rank) {
+      // What a method keeps is with the head.
+      const std::int64_t held = rank + 1 == programs.size() ? run.held * job.micro_batches() : 0;
+      transients[rank] = std::max(transients[rank], held + highest_point(programs[rank], book, anatomy.kinds));
+    }
+  }
   return memory_with(job, transients);
 }
 
@@ -245,7 +269,7 @@ bool Sketcher::state_fits(const Job& job) {
 bool Sketcher::may_fit(const Job& job) {
   if (!state_fits(job)) return false;
   const auto& [outline, kinds, traits] = anatomy_of(job);
-  const CostBook& book = computations(job).training;
+  const CostBook& book = computations(job).training();
   std::vector<std::int64_t> transients(job.layout.pipeline);
   for (int block = 0; block < std::ssize(outline.blocks); ++block) {
     if (outline.stage_of(block) % job.layout.pipeline != 0) continue;
@@ -270,7 +294,7 @@ double Sketcher::ideal_seconds(const Job& job) {
   for (int stage = 0; stage < job.layout.stages(); ++stage) {
     for (std::int64_t block = outline.stages[stage].begin; block < outline.stages[stage].end; ++block) {
       const Saving saving = saving_of(job, outline.blocks[block]);
-      const bool has_frozen = !model_for(job).frozen.empty();
+      const bool has_frozen = !models_for(job)[0].frozen.empty();
       const int passes = saving == Saving::nothing ? 1 : (saving == Saving::inputs ? 4 : 3) - (has_frozen ? 1 : 0);
       loads[stage % job.layout.pipeline] += 2 * passes * traits[block].cost * rows / rate;
     }
@@ -281,7 +305,7 @@ double Sketcher::ideal_seconds(const Job& job) {
 double Sketcher::least_seconds(const Job& job) {
   using Kind = Action::Kind;
   const auto& [outline, kinds, traits] = anatomy_of(job);
-  const CostBook& book = computations(job).training;
+  const CostBook& book = computations(job).training();
   std::vector<double> loads(job.layout.pipeline);
   for (int block = 0; block < std::ssize(outline.blocks); ++block) {
     const Saving saving = saving_of(job, outline.blocks[block]);
@@ -295,11 +319,18 @@ double Sketcher::least_seconds(const Job& job) {
 }
 
 double Sketcher::seconds(const Job& job) {
-  const CostBook book = book_for(job);
-  std::vector<RankCosts> costs;
-  for (const double share : state_shares(job)) costs.push_back({&book, share});
-  const Anatomy& anatomy = anatomy_of(job);
-  return estimate_update(job, anatomy.outline, anatomy.kinds, costs).seconds;
+  double seconds = 0;
+  const std::vector<ProgramRun>& runs = computations(job).update;
+  for (std::size_t turn = 0; turn < runs.size(); ++turn) {
+    const ProgramRun& run = runs[turn];
+    const CostBook book = book_for(job, turn);
+    std::vector<RankCosts> costs;
+    costs.reserve(job.layout.pipeline);
+    for (const double share : state_shares(job, run.model)) costs.push_back({&book, run.training ? share : 1});
+    const Anatomy& anatomy = anatomy_of(job, run.model);
+    seconds += estimate_program(job, anatomy.outline, anatomy.kinds, run.training, costs).seconds;
+  }
+  return seconds;
 }
 
 void Sketcher::learn(const Job& job, std::int64_t real_peak) {

@@ -36,21 +36,24 @@ class Sketcher {
     std::vector<BlockTraits> traits;
   };
 
-  const Model& model_for(const Job& job);
-  const Anatomy& anatomy_of(const Job& job);
-  const Rehearsal& rehearse_shortened(const Job& job, int micro_batches, const Key& key);
+  // A `model` is one of the method's, by default the trained one.
+  const std::vector<Model>& models_for(const Job& job);
+  const Anatomy& anatomy_of(const Job& job, std::size_t model = 0);
+  /// With the method's first `models` only.
+  const Rehearsal& rehearse_shortened(const Job& job, int micro_batches, std::size_t models, const Key& key);
   const Rehearsal& computations(const Job& job);
-  const Rehearsal& state_movements(const Job& job, int micro_batches);
-  CostBook book_for(const Job& job);
+  const Rehearsal& state_movements(const Job& job, int micro_batches, std::size_t models);
+  /// For the program that an update runs in that turn.
+  CostBook book_for(const Job& job, std::size_t turn);
   /// For each pipeline rank, how many times the shortened model's state it holds.
-  const std::vector<double>& state_shares(const Job& job);
+  const std::vector<double>& state_shares(const Job& job, std::size_t model);
   /// `transients` is what each pipeline rank holds beside its state.
   std::vector<RankMemory> memory_with(const Job& job, const std::vector<std::int64_t>& transients);
   std::vector<RankMemory> memory_of(const Job& job);
 
   Rehearser& rehearser_;
   double transient_factor_ = 1;
-  std::map<Key, Model> models_;
+  std::map<Key, std::vector<Model>> models_;
   std::map<Key, Anatomy> anatomies_;
   std::map<Key, std::vector<double>> state_shares_;
   std::map<Key, Rehearsal> rehearsals_;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device/accelerator.h"
 #include "keel/plugin.h"
+#include "methods/methods.h"
 #include "models/families.h"
 #include "run/plugins/installed_devices.h"
 #include "run/plugins/stamp.h"
@@ -44,6 +45,7 @@ void load_plugins(RunFile& run, const Registration& program) {
   add_built_in_devices(*registry);
   add_built_in_families(*registry);
   add_built_in_losses_and_metrics(*registry);
+  add_built_in_methods(*registry);
   add_built_in_optimizers(*registry);
   add_built_in_providers(*registry);
 
@@ -62,6 +64,8 @@ void load_plugins(RunFile& run, const Registration& program) {
     throw bad_input("no plug-in reads {}. Correct or remove it, or list its library under `plugins`.",
                     run.cite(SettingKey::unchecked("plugin_options." + printable(key))));
   }
+  const std::string method = run.config.method.name;
+  run.take_defaults(registry->at<MethodKind>(method, run.cite("method.name")).defaults, method);
   check_names(run, *registry);
   take_optimizer_defaults(run, *registry);
   run.registry = registry;

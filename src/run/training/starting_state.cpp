@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/non_finite_weights.h"
 #include "run/admission.h"
+#include "run/source/starting_weights.h"
 #include "train/load_state.h"
 
 namespace keel {
@@ -28,7 +29,10 @@ bool holds_rounded_weights(const Checkpoint& checkpoint, const RunConfig& config
 
 bool StartingState::open_weights() {
   bool has_changed = false;
-  first_rank_first(context_.world, [&] { has_changed = open_own_weights(); });
+  first_rank_first(context_.world, [&] {
+    has_changed = open_own_weights();
+    has_changed |= prepared_.method_models().open_weights(job_.identity);
+  });
   return context_.world.any(has_changed);
 }
 
@@ -83,26 +87,15 @@ void StartingState::resume_in(const OutputFolder& output) {
   output.set_aside_after(checkpoint_->label().position.step, context_.world);
 }
 
-void StartingState::reopen_saved_weights() {
-  const std::optional<SavedModel>& saved = prepared_.model().saved();
-  if (!saved || job_.config.model.init != Init::pretrained) return;
-  fs::path folder = saved->files().parent_path();
-  context_.world.together([&] {
-    if (!saved->follows_a_run()) return;
-    folder = checkpoint_folder(folder.parent_path(), std::stoll(checkpoint_->label().identity.at(initial_step_key)));
-    if (fs::exists(folder)) return;
-    throw bad_input(
-        "{} has changed, so the frozen weights must be read again, but {} is gone. Restore it, or go on in "
-        "the precision that the run had.",
-        context_.run.cite("train.precision"), folder.string());
-  });
-  const Checkpoint base = open_checkpoint(folder, context_.world);
-  context_.world.together([&] { weights_ = prepared_.model().weights(base); });
-}
-
-void StartingState::load_into(ModelState& state) {
-  if (checkpoint_ && holds_rounded_weights(*checkpoint_, job_.config)) {
-    reopen_saved_weights();
+void StartingState::load_into(Trainer& trainer) {
+  const MethodModels& further = prepared_.method_models();
+  const bool is_rounded = checkpoint_ && holds_rounded_weights(*checkpoint_, job_.config);
+  // A folder's weights are open already.
+  if (checkpoint_ && (is_rounded || further.need_starting_weights()) && prepared_.model().saved())
+    weights_ = open_starting_weights(context_, prepared_.model(), checkpoint_);
+  further.load_into(trainer, context_, weights_);
+  ModelState& state = trainer.engine().state();
+  if (is_rounded) {
     load_state(context_, std::nullopt, weights_, state);
     load_trained_state(context_, *checkpoint_, state);
   } else {

@@ -12,11 +12,11 @@ class StartingState {
   StartingState(const RankContext& context, PreparedRun& prepared, TrainingJob& job)
       : context_(context), prepared_(prepared), job_(job) {}
 
-  /// Fetches the weights and reads their headers. Returns whether they change the model on any rank.
+  /// Fetches the weights and reads their headers. Returns whether they change a model on any rank.
   bool open_weights();
   /// Refuses a folder that holds another run.
   void settle_in(const OutputFolder& output);
-  void load_into(ModelState& state);
+  void load_into(Trainer& trainer);
 
   /// Set if the run resumes.
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }
@@ -26,8 +26,6 @@ class StartingState {
   bool open_own_weights();
   void start_in(const OutputFolder& output);
   void resume_in(const OutputFolder& output);
-  /// For a run that resumes from another's checkpoint. A folder's weights are open already.
-  void reopen_saved_weights();
 
   const RankContext& context_;
   PreparedRun& prepared_;

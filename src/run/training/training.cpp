@@ -61,7 +61,7 @@ class Training {
     admit(prepared_, context_, saves);
     if (start_.open_weights()) admit(prepared_, context_, saves);
     require_same_inputs(context_.world, job_.config, {job_.data.eval.get(), job_.data.test.get()}, job_.identity);
-    mesh_ = connect_mesh(own_model(), prepared_.layout(), context_.world, prepared_.seq_length());
+    mesh_ = connect_mesh(own_models(), prepared_.layout(), context_.world, prepared_.seq_length());
     planned_bytes_ = confirm_admission(prepared_, context_);
   }
 
@@ -84,8 +84,9 @@ class Training {
   }
 
  private:
-  Model own_model() const {
-    return build_model(prepared_.architecture(), prepared_.layout(), context_.world.rank(), job_.config.model);
+  std::vector<Model> own_models() const {
+    return prepared_.method().build_models(prepared_.architecture(), job_.config.model, prepared_.layout(),
+                                           context_.world.rank());
   }
 
   /// Returns the step that it reached.
@@ -94,17 +95,17 @@ class Training {
     if (device.trace() != nullptr) output.open_trace(*device.trace(), world);
     liveness.entering("loading");
     device.reserve(planned_bytes_);
-    Engine engine(own_model(), job_.config, prepared_.layout(), world, device,
-                  make_optimizer(job_.config.optimizer, *run.registry), prepared_.seq_length(), std::move(mesh_));
-    engine.watch(liveness);
+    Trainer trainer(prepared_.method(), own_models(), job_.config, prepared_.layout(), world, device,
+                    make_optimizer(job_.config.optimizer, *run.registry), prepared_.seq_length(), std::move(mesh_));
+    trainer.watch(liveness);
     const std::int64_t state_bytes = device.tensor_bytes().live;
-    start_.load_into(engine.state());
+    start_.load_into(trainer);
     // The thread that saves has a heap of its own, and would not reuse what loading has freed.
     ::malloc_trim(0);
-    introduce(context_, prepared_, job_, engine.model());
+    introduce(context_, prepared_, job_, trainer.engine().model());
     if (start_.checkpoint()) output.reporter().note("Resuming from " + start_.checkpoint()->folder().string());
 
-    TrainingLoop loop(context_, job_, engine, output, start_.position());
+    TrainingLoop loop(context_, job_, trainer, output, start_.position());
     std::int64_t reached = 0;
     try {
       output.reword_errors_of([&] { reached = loop.run(); });
@@ -126,7 +127,7 @@ class Training {
   PreparedRun& prepared_;
   TrainingJob job_;
   StartingState start_;
-  std::optional<Mesh> mesh_;  // until the engine takes it
+  std::shared_ptr<const Mesh> mesh_;  // until the trainer takes it
   std::int64_t planned_bytes_ = 0;
 };
 

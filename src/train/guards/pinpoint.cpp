@@ -9,7 +9,7 @@ namespace {
 /// The beginnings of a dataset's samples. The others stay as one token each, so that all keep their dropout masks.
 class Beginnings final : public Dataset {
  public:
-  explicit Beginnings(const Dataset& whole) : whole_(whole) {}
+  Beginnings(const Dataset& whole, const MethodTraits& method) : whole_(whole), method_(method) {}
 
   void end_at(Fault::Token last) { lengths_[last.sample] = last.position + 1; }
 
@@ -21,6 +21,13 @@ class Beginnings final : public Dataset {
     std::erase_if(sample.document_starts, [length](std::int32_t start) { return start >= length; });
     for (SideInput& input : sample.side_inputs) input.tokens = overlap(input.tokens, {0, length});
     std::erase_if(sample.side_inputs, [](const SideInput& input) { return input.tokens.empty(); });
+    // A group keeps all its members, the later ones as one token that has no target.
+    while (std::ssize(sample.document_starts) < method_.group_size) {
+      sample.document_starts.push_back(static_cast<std::int32_t>(sample.tokens.size()));
+      sample.tokens.push_back(sample.tokens.front());
+      sample.targets.push_back(no_target);
+    }
+    for (const std::string& column : method_.token_columns) sample.columns[column].resize(sample.tokens.size());
     return sample;
   }
 
@@ -41,6 +48,7 @@ class Beginnings final : public Dataset {
 
  private:
   const Dataset& whole_;
+  const MethodTraits& method_;
   std::map<std::int64_t, std::int64_t> lengths_;  // by sample
 };
 
@@ -55,7 +63,7 @@ struct Search {
 
 }  // namespace
 
-void pinpoint(Fault& fault, Engine& engine, const World& world, const BatchFeed& feed, const Dataset& dataset,
+void pinpoint(Fault& fault, Trainer& trainer, const World& world, const BatchFeed& feed, const Dataset& dataset,
               std::span<const std::int64_t> samples, std::int64_t step) {
   // In more samples the search would cost several whole updates, and only the first rank knows them all.
   const auto is_narrow = [](const Fault& seen) { return seen.tokens.size() <= Fault::few_samples; };
@@ -69,11 +77,11 @@ void pinpoint(Fault& fault, Engine& engine, const World& world, const BatchFeed&
   };
   if (std::ranges::none_of(searches, is_packed)) return;
 
-  Beginnings beginnings(dataset);
+  Beginnings beginnings(dataset, trainer.method().traits);
   while (std::ranges::any_of(searches, [](const Search& search) { return search.first < search.last; })) {
     for (const Search& search : searches) beginnings.end_at({search.sample, search.middle()});
     // The loss scale plays no part in a forward pass.
-    const std::optional<Fault> found = trace_fault(engine, world, feed.feed(beginnings, samples, step), 1);
+    const std::optional<Fault> found = trace_fault(trainer, world, feed.feed(beginnings, samples, step), 1);
     const bool is_same = found && is_narrow(*found) && found->pass == fault.pass && found->block == fault.block;
     for (Search& search : searches) {
       if (is_same && std::ranges::count(found->tokens, search.sample, &Fault::Token::sample) > 0) {

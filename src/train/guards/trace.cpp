@@ -131,7 +131,8 @@ std::pair<Key, double> largest_over_ranks(const World& world, const std::map<Key
 
 }  // namespace
 
-std::optional<Fault> trace_fault(Engine& engine, const World& world, const FedBatch& batch, double loss_scale) {
+std::optional<Fault> trace_fault(Trainer& trainer, const World& world, const FedBatch& batch, double loss_scale) {
+  Engine& engine = trainer.engine();
   const int last_block = static_cast<int>(engine.model().blocks.size()) - 1;
   const int last_turn = 2 * last_block + 1;
   Sightings sightings;
@@ -141,7 +142,7 @@ std::optional<Fault> trace_fault(Engine& engine, const World& world, const FedBa
     const int turn = action.kind == Action::Kind::forward ? action.subject : last_turn - action.subject;
     inspect_rows(rows, pass, batch.plan->own.at(action.micro_batch), turn, sightings);
   };
-  const BatchTotals totals = engine.compute_gradients(workload);
+  const BatchTotals totals = trainer.compute_gradients(std::move(workload));
   std::optional<Fault> fault;
   if (!totals.are_finite()) {
     sightings.merge_over(world);

@@ -32,7 +32,7 @@ struct Fault {
 
 /// Computes the batch's gradient again at `loss_scale`, looking at all that passes between blocks. Empty if the loss
 /// and the gradient are finite. The gradients must be zero, and are left so.
-std::optional<Fault> trace_fault(Engine& engine, const World& world, const FedBatch& batch, double loss_scale);
+std::optional<Fault> trace_fault(Trainer& trainer, const World& world, const FedBatch& batch, double loss_scale);
 
 /// The block that holds most of the gradient, and the weight that holds most of the block's.
 struct GradientShare {

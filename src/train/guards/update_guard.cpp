@@ -33,12 +33,13 @@ void for_each_remembered(Memory& memory, const Visit& visit) {
 
 }  // namespace
 
-UpdateGuard::UpdateGuard(const RankContext& context, const RunConfig& config, Engine& engine, const Batches& batches,
+UpdateGuard::UpdateGuard(const RankContext& context, const RunConfig& config, Trainer& trainer, const Batches& batches,
                          const RunPosition& position)
     : world_(context.world),
       observer_(context.observer),
       config_(config),
-      engine_(engine),
+      trainer_(trainer),
+      engine_(trainer.engine()),
       batches_(batches),
       scaler_(config.loss_scaling, config.train.precision, position.guards),
       memory_(recall(position)) {
@@ -77,7 +78,7 @@ bool UpdateGuard::accepts(std::int64_t step, const FedBatch& batch, const BatchT
   memory_.non_finite_in_a_row = 0;
   memory_.best_scale = std::max(memory_.best_scale, scaler_.scale());
   scaler_.count_clean_update();
-  watch_trends(step, totals.loss_sum / static_cast<double>(batch.workload.targets), totals.gradient_norm);
+  watch_trends(step, trainer_.mean_loss(totals.loss_sum, batch.workload.counts()), totals.gradient_norm);
   return true;
 }
 
@@ -103,6 +104,8 @@ void UpdateGuard::watch_trends(std::int64_t step, double loss, double norm) {
 }
 
 bool UpdateGuard::is_high(double loss) const {
+  // Of another loss nothing says how high is too high.
+  if (!trainer_.method().traits.is_cross_entropy) return false;
   const double blind_guess = std::log(static_cast<double>(engine_.model().vocabulary));
   return config_.guards.high_loss_patience > 0 && memory_.good_updates > 0 &&
          loss > std::max(nearly_blind * blind_guess, high_loss_factor * memory_.usual_loss);
@@ -110,15 +113,15 @@ bool UpdateGuard::is_high(double loss) const {
 
 void UpdateGuard::explain_skip(std::int64_t step, const FedBatch& batch, bool loss_is_finite) {
   const double scale = scaler_.scale();
-  std::optional<Fault> fault = trace_fault(engine_, world_, batch, scaler_.harmless_scale());
+  std::optional<Fault> fault = trace_fault(trainer_, world_, batch, scaler_.harmless_scale());
   const bool is_overflow = loss_is_finite && !fault && scale > scaler_.harmless_scale();
   if (is_overflow && scaler_.can_fall()) return lower_scale(step, batch);
   // The scale stays, as lowering it for a fault that it did not cause would only start a slide.
   ++memory_.non_finite_in_a_row;
   const std::vector<std::int64_t> samples = batches_.order.batch(step);
-  if (fault) pinpoint(*fault, engine_, world_, batches_.feed, *batch.dataset, samples, step);
+  if (fault) pinpoint(*fault, trainer_, world_, batches_.feed, *batch.dataset, samples, step);
   const IncidentWriter writer = writer_for(*batch.dataset);
-  const Incident incident = is_overflow ? writer.stuck_scale(step, scale, trace_fault(engine_, world_, batch, scale))
+  const Incident incident = is_overflow ? writer.stuck_scale(step, scale, trace_fault(trainer_, world_, batch, scale))
                                         : writer.non_finite(step, loss_is_finite, fault, std::ssize(samples));
   last_skip_finding_ = incident.finding;
   report(incident);
@@ -135,7 +138,7 @@ void UpdateGuard::lower_scale(std::int64_t step, const FedBatch& batch) {
   const bool has_hit_floor = !scaler_.can_fall() && (memory_.best_scale == 0 || memory_.best_scale > 2 * after);
   if (!has_slid && !has_hit_floor) return;
   const double from = memory_.best_scale > 0 ? std::max(memory_.best_scale, before) : config_.loss_scaling.initial;
-  report(writer_for(*batch.dataset).sliding_scale(step, from, after, trace_fault(engine_, world_, batch, before)));
+  report(writer_for(*batch.dataset).sliding_scale(step, from, after, trace_fault(trainer_, world_, batch, before)));
   memory_.best_scale = after;
 }
 
@@ -155,10 +158,10 @@ Health UpdateGuard::check_weights() {
 Health UpdateGuard::check_on(const Dataset& dataset, std::span<const std::int64_t> samples) {
   Workload workload = batches_.feed.feed(dataset, samples, memory_.last_good_step).workload;
   workload.loss_scale = scaler_.harmless_scale();
-  const BatchTotals totals = engine_.compute_gradients(workload);
+  const BatchTotals totals = trainer_.compute_gradients(workload);
   engine_.state().zero_gradients();
   if (!totals.are_finite()) return Health::not_finite;
-  return is_high(totals.loss_sum / static_cast<double>(workload.targets)) ? Health::high_loss : Health::sound;
+  return is_high(trainer_.mean_loss(totals.loss_sum, workload.counts())) ? Health::high_loss : Health::sound;
 }
 
 std::optional<Divergence> UpdateGuard::lasting_divergence(std::int64_t step) {

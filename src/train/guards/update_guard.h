@@ -31,7 +31,7 @@ class UpdateGuard {
     const BatchFeed& feed;
   };
 
-  UpdateGuard(const RankContext& context, const RunConfig& config, Engine& engine, const Batches& batches,
+  UpdateGuard(const RankContext& context, const RunConfig& config, Trainer& trainer, const Batches& batches,
               const RunPosition& position);
   void store(RunPosition& position) const;
   /// After a rollback: takes up the checkpoint's state, with no trouble counted against it.
@@ -81,7 +81,8 @@ class UpdateGuard {
   const World& world_;
   Observer& observer_;
   const RunConfig& config_;
-  Engine& engine_;
+  Trainer& trainer_;
+  Engine& engine_;  // the trained model's
   Batches batches_;
   LossScaler scaler_;
   Memory memory_;

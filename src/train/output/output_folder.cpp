@@ -75,7 +75,8 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
     if (now == identity.end() || now->second == before) continue;
     if (key == initial_step_key) {
       changed_files.push_back(fmt::format("the {} is {} but was {}", key, now->second, printable(before)));
-    } else if (key == model_config_key || key == initial_weights_key || key == training_data_key) {
+    } else if (key == model_config_key || key == initial_weights_key || key == training_data_key ||
+               key.starts_with(method_model_key)) {
       const char* hint =
           key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
       changed_files.push_back(fmt::format("the {} changed{}", key, hint));

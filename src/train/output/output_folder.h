@@ -81,6 +81,7 @@ class OutputFolder {
 constexpr const char* model_config_key = "model's config.json";
 constexpr const char* initial_weights_key = "model's weights";
 constexpr const char* initial_step_key = "update at which the model was saved";
+constexpr const char* method_model_key = "method's ";  ///< And then its name.
 constexpr const char* training_data_key = "training samples";
 
 /// Refuses to resume from the checkpoint of a run that differs.

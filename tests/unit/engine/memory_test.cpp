@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "kernels/local_device.h"
 #include "nn/architecture/architecture.h"
+#include "nn/head/output_layer.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
 
@@ -12,14 +13,23 @@ namespace {
 
 constexpr std::int64_t capacity = 256;
 
+/// The run's optimizer, under another policy.
+class WithPolicy final : public TensorOptimizer {
+ public:
+  WithPolicy(std::unique_ptr<Optimizer> rule, const UpdatePolicy& own) : TensorOptimizer(std::move(rule)), own_(own) {}
+  UpdatePolicy policy() const override { return own_; }
+
+ private:
+  UpdatePolicy own_;
+};
+
 class Rig {
  public:
-  explicit Rig(const std::vector<std::string>& overrides)
+  explicit Rig(const std::vector<std::string>& overrides, const std::optional<UpdatePolicy>& policy = {})
       : run_(loaded_run(overrides)),
         device_(run_, {}),
         world_({}, at::kCPU),
-        engine_(make_model(), run_.config, {}, world_, device_, make_optimizer(run_.config.optimizer, *run_.registry),
-                capacity) {
+        engine_(make_model(), run_.config, {}, world_, device_, optimizer_with(policy), capacity) {
     for (const StatePiece& piece : engine_.state().held_pieces()) {
       if (piece.slot == StatePiece::weights_slot) piece.tensor.copy_(initial_values(*piece.spec, piece.box, 0, 1));
     }
@@ -29,17 +39,23 @@ class Rig {
   MemoryPool::Usage usage() const { return device_.pool().usage(); }
 
   /// One update on one sample.
-  BatchTotals update(int length) {
+  BatchTotals update(int length, const HeadFunction& head = ops::cross_entropy) {
     Sample sample{.tokens = std::vector<TokenId>(length), .document_starts = {0}};
     std::iota(sample.tokens.begin(), sample.tokens.end(), 0);
     sample.targets = sample.tokens;
     const auto batch = [&](int /*index*/) { return make_micro_batch({{sample}}, capacity, {}, 0, at::kCPU); };
-    const BatchTotals totals = engine_.compute_gradients({.micro_batch = batch, .targets = length});
-    engine_.state().update({.lr = 1e-3});
+    const Workload workload{.micro_batch = batch, .head = head, .loss_terms = length, .targets = length};
+    const BatchTotals totals = engine_.compute_gradients(workload);
+    engine_.update(workload, {.lr = 1e-3});
     return totals;
   }
 
  private:
+  std::unique_ptr<Optimizer> optimizer_with(const std::optional<UpdatePolicy>& policy) const {
+    std::unique_ptr<Optimizer> rule = make_optimizer(run_.config.optimizer, *run_.registry);
+    return policy ? std::make_unique<WithPolicy>(std::move(rule), *policy) : std::move(rule);
+  }
+
   static Model make_model() {
     const ScratchFolder folder;
     const fs::path config = folder.write("config.json", R"({"model_type": "llama", "vocab_size": 300, "hidden_size": 64,
@@ -76,6 +92,32 @@ TEST(Memory, RecomputingSavesMemoryAndChangesNoBit) {
   EXPECT_GE(activations[0] - activations[1], 14 * capacity * 64 * 4);
   EXPECT_LT(activations[2], activations[0] * 0.4);
   EXPECT_THAT(norms, ::testing::Each(norms[0]));
+}
+
+TEST(UpdatePolicy, WhatIsKeptDoesNotChangeTheUpdate) {
+  const auto loss_after_update = [](const std::string& offload, const std::optional<UpdatePolicy>& policy) {
+    Rig rig({"memory.offload=" + offload, "threads=1"}, policy);
+    rig.update(20);
+    return rig.update(20).loss_sum;
+  };
+  const UpdatePolicy no_gradients{
+      .keeps_gradients = false,
+      .update = [](const UpdateSteps& steps, const UpdateSettings& settings) { steps.in_another_pass(settings); }};
+  const double usual = loss_after_update("none", std::nullopt);
+  for (const std::string offload : {"none", "optimizer", "all"}) {
+    EXPECT_NEAR(loss_after_update(offload, no_gradients), usual, 1e-4) << offload;
+    EXPECT_NEAR(loss_after_update(offload, UpdatePolicy{.keeps_master_weights = false}), usual, 1e-4) << offload;
+  }
+}
+
+TEST(Head, TheBackwardPassFollowsItsGradientOrRefusesIt) {
+  const auto norm_with = [](const HeadFunction& head) { return Rig({"threads=1"}).update(20, head).gradient_norm; };
+  const double tripled = norm_with([](const Pass& pass, const HeadInput& input) {
+    return ops::log_probs(pass, input).sum().mul(-3 * pass.loss.scale);
+  });
+  EXPECT_NEAR(tripled / norm_with(ops::cross_entropy), 3, 1e-5);
+  const auto scaled = [](const Pass& pass, const HeadInput& input) { return ops::cross_entropy(pass, input).mul(3); };
+  EXPECT_THAT(error_of([&] { norm_with(scaled); }, ExitStatus::failed), ::testing::HasSubstr("Use log_probs()"));
 }
 
 TEST(Memory, StateThatIsOffloadedToAFileLeavesMemory) {

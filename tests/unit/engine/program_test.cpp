@@ -210,7 +210,7 @@ TEST(Program, UpdatingInTheBackwardPassSettlesEachUnitAfterItsLastUse) {
     layout.data = 2;
     const Outline outline = make_outline(12, layout.stages());
     const std::vector<Program> programs = write_programs(
-        outline, {.layout = layout, .recompute = Recompute::full, .updates_in_backward = true}, micro_batches, true);
+        outline, {.layout = layout, .recompute = Recompute::full, .keeps_gradients = false}, micro_batches, true);
     EXPECT_TRUE(finishes_with_blocking_transfers(programs));
     for (const Program& program : programs) expect_units_are_settled_in_turn(program, outline);
   });

@@ -22,21 +22,22 @@ Architecture small_llama() {
 class Troupe {
  public:
   Troupe(int ranks, const std::vector<std::string>& overrides)
-      : job_(make_job(loaded_run(overrides), architecture_, {cpu_hardware(1), ranks, ranks})),
+      : run_(loaded_run(overrides)),
+        job_(make_job(run_, architecture_, set_up_method(run_), {cpu_hardware(1), ranks, ranks})),
         rehearser_(job_.cluster, job_.config.kernels),
-        model_(job_.model(0)),
+        model_(std::move(job_.models(0).front())),
         outline_(outline_model(model_, job_.layout.stages(), job_.longest)) {
     const auto programs = write_programs(outline_, program_settings(job_.config, job_.layout, 0), 4, true);
     rehearsals_.reserve(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       rehearsals_.push_back(rehearse(rank, 1));
-      scripts_.push_back({rank, programs[job_.layout.coordinates(rank).pipeline], &rehearsals_.back().training});
+      scripts_.push_back({rank, programs[job_.layout.coordinates(rank).pipeline], &rehearsals_.back().training()});
     }
   }
 
   const Job& job() const { return job_; }
   Rehearsal rehearse(int rank, int micro_batches) {
-    return rehearser_.rehearse(job_, job_.model(rank), rank, {micro_batches});
+    return rehearser_.rehearse(job_, job_.models(rank), rank, {micro_batches});
   }
   Program& program(int rank) { return scripts_[rank].program; }
   Program::iterator first(int rank, Kind kind) { return std::ranges::find(program(rank), kind, &Action::kind); }
@@ -47,6 +48,7 @@ class Troupe {
 
  private:
   Architecture architecture_ = small_llama();
+  RunFile run_;
   Job job_;
   Rehearser rehearser_;
   Model model_;

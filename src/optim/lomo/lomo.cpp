@@ -16,11 +16,17 @@ OptimizerConfig without_momentum(OptimizerConfig config) {
   return config;
 }
 
+/// Clipping and the guards need the norm of the whole gradient before any weight changes, and the gradient is never
+/// whole. So the first pass has only measured it, and a second computes it again.
+void apply_in_second_pass(const UpdateSteps& steps, const UpdateSettings& settings) { steps.in_another_pass(settings); }
+
 class Lomo : public TensorOptimizer {
  public:
   explicit Lomo(const OptimizerConfig& config) : TensorOptimizer(make_sgd(without_momentum(config))) {}
 
-  bool updates_in_backward() const final { return true; }
+  UpdatePolicy policy() const final {
+    return {.keeps_gradients = false, .keeps_master_weights = false, .update = apply_in_second_pass};
+  }
 };
 
 /// A matrix's columns, or all dimensions but the first of a tensor that has more.

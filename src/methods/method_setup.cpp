@@ -1,0 +1,138 @@
+#include "methods/method_setup.h"
+
+#include "base/text.h"
+#include "data/side_inputs/side_input_type.h"
+
+namespace keel {
+namespace {
+
+void check_traits(const MethodTraits& traits) {
+  if (traits.group_size < 1) throw bad_input("its group_size is {}. Make it at least 1.", traits.group_size);
+  for (const ModelRequest& model : traits.models) {
+    if (!is_entry_name(model.name) || std::ranges::count(traits.models, model.name, &ModelRequest::name) > 1) {
+      throw bad_input("it asks for a model named `{}`. Give each a name of its own, in lower-case letters and digits.",
+                      printable(model.name));
+    }
+  }
+}
+
+void refuse_settings_of_cross_entropy(const RunFile& run) {
+  const RunConfig& config = run.config;
+  const auto refuse = [&](const std::string& setting) {
+    throw bad_input("{} does not apply to the method `{}`, which has a loss of its own. Remove it.", setting,
+                    config.method.name);
+  };
+  if (config.train.loss != TrainConfig().loss) refuse(run.cite("train.loss"));
+  if (!config.eval.metrics.names.empty()) refuse(run.cite("eval.metrics"));
+  if (config.guards.high_loss_patience > 0 && config.guards.high_loss_patience != GuardsConfig().high_loss_patience)
+    refuse(run.cite("guards.high_loss_patience"));
+}
+
+StatisticSpec means_over_groups(const std::vector<std::string>& names) {
+  StatisticSpec spec{.size = std::ssize(names), .in_evaluation = true};
+  spec.figures.reserve(names.size());
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const auto mean = [i](std::span<const double> sums, const BatchCounts& counts) {
+      return sums[i] / static_cast<double>(std::max<std::int64_t>(counts.samples, 1));
+    };
+    spec.figures.push_back({names[i], mean, Figure::Merge::none});
+  }
+  return spec;
+}
+
+}  // namespace
+
+MethodSetup set_up_method(const RunFile& run) {
+  const auto& [name, fields] = run.config.method;
+  const auto& entry = run.registry->at<MethodKind>(name, run.cite("method.name"));
+  const HfConfig options = HfConfig::of_section("method", fields);
+  MethodSetup setup{.name = name, .culprit = run.registry->describe_foreign<MethodKind>(name)};
+  call_foreign(setup.culprit, [&] {
+    setup.method = entry.make(options);
+    if (!setup.method) throw bad_input("it made no method. Return one.");
+    setup.traits = setup.method->traits();
+    check_traits(setup.traits);
+  });
+  for (const std::string& key : options.unread_changes()) {
+    throw bad_input("the method `{}` has no option {}. Correct or remove it, or change method.name.", name,
+                    run.cite(SettingKey::unchecked("method." + printable(key))));
+  }
+  if (!setup.traits.is_cross_entropy) refuse_settings_of_cross_entropy(run);
+  return setup;
+}
+
+const Architecture& MethodSetup::architecture_of(std::size_t model, const Architecture& trained) const {
+  if (model == 0 || traits.models[model - 1].path.empty()) return trained;
+  return others.at(traits.models[model - 1].name).architecture;
+}
+
+std::vector<Model> MethodSetup::build_models(const Architecture& trained, const ModelConfig& settings,
+                                             const Layout& layout, int rank) const {
+  std::vector<Model> models;
+  models.reserve(model_count());
+  models.push_back(build_model(trained, layout, rank, settings));
+  if (!traits.statistics.empty())
+    call_foreign(culprit, [&] { models[0].statistics.declare(means_over_groups(traits.statistics)); });
+  for (const auto& [role, path] : traits.models) {
+    const Architecture& architecture = architecture_of(models.size(), trained);
+    models.push_back(build_model(architecture, layout, rank, path.empty() ? settings : others.at(role).settings));
+    for (ModelBlock& block : models.back().blocks) block.name = fmt::format("{} {}", role, block.name);
+  }
+  return models;
+}
+
+void MethodSetup::check_models(const Architecture& trained) const {
+  for (std::size_t model = 1; model < model_count(); ++model) {
+    const Architecture& other = architecture_of(model, trained);
+    const auto& [role, path] = traits.models[model - 1];
+    if (trained.reads_streams || other.reads_streams) {
+      throw bad_input(
+          "the method `{}` cannot run a {} beside a {} model, which carries state from one batch to the next. Choose "
+          "another model or method.name.",
+          name, role, (trained.reads_streams ? trained : other).family);
+    }
+    if (other.vocabulary != trained.vocabulary) {
+      throw bad_input(
+          "the {} {} has a vocabulary of {}, but the trained model has {}. Choose one with the same tokens.", role,
+          path, with_commas(other.vocabulary), with_commas(trained.vocabulary));
+    }
+    for (const auto& input : trained.side_inputs) {
+      const auto is_alike = [&](const auto& own) {
+        return own->modality == input->modality && own->most_tokens == input->most_tokens;
+      };
+      if (std::ranges::any_of(other.side_inputs, is_alike)) continue;
+      throw bad_input("the {} {} does not take {} inputs as the trained model does. Choose one that does.", role, path,
+                      input->modality);
+    }
+  }
+}
+
+void MethodSetup::check_layout(const Architecture& trained, const RunFile& run, const Layout& layout) const {
+  keel::check_layout(trained, run, layout);
+  for (const auto& [role, other] : others) {
+    try {
+      keel::check_layout(other.architecture, run, layout);
+    } catch (const Error& refusal) {
+      throw bad_input("for the {} {}: {}", role, other.settings.path, refusal.what());
+    }
+  }
+}
+
+void MethodSetup::check_group(const Sample& sample, const std::function<std::string()>& place) const {
+  const std::int64_t documents = std::ssize(sample.document_starts);
+  if (traits.group_size > 1 && documents != traits.group_size) {
+    throw bad_input("{} is a group of {}, but the method `{}` takes groups of {}. Give it data of that kind.", place(),
+                    documents, name, traits.group_size);
+  }
+  const auto require = [&](const std::string& column, std::int64_t count, const char* unit) {
+    const auto found = sample.columns.find(column);
+    const std::int64_t has = found == sample.columns.end() ? 0 : std::ssize(found->second);
+    if (has == count) return;
+    throw bad_input("{} has {} in its column `{}`, but the method `{}` needs {}. Give one for each {}.", place(),
+                    counted(has, "number"), column, name, count, unit);
+  };
+  for (const std::string& column : traits.columns) require(column, traits.group_size, "member");
+  for (const std::string& column : traits.token_columns) require(column, std::ssize(sample.tokens), "token");
+}
+
+}  // namespace keel

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "methods/method.h"
+#include "nn/architecture/architecture.h"
+
+namespace keel {
+
+/// A model that a method has asked for by its path.
+struct OtherModel {
+  Architecture architecture;
+  ModelConfig settings;
+};
+
+/// A run's method, and all that is needed to build its models. Model 0 is the trained one, and `traits.models` follow.
+struct MethodSetup {
+  std::string name;
+  std::shared_ptr<const Method> method;
+  MethodTraits traits;
+  std::string culprit;  ///< For errors in a plug-in's.
+  /// By name. Whoever opens their files fills it in.
+  std::map<std::string, OtherModel> others;
+
+  std::size_t model_count() const { return traits.models.size() + 1; }
+  const Architecture& architecture_of(std::size_t model, const Architecture& trained) const;
+  /// As the rank of that number sees them. The trained one has the method's statistics last.
+  std::vector<Model> build_models(const Architecture& trained, const ModelConfig& settings, const Layout& layout,
+                                  int rank) const;
+  /// Refuses a further model that cannot run on the trained one's batches.
+  void check_models(const Architecture& trained) const;
+  /// Refuses a layout that any of the models does not divide over.
+  void check_layout(const Architecture& trained, const RunFile& run, const Layout& layout) const;
+  /// Refuses a sample that is not a group such as the method takes. `place` says where it is from.
+  void check_group(const Sample& sample, const std::function<std::string()>& place) const;
+};
+
+/// Refuses an unknown name or option, and settings that the method would ignore.
+MethodSetup set_up_method(const RunFile& run);
+
+}  // namespace keel

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "methods/method.h"
+
+// keel's own methods.
+namespace keel {
+
+void add_built_in_methods(Registry& registry);
+
+std::unique_ptr<Method> make_sft(const HfConfig& options);
+
+}  // namespace keel

@@ -1,0 +1,121 @@
+#include "methods/trainer.h"
+
+#include "base/text.h"
+#include "methods/group_head.h"
+
+namespace keel {
+
+class Trainer::Step final : public MethodStep {
+ public:
+  Step(Trainer& trainer, const Workload& workload) : trainer_(trainer), method_(trainer.method_), workload_(workload) {}
+
+  std::int64_t groups() const override { return workload_.samples; }
+  std::int64_t most_micro_batches() const override {
+    return std::max<std::int64_t>(workload_.most_micro_batches, workload_.micro_batches);
+  }
+
+  double forward(const std::string& model, HeadFunction head) override {
+    Engine& engine = engine_of(model);
+    Workload own = workload_;
+    own.head = std::move(head);
+    own.inspect = nullptr;
+    own.votes = nullptr;
+    try {
+      return engine.evaluate(own).loss_sum;
+    } catch (...) {
+      pass_failed_ = true;
+      throw;
+    }
+  }
+
+  TokenScores log_probs(const std::string& model) override {
+    TokenScores scores{std::make_shared<Tensor>()};
+    forward(model, keeping_head(scores, most_micro_batches()));
+    return scores;
+  }
+
+  double total(const GroupFunction& function) override { return forward(trained_model, minimise(function)); }
+
+  HeadFunction minimise(GroupFunction loss) const override {
+    std::optional<Statistic> statistics;
+    if (const std::int64_t count = std::ssize(method_.traits.statistics); count > 0) {
+      const std::int64_t end = trainer_.engine().model().statistics.size();
+      statistics.emplace(Range{end - count, end}, StatisticSpec{.in_evaluation = true});
+    }
+    return group_head(method_, statistics, workload_.samples_of, std::move(loss));
+  }
+
+  /// Such a failure is the data's, the device's or another rank's, or has been blamed on the method already.
+  bool pass_failed() const { return pass_failed_; }
+
+ private:
+  Engine& engine_of(const std::string& name) const {
+    if (name == trained_model) return trainer_.engine();
+    const std::vector<ModelRequest>& models = method_.traits.models;
+    const auto found = std::ranges::find(models, name, &ModelRequest::name);
+    if (found == models.end()) throw bad_input("it runs a model named `{}`. List that in its traits.", printable(name));
+    return trainer_.engine(1 + (found - models.begin()));
+  }
+
+  Trainer& trainer_;
+  const MethodSetup& method_;
+  const Workload& workload_;
+  bool pass_failed_ = false;
+};
+
+Trainer::Trainer(MethodSetup method, std::vector<Model> models, const RunConfig& config, const Layout& layout,
+                 const World& world, const Device& device, std::unique_ptr<Optimizer> optimizer,
+                 std::int64_t sample_length, std::shared_ptr<const Mesh> mesh)
+    : method_(std::move(method)) {
+  if (!mesh) mesh = connect_mesh(models, layout, world, sample_length);
+  for (Model& model : models)
+    engines_.emplace_back(std::move(model), config, layout, world, device, std::exchange(optimizer, nullptr),
+                          sample_length, mesh);
+}
+
+void Trainer::watch(ActionWatcher& watcher) {
+  for (Engine& each : engines_) each.watch(watcher);
+}
+
+void Trainer::prepare(Workload& workload, Purpose purpose) {
+  workload.loss_terms = terms_in(workload.counts());
+  Step step(*this, workload);
+  try {
+    workload.head = purpose == Purpose::train ? method_.method->update(step) : method_.method->evaluate(step);
+    if (!workload.head) throw bad_input("it returned no head. Return the result of minimise().");
+  } catch (...) {
+    blame(step.pass_failed() ? "" : method_.culprit);
+  }
+}
+
+void Trainer::update(std::int64_t step, Workload workload, const Judge& judge) {
+  prepare(workload, Purpose::train);
+  const BatchTotals totals = engine().compute_gradients(workload);
+  // The guards will replay the batch, and the plan has no room for two of what the method keeps.
+  if (!totals.are_finite()) workload.head = nullptr;
+  const std::optional<UpdateSettings> settings = judge(totals);
+  if (!settings) return;
+  engine().update(workload, *settings);
+  engine().commit(step, totals, workload.counts());
+}
+
+BatchTotals Trainer::compute_gradients(Workload workload) {
+  prepare(workload, Purpose::train);
+  return engine().compute_gradients(workload);
+}
+
+BatchTotals Trainer::evaluate(Workload workload) {
+  prepare(workload, Purpose::evaluate);
+  return engine().evaluate(workload);
+}
+
+std::int64_t Trainer::terms_in(const BatchCounts& counts) const {
+  const bool is_over_tokens = method_.traits.mean == MethodTraits::Mean::over_tokens;
+  return std::max<std::int64_t>(is_over_tokens ? counts.targets : counts.samples, 1);
+}
+
+double Trainer::mean_loss(double loss_sum, const BatchCounts& counts) const {
+  return loss_sum / static_cast<double>(terms_in(counts));
+}
+
+}  // namespace keel

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/engine.h"
+#include "methods/method_setup.h"
+
+namespace keel {
+
+/// Runs a method on this rank, with an engine for each of its models. All ranks make the same calls.
+class Trainer {
+ public:
+  /// Sees a batch's totals while the engine holds its gradient. It returns the settings for the update, or else zeroes
+  /// the gradient.
+  using Judge = std::function<std::optional<UpdateSettings>(const BatchTotals&)>;
+
+  /// `models` are MethodSetup::build_models()'s. The other arguments are as for an Engine.
+  Trainer(MethodSetup method, std::vector<Model> models, const RunConfig& config, const Layout& layout,
+          const World& world, const Device& device, std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length,
+          std::shared_ptr<const Mesh> mesh = nullptr);
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
+
+  const MethodSetup& method() const { return method_; }
+  /// By default the trained model's.
+  Engine& engine(std::size_t model = 0) { return engines_.at(model); }
+  const Engine& engine(std::size_t model = 0) const { return engines_.at(model); }
+  /// `watcher` must outlive the trainer's work.
+  void watch(ActionWatcher& watcher);
+
+  /// The whole of update number `step`: the method's passes, the optimizer's step and the blocks' state.
+  void update(std::int64_t step, Workload workload, const Judge& judge);
+  /// Only the gradient, for the caller to look at and then to zero.
+  BatchTotals compute_gradients(Workload workload);
+  BatchTotals evaluate(Workload workload);
+  /// The method's loss, from its sum over that much data.
+  double mean_loss(double loss_sum, const BatchCounts& counts) const;
+
+ private:
+  class Step;
+
+  /// Has the method make its forward passes, and gives the workload its head.
+  void prepare(Workload& workload, Purpose purpose);
+  std::int64_t terms_in(const BatchCounts& counts) const;
+
+  MethodSetup method_;
+  std::deque<Engine> engines_;
+};
+
+}  // namespace keel

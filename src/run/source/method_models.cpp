@@ -1,0 +1,69 @@
+#include "run/source/method_models.h"
+
+#include "base/hash.h"
+#include "train/load_state.h"
+#include "train/output/output_folder.h"
+
+namespace keel {
+namespace {
+
+/// The model is taken as its files have it, but for the tokens that the run adds to the data.
+RunFile run_starting_from(const std::string& path, const RunFile& run) {
+  RunFile other = run;
+  other.config.model = {
+      .path = path, .tokenizer = run.config.model.tokenizer, .add_tokens = run.config.model.add_tokens};
+  other.config.lora = {};
+  return other;
+}
+
+std::string digest_of_weights(const ModelSource& model, const PretrainedWeights& weights) {
+  Hasher hasher;
+  hasher.add_field(model.config().fingerprint());
+  if (!model.saved()) return hasher.add_field(weights.fingerprint()).digest();
+  const CheckpointLabel& label = model.saved()->label();
+  for (const auto& [key, value] : label.identity) hasher.add_field(key).add_field(value);
+  return hasher.add_field(label.position.step).digest();
+}
+
+}  // namespace
+
+MethodModels::MethodModels(const RunFile& run, const Architecture& trained, Reporter& reporter)
+    : setup_(set_up_method(run)) {
+  for (const auto& [name, path] : setup_.traits.models) {
+    if (path.empty()) continue;
+    Source& source = sources_.emplace_back();
+    source.name = name;
+    source.run = run_starting_from(path, run);
+    call_foreign(fmt::format("the method's {}", name),
+                 [&] { source.files.emplace(source.run, reporter, /*starts_anew=*/true); });
+    source.files->release_tokenizer();
+    setup_.others[name] = {source.files->architecture(), source.run.config.model};
+  }
+  setup_.check_models(trained);
+}
+
+bool MethodModels::need_starting_weights() const { return sources_.size() < setup_.traits.models.size(); }
+
+bool MethodModels::open_weights(RunIdentity& identity) {
+  bool has_changed = false;
+  for (Source& source : sources_) {
+    ModelSource& model = *source.files;
+    if (model.download_weights()) {
+      setup_.others.at(source.name).architecture = model.architecture();
+      has_changed = true;
+    }
+    identity[method_model_key + source.name] = digest_of_weights(model, source.weights.emplace(model.weights()));
+  }
+  return has_changed;
+}
+
+void MethodModels::load_into(Trainer& trainer, const RankContext& context,
+                             const std::optional<PretrainedWeights>& starting) const {
+  auto source = sources_.begin();
+  std::size_t model = 0;
+  for (const ModelRequest& request : setup_.traits.models)
+    load_state(context, std::nullopt, request.path.empty() ? starting : (source++)->weights,
+               trainer.engine(++model).state());
+}
+
+}  // namespace keel
