@@ -27,11 +27,9 @@ Pending gather_weights(std::span<ShardedParameter> parameters, Group& shards, co
   return std::move(upload).then(std::move(gathering));
 }
 
-/// All of the model's, by name.
-std::map<std::string, TensorFacts> describe_tensors(const Model& model, const Outline& outline) {
+/// By name, for all but the experts of other ranks.
+std::map<std::string, TensorFacts> describe_tensors(const Outline& outline) {
   std::map<std::string, TensorFacts> tensors;
-  // Those that are in no unit are the experts of other ranks.
-  for (const auto& [name, shape] : model.shapes) tensors[name] = {name, shape, /*is_in_layer=*/true};
   for (const Unit& unit : outline.units) {
     const bool is_in_layer = unit.blocks.size() == 1 && outline.blocks[unit.blocks[0]].is_layer;
     for (const Parameter* parameter : unit.parameters) {
@@ -43,7 +41,7 @@ std::map<std::string, TensorFacts> describe_tensors(const Model& model, const Ou
 }
 
 std::int64_t bytes_of(const Shape& shape, at::ScalarType dtype) {
-  return volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
+  return elements_in(shape) * static_cast<std::int64_t>(c10::elementSize(dtype));
 }
 
 std::string extra_name(const std::string& state, const std::string& tensor) { return state + "/" + tensor; }
@@ -51,7 +49,7 @@ std::string extra_name(const std::string& state, const std::string& tensor) { re
 }  // namespace
 
 ModelState::ModelState(const Model& model, const Outline& outline, const StatePolicy& policy) : policy_(policy) {
-  const std::map<std::string, TensorFacts> tensors = describe_tensors(model, outline);
+  const std::map<std::string, TensorFacts> tensors = describe_tensors(outline);
   declare_state(model, tensors);
   const int ranks = policy.mesh.layout().pipeline;
   const int here = policy.mesh.here().pipeline;
@@ -96,8 +94,10 @@ void ModelState::declare_state(const Model& model, const std::map<std::string, T
   for (const auto& parameter : model.parameters) {
     if (parameter->spec.dtype == at::kFloat) in_fp32.insert(parameter->spec.name);
   }
-  for (const auto& [name, tensor] : tensors) {
-    const bool is_trained = !model.frozen.contains(name) && volume(whole_box(tensor.shape)) > 0;
+  for (const auto& [name, shape] : model.shapes) {
+    const auto known = tensors.find(name);
+    const TensorFacts tensor = known != tensors.end() ? known->second : TensorFacts{name, shape, /*is_in_layer=*/true};
+    const bool is_trained = !model.frozen.contains(name) && elements_in(shape) > 0;
     const bool is_wide = (is_trained && policy_.update.keeps_master_weights) || in_fp32.contains(name);
     saved_bytes_ += bytes_of(tensor.shape, is_wide ? at::kFloat : policy_.dtype);
     if (!is_trained) continue;
@@ -109,7 +109,7 @@ void ModelState::declare_state(const Model& model, const std::map<std::string, T
       }
     }
     const TensorState whole = whole_state_of(tensor).value_or(TensorState());
-    for (const auto& [state, shape] : whole.summaries) declare_extra(extra_name(state, name), shape);
+    for (const auto& [state, sizes] : whole.summaries) declare_extra(extra_name(state, name), sizes);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -55,6 +56,9 @@ struct AdaptedLayer {
   std::string weight;       ///< The name of its own weight, which for a tied output layer is the embedding's.
   bool transposed = false;  ///< That is stored as [in, out].
 };
+
+/// Chooses by their names the blocks of a model that are built. An empty one takes all.
+using BlockFilter = std::function<bool(const std::string&)>;
 
 /// A list of blocks, as one rank sees it. It holds no weights until an engine fills its parameters.
 struct Model {

@@ -16,12 +16,14 @@ constexpr Range shifted(Range range, std::int64_t by) { return {range.begin + by
 
 inline Box whole_box(const Shape& shape) {
   Box box;
+  box.reserve(shape.size());
   for (const std::int64_t size : shape) box.push_back({0, size});
   return box;
 }
 
 inline Shape shape_of(const Box& box) {
   Shape shape;
+  shape.reserve(box.size());
   for (const Range& range : box) shape.push_back(range.size());
   return shape;
 }
@@ -29,6 +31,12 @@ inline Shape shape_of(const Box& box) {
 inline std::int64_t volume(const Box& box) {
   std::int64_t elements = 1;
   for (const Range& range : box) elements *= range.size();
+  return elements;
+}
+
+inline std::int64_t elements_in(const Shape& shape) {
+  std::int64_t elements = 1;
+  for (const std::int64_t size : shape) elements *= size;
   return elements;
 }
 

@@ -43,7 +43,8 @@ ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings,
   model_.tied_names = architecture.tied_names;
 }
 
-Model ModelBuilder::build(const std::function<void()>& add_blocks) {
+Model ModelBuilder::build(const std::function<void()>& add_blocks, const BlockFilter& wants_block) {
+  wants_block_ = wants_block;
   const std::map<std::string, std::string> tied_names = model_.tied_names;
   add_blocks();
   if (shares_a_member_) {
@@ -53,6 +54,7 @@ Model ModelBuilder::build(const std::function<void()>& add_blocks) {
     absorbed_.clear();
     add_blocks();
   }
+  std::erase_if(model_.blocks, [](const ModelBlock& entry) { return entry.block == nullptr; });
   for (ModelBlock& block : model_.blocks)
     std::erase_if(block.parameters, [this](const Parameter* parameter) { return absorbed_.contains(parameter); });
   std::erase_if(model_.parameters, [this](const auto& parameter) { return absorbed_.contains(parameter.get()); });

@@ -65,6 +65,7 @@ class ModelBuilder {
   template <typename B, typename... Arguments>
   void add_block(std::string name, Arguments&&... arguments) {
     model_.blocks.push_back({.name = std::move(name), .type = typeid(B).name()});
+    if (wants_block_ && !wants_block_(model_.blocks.back().name)) return;
     model_.blocks.back().block = std::make_unique<B>(*this, std::forward<Arguments>(arguments)...);
   }
   void move_last_block_to(std::int64_t place);
@@ -112,7 +113,7 @@ class ModelBuilder {
   double attention_dropout_rate(double configured) const;
 
   /// The model whose blocks `add_blocks` adds to this builder. That may be called twice.
-  Model build(const std::function<void()>& add_blocks);
+  Model build(const std::function<void()>& add_blocks, const BlockFilter& wants_block = nullptr);
 
  private:
   Parameter* declare(const Stored& stored, int dim, std::optional<Range> range, int copies, bool copies_add_up);
@@ -126,6 +127,7 @@ class ModelBuilder {
   std::vector<std::int64_t> trained_tokens_;
   std::shared_ptr<const Objective> objective_;
   std::string culprit_;
+  BlockFilter wants_block_;
   Scope scope_;
   Model model_;
   std::multimap<std::string, std::pair<Box, Parameter*>> by_name_;

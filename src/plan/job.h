@@ -43,7 +43,9 @@ struct Job {
   /// Of the first pipeline rank.
   ProgramSettings program_settings() const { return keel::program_settings(config, layout, 0, keeps_gradients); }
   /// The trained one first.
-  std::vector<Model> models(int rank) const { return method.build_models(*architecture, config.model, layout, rank); }
+  std::vector<Model> models(int rank, const BlockFilter& wants_block = nullptr) const {
+    return method.build_models(*architecture, config.model, layout, rank, wants_block);
+  }
   /// Shares that do not divide leave the last tensor rank the largest.
   int fullest_tensor_rank() const { return layout.tensor - 1; }
   int rank_at(const Coordinates& place) const {

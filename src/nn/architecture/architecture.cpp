@@ -128,9 +128,11 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
   }
 }
 
-Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings) {
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings,
+                  const BlockFilter& wants_block) {
   ModelBuilder builder(layout, rank, settings, architecture);
-  Model model = builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); });
+  Model model = builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); },
+                              wants_block);
   model.vocabulary = architecture.vocabulary;
   if (architecture.culprit.empty()) return model;
   // The last block runs the loss, which answers for itself.

@@ -69,7 +69,8 @@ Architecture read_architecture(const HfConfig& config, const Registry& registry)
 void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);
 
 /// As the run's rank of that number sees it.
-Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {});
+Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {},
+                  const BlockFilter& wants_block = nullptr);
 
 /// The elements of the whole model, each counted once.
 std::int64_t count_parameters(const Model& model);

@@ -21,7 +21,7 @@ double kept_share(const Unit& unit, const Job& job, bool is_trained) {
   double elements = 0;
   for (const Parameter* parameter : unit.parameters) {
     const std::int64_t kept =
-        part_size_for(parameter->spec.box, unit.of_experts ? layout.expert_shards() : layout.shards);
+        part_size_for(parameter->spec.box, unit.of_experts ? layout.expert * layout.expert_shards() : layout.shards);
     double share = parameter->spec.is_frozen || !is_trained ? frozen_share : 1;
     if (parameter->spec.is_packed()) {
       const Packing& packing = *parameter->spec.format->packing;
@@ -106,14 +106,18 @@ bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
 }  // namespace
 
 const std::vector<Model>& Sketcher::models_for(const Job& job) {
-  const Key key{job.layout.tensor, job.layout.expert};
-  if (!models_.contains(key)) models_.emplace(key, job.models(job.fullest_tensor_rank()));
+  const Key key{job.layout.tensor};
+  if (!models_.contains(key)) {
+    Job undivided = job;
+    undivided.layout.expert = 1;
+    models_.emplace(key, undivided.models(job.fullest_tensor_rank()));
+  }
   return models_.at(key);
 }
 
 const Sketcher::Anatomy& Sketcher::anatomy_of(const Job& job, std::size_t model) {
   const auto [entry, is_new] =
-      anatomies_.try_emplace({job.layout.tensor, job.layout.expert, job.layout.stages(), static_cast<int>(model)});
+      anatomies_.try_emplace({job.layout.tensor, job.layout.stages(), static_cast<int>(model)});
   Anatomy& anatomy = entry->second;
   if (!is_new) return anatomy;
   const Model& whole = models_for(job)[model];
@@ -128,7 +132,16 @@ const Rehearsal& Sketcher::rehearse_shortened(const Job& job, int micro_batches,
   Job unstaged = job;
   unstaged.layout.pipeline = unstaged.layout.interleave = 1;
   const int rank = job.fullest_tensor_rank();
-  std::vector<Model> shortened = job.models(rank);
+  // To name every expert of every layer would take longer than the rehearsal.
+  std::set<std::string> kept;
+  for (std::size_t model = 0; model < job.method.model_count(); ++model) {
+    const std::vector<int>& kinds = anatomy_of(job, model).kinds.blocks;
+    std::set<int> seen;
+    for (std::size_t block = 0; block < kinds.size(); ++block) {
+      if (seen.insert(kinds[block]).second) kept.insert(models_for(job)[model].blocks[block].name);
+    }
+  }
+  std::vector<Model> shortened = job.models(rank, [&](const std::string& name) { return kept.contains(name); });
   shortened.resize(models);
   for (Model& model : shortened) model = one_block_of_each_kind(std::move(model));
   return rehearsals_[key] = rehearser_.rehearse(unstaged, std::move(shortened), rank,

@@ -37,6 +37,7 @@ class Sketcher {
   };
 
   // A `model` is one of the method's, by default the trained one.
+  /// With all experts, whatever the job's expert parallelism.
   const std::vector<Model>& models_for(const Job& job);
   const Anatomy& anatomy_of(const Job& job, std::size_t model = 0);
   /// With the method's first `models` only.

@@ -13,7 +13,9 @@ from runs import BATCHES, CLIP, SGD, assert_matches
 def products_in_a_layer(run, direction):
     """The calls of each kind in the first such pass of layer 0."""
     spans = [event for event in json.loads((run.output / "profile/rank-0.json").read_text()) if event["ph"] == "X"]
-    layer = next(span for span in spans if span["name"].startswith(f"the {direction} pass of") and "layer 0" in span["name"])
+    layer = next(
+        span for span in spans if span["name"].startswith(f"the {direction} pass of") and "layer 0" in span["name"]
+    )
     inside = [span for span in spans if layer["ts"] <= span["ts"] <= layer["ts"] + layer["dur"]]
     return Counter(span["name"] for span in inside if "matmul" in span["name"])
 
@@ -38,7 +40,11 @@ def test_experts_take_two_grouped_products(new_run, tiny_model):
 @pytest.mark.parametrize(
     ("family", "frozen", "layouts"),
     [
-        ("qwen3_moe", "v_proj", ["-n 3 parallel.zero=3", "-n 4 parallel.expert=2 parallel.zero=1", "-n 2 parallel.tensor=2"]),
+        (
+            "qwen3_moe",
+            "v_proj",
+            ["-n 3 parallel.zero=3", "-n 4 parallel.expert=2 parallel.zero=1", "-n 2 parallel.tensor=2"],
+        ),
         ("qwen2", "up_proj", ["-n 4 parallel.tensor=4", "-n 3 parallel.zero=2", ""]),
     ],
 )
