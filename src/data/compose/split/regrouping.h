@@ -6,7 +6,7 @@
 #include "data/compose/views.h"
 
 // Keeps the copies of a record, and the documents of one record, on one side of a split.
-// docs/guides/pretraining.md has the rule.
+// docs/guides/data.md has the rule.
 namespace keel {
 
 enum class Side : std::uint8_t { train, eval, test, none };
