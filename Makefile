@@ -4,7 +4,7 @@ TOOLS := env PATH="$(TOOLCHAIN)/bin:$(PATH)"
 CUDA_TOOLS := env PATH="$(TOOLCHAIN)-cuda/bin:$(PATH)"
 PYTHON ?= $(TOOLCHAIN)-cuda/bin/python
 
-.PHONY: run build test test-peers lint format sanitize fuzz cuda cuda-check gpu-programs gpu-kit gpu-check bench setup clean
+.PHONY: run build test test-peers lint format docs sanitize fuzz cuda cuda-check gpu-programs gpu-kit gpu-check bench setup clean
 
 run: build ## Train the quick start and generate a sample
 	rm -rf runs/quickstart
@@ -33,6 +33,9 @@ lint: setup ## clang-format, clang-tidy, ruff and mypy
 
 format: setup ## Rewrite the sources in the project's format
 	$(TOOLS) scripts/lint --fix-format
+
+docs: build ## Rewrite the pages of docs/reference/ that come from the program
+	$(TOOLS) python scripts/write_reference.py build/bin/keel docs/reference
 
 sanitize: setup ## The unit tests under ASan and UBSan
 	$(TOOLS) cmake --preset sanitize

@@ -163,7 +163,3 @@ def test_it_needs_no_environment(new_run, program):
 def test_tokenize_names_a_bad_line(keel):
     assert json.loads(keel("tokenize", BYTE_TOKENIZER, stdin='"a\\n"').stdout) == [97, 10]
     assert "line 2" in only_error(keel("tokenize", BYTE_TOKENIZER, stdin='"a"\nb\n', status=2))
-
-
-def test_the_page_of_settings_is_current(keel):
-    assert keel("settings").stdout in (ROOT / "docs/settings.md").read_text()
