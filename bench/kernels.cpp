@@ -12,6 +12,8 @@
 #include <functional>
 #include <string>
 
+#include "kernels/cpu/cpu_kernels.h"
+
 namespace keel {
 namespace {
 

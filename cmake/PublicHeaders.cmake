@@ -1,23 +1,33 @@
-# Sets KEEL_INTERNAL_HEADERS to the headers under src/ that those in include/keel/ need, and writes keel/version.h
-# with a digest of them all and of LibTorch's version.
-block(PROPAGATE KEEL_INTERNAL_HEADERS)
-  file(GLOB waiting CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/keel/*.h")
+# The headers under src/ that are installed, because those in include/keel/ include them. Each holds only what a plug-in
+# needs, and declares keel's other types without defining them.
+set(KEEL_INTERNAL_HEADERS
+  # Any plug-in or program
+  base/error.h base/numbers.h base/random.h base/registry.h config/run_config.h nn/architecture/hf_config.h
+  report/update_metrics.h
+  # Data
+  data/dataset.h tokenizer/tokenizer.h
+  # Devices
+  comm/group.h device/device_kind.h kernels/kernel_types.h kernels/kernels.h
+  # Losses, optimizers and methods
+  methods/method.h nn/head/losses.h optim/optimizer.h
+  # What a block runs on, and what it declares
+  comm/mesh.h nn/block.h nn/builder.h nn/parameter.h nn/pass.h nn/state/declared_state.h
+  # The parts of a model
+  nn/architecture/architecture.h nn/blocks.h nn/layers.h nn/linear/linear.h nn/ops.h)
+
+include("${CMAKE_CURRENT_LIST_DIR}/CheckPublicHeaders.cmake")
+keel_check_public_headers("${PROJECT_SOURCE_DIR}" ${KEEL_INTERNAL_HEADERS})
+
+# keel/version.h gets a digest of all the installed headers and of LibTorch's version.
+block()
+  file(GLOB headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/keel/*.h")
+  list(TRANSFORM KEEL_INTERNAL_HEADERS PREPEND "${PROJECT_SOURCE_DIR}/src/" OUTPUT_VARIABLE internal)
   file(STRINGS "${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h" contents REGEX "define TORCH_VERSION_M")
-  set(KEEL_INTERNAL_HEADERS "")
-  while(waiting)
-    list(POP_FRONT waiting header)
+  foreach(header IN LISTS headers internal)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
     file(SHA256 "${header}" digest)
     string(APPEND contents "${digest}")
-    file(STRINGS "${header}" included REGEX "^#include \"")
-    list(TRANSFORM included REPLACE "^#include \"([^\"]*)\".*" "\\1")
-    foreach(name IN LISTS included)
-      if(NOT name MATCHES "^keel/" AND NOT name IN_LIST KEEL_INTERNAL_HEADERS)
-        list(APPEND KEEL_INTERNAL_HEADERS "${name}")
-        list(APPEND waiting "${PROJECT_SOURCE_DIR}/src/${name}")
-      endif()
-    endforeach()
-  endwhile()
+  endforeach()
   string(SHA256 digest "${contents}")
   string(SUBSTRING "${digest}" 0 12 KEEL_INTERFACE_DIGEST)
   configure_file("${CMAKE_CURRENT_LIST_DIR}/version.h.in" "${PROJECT_BINARY_DIR}/include/keel/version.h" @ONLY)

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/registry.h"
 #include "config/run_config.h"
 #include "report/update_metrics.h"
-#include "run/plugins/registration.h"
 
 namespace keel {
 

@@ -1,16 +1,16 @@
 #pragma once
 
-// All that a plug-in needs, apart from the layers of a model. docs/extending/library.md is the guide.
 #include "base/error.h"
 #include "base/random.h"
 #include "base/registry.h"
-#include "data/provider.h"
+#include "data/dataset.h"
 #include "keel/version.h"
 #include "nn/architecture/architecture.h"
-#include "nn/head/objective.h"
-#include "nn/linear/weight_format.h"
-#include "optim/tensor_optimizer.h"
-#include "run/plugins/registration.h"
+#include "nn/head/losses.h"
+#include "nn/parameter.h"
+#include "optim/optimizer.h"
+
+// All that a plug-in needs, apart from the layers of a model. docs/extending/library.md is the guide.
 
 /// Starts the one function of a plug-in, which adds its entries: `KEEL_PLUGIN(registry, options) { ... }`.
 /// keel reads the stamp from the file before it runs any of the plug-in's code.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace keel {
 
@@ -17,6 +18,13 @@ struct Range {
   constexpr bool empty() const { return end <= begin; }
   constexpr bool operator==(const Range&) const = default;
 };
+
+using Shape = std::vector<std::int64_t>;
+
+/// A rectangular part of a tensor: a range on each dimension. Every way of splitting a parameter gives boxes.
+using Box = std::vector<Range>;
+
+constexpr Range shifted(Range range, std::int64_t by) { return {range.begin + by, range.end + by}; }
 
 constexpr Range overlap(Range a, Range b) {
   const std::int64_t begin = std::max(a.begin, b.begin);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -66,6 +67,14 @@ class Registry {
   std::map<std::pair<std::string, std::string>, Registered> entries_;  // by kind and name
   std::string origin_;
 };
+
+class HfConfig;
+
+/// The run file's `plugin_options`. Read them all while registering: one that nothing reads is an error.
+using Options = HfConfig;
+
+/// Adds entries to a registry.
+using Registration = std::function<void(Registry&, const Options&)>;
 
 /// Throws the exception being handled as an Error that blames `culprit`, unless that is empty.
 [[noreturn]] void blame(const std::string& culprit);

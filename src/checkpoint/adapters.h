@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/weights/folder_adapter.h"
 #include "nn/architecture/architecture.h"

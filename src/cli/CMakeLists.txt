@@ -21,7 +21,7 @@ target_include_directories(keel_library INTERFACE
 target_compile_features(keel_library INTERFACE cxx_std_20)
 target_compile_definitions(keel_library INTERFACE KEEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keel_library PRIVATE keel_cli
-  PUBLIC $<BUILD_INTERFACE:keel_public_headers> LibTorch::LibTorch fmt::fmt nlohmann_json::nlohmann_json)
+  PUBLIC $<BUILD_INTERFACE:keel_public_headers> LibTorch::LibTorch fmt::fmt)
 
 add_executable(keel main.cpp)
 target_link_libraries(keel PRIVATE keel::keel)

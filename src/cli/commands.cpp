@@ -17,6 +17,7 @@
 #include "run/exporting.h"
 #include "run/generation/generation.h"
 #include "run/generation/setup.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 namespace {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "comm/confer.h"
 #include "comm/local/shared_memory.h"
 #include "comm/signature.h"
 

@@ -4,6 +4,8 @@
 
 #include <stdexcept>
 
+#include "comm/confer.h"
+
 namespace keel {
 namespace {
 

@@ -8,8 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "comm/confer.h"
+namespace c10d {
+class Backend;
+class Store;
+}  // namespace c10d
 
+// Groups of ranks, and the transport that makes them.
 namespace keel {
 
 using Tensor = at::Tensor;
@@ -68,14 +72,38 @@ class Group {
   virtual Pending receive(const std::vector<Tensor>& tensors, int from) = 0;
   /// Member `root` calls `decide` on all members' texts, and its answer replaces each `text`. Wait for it at once.
   /// Unless it is overridden, it sends and receives CPU tensors.
-  virtual Pending confer(std::string& text, const Decide& decide, int root);
+  virtual Pending confer(std::string& text, const std::function<std::string(const std::vector<std::string>&)>& decide,
+                         int root);
 
  private:
   int rank_;
   int size_;
 };
 
-/// The group of this rank alone, which needs no transport.
-std::unique_ptr<Group> make_lone_group();
+/// What connects the ranks of a run: MPI, or a device's own library.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  /// Connects two or more ranks, numbered in the order given. Only they call it, with the same arguments. All ranks
+  /// create groups in one order, the world first, and those of over two ranks together. `name` tells like groups apart.
+  virtual std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) = 0;
+  /// All ranks, for Group::confer, which then leaves the device alone. Null if the other groups carry CPU tensors.
+  virtual std::unique_ptr<Group> make_host_group() { return nullptr; }
+  /// Ends the connection, with all ranks. A rank that fails alone exits without it, as it would wait for ever.
+  virtual void shut_down() = 0;
+};
+
+struct Placement;
+
+/// Makes one group's back end. `store` is that group's alone, and `members` are its ranks in the whole run.
+using BackendFactory = std::function<c10::intrusive_ptr<c10d::Backend>(
+    const c10::intrusive_ptr<c10d::Store>& store, int rank_in_group, const std::vector<int>& members)>;
+
+/// Collectives through one of LibTorch's back ends. The ranks meet at `placement.meeting_point` or, if there is
+/// none, at a port of rank 0 that MPI tells them of.
+std::unique_ptr<Transport> connect_c10d(const Placement& placement, BackendFactory make_backend);
 
 }  // namespace keel

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "comm/pipeline_links.h"
+#include "comm/world.h"
 
 namespace keel {
 namespace {
@@ -45,6 +46,10 @@ Mesh::Mesh()
       pipeline_ends_(make_lone_group()) {
   everyone_ = (tensor_spans_[1] = make_lone_group()).get();
 }
+
+Mesh::Mesh(Mesh&& other) noexcept = default;
+Mesh& Mesh::operator=(Mesh&& other) noexcept = default;
+Mesh::~Mesh() = default;
 
 void Mesh::connect_pipeline(const World& world) {
   const int count = layout_.pipeline;

@@ -2,13 +2,49 @@
 
 #include <map>
 #include <memory>
+#include <numeric>
 #include <string>
-
-#include "comm/group.h"
-#include "comm/layout.h"
-#include "comm/world.h"
+#include <vector>
 
 namespace keel {
+
+class Group;
+class World;
+
+/// Along the pipeline axis.
+enum class Direction { forward, backward };
+
+/// A rank's place on each axis of the grid.
+struct Coordinates {
+  int tensor = 0;
+  int context = 0;
+  int data = 0;
+  int pipeline = 0;
+  int expert = 0;  ///< It follows from `context` and `data`.
+};
+
+/// The grid of ranks. The tensor axis varies fastest, since it talks most, then context, data and pipeline.
+struct Layout {
+  int tensor = 1;
+  int context = 1;
+  int data = 1;
+  int pipeline = 1;
+  int interleave = 1;
+  bool sequence = false;
+  int zero = 0;
+  /// How many of the replicas share one copy of the sharded state.
+  int shards = 1;
+  /// Runs of this many replicas split each layer's experts.
+  int expert = 1;
+
+  int ranks() const { return tensor * context * data * pipeline; }
+  /// The ranks that hold the same weights and see different tokens.
+  int replicas() const { return context * data; }
+  /// Like `shards`, among the replicas that hold the same experts.
+  int expert_shards() const { return shards / std::gcd(shards, expert); }
+  int stages() const { return pipeline * interleave; }
+  Coordinates coordinates(int rank) const;
+};
 
 /// The replicas that hold the same parameters.
 struct Holders {
@@ -23,6 +59,9 @@ class Mesh {
   Mesh(const World& world, const Layout& layout, const std::vector<int>& tensor_spans, bool joins_pipeline = false);
   /// For work that a rank does alone.
   Mesh();
+  Mesh(Mesh&& other) noexcept;
+  Mesh& operator=(Mesh&& other) noexcept;
+  ~Mesh();
 
   const Layout& layout() const { return layout_; }
   const Coordinates& here() const { return here_; }

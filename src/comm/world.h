@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "comm/confer.h"
 #include "comm/group.h"
 #include "comm/placement.h"
 #include "comm/transport.h"

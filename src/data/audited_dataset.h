@@ -2,6 +2,7 @@
 
 #include "data/audit/audit.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 
 namespace keel {
 

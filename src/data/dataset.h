@@ -8,12 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
 #include "base/numbers.h"
-#include "base/reporter.h"
 #include "config/run_config.h"
 #include "tokenizer/tokenizer.h"
 
+// Samples, data sets, and the entries through which a plug-in brings its own.
 namespace keel {
 
 /// The target of a token after which nothing is predicted.
@@ -26,10 +25,6 @@ struct SideInput {
   Range tokens;              ///< Those that stand for it. Truncation may have taken the last ones.
   std::uint64_t digest = 0;  ///< Of the file.
 };
-
-class SideInputReader;
-/// One for each modality that the model takes.
-using SideInputReaders = std::vector<std::shared_ptr<const SideInputReader>>;
 
 struct Sample {
   std::vector<TokenId> tokens;
@@ -76,45 +71,57 @@ class Dataset {
   virtual std::vector<TokenId> stop_tokens() const { return {}; }
 };
 
-struct DatasetOptions {
-  std::int64_t seq_length = 0;
-  std::int64_t vocabulary = 0;  ///< The model's. Any id outside it is an error.
-  std::optional<bool> pack;     ///< By default, only plain text and {"text"} records are packed.
-  bool isolate_documents = false;
-  /// Whether tokens left over after the last full packed sample form a short one, as evaluation wants.
-  bool keep_packed_tail = false;
-  /// For a model with memory: the records form one text, cut into windows that continue each other.
-  bool in_streams = false;
-  Unusable unusable = Unusable::skip;
-  /// Called only if the file holds text. It throws if the model has no tokenizer.
-  std::function<const Tokenizer&()> tokenizer;
-  /// The model's end token, for a tokenizer that names none.
-  std::optional<TokenId> fallback_end_token;
-  SideInputReaders side_inputs;
-  fs::path cache_folder;
-  int threads = 1;
-  std::uint64_t seed = 0;  ///< For a source's `num_samples`.
+struct DatasetOptions;
+class Reporter;
+struct SourceAudit;
 
-  // See the settings of these names.
-  bool pack_whole = false;
-  bool restart_positions = false;
-  std::optional<std::string> end_token;
-  TemplateConfig chat_template;
-  ConfigFields template_kwargs;
-  std::optional<std::string> system;
-  bool train_on_prompt = false;
-  bool whole_conversations = false;
-  bool last_answer_only = false;
-  Truncation truncate = Truncation::end;
-  /// Where the tokenizer's files are, and with them the model's chat template. Called only for conversations.
-  std::function<fs::path()> tokenizer_path;
+/// One source of `data.train`, `data.eval` or `data.test`. Its `path` need not be a file's.
+struct DataRequest {
+  struct Options {
+    std::int64_t seq_length = 0;
+    std::int64_t vocabulary = 0;                  ///< The model's. Any id outside it is an error.
+    std::function<const Tokenizer&()> tokenizer;  ///< It throws if the model has none.
+  };
+
+  const DataSource& source;
+  Options options;
+  // For keel's own readers.
+  const DatasetOptions& settings;
+  Reporter& reporter;
+  SourceAudit& audit;
 };
 
-/// Checks and tokenises every record into the token cache, unless it is there, and maps it. Processes may
-/// call it at once on one file.
-std::unique_ptr<Dataset> open_dataset(const fs::path& file, const DatasetOptions& options, Reporter& reporter);
+/// In the registry, under a value for `data.provider`. Every rank opens every source, and must get the same samples.
+struct DatasetProvider {
+  static constexpr const char* kind = "dataset provider";
+  std::function<std::unique_ptr<Dataset>(const DataRequest&)> open;
+};
 
-/// The records of all the source's files, as one dataset. Its weight is not read here.
-std::unique_ptr<Dataset> open_dataset(const DataSource& source, const DatasetOptions& options, Reporter& reporter);
+/// One document, in which each token's target is the next token.
+Sample next_token_sample(std::vector<TokenId> tokens);
+
+/// Samples that must stay together, such as a chosen and a rejected answer, as one sample with a document for each.
+/// So a group has at most `data.seq_length` tokens in all, and counts once in `train.global_batch`. The members have
+/// one document each, and their columns are joined.
+Sample group_of(const std::vector<Sample>& members);
+
+/// A dataset from a function that gives the same sample whenever it is asked. It reads them all once, to check, measure
+/// and fingerprint them, and then keeps eight bytes for each.
+std::unique_ptr<Dataset> make_dataset(const DataRequest& request, std::int64_t size,
+                                      std::function<Sample(std::int64_t)> sample);
+
+struct BatchContext {
+  std::int64_t step = 0;  ///< Of the update, from 1; 0 in an evaluation.
+  std::int64_t seq_length = 0;
+  std::int64_t vocabulary = 0;
+  std::uint64_t random_key = 0;  ///< For subkey(). It follows from the seed and the step.
+};
+
+/// In the registry, under a value for `data.transforms`. Every rank gives it the whole global batch, and must get the
+/// same result. It may change the samples' tokens, targets and lengths, but not their number.
+struct BatchTransform {
+  static constexpr const char* kind = "batch transform";
+  std::function<void(std::vector<Sample>&, const BatchContext&)> apply;
+};
 
 }  // namespace keel

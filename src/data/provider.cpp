@@ -11,7 +11,7 @@ namespace keel {
 namespace {
 
 void warn_of_record_settings(const DataRequest& request) {
-  const DatasetOptions& options = request.options;
+  const DatasetOptions& options = request.settings;
   const DatasetOptions usual;
   for (const auto& [setting, is_set] : {std::pair{"data.pack", options.pack.has_value()},
                                         {"data.pack_whole", options.pack_whole},
@@ -38,9 +38,9 @@ class FunctionDataset final : public Dataset {
     for (std::int64_t index = 0; index < std::min(size, request.source.max_samples.value_or(size)); ++index) {
       const Sample read = sample_(index);
       const SampleSize measured = check_sample(read, limits, [&] { return place_of(index); });
-      if (measured.targets == 0 && request.options.unusable == Unusable::refuse)
+      if (measured.targets == 0 && request.settings.unusable == Unusable::refuse)
         throw bad_input("{} has no labelled token. Correct it, or set data.unusable to skip or keep.", place_of(index));
-      if (measured.targets == 0 && request.options.unusable == Unusable::skip) {
+      if (measured.targets == 0 && request.settings.unusable == Unusable::skip) {
         kept_before_skipped_.push_back(std::ssize(sizes_));
         continue;
       }
@@ -81,9 +81,14 @@ class FunctionDataset final : public Dataset {
 
 void add_built_in_providers(Registry& registry) {
   const auto open = [](const DataRequest& request) {
-    return open_dataset(request.source, request.options, request.reporter, request.audit);
+    return open_dataset(request.source, request.settings, request.reporter, request.audit);
   };
   registry.add(DataConfig().provider, DatasetProvider{open});
+}
+
+DataRequest request_for(const DataSource& source, const DatasetOptions& options, Reporter& reporter,
+                        SourceAudit& audit) {
+  return {source, {options.seq_length, options.vocabulary, options.tokenizer}, options, reporter, audit};
 }
 
 Sample next_token_sample(std::vector<TokenId> tokens) {

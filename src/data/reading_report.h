@@ -5,6 +5,7 @@
 
 #include "data/cache/token_cache.h"
 #include "data/chat/chat_template.h"
+#include "data/dataset_options.h"
 
 namespace keel {
 

@@ -4,6 +4,7 @@
 
 #include "config/run_file.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 
 namespace keel {
 

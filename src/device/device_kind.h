@@ -6,12 +6,12 @@
 #include <utility>
 #include <vector>
 
-#include "base/reporter.h"
-#include "comm/transport.h"
+#include "comm/group.h"
 
 namespace keel {
 
 class Kernels;
+class Reporter;
 
 /// A kind of accelerator, which `device` names. Its streams, events, pinned memory and allocator figures come through
 /// LibTorch's own interfaces for `type`: a device guard, accelerator hooks and a c10::DeviceAllocator.

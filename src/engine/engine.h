@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "comm/world.h"
 #include "data/dataset.h"
 #include "engine/action_watcher.h"
 #include "engine/executor.h"

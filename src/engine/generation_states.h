@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/block.h"
+#include "nn/model.h"
 
 namespace keel {
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "nn/block.h"
+#include "optim/choice.h"
 
 namespace keel {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "engine/outline.h"
 #include "engine/trained_tensor.h"
+#include "nn/model.h"
 
 namespace keel {
 

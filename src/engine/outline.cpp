@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "nn/block.h"
+#include "nn/model.h"
 
 namespace keel {
 

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include "nn/box.h"
+
 namespace keel {
 namespace {
 

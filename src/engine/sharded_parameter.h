@@ -10,7 +10,7 @@
 #include "engine/partition.h"
 #include "engine/program.h"
 #include "nn/parameter.h"
-#include "optim/tensor_optimizer.h"
+#include "optim/optimizer.h"
 
 namespace keel {
 

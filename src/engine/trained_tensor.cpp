@@ -1,5 +1,7 @@
 #include "engine/trained_tensor.h"
 
+#include "optim/choice.h"
+
 namespace keel {
 
 TrainedTensor::TrainedTensor(TensorFacts facts, const TensorState& state, std::vector<HeldMember> parts,

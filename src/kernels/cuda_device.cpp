@@ -1,6 +1,7 @@
 #include <ATen/Context.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include "comm/transport.h"
 #include "device/accelerator.h"
 #include "kernels/cuda/cuda_kernels.h"
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/gemm/peak.h"
 #include "kernels/cuda/back_end.h"
 #include "kernels/cuda/cuda_kernels.h"

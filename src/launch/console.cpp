@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/statistic_values.h"
 #include "base/text.h"
 
 namespace keel {

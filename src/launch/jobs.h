@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/registry.h"
 #include "launch/rank/rank.h"
-#include "run/plugins/registration.h"
 
 // The commands that run on ranks, for the command line and the library alike.
 namespace keel {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "device/device.h"
 #include "device/foreign.h"
 #include "device/storage.h"
 #include "kernels/autograd.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/provider.h"
+#include "data/dataset.h"
 #include "nn/architecture/hf_config.h"
 #include "nn/pass.h"
 

@@ -2,6 +2,7 @@
 
 #include "methods/method.h"
 #include "nn/architecture/architecture.h"
+#include "nn/model.h"
 
 namespace keel {
 

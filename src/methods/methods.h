@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/registry.h"
 #include "methods/method.h"
 
 // keel's own methods.

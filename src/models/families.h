@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/registry.h"
 #include "nn/architecture/architecture.h"
 
 // A field that a config.json leaves out takes transformers' default, except for the model's sizes.

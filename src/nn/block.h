@@ -1,14 +1,10 @@
 #pragma once
 
-#include <algorithm>
-#include <functional>
 #include <map>
-#include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "nn/state/declared_state.h"
+#include "nn/pass.h"
 
 namespace keel {
 
@@ -37,41 +33,41 @@ class Block {
   virtual Activations forward(const Pass& pass, const Activations& inputs) const = 0;
 };
 
-struct ModelBlock {
+/// How ranks share out the units of a dimension.
+enum class Sharing {
+  equal,            ///< Tensor ranks hold as many each, as they do of attention heads.
+  equal_or_copied,  ///< Or, with fewer units than ranks, as many ranks hold each unit.
+  uneven,           ///< Each tensor rank holds at least one.
+  expert_parallel,  ///< Expert ranks hold as many each.
+};
+
+/// Something that ranks share out, and that therefore limits the layout.
+struct SplitDimension {
+  std::string unit;  ///< For messages, such as "attention head".
+  std::int64_t count = 0;
+  Sharing sharing = Sharing::equal;
+
+  bool operator==(const SplitDimension&) const = default;
+};
+
+/// What is known of a branch before it has parameters.
+struct BranchTraits {
+  /// No other branch has it, as it keys the dropout of the branch's result. The name of its last projection will do.
   std::string name;
-  std::unique_ptr<Block> block;
-  std::vector<Parameter*> parameters;  ///< Those that it uses. Another block may use some too.
-  std::string type;                    ///< Of `block`, as it was added.
-  std::vector<Buffer> buffers;
-  std::vector<std::unique_ptr<StreamState>> stream_states;
-  std::vector<std::unique_ptr<GenerationState>> generation_states;
-
-  bool is_trained() const {
-    return std::ranges::any_of(parameters, [](const Parameter* parameter) { return !parameter->spec.is_frozen; });
-  }
+  /// Multiply-adds for one token: fixed, and for each key that it attends to.
+  double cost = 0;
+  double cost_per_key = 0;
+  std::int64_t window = 0;  ///< If above 0, the most keys that a token attends to.
+  std::vector<SplitDimension> splits;
 };
 
-/// A linear layer that has an adapter.
-struct AdaptedLayer {
-  std::string weight;       ///< The name of its own weight, which for a tied output layer is the embedding's.
-  bool transposed = false;  ///< That is stored as [in, out].
-};
-
-/// Chooses by their names the blocks of a model that are built. An empty one takes all.
-using BlockFilter = std::function<bool(const std::string&)>;
-
-/// A list of blocks, as one rank sees it. It holds no weights until an engine fills its parameters.
-struct Model {
-  std::vector<std::unique_ptr<Parameter>> parameters;
-  std::vector<ModelBlock> blocks;
-  std::int64_t vocabulary = 0;
-  // Of the whole model, with the experts that other ranks hold.
-  std::map<std::string, Shape> shapes;
-  std::set<std::string> frozen;
-  std::map<std::string, std::string> tied_names;  ///< As in an Architecture.
-  std::set<std::string> linear_layers;
-  std::map<std::string, AdaptedLayer> adapted;
-  Statistics statistics;
+/// What a decoder layer adds to the residual, such as attention or an MLP. A branch's constructor takes a ModelBuilder
+/// and its own arguments, and its `static BranchTraits traits()` takes those arguments alone.
+class Branch {
+ public:
+  virtual ~Branch() = default;
+  /// Both x and the result are [residual rows, hidden].
+  virtual Tensor operator()(const Pass& pass, const Features& x) const = 0;
 };
 
 }  // namespace keel

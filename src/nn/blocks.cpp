@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "nn/box.h"
 #include "nn/head/output_layer.h"
 #include "nn/tensor_parallel.h"
+#include "nn/tuning/token_rows.h"
 
 namespace keel {
 namespace {
@@ -18,22 +20,22 @@ void add_splits(Architecture& model, const BranchTraits& branch) {
 }  // namespace
 
 EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
-    : words_(builder, spec.words),
+    : words_(std::make_shared<const TokenRows>(builder, spec.words)),
       positions_(spec.positions ? builder.replicated(*spec.positions) : nullptr),
       padding_id_(spec.padding_id),
       dropout_(builder.dropout_rate(spec.dropout)) {}
 
 BlockTraits EmbeddingBlock::traits() const {
-  return {.outputs = {{hidden_name, words_.table().spec.shape[1]}}, .backward_reads_weights = false};
+  return {.outputs = {{hidden_name, words_->table().spec.shape[1]}}, .backward_reads_weights = false};
 }
 
 Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
-  Tensor x = ops::leave_split(pass, words_.look_up(pass, pass.batch.tokens, padding_id_));
+  Tensor x = ops::leave_split(pass, words_->look_up(pass, pass.batch.tokens, padding_id_));
   if (positions_ != nullptr) {
     const Range rows = pass.residual_rows();
     x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
   }
-  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_.table().spec.name), x)}};
+  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->table().spec.name), x)}};
 }
 
 HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale)

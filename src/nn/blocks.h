@@ -1,16 +1,89 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "nn/architecture/architecture.h"
-#include "nn/decoder_layer.h"
-#include "nn/tuning/token_rows.h"
+#include "nn/layers.h"
 
-// The two ends of a decoder-only transformer, and the whole.
+// The blocks of a decoder-only transformer, and the whole.
 namespace keel {
 
 struct DeclaredObjective;
+class TokenRows;
+
+/// The one tensor that a decoder's blocks pass on.
+constexpr const char* hidden_name = "hidden";
+
+/// x += dropout(scale * norm_after(branch(norm_before(x))))
+struct BranchSpec {
+  BranchTraits traits;
+  std::function<std::shared_ptr<const Branch>(ModelBuilder&)> declare;
+  std::optional<NormSpec> norm_before;
+  std::optional<NormSpec> norm_after;
+  double scale = 1;
+  double dropout = 0;
+};
+
+/// The branch B(builder, arguments...), behind that norm.
+template <typename B, typename... Arguments>
+BranchSpec branch_of(const std::optional<NormSpec>& norm_before, const Arguments&... arguments) {
+  return {.traits = B::traits(arguments...),
+          .declare = [arguments...](ModelBuilder& builder) { return std::make_shared<const B>(builder, arguments...); },
+          .norm_before = norm_before};
+}
+
+struct LayerSpec {
+  std::int64_t hidden = 0;
+  std::vector<BranchSpec> branches;  ///< In the order in which they run.
+  std::vector<Stored> unused;        ///< Tensors that the model's files must have, though they change no result.
+};
+
+/// The usual layer: attention, then an MLP or experts, each behind a norm.
+struct DecoderLayerSpec {
+  std::int64_t hidden = 0;
+  NormSpec attention_norm;
+  AttentionSpec attention;
+  NormSpec feed_forward_norm;
+  FeedForwardSpec feed_forward;
+  double residual_dropout = 0;
+  std::optional<RouterSpec> router;  ///< Makes `feed_forward` the form of each expert.
+  std::vector<Stored> unused;        ///< As in a LayerSpec.
+};
+
+LayerSpec as_branches(const DecoderLayerSpec& spec);
+
+/// Those of a layer with these parts.
+BlockTraits traits_of(const LayerSpec& spec);
+inline BlockTraits traits_of(const DecoderLayerSpec& spec) { return traits_of(as_branches(spec)); }
+
+/// Adds its branches to the residual, one after the other. Each sum is made inside the next branch's norm.
+class DecoderLayer final : public Block {
+ public:
+  DecoderLayer(ModelBuilder& builder, const LayerSpec& spec);
+  DecoderLayer(ModelBuilder& builder, const DecoderLayerSpec& spec) : DecoderLayer(builder, as_branches(spec)) {}
+  BlockTraits traits() const override { return traits_; }
+  Activations forward(const Pass& pass, const Activations& inputs) const override;
+
+ private:
+  struct Step {
+    std::optional<ops::NormWeights> norm_before;
+    std::shared_ptr<const Branch> branch;
+    std::optional<ops::NormWeights> norm_after;
+    double scale = 1;
+    double dropout = 0;
+    std::uint32_t dropout_site = 0;
+
+    /// `term` is the last branch's, and may be undefined.
+    ops::Normalised input(const Pass& pass, const Tensor& residual, const Tensor& term) const;
+    Tensor term(const Pass& pass, const Features& x) const;
+  };
+
+  BlockTraits traits_;
+  std::vector<Step> steps_;
+};
 
 struct EmbeddingSpec {
   Stored words;                     ///< [vocabulary, hidden]
@@ -27,7 +100,7 @@ class EmbeddingBlock final : public Block {
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
  private:
-  TokenRows words_;
+  std::shared_ptr<const TokenRows> words_;
   Parameter* positions_;
   std::optional<std::int64_t> padding_id_;
   double dropout_;

@@ -7,13 +7,6 @@
 
 namespace keel {
 
-using Shape = std::vector<std::int64_t>;
-
-/// A rectangular part of a tensor: a range on each dimension. Every way of splitting a parameter gives boxes.
-using Box = std::vector<Range>;
-
-constexpr Range shifted(Range range, std::int64_t by) { return {range.begin + by, range.end + by}; }
-
 inline Box whole_box(const Shape& shape) {
   Box box;
   box.reserve(shape.size());

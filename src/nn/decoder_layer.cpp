@@ -1,6 +1,5 @@
-#include "nn/decoder_layer.h"
-
-#include "nn/moe/experts.h"
+#include "nn/blocks.h"
+#include "nn/layers.h"
 
 namespace keel {
 

@@ -1,6 +1,7 @@
 #include "nn/layers.h"
 
 #include "base/hash.h"
+#include "nn/architecture/split_dimension.h"
 #include "nn/tensor_parallel.h"
 
 namespace keel {

@@ -47,4 +47,17 @@ Tensor dropout(const Pass& pass, double rate, std::uint32_t site, const Tensor& 
 /// The row `untrained_id`, if any, gets no gradient from here.
 Tensor look_up(const Pass& pass, Parameter& table, const Tensor& ids, std::optional<std::int64_t> untrained_id = {});
 
+// Between layers, tensor ranks hold the same rows or, under sequence parallelism, a share of them each. Inside a
+// layer they hold all rows and a share of the width. These operations cross that border.
+
+/// Gives every tensor rank all rows; their gradients are summed.
+Features enter_split(const Pass& pass, const Features& x);
+
+/// Sums the tensor ranks' partial results, which it may overwrite.
+Tensor leave_split(const Pass& pass, const Tensor& partial);
+
+/// The keys or values of the whole micro-batch, in order, from those of each context rank. Only this rank's are
+/// saved; the backward pass gathers them again.
+Features gather_context(const Pass& pass, const Tensor& own);
+
 }  // namespace keel::ops

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "device/storage.h"
+#include "nn/box.h"
 #include "nn/linear/weight_format.h"
 
 namespace keel {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,11 +9,33 @@
 #include <vector>
 
 #include "kernels/kernels.h"
-#include "nn/box.h"
 
+// A parameter, and the format in which it is held.
 namespace keel {
 
-struct WeightFormat;
+/// How frozen weights are held in fewer bytes. Each row of the whole stored tensor is cut into blocks, whatever the
+/// layout, and its last block is filled up with zeros.
+struct Packing {
+  std::int64_t block = 0;  ///< Its number of weights.
+  std::int64_t bytes = 0;  ///< Of a packed block, its scales included.
+  /// Fills `packed` [blocks, bytes] uint8 from `values` [blocks, block] fp32, on the host. Packing what unpack() gave
+  /// must change nothing, as a checkpoint holds that.
+  std::function<void(const Tensor& values, const Tensor& packed)> pack;
+  /// The reverse, on any device. `values` is in the training precision.
+  std::function<void(const Tensor& packed, const Tensor& values)> unpack;
+};
+
+enum class ProductKind { forward, input_gradient, weight_gradient };
+
+/// In the registry, under a value for `model.quantize`. It has either member, or both.
+struct WeightFormat {
+  static constexpr const char* kind = "weight format";
+  /// With it, the format is only for frozen weights.
+  std::optional<Packing> packing;
+  /// Takes the place of Kernels::matmul() in a layer's products with its weight, and for that one's gradient. The
+  /// weight may be several projections of one input, and the operands may be strided.
+  std::function<void(const Kernels&, ProductKind, const Product&, bool accumulate)> multiply;
+};
 
 /// A normal or a uniform distribution; a deviation of 0 makes a constant.
 struct Initialiser {

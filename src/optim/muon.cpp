@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "optim/optimizer.h"
 #include "optim/rules.h"
-#include "optim/tensor_optimizer.h"
 
 namespace keel {
 namespace {

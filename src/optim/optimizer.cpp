@@ -1,7 +1,7 @@
 #include "optim/optimizer.h"
 
 #include "base/error.h"
-#include "optim/tensor_optimizer.h"
+#include "optim/choice.h"
 
 namespace keel {
 namespace {
@@ -62,7 +62,7 @@ std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const 
   const auto& entry = registry.at<OptimizerKind>(name, "optimizer.name");
   std::vector<IdleSetting> idle;
   idle.reserve(entry.unused.size());
-  for (const SettingKey key : entry.unused) idle.push_back({key, "the optimizer is " + name});
+  for (const std::string& key : entry.unused) idle.push_back({SettingKey::unchecked(key), "the optimizer is " + name});
   const bool is_stateless = entry.is_stateless && call_foreign(registry.describe_foreign<OptimizerKind>(name),
                                                                [&] { return entry.is_stateless(config.optimizer); });
   if (is_stateless) idle.push_back({"optimizer.state", "this optimizer keeps none"});

@@ -2,11 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "base/registry.h"
-#include "config/run_file.h"
+#include "config/run_config.h"
 #include "kernels/kernels.h"
 
 namespace keel {
@@ -53,19 +54,81 @@ struct OptimizerKind {
   /// Where its defaults are not keel's, as overrides such as "optimizer.momentum=0.95".
   std::vector<std::string> defaults = {};
   /// The settings that it does not read, such as "optimizer.betas". A run that gives one is warned.
-  std::vector<SettingKey> unused = {};
+  std::vector<std::string> unused = {};
   /// Optional. Whether it keeps no state with these settings, so that `optimizer.state` has no effect.
   std::function<bool(const OptimizerConfig&)> is_stateless = nullptr;
 };
 
-void add_built_in_optimizers(Registry& registry);
+/// A trained tensor, as the model's files hold it.
+struct TensorFacts {
+  std::string name;
+  Shape shape;
+  bool is_in_layer = false;  ///< One repeated layer uses it, and no other block.
+};
 
-/// Refuses a name that is not registered.
-void take_optimizer_defaults(RunFile& run, const Registry& registry);
+/// What an optimizer keeps for one tensor. All of it starts at zero, and checkpoints store it by these names.
+struct TensorState {
+  std::vector<std::string> elementwise;                  ///< Shaped and sharded like the tensor.
+  std::vector<std::pair<std::string, Shape>> summaries;  ///< fp32, and whole on each rank that has a share.
+};
 
-/// Those that the run's optimizer has no use for.
-std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const Registry& registry);
+/// A few rows of a rank's share. Its tensors are fp32, and shaped like the box.
+struct Chunk {
+  Box box;
+  bool counts = true;  ///< False for a copy that another rank adds to a sum.
+  Tensor gradient;     ///< Only to be read.
+  Tensor weights;
+  std::vector<Tensor> state;
+};
 
-std::unique_ptr<Optimizer> make_optimizer(const OptimizerConfig& config, const Registry& registry);
+/// Which of a Chunk's tensors a visit needs, and whether its changes to them are to be kept.
+struct ChunkUse {
+  enum Access { none, read, change };
+  Access weights = none;
+  Access state = none;
+};
+
+/// This rank's share of one tensor, wherever and in whichever precision the engine keeps it. It may be empty.
+class TensorShare {
+ public:
+  virtual ~TensorShare() = default;
+  virtual const TensorFacts& facts() const = 0;
+  /// Of the device, with the training precision.
+  virtual at::TensorOptions options() const = 0;
+  /// For Kernels::add_sum_of_squares(): fp64, if the device has it.
+  virtual at::ScalarType total_type() const = 0;
+  virtual const std::vector<Tensor>& summaries() const = 0;
+  virtual void for_each_chunk(ChunkUse use, const std::function<void(const Chunk&)>& visit) const = 0;
+  /// Replaces `terms`, which come from the chunks that count, by their sum over the whole tensor. It communicates.
+  virtual void sum(const Tensor& terms) const = 0;
+};
+
+/// An update rule that needs more than one element at a time.
+class TensorOptimizer : public Optimizer {
+ public:
+  /// `rest` updates the tensors that this one leaves.
+  explicit TensorOptimizer(std::unique_ptr<Optimizer> rest) : rest_(std::move(rest)) {}
+
+  /// Empty to leave that tensor.
+  virtual std::optional<TensorState> state_for(const TensorFacts& /*tensor*/) const { return std::nullopt; }
+  /// Every rank that holds the tensor calls it at the same point. It is rehearsed, so it may not read a value.
+  virtual void update_tensor(const Kernels& /*kernels*/, const UpdateSettings& /*settings*/,
+                             const TensorShare& /*share*/) const {}
+
+  std::vector<std::string> state_names() const final { return rest_->state_names(); }
+  void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
+              const std::vector<Tensor>& state) const final {
+    rest_->update(kernels, settings, is_matrix, tensors, state);
+  }
+
+ private:
+  std::unique_ptr<Optimizer> rest_;
+};
+
+/// The view of `box` in a whole tensor.
+inline Tensor box_in(Tensor whole, const Box& box) {
+  for (std::int64_t dim = 0; dim < std::ssize(box); ++dim) whole = whole.narrow(dim, box[dim].begin, box[dim].size());
+  return whole;
+}
 
 }  // namespace keel

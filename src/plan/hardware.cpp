@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "config/scalars.h"
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/kernels.h"
 
 namespace keel {

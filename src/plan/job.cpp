@@ -1,5 +1,6 @@
 #include "plan/job.h"
 
+#include "optim/choice.h"
 #include "optim/optimizer.h"
 #include "train/batch_feed.h"
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/statistic_values.h"
 #include "report/curve.h"
 #include "report/update_metrics.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-
-#include "base/statistic_values.h"
+#include <map>
+#include <string>
 
 namespace keel {
 
@@ -17,9 +17,9 @@ struct UpdateMetrics {
   bool skipped = false;
   std::int64_t least_rank_tokens = 0;  ///< Over the data ranks.
   std::int64_t most_rank_tokens = 0;
-  double loss_scale = 0;       ///< That the update was computed with; 0 unless in fp16.
-  StatisticValues statistics;  ///< Such as "balance_loss", and "objective" for a loss of the run's own.
-  double peak_share = 0;       ///< Of the ranks' peak operations a second; 0 if unknown. It is shown, and not stored.
+  double loss_scale = 0;                     ///< That the update was computed with; 0 unless in fp16.
+  std::map<std::string, double> statistics;  ///< Such as "balance_loss", and "objective" for a loss of the run's own.
+  double peak_share = 0;  ///< Of the ranks' peak operations a second; 0 if unknown. It is shown, and not stored.
 
   /// A skipped update does only part of the work, or none.
   bool has_throughput() const { return !skipped && seconds > 0; }
@@ -28,8 +28,9 @@ struct UpdateMetrics {
 
 /// Of held-out data.
 struct Evaluation {
-  double loss = 0;          ///< The method's: for SFT, the mean over the labelled tokens.
-  StatisticValues metrics;  ///< Those of `eval.metrics`, "objective" for a loss of the run's own, and the blocks'.
+  double loss = 0;  ///< The method's: for SFT, the mean over the labelled tokens.
+  std::map<std::string, double>
+      metrics;  ///< Those of `eval.metrics`, "objective" for a loss of the run's own, and the blocks'.
   std::int64_t labelled_tokens = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "run/settings.h"
 
 #include "config/validation.h"
+#include "optim/choice.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/files.h"
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/tokenizer.h"
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "tokenizer/added_vocabulary.h"
 #include "tokenizer/bpe/bpe_tokenizer.h"
+#include "tokenizer/loading.h"
 #include "tokenizer/sentencepiece_tokenizer.h"
 #include "tokenizer/tokenizer_base.h"
 #include "tokenizer/tokenizer_config.h"

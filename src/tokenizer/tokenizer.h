@@ -9,8 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/files.h"
-
 namespace keel {
 
 using TokenId = std::int32_t;
@@ -41,14 +39,5 @@ class Tokenizer {
   /// A digest of everything that shapes the ids.
   virtual std::string fingerprint() const = 0;
 };
-
-/// Whether the folder holds tokenizer files.
-bool has_tokenizer(const fs::path& folder);
-
-/// Loads from a model folder, a tokenizer.json or a SentencePiece .model file.
-std::unique_ptr<Tokenizer> load_tokenizer(const fs::path& path);
-
-/// The files at `path` (a folder, or one tokenizer file) that an exported model needs for its tokenizer to load.
-std::vector<fs::path> tokenizer_files(const fs::path& path);
 
 }  // namespace keel

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "device/storage.h"
+#include "nn/micro_batch.h"
 
 namespace keel {
 namespace {

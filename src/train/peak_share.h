@@ -5,6 +5,7 @@
 
 #include "data/dataset.h"
 #include "nn/block.h"
+#include "nn/model.h"
 
 namespace keel {
 

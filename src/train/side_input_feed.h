@@ -5,6 +5,7 @@
 #include <set>
 
 #include "data/batching/batch_planner.h"
+#include "data/dataset_options.h"
 #include "train/rank_context.h"
 
 namespace keel {

@@ -9,6 +9,7 @@
 #include "data/cache/token_cache.h"
 #include "data/megatron/samples.h"
 #include "target.h"
+#include "tokenizer/loading.h"
 
 namespace keel::fuzz {
 namespace {

@@ -10,6 +10,7 @@
 #include "data/jinja/json.h"
 #include "data/jinja/template.h"
 #include "target.h"
+#include "tokenizer/loading.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel::fuzz {

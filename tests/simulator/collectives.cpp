@@ -10,7 +10,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "base/text.h"
-#include "comm/c10d/transport.h"
+#include "comm/transport.h"
 #include "machine.h"
 
 namespace keel::simulator {

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "tokenizer/added_vocabulary.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 namespace {

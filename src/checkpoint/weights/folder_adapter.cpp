@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/formats/torch_file.h"
 #include "checkpoint/weights/weight_files.h"
+#include "nn/architecture/config_json.h"
 #include "nn/architecture/hf_config.h"
 #include "nn/tuning/lora.h"
 #include "nn/tuning/tensor_names.h"
@@ -26,7 +27,7 @@ double plain_lora_scale(const HfConfig& config) {
         "modules_to_save", "trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"})
     config.refuse_if_set(field, reason);
   // PiSSA and its like change the base's weights as they load.
-  const Json start = config.json().value("init_lora_weights", Json());
+  const Json start = json_of(config).value("init_lora_weights", Json());
   if (start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal")
     throw config.refuse("init_lora_weights", reason);
   return adapter_scale({.rank = config.size("r", 8),

@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
-#include "comm/c10d/transport.h"
 #include "comm/pipeline_links.h"
 
 namespace keel {

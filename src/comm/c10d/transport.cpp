@@ -1,4 +1,4 @@
-#include "comm/c10d/transport.h"
+#include "comm/transport.h"
 
 #include <fmt/format.h>
 

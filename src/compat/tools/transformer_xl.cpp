@@ -1,6 +1,7 @@
 // The flags of THUDM's Chinese-Transformer-XL, a fork of an early Megatron-LM, where they differ from that.
 #include "base/numbers.h"
 #include "compat/tools.h"
+#include "tokenizer/loading.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel {

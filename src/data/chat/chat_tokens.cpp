@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/formats/text_stream.h"
 #include "data/jinja/json.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "data/jinja/value.h"
 #include "tokenizer/tokenizer.h"
 

@@ -5,6 +5,7 @@
 #include "data/chat/answers.h"
 #include "data/chat/omissions.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 
 namespace keel {
 

@@ -10,6 +10,7 @@
 #include "data/chat/named/llama_factory_table.h"
 #include "data/formats/json_text.h"
 #include "data/jinja/json.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 namespace {

@@ -64,7 +64,8 @@ SourceShare open_share(const RunFile& run, const DataSource& source, bool reads_
     share.corpus = std::make_shared<megatron::Corpus>(*prefix, reads_ids, options, reporter, audit);
     share.sequences = {0, share.corpus->files().sequences()};
   } else {
-    share.records = open_with_provider(*run.registry, run.config.data.provider, {source, options, reporter, audit});
+    share.records =
+        open_with_provider(*run.registry, run.config.data.provider, request_for(source, options, reporter, audit));
   }
   return share;
 }

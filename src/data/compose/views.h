@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/files.h"
 #include "base/numbers.h"
 #include "data/dataset.h"
 

@@ -3,6 +3,7 @@
 #include "data/audit/audit.h"
 #include "data/compose/cached_index.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 #include "data/megatron/token_files.h"
 
 namespace keel::megatron {

@@ -7,6 +7,7 @@
 
 #include "data/chat/conversation.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 
 namespace keel {
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 
 // How a model declares the files that it takes beside tokens. Nothing between its loader and its block knows what they
 // hold.

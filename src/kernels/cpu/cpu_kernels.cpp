@@ -1,3 +1,5 @@
+#include "kernels/cpu/cpu_kernels.h"
+
 #include <ATen/Parallel.h>
 
 #include <cmath>

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "base/statistic_values.h"
+
 namespace keel {
 namespace {
 

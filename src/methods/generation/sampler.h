@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "engine/engine.h"
+#include "nn/micro_batch.h"
 
 namespace keel {
 

@@ -6,6 +6,7 @@
 #include "models/edits/tables.h"
 #include "models/edits/upcycling.h"
 #include "models/llava/llava.h"
+#include "nn/architecture/config_json.h"
 #include "nn/head/objective.h"
 #include "nn/linear/weight_format.h"
 #include "nn/tuning/lora.h"
@@ -51,10 +52,10 @@ void Assembly::remark(Reporter& reporter) const {
 }
 
 void Assembly::ignore_outer_rotary_length(const Registry& registry) {
-  Json json = config_.json();
+  Json json = json_of(config_);
   if ((json.contains("text_config") ? json["text_config"] : json).erase("original_max_position_embeddings") == 0)
     return;
-  architecture_.add_blocks = read_architecture(trained_config_.emplace(config_.rewritten(json)), registry).add_blocks;
+  architecture_.add_blocks = read_architecture(trained_config_.emplace(rewritten(config_, json)), registry).add_blocks;
 }
 
 std::map<std::string, std::string> Assembly::sources() const {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "nn/architecture/architecture.h"
+#include "nn/architecture/config_json.h"
 #include "nn/attention/rotary.h"
 
 namespace keel {
@@ -102,8 +103,8 @@ HfConfig read_changed_config(const std::optional<fs::path>& file, const ConfigFi
     if (field == "rope_theta" && fields.value("rope_parameters", Json()).is_object())
       fields["rope_parameters"][field] = Json::parse(text);
   }
-  return HfConfig::changed(std::move(json), file ? file->string() + " with model.config" : "model.config",
-                           std::move(changed));
+  return changed_config(std::move(json), file ? file->string() + " with model.config" : "model.config",
+                        std::move(changed));
 }
 
 void set_tied(Json& config, bool is_tied) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "base/registry.h"
 #include "nn/architecture/hf_config.h"
 

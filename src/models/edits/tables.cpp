@@ -4,24 +4,26 @@
 
 #include "base/text.h"
 #include "models/edits/config_changes.h"
+#include "nn/architecture/config_json.h"
+#include "nn/model.h"
 
 namespace keel {
 
 std::optional<ModelEdit> untie_head(const HfConfig& config, const Architecture& model, const EditContext& context) {
   if (!context.unties || model.tied_names.empty()) return std::nullopt;
-  Json json = config.json();
+  Json json = json_of(config);
   set_tied(json, false);
-  return ModelEdit{config.rewritten(json)};
+  return ModelEdit{rewritten(config, json)};
 }
 
 std::optional<ModelEdit> grow_vocabulary(const HfConfig& config, const Architecture& model,
                                          const EditContext& context) {
   const std::int64_t size = context.least_vocabulary;
   if (size <= model.vocabulary) return std::nullopt;
-  Json json = config.json();
+  Json json = json_of(config);
   if (json.contains("text_config")) json["text_config"]["vocab_size"] = size;
   if (json.contains("vocab_size") || !json.contains("text_config")) json["vocab_size"] = size;
-  ModelEdit edit{config.rewritten(json)};
+  ModelEdit edit{rewritten(config, json)};
 
   const Model before = build_model(model, {}, 0);
   const Model after = build_model(read_architecture(edit.config, *context.run.registry), {}, 0);

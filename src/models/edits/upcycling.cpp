@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "nn/architecture/config_json.h"
+#include "nn/model.h"
 #include "nn/tuning/tensor_names.h"
 
 namespace keel {
@@ -60,7 +62,7 @@ Json with_experts(const HfConfig& dense, const RunFile& run) {
   const bool is_qwen3 = model.family == "qwen3";
 
   // The families' defaults differ, so all that the dense one's settle is written out.
-  Json json = dense.json();
+  Json json = json_of(dense);
   for (const char* field : {"layer_types", "mlp_bias", "pretraining_tp"}) json.erase(field);
   json["num_key_value_heads"] = model.kv_heads;
   json["max_position_embeddings"] = model.max_positions;
@@ -104,12 +106,12 @@ WeightOrigin dense_origin_of(const std::string& name) {
 std::optional<ModelEdit> upcycle(const HfConfig& config, const Architecture& model, const EditContext& context) {
   const RunFile& run = context.run;
   if (!run.config.model.experts) return std::nullopt;
-  Json json = config.json();
+  Json json = json_of(config);
   const bool is_nested = json.contains("text_config");
   const auto& text_config = run.registry->at<ModelFamily>(model.family, "model_type").text_config;
   const HfConfig dense = !is_nested ? config : text_config ? text_config(config) : config.object("text_config");
   (is_nested ? json["text_config"] : json) = with_experts(dense, run);
-  ModelEdit edit{config.rewritten(json), dense_origin_of};
+  ModelEdit edit{rewritten(config, json), dense_origin_of};
   if (run.config.model.experts_per_token == 1)
     edit.warnings.push_back(run.cite("model.experts_per_token") +
                             " is 1, so only the balance loss trains the routers.");

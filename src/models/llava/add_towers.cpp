@@ -2,6 +2,7 @@
 
 #include "data/side_inputs/placeholders.h"
 #include "models/llava/llava.h"
+#include "nn/architecture/config_json.h"
 #include "nn/vision/vision_tower.h"
 
 namespace keel {
@@ -49,8 +50,8 @@ AddedTower open_tower(const std::string& source, const Modality& modality, const
 Json with_image_tower(const HfConfig& language, const Architecture& model, const AddedTower& tower) {
   Json llava{{"model_type", "llava"},
              {"architectures", {"LlavaForConditionalGeneration"}},
-             {"text_config", language.json()},
-             {"vision_config", tower.config.json()},
+             {"text_config", json_of(language)},
+             {"vision_config", json_of(tower.config)},
              {"image_token_index", tower.token_id},
              {"image_seq_length", read_tower(tower.config, penultimate_layer).rows_per_frame() - 1},
              {"vision_feature_layer", penultimate_layer},
@@ -63,7 +64,7 @@ Json with_image_tower(const HfConfig& language, const Architecture& model, const
 
 void add_video_tower(Json& llava, const AddedTower& tower) {
   const std::int64_t frames = read_tower(tower.config, penultimate_layer).timed_frames;
-  llava["video_config"] = tower.config.json();
+  llava["video_config"] = json_of(tower.config);
   llava["video_token_index"] = tower.token_id;
   if (frames > 0 && !llava.contains("num_frames")) llava["num_frames"] = frames;
 }
@@ -76,7 +77,7 @@ std::optional<ModelEdit> add_towers(const HfConfig& config, const Architecture& 
   const std::optional<std::string> videos = run.config.model.video_tower;
   if (!images && !videos) return std::nullopt;
   ModelEdit edit{config};
-  Json json = config.json();
+  Json json = json_of(config);
   if (images) {
     if (!model.side_inputs.empty())
       throw bad_input("{}: the model has a vision tower already. Remove the setting.", run.cite("model.vision_tower"));
@@ -92,7 +93,7 @@ std::optional<ModelEdit> add_towers(const HfConfig& config, const Architecture& 
     }
     add_video_tower(json, open_tower(*videos, *modality_named("video"), context, edit));
   }
-  edit.config = config.rewritten(json);
+  edit.config = rewritten(config, json);
   edit.origin_of = [images, videos](const std::string& name) -> WeightOrigin {
     const std::string module = name.substr(0, name.find('.'));
     const std::string inner = name.substr(module.size() + 1);

@@ -2,6 +2,7 @@
 #include "models/llava/llava.h"
 
 #include "models/llava/processor.h"
+#include "nn/model.h"
 
 namespace keel {
 namespace {

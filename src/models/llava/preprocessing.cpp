@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "nn/architecture/config_json.h"
+
 namespace keel {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr std::array clip_deviation{0.26862954, 0.26130258, 0.27577711};
 constexpr std::int64_t bilinear = 2;
 constexpr std::int64_t bicubic = 3;
 
-bool is_number(const HfConfig& config, const char* field) { return config.json().value(field, Json()).is_number(); }
+bool is_number(const HfConfig& config, const char* field) { return json_of(config).value(field, Json()).is_number(); }
 
 void read_sizes(const HfConfig& processor, PixelFormat& format) {
   if (!processor.flag("do_resize", true)) {

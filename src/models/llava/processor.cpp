@@ -4,6 +4,7 @@
 
 #include "data/media/pixels.h"
 #include "models/llava/preprocessing.h"
+#include "nn/architecture/config_json.h"
 
 namespace keel {
 namespace {
@@ -40,7 +41,7 @@ Json joint_processor(const HfConfig& config, const Tokenizer* tokenizer) {
 
 Json own_processor(const HfConfig& config, const fs::path& folder, const PixelFormat& shape) {
   const std::optional<HfConfig> given = find_processor(folder, shape.is_video);
-  Json settings = given ? given->json()
+  Json settings = given ? json_of(*given)
                         : Json{{"size", {{"shortest_edge", shape.side}}},
                                {"crop_size", {{"height", shape.side}, {"width", shape.side}}}};
   settings.erase("feature_extractor_type");

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/random.h"
+#include "device/device.h"
 #include "device/storage.h"
 #include "nn/tensor_parallel.h"
 

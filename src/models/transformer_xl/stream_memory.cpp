@@ -1,7 +1,9 @@
 #include "models/transformer_xl/stream_memory.h"
 
 #include "base/random.h"
+#include "device/device.h"
 #include "kernels/autograd.h"
+#include "nn/micro_batch.h"
 #include "nn/tensor_parallel.h"
 
 namespace keel {

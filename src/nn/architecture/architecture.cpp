@@ -5,7 +5,8 @@
 
 #include "base/text.h"
 #include "device/foreign.h"
-#include "nn/builder.h"
+#include "nn/architecture/split_dimension.h"
+#include "nn/rank_builder.h"
 
 namespace keel {
 namespace {
@@ -130,7 +131,7 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 
 Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings,
                   const BlockFilter& wants_block) {
-  ModelBuilder builder(layout, rank, settings, architecture);
+  RankBuilder builder(layout, rank, settings, architecture);
   Model model = builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); },
                               wants_block);
   model.vocabulary = architecture.vocabulary;

@@ -4,15 +4,14 @@
 #include <map>
 #include <string>
 
-#include "config/run_file.h"
 #include "nn/architecture/hf_config.h"
-#include "nn/architecture/split_dimension.h"
 #include "nn/block.h"
 
 namespace keel {
 
 struct Objective;
 struct SideInputType;
+struct WeightFormat;
 class ModelBuilder;
 
 /// What a family makes of a config.json.
@@ -62,18 +61,5 @@ struct ModelFamily {
   /// How the fields start that `model.config` sets beside `text_config` and not in it, even if the file lacks them.
   std::vector<std::string> outer_fields;
 };
-
-Architecture read_architecture(const HfConfig& config, const Registry& registry);
-
-/// Refuses a layout that the model does not divide over, with the values that would work.
-void check_layout(const Architecture& architecture, const RunFile& run, const Layout& layout);
-
-/// As the run's rank of that number sees it.
-Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {},
-                  const BlockFilter& wants_block = nullptr);
-
-/// The elements of the whole model, each counted once.
-std::int64_t count_parameters(const Model& model);
-std::int64_t count_trained(const Model& model);
 
 }  // namespace keel

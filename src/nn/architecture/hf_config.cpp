@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "nn/architecture/config_json.h"
 
 namespace keel {
 namespace {
@@ -13,15 +14,15 @@ constexpr std::int64_t largest_size = 1 << 30;
 
 }  // namespace
 
-HfConfig::HfConfig(std::shared_ptr<const Json> json, std::string file, std::string prefix)
-    : json_(std::move(json)), file_(std::move(file)), prefix_(std::move(prefix)) {}
+HfConfig::HfConfig(Source source) : source_(std::make_shared<const Source>(std::move(source))) {}
 
-HfConfig HfConfig::read(const fs::path& file) { return {std::make_shared<Json>(read_json_object(file)), file, ""}; }
+HfConfig HfConfig::read(const fs::path& file) {
+  return HfConfig({std::make_shared<Json>(read_json_object(file)), file});
+}
 
-HfConfig HfConfig::changed(Json json, std::string name, std::set<std::string> fields) {
-  HfConfig config(std::make_shared<const Json>(std::move(json)), std::move(name), "");
-  *config.unread_changes_ = std::move(fields);
-  return config;
+HfConfig changed_config(Json json, std::string name, std::set<std::string> fields) {
+  return HfConfig({std::make_shared<const Json>(std::move(json)), std::move(name), "",
+                   std::make_shared<std::set<std::string>>(std::move(fields))});
 }
 
 HfConfig HfConfig::of_section(const std::string& name, const ConfigFields& fields) {
@@ -31,44 +32,48 @@ HfConfig HfConfig::of_section(const std::string& name, const ConfigFields& field
     json[field] = Json::parse(text);
     names.insert(field);
   }
-  return changed(std::move(json), name, std::move(names));
+  return changed_config(std::move(json), name, std::move(names));
 }
 
-HfConfig HfConfig::rewritten(Json json) const {
-  HfConfig config = *this;
-  config.json_ = std::make_shared<const Json>(std::move(json));
-  return config;
+HfConfig rewritten(const HfConfig& config, Json json) {
+  HfConfig::Source source = config.source();
+  source.json = std::make_shared<const Json>(std::move(json));
+  return HfConfig(std::move(source));
 }
 
 HfConfig HfConfig::with_defaults(std::string_view json) const {
   Json fields = Json::parse(json);
-  fields.update(*json_);
-  return rewritten(std::move(fields));
+  fields.update(*source_->json);
+  return rewritten(*this, std::move(fields));
 }
 
 HfConfig HfConfig::with(std::string_view json) const {
-  Json fields = *json_;
+  Json fields = *source_->json;
   fields.update(Json::parse(json));
-  return rewritten(std::move(fields));
+  return rewritten(*this, std::move(fields));
 }
 
-std::string HfConfig::to_text() const { return json_->dump(); }
+std::string HfConfig::to_text() const { return source_->json->dump(); }
 
-const Json* HfConfig::find(const std::string& field, bool required) const {
-  unread_changes_->erase(field);
-  const auto found = json_->find(field);
-  if (found != json_->end() && !found->is_null()) return &*found;
-  if (required) throw bad_input("{}: `{}{}` is missing. Add it.", file_, prefix_, field);
+std::vector<std::string> HfConfig::unread_changes() const {
+  return {source_->unread_changes->begin(), source_->unread_changes->end()};
+}
+
+const Json* HfConfig::Source::find(const std::string& field, bool required) const {
+  unread_changes->erase(field);
+  const auto found = json->find(field);
+  if (found != json->end() && !found->is_null()) return &*found;
+  if (required) throw bad_input("{}: `{}{}` is missing. Add it.", file, prefix, field);
   return nullptr;
 }
 
-bool HfConfig::has(const std::string& field) const { return find(field) != nullptr; }
+bool HfConfig::has(const std::string& field) const { return source_->find(field) != nullptr; }
 
-bool HfConfig::is_null(const std::string& field) const { return json_->contains(field) && !has(field); }
+bool HfConfig::is_null(const std::string& field) const { return source_->json->contains(field) && !has(field); }
 
 std::int64_t HfConfig::integer(const std::string& field, std::int64_t least,
                                std::optional<std::int64_t> fallback) const {
-  const Json* value = find(field, !fallback);
+  const Json* value = source_->find(field, !fallback);
   if (value == nullptr) return *fallback;
   const double number = value->is_number() ? value->get<double>() : 0.5;
   if (number != std::floor(number) || number < least || number > largest_size) {
@@ -78,20 +83,20 @@ std::int64_t HfConfig::integer(const std::string& field, std::int64_t least,
 }
 
 double HfConfig::positive(const std::string& field, std::optional<double> fallback) const {
-  const Json* value = find(field, !fallback);
+  const Json* value = source_->find(field, !fallback);
   if (value == nullptr) return *fallback;
   if (!value->is_number() || value->get<double>() <= 0) throw refuse(field, "it must be a number above 0.");
   return value->get<double>();
 }
 
 double HfConfig::number(const std::string& field, std::optional<double> fallback) const {
-  const Json* value = find(field, !fallback);
+  const Json* value = source_->find(field, !fallback);
   if (value != nullptr && !value->is_number()) throw refuse(field, "it must be a number.");
   return value == nullptr ? *fallback : value->get<double>();
 }
 
 double HfConfig::rate(const std::string& field, double fallback) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   if (value == nullptr) return fallback;
   const double number = value->is_number() ? value->get<double>() : -1;
   if (number < 0 || number >= 1) throw refuse(field, "it must be a number, at least 0 and below 1.");
@@ -99,14 +104,14 @@ double HfConfig::rate(const std::string& field, double fallback) const {
 }
 
 bool HfConfig::flag(const std::string& field, bool fallback) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   if (value == nullptr) return fallback;
   if (!value->is_boolean()) throw refuse(field, "it must be true or false.");
   return value->get<bool>();
 }
 
 std::string HfConfig::text(const std::string& field, const std::optional<std::string>& fallback) const {
-  const Json* value = find(field, !fallback);
+  const Json* value = source_->find(field, !fallback);
   if (value == nullptr) return *fallback;
   if (!value->is_string()) throw refuse(field, "it must be a string.");
   return value->get<std::string>();
@@ -130,7 +135,7 @@ Activation HfConfig::activation(const std::string& field, const std::string& fal
 }
 
 std::vector<std::string> HfConfig::texts(const std::string& field) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   if (value == nullptr) return {};
   if (!value->is_array() ||
       !std::all_of(value->begin(), value->end(), [](const Json& item) { return item.is_string(); })) {
@@ -140,7 +145,7 @@ std::vector<std::string> HfConfig::texts(const std::string& field) const {
 }
 
 std::vector<std::int64_t> HfConfig::ids(const std::string& field) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   std::vector<std::int64_t> all;
   if (value == nullptr) return all;
   for (const Json& item : value->is_array() ? *value : Json::array({*value})) {
@@ -151,7 +156,7 @@ std::vector<std::int64_t> HfConfig::ids(const std::string& field) const {
 }
 
 std::vector<double> HfConfig::numbers(const std::string& field, std::vector<double> fallback) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   for (std::size_t i = 0; value != nullptr && i < fallback.size(); ++i) {
     const Json& item = value->is_array() && value->size() == fallback.size() ? (*value)[i] : *value;
     if (!item.is_number()) throw refuse(field, fmt::format("it must be a number, or a list of {}.", fallback.size()));
@@ -161,34 +166,34 @@ std::vector<double> HfConfig::numbers(const std::string& field, std::vector<doub
 }
 
 HfConfig HfConfig::object(const std::string& field) const {
-  const Json* value = find(field, true);
+  const Json* value = source_->find(field, true);
   if (!value->is_object()) throw refuse(field, "it must be an object.");
-  HfConfig inner({json_, value}, file_, prefix_ + field + ".");
-  if (field == "text_config") inner.unread_changes_ = unread_changes_;
-  return inner;
+  Source inner{{source_->json, value}, source_->file, source_->prefix + field + "."};
+  if (field == "text_config") inner.unread_changes = source_->unread_changes;
+  return HfConfig(std::move(inner));
 }
 
 std::vector<std::string> HfConfig::fields() const {
   std::vector<std::string> names;
-  for (const auto& entry : json_->items()) {
+  for (const auto& entry : source_->json->items()) {
     if (!entry.value().is_null()) names.push_back(entry.key());
   }
   return names;
 }
 
 Error HfConfig::refuse(const std::string& field, const std::string& reason) const {
-  const Json* value = find(field);
-  return bad_input("{}: `{}{}` is {}, but {}", file_, prefix_, printable(field),
+  const Json* value = source_->find(field);
+  return bad_input("{}: `{}{}` is {}, but {}", source_->file, source_->prefix, printable(field),
                    value == nullptr ? "at its default" : printable(value->dump()), reason);
 }
 
 void HfConfig::refuse_if_set(const std::string& field, const std::string& reason) const {
-  const Json* value = find(field);
+  const Json* value = source_->find(field);
   if (value != nullptr && *value != false && !value->empty()) throw refuse(field, reason);
 }
 
 std::string HfConfig::fingerprint() const {
-  Json meaningful = *json_;
+  Json meaningful = *source_->json;
   for (const char* field : {"transformers_version", "_name_or_path", "use_cache"}) meaningful.erase(field);
   return Hasher().add_bytes(meaningful.dump()).digest();
 }

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "config/run_config.h"
 #include "kernels/kernel_types.h"
 
@@ -18,22 +17,22 @@ namespace keel {
 /// with no fallback is required.
 class HfConfig {
  public:
-  static HfConfig read(const fs::path& file);
-  /// One in which the run file has set those `fields`. It has that name in messages.
-  static HfConfig changed(Json json, std::string name, std::set<std::string> fields);
+  /// The fields and where they come from. Only keel sees into it, so that a plug-in needs no JSON library.
+  struct Source;
+
+  explicit HfConfig(Source source);
+  static HfConfig read(const std::filesystem::path& file);
   /// A section of the run file, which has that name in messages.
   static HfConfig of_section(const std::string& name, const ConfigFields& fields);
 
-  /// Another config that comes of this one, and has its name in messages.
-  HfConfig rewritten(Json json) const;
   /// With those of the fields in `json` that it leaves out.
   HfConfig with_defaults(std::string_view json) const;
   /// With the fields in `json` in place of its own.
   HfConfig with(std::string_view json) const;
-  const Json& json() const { return *json_; }
+  const Source& source() const { return *source_; }
 
   /// The changed fields that nothing has read so far.
-  std::vector<std::string> unread_changes() const { return {unread_changes_->begin(), unread_changes_->end()}; }
+  std::vector<std::string> unread_changes() const;
   std::string to_text() const;
 
   bool has(const std::string& field) const;
@@ -67,14 +66,7 @@ class HfConfig {
   std::string fingerprint() const;
 
  private:
-  HfConfig(std::shared_ptr<const Json> json, std::string file, std::string prefix);
-  /// Null if it is absent and not `required`.
-  const Json* find(const std::string& field, bool required = false) const;
-
-  std::shared_ptr<const Json> json_;
-  std::string file_;
-  std::string prefix_;
-  std::shared_ptr<std::set<std::string>> unread_changes_ = std::make_shared<std::set<std::string>>();
+  std::shared_ptr<const Source> source_;
 };
 
 }  // namespace keel

@@ -1,7 +1,7 @@
-#include "nn/attention/attention.h"
-
 #include "kernels/autograd.h"
+#include "nn/architecture/split_dimension.h"
 #include "nn/attention/rotary.h"
+#include "nn/layers.h"
 #include "nn/tensor_parallel.h"
 
 namespace keel {

@@ -9,6 +9,8 @@
 
 #include "base/text.h"
 #include "device/storage.h"
+#include "nn/architecture/config_json.h"
+#include "nn/layers.h"
 
 namespace keel {
 namespace {
@@ -58,7 +60,7 @@ std::vector<std::string> rotary_fields(const std::string& kind) {
 
 Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_positions) {
   // transformers lets the older field win when a file has both, unless it is empty.
-  const bool is_older = config.has("rope_scaling") && !config.object("rope_scaling").json().empty();
+  const bool is_older = config.has("rope_scaling") && !json_of(config.object("rope_scaling")).empty();
   const std::string field = is_older ? "rope_scaling" : "rope_parameters";
   const std::optional<HfConfig> scaling = config.has(field) ? std::optional(config.object(field)) : std::nullopt;
   config.has("rope_parameters");  // A change to either name is made to the one in use.

@@ -2,12 +2,14 @@
 
 #include <ATen/ops/zeros.h>
 
+#include "device/device.h"
 #include "device/foreign.h"
 #include "kernels/autograd.h"
+#include "nn/rank_builder.h"
 
 namespace keel {
 
-DeclaredObjective::DeclaredObjective(ModelBuilder& builder) : functions(builder.objective()) {
+DeclaredObjective::DeclaredObjective(ModelBuilder& builder) : functions(rank_builder(builder).objective()) {
   if (!functions) return;
   const auto per_target = [](std::span<const double> sum, const BatchCounts& counts) {
     return sum[0] / static_cast<double>(std::max<std::int64_t>(counts.targets, 1));

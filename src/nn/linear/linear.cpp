@@ -3,6 +3,7 @@
 #include "kernels/autograd.h"
 #include "nn/linear/linear_work.h"
 #include "nn/ops.h"
+#include "nn/rank_builder.h"
 #include "nn/tensor_parallel.h"
 #include "nn/tuning/token_rows.h"
 
@@ -14,7 +15,7 @@ Range fused_part(const LinearSpec& spec, std::int64_t out) { return {out * spec.
 Parameter* declare_linear_weight(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape) {
   const bool by_row = shape.split == LinearSplit::row;
   Stored stored{spec.name + ".weight", {shape.out, shape.in}};
-  stored.initialiser.deviation = by_row ? builder.residual_deviation(spec.deviation) : spec.deviation;
+  stored.initialiser.deviation = by_row ? rank_builder(builder).residual_deviation(spec.deviation) : spec.deviation;
   if (spec.transposed) {
     stored.shape = {shape.in, shape.out * spec.parts};
     stored.part = fused_part(spec, shape.out);
@@ -27,7 +28,7 @@ Parameter* declare_linear_bias(ModelBuilder& builder, const LinearSpec& spec, co
   const Stored stored{
       .name = spec.name + ".bias", .shape = {shape.out * spec.parts}, .part = fused_part(spec, shape.out)};
   if (shape.split == LinearSplit::column) return builder.split(stored, 0, shape.share);
-  const bool follows_the_sum = shape.split == LinearSplit::row && !builder.is_in_expert();
+  const bool follows_the_sum = shape.split == LinearSplit::row && !rank_builder(builder).is_in_expert();
   return follows_the_sum ? builder.replicated(stored) : builder.per_head(stored);
 }
 
@@ -48,7 +49,7 @@ bool take_in(ModelBuilder& builder, LinearTerm& last, const LinearTerm& next) {
     return false;
   Shape shape = shape_of(last.parameter->spec.box);
   shape[0] += next.outputs.size();
-  Parameter* joined = builder.join({last.parameter, next.parameter}, shape);
+  Parameter* joined = rank_builder(builder).join({last.parameter, next.parameter}, shape);
   if (joined != nullptr) last = {joined, {last.outputs.begin, next.outputs.end}};
   return joined != nullptr;
 }
@@ -71,7 +72,7 @@ Linear::Linear(ModelBuilder& builder, const LinearSpec& spec, const LinearShape&
       is_row_parallel_(shape.split == LinearSplit::row) {
   const Range all{0, outputs_};
   weights_.push_back({declare_linear_weight(builder, spec, shape), all, spec.transposed});
-  if (const auto adapter = builder.linear(weights_.front().parameter, describe_layer(spec, shape)))
+  if (const auto adapter = rank_builder(builder).linear(weights_.front().parameter, describe_layer(spec, shape)))
     adapters_.emplace_back(*adapter, all);
   if (spec.bias) biases_.push_back({declare_linear_bias(builder, spec, shape), all});
 }
@@ -86,7 +87,8 @@ Linear::Linear(ModelBuilder& builder, const std::string& name, const Stored& tab
                           .out = table.shape[0],
                           .outputs = builder.share(table.shape[0]),
                           .is_usual_target = false};
-  if (const auto adapter = builder.linear(&weight(), layer)) adapters_.emplace_back(*adapter, Range{0, outputs_});
+  if (const auto adapter = rank_builder(builder).linear(&weight(), layer))
+    adapters_.emplace_back(*adapter, Range{0, outputs_});
 }
 
 Linear::Linear(Parameter& weight)
@@ -142,7 +144,7 @@ MergedLinear::MergedLinear(ModelBuilder& builder, std::int64_t in, const std::ve
 
 GroupedLinear::GroupedLinear(ModelBuilder& builder, const std::vector<LinearSpec>& specs, const LinearShape& shape,
                              std::int64_t experts) {
-  const Range held = builder.held_experts(experts);
+  const Range held = rank_builder(builder).held_experts(experts);
   held_.resize(held.size());
   for (std::int64_t number = 0; number < experts; ++number) {
     const bool is_held = number >= held.begin && number < held.end;
@@ -170,7 +172,7 @@ void GroupedLinear::stack(ModelBuilder& builder, std::vector<LinearTerm> Linear:
                            [&](const Linear& expert) { return (expert.*terms)[place].parameter; });
     Shape shape = shape_of(parts.front()->spec.box);
     shape.insert(shape.begin(), std::ssize(parts));
-    Parameter* stacked = builder.join(parts, shape);
+    Parameter* stacked = rank_builder(builder).join(parts, shape);
     for (std::int64_t expert = 0; stacked != nullptr && expert < std::ssize(held_); ++expert) {
       LinearTerm& term = (held_[expert].*terms)[place];
       term.parameter = stacked;

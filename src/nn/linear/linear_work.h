@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nn/linear/grouped_linear.h"
 #include "nn/linear/linear.h"
 #include "nn/linear/weight_format.h"
 

@@ -3,6 +3,7 @@
 #include "config/run_file.h"
 #include "device/foreign.h"
 #include "nn/block.h"
+#include "nn/model.h"
 
 namespace keel {
 namespace {

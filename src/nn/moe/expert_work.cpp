@@ -7,6 +7,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "device/device.h"
 #include "device/storage.h"
 #include "nn/linear/linear_work.h"
 

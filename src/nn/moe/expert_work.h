@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "nn/linear/grouped_linear.h"
 #include "nn/linear/linear.h"
 
 namespace keel {

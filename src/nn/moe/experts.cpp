@@ -1,10 +1,13 @@
-#include "nn/moe/experts.h"
-
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include "base/error.h"
 #include "kernels/autograd.h"
+#include "nn/architecture/split_dimension.h"
+#include "nn/layers.h"
+#include "nn/moe/expert_work.h"
+#include "nn/moe/router.h"
+#include "nn/rank_builder.h"
 #include "nn/tensor_parallel.h"
 
 namespace keel {
@@ -16,7 +19,7 @@ HeldExperts declare_experts(ModelBuilder& builder, const FeedForwardSpec& spec, 
     throw bad_input("the experts `{}` must be gated. Give their spec a multiplier.", spec.output.name);
   const Share share = builder.share(spec.width);
   const LinearShape widening{hidden, spec.width, LinearSplit::column, share};
-  return {builder.held_experts(count), count, spec.activation,
+  return {rank_builder(builder).held_experts(count), count, spec.activation,
           GroupedLinear(builder, {spec.activated, *spec.multiplier}, widening, count),
           GroupedLinear(builder, {spec.output}, {spec.width, hidden, LinearSplit::row, share}, count)};
 }
@@ -50,7 +53,8 @@ Tensor zeros_like_gathered(const Pass& pass, const Tensor& all) {
 
 MixtureOfExperts::MixtureOfExperts(ModelBuilder& builder, const RouterSpec& router, const FeedForwardSpec& expert,
                                    std::int64_t hidden)
-    : router_(builder, router, hidden), held_(declare_experts(builder, expert, router.experts, hidden)) {}
+    : router_(std::make_shared<const Router>(builder, router, hidden)),
+      held_(std::make_shared<const HeldExperts>(declare_experts(builder, expert, router.experts, hidden))) {}
 
 BranchTraits MixtureOfExperts::traits(const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden) {
   BranchTraits traits = FeedForward::traits(expert, hidden);
@@ -63,9 +67,9 @@ Tensor MixtureOfExperts::operator()(const Pass& pass, const Features& features) 
   const Features x = ops::enter_split(pass, features);
   const bool saves = at::GradMode::is_enabled();
   Operation operation({x.tensor});
-  const Routing routing = router_.route(pass, x.tensor);
+  const Routing routing = router_->route(pass, x.tensor);
   const Tensor choices = gather_tokens(pass, routing.choices);
-  const ExpertWork work(pass, held_, choices, gather_tokens(pass, routing.weights), saves);
+  const ExpertWork work(pass, *held_, choices, gather_tokens(pass, routing.weights), saves);
   const Tensor all = gather_tokens(pass, x.tensor);
   const Tensor sums = zeros_like_gathered(pass, all);
   work.run(all, sums);
@@ -76,7 +80,7 @@ Tensor MixtureOfExperts::operator()(const Pass& pass, const Features& features) 
     const Tensor input_gradients = zeros_like_gathered(pass, inputs);
     const Tensor weight_gradients = work.pass_back(inputs, gather_tokens(pass, gradients[0]), input_gradients);
     const Tensor own_gradient = sum_own_tokens(pass, input_gradients, own.size(0));
-    router_.pass_back(pass, routed, sum_own_tokens(pass, weight_gradients, pass.batch.capacity), own, own_gradient);
+    router_->pass_back(pass, routed, sum_own_tokens(pass, weight_gradients, pass.batch.capacity), own, own_gradient);
     return Tensors{own_gradient};
   };
   return ops::leave_split(pass, operation.finish({sum_own_tokens(pass, sums, pass.batch.rows)}, backward)[0]);

@@ -4,14 +4,6 @@
 
 namespace keel {
 
-struct RouterSpec {
-  LinearSpec linear;
-  std::int64_t experts = 0;
-  std::int64_t top = 0;     ///< The experts that a token visits.
-  bool normalises = true;   ///< Their weights add up to 1.
-  double balance_loss = 0;  ///< Its weight, unless the run gives one.
-};
-
 /// Where a micro-batch's tokens go. Each tensor has the rows of a full micro-batch.
 struct Routing {
   /// For the backward pass.

@@ -4,6 +4,7 @@
 
 #include "config/run_file.h"
 #include "nn/block.h"
+#include "nn/model.h"
 
 namespace keel {
 

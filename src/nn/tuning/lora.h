@@ -2,6 +2,7 @@
 
 #include "config/run_file.h"
 #include "nn/block.h"
+#include "nn/model.h"
 
 // Which layers get an adapter, and what its parameters are called.
 namespace keel {

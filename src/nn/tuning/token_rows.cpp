@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "nn/ops.h"
+#include "nn/rank_builder.h"
 #include "nn/tuning/lora.h"
 
 namespace keel {
@@ -18,7 +19,7 @@ std::vector<TokenRun> runs_of(const std::vector<std::int64_t>& tokens, Range wit
 
 TokenRows::TokenRows(ModelBuilder& builder, const Stored& stored)
     : table_(*builder.split(stored, 0, builder.share(stored.shape[0]))) {
-  const std::vector<std::int64_t>& tokens = builder.trained_tokens();
+  const std::vector<std::int64_t>& tokens = rank_builder(builder).trained_tokens();
   if (tokens.empty() || !table_.spec.is_frozen || is_named_by_freeze(table_.spec.name, builder.settings())) return;
   rows_ = builder.per_head({token_rows_of(stored.name), {std::ssize(tokens), stored.shape[1]}});
   runs_ = runs_of(tokens, table_.spec.box[0]);

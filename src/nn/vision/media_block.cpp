@@ -4,6 +4,7 @@
 
 #include "data/media/pixels.h"
 #include "kernels/autograd.h"
+#include "nn/micro_batch.h"
 #include "nn/tensor_parallel.h"
 
 namespace keel {

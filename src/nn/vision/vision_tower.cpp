@@ -7,6 +7,7 @@
 
 #include "data/media/pixels.h"
 #include "device/storage.h"
+#include "nn/rank_builder.h"
 
 namespace keel {
 namespace {
@@ -112,7 +113,7 @@ VisionTower::VisionTower(ModelBuilder& builder, const TowerSpec& spec)
                                      {.deviation = usual_deviation}})),
       first_norm_(declare_norm(builder, {"pre_layrnorm", NormKind::layer, spec.eps}, spec.hidden)) {
   for (std::int64_t number = 0; number < spec.used_layers; ++number) layers_.push_back(declare_layer(builder, number));
-  is_trained_ = builder.block_has_trained_parameters();
+  is_trained_ = rank_builder(builder).block_has_trained_parameters();
   builder.within({.is_unused = true}, [&] {
     for (std::int64_t number = spec.used_layers; number < spec.layers; ++number) declare_layer(builder, number);
     declare_norm(builder, {"post_layernorm", NormKind::layer, spec.eps}, spec.hidden);

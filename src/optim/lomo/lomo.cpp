@@ -2,8 +2,9 @@
 
 #include <cmath>
 
+#include "nn/box.h"
+#include "optim/optimizer.h"
 #include "optim/rules.h"
-#include "optim/tensor_optimizer.h"
 
 namespace keel {
 namespace {

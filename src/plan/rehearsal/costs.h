@@ -6,6 +6,7 @@
 
 #include "engine/action.h"
 #include "engine/outline.h"
+#include "nn/model.h"
 
 namespace keel {
 

@@ -3,6 +3,7 @@
 #include <source_location>
 
 #include "base/random.h"
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cuda/cuda_kernels.h"
 
 namespace keel {

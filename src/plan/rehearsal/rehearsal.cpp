@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 #include "methods/trainer.h"
+#include "nn/micro_batch.h"
+#include "optim/choice.h"
 #include "plan/rehearsal/recorder.h"
 #include "plan/rehearsal/shape_kernels.h"
 

@@ -3,10 +3,13 @@
 #include <dlfcn.h>
 
 #include "base/text.h"
+#include "data/provider.h"
 #include "device/accelerator.h"
 #include "keel/plugin.h"
 #include "methods/methods.h"
 #include "models/families.h"
+#include "nn/head/objective.h"
+#include "optim/choice.h"
 #include "run/plugins/installed_devices.h"
 #include "run/plugins/stamp.h"
 

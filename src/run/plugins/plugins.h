@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/registry.h"
 #include "config/run_file.h"
-#include "run/plugins/registration.h"
 
 namespace keel {
 

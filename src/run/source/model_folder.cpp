@@ -4,6 +4,7 @@
 #include "checkpoint/weights/folder_adapter.h"
 #include "hub/hub.h"
 #include "models/edits/config_changes.h"
+#include "tokenizer/loading.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel {

@@ -6,6 +6,7 @@
 #include "checkpoint/weights/pretrained.h"
 #include "config/run_file.h"
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 #include "hub/hub.h"
 #include "models/edits/assembly.h"
 #include "run/source/earlier_start.h"

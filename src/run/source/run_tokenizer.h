@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/files.h"
 #include "config/run_config.h"
 #include "tokenizer/tokenizer.h"
 

@@ -3,6 +3,7 @@
 #include "data/side_inputs/side_input_type.h"
 #include "run/source/model_source.h"
 #include "run/source/run_template.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 

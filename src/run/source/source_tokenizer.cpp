@@ -2,6 +2,7 @@
 #include "data/chat/named/named_templates.h"
 #include "data/place.h"
 #include "run/source/model_source.h"
+#include "tokenizer/loading.h"
 
 namespace keel {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "config/settings.h"
+#include "optim/choice.h"
 #include "plan/clusters.h"
 #include "run/admission.h"
 #include "run/same_inputs.h"

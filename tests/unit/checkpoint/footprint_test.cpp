@@ -37,6 +37,7 @@ void operator delete(void* block) noexcept {
   std::free(block);
 }
 void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }
+#include "optim/choice.h"
 #include "support/runs.h"
 
 namespace keel::testing {

@@ -5,8 +5,9 @@
 
 #include "comm/address.h"
 #include "comm/c10d/meeting.h"
-#include "comm/c10d/transport.h"
+#include "comm/confer.h"
 #include "comm/listener.h"
+#include "comm/transport.h"
 #include "support/fixtures.h"
 
 namespace keel::testing {

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "data/dataset.h"
+#include "data/dataset_options.h"
 #include "support/fixtures.h"
 
 namespace keel::testing {

@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 #include "kernels/local_device.h"
 #include "nn/blocks.h"
+#include "optim/choice.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
 

@@ -5,6 +5,8 @@
 #include "kernels/local_device.h"
 #include "nn/architecture/architecture.h"
 #include "nn/head/output_layer.h"
+#include "nn/micro_batch.h"
+#include "optim/choice.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
 

@@ -8,6 +8,7 @@
 // After targets.h, which chooses the targets.
 #include <hwy/targets.h>
 
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/random_tensors.h"
 #include "support/fixtures.h"

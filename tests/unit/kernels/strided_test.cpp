@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "kernels/cpu/cpu_kernels.h"
 #include "kernels/random_tensors.h"
 
 namespace keel::testing {

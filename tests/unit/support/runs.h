@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/architecture/architecture.h"
+#include "nn/model.h"
 #include "run/plugins/plugins.h"
 
 namespace keel {

@@ -6,6 +6,7 @@
 
 #include "support/fixtures.h"
 #include "tokenizer/bpe/byte_alphabet.h"
+#include "tokenizer/loading.h"
 #include "tokenizer/tokenizer.h"
 
 namespace keel::testing {

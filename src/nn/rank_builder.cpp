@@ -1,4 +1,4 @@
-#include "nn/builder.h"
+#include "nn/rank_builder.h"
 
 #include <cmath>
 #include <tuple>
@@ -31,7 +31,7 @@ bool are_held_alike(const ParameterSpec& a, const ParameterSpec& b) {
 
 }  // namespace
 
-ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
+RankBuilder::RankBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture)
     : layout_(layout),
       here_(layout.coordinates(rank)),
       settings_(std::move(settings)),
@@ -43,7 +43,7 @@ ModelBuilder::ModelBuilder(const Layout& layout, int rank, ModelConfig settings,
   model_.tied_names = architecture.tied_names;
 }
 
-Model ModelBuilder::build(const std::function<void()>& add_blocks, const BlockFilter& wants_block) {
+Model RankBuilder::build(const std::function<void()>& add_blocks, const BlockFilter& wants_block) {
   wants_block_ = wants_block;
   const std::map<std::string, std::string> tied_names = model_.tied_names;
   add_blocks();
@@ -61,23 +61,28 @@ Model ModelBuilder::build(const std::function<void()>& add_blocks, const BlockFi
   return std::move(model_);
 }
 
-void ModelBuilder::move_last_block_to(std::int64_t place) {
+bool RankBuilder::begin_block(std::string name, std::string type) {
+  model_.blocks.push_back({.name = std::move(name), .type = std::move(type)});
+  return !wants_block_ || wants_block_(model_.blocks.back().name);
+}
+
+void RankBuilder::move_last_block_to(std::int64_t place) {
   std::rotate(model_.blocks.begin() + place, model_.blocks.end() - 1, model_.blocks.end());
 }
 
-Parameter* ModelBuilder::replicated(const Stored& stored) {
+Parameter* RankBuilder::replicated(const Stored& stored) {
   return declare(stored, 0, std::nullopt, layout_.tensor, layout_.sequence);
 }
 
-Parameter* ModelBuilder::per_head(const Stored& stored) {
+Parameter* RankBuilder::per_head(const Stored& stored) {
   return declare(stored, 0, std::nullopt, layout_.tensor, true);
 }
 
-Parameter* ModelBuilder::split(const Stored& stored, int dim, const Share& share) {
+Parameter* RankBuilder::split(const Stored& stored, int dim, const Share& share) {
   return declare(stored, dim, share.range, share.copies, true);
 }
 
-std::optional<Adapter> ModelBuilder::linear(Parameter* weight, const LinearLayer& layer) {
+std::optional<Adapter> RankBuilder::linear(Parameter* weight, const LinearLayer& layer) {
   if (scope_.is_unused) return std::nullopt;
   const bool takes_format = format_ && weight != nullptr && layer.is_usual_target && !scope_.is_unsplit;
   if (takes_format && (weight->spec.is_frozen || !format_->packing)) {
@@ -103,7 +108,7 @@ std::optional<Adapter> ModelBuilder::linear(Parameter* weight, const LinearLayer
   return Adapter{a, b, adapter_scale(lora_), is_plain ? lora_.dropout : 0, dropout_site(name + lora_a_suffix)};
 }
 
-Parameter* ModelBuilder::join(const std::vector<Parameter*>& parts, const Shape& shape) {
+Parameter* RankBuilder::join(const std::vector<Parameter*>& parts, const Shape& shape) {
   const auto joins = [&](const Parameter* part) {
     return are_held_alike(part->spec, parts.front()->spec) && !shared_names_.contains(part->spec.name);
   };
@@ -123,12 +128,12 @@ Parameter* ModelBuilder::join(const std::vector<Parameter*>& parts, const Shape&
   return parts.front();
 }
 
-bool ModelBuilder::freezes(const std::string& name) const {
+bool RankBuilder::freezes(const std::string& name) const {
   if (is_adapter_factor(name)) return false;
   return (lora_.rank && settings_.trainable.patterns.empty()) || is_frozen(name, model_, settings_);
 }
 
-void ModelBuilder::within(const Scope& scope, const std::function<void()>& declare) {
+void RankBuilder::within(const Scope& scope, const std::function<void()>& declare) {
   const Scope outer = std::exchange(
       scope_, {scope_.prefix + scope.prefix, scope_.is_unsplit || scope.is_unsplit, scope_.is_unused || scope.is_unused,
                scope.holds_expert ? scope.holds_expert : scope_.holds_expert,
@@ -137,12 +142,12 @@ void ModelBuilder::within(const Scope& scope, const std::function<void()>& decla
   scope_ = outer;
 }
 
-Statistic ModelBuilder::statistic(StatisticSpec spec) {
+Statistic RankBuilder::statistic(StatisticSpec spec) {
   for (Figure& figure : spec.figures) figure.compute = blaming(culprit_, std::move(figure.compute));
   return model_.statistics.declare(spec);
 }
 
-const Parameter* ModelBuilder::buffer(Stored stored, const Statistic& statistic, BufferRule rule) {
+const Parameter* RankBuilder::buffer(Stored stored, const Statistic& statistic, BufferRule rule) {
   const std::string name = scope_.prefix + stored.name;
   if (!rule || !statistic.is_taken_for(Purpose::train))
     throw bad_input("the buffer `{}` could never change. Give it a rule, and a statistic of training.", name);
@@ -162,7 +167,7 @@ const Parameter* ModelBuilder::buffer(Stored stored, const Statistic& statistic,
   return tensor;
 }
 
-const StreamState* ModelBuilder::stream_state(StreamStateSpec spec, const std::optional<Share>& share) {
+const StreamState* RankBuilder::stream_state(StreamStateSpec spec, const std::optional<Share>& share) {
   auto& states = model_.blocks.back().stream_states;
   const bool is_taken = std::ranges::any_of(states, [&](const auto& other) { return other->spec.name == spec.name; });
   if (spec.name.empty() || is_taken || spec.width < 1 || !spec.rows) {
@@ -175,7 +180,7 @@ const StreamState* ModelBuilder::stream_state(StreamStateSpec spec, const std::o
   return states.emplace_back(std::make_unique<StreamState>(std::move(spec), held.range, held.copies)).get();
 }
 
-const GenerationState* ModelBuilder::generation_state(GenerationStateSpec spec, const std::optional<Share>& share) {
+const GenerationState* RankBuilder::generation_state(GenerationStateSpec spec, const std::optional<Share>& share) {
   ModelBlock& block = model_.blocks.back();
   if (spec.width < 1 || !spec.rows)
     throw bad_input("a generation state of {} needs a `width` and `rows`. Set them.", block.name);
@@ -184,23 +189,23 @@ const GenerationState* ModelBuilder::generation_state(GenerationStateSpec spec, 
   return block.generation_states.emplace_back(std::make_unique<GenerationState>(std::move(spec), columns)).get();
 }
 
-Share ModelBuilder::share(std::int64_t count, std::int64_t width) const {
+Share RankBuilder::share(std::int64_t count, std::int64_t width) const {
   if (scope_.is_unsplit) return {{0, count * width}};
   const auto [first, end] = even_part(count, 1, here_.tensor, layout_.tensor);
   if (count < layout_.tensor) return {{first * width, (first + 1) * width}, static_cast<int>(layout_.tensor / count)};
   return {{first * width, end * width}};
 }
 
-double ModelBuilder::dropout_rate(double configured) const {
+double RankBuilder::dropout_rate(double configured) const {
   return scope_.is_unsplit ? configured : settings_.dropout.value_or(configured);
 }
 
-double ModelBuilder::attention_dropout_rate(double configured) const {
+double RankBuilder::attention_dropout_rate(double configured) const {
   return scope_.is_unsplit ? configured : settings_.attention_dropout.value_or(dropout_rate(configured));
 }
 
-Parameter* ModelBuilder::declare(const Stored& stored, int dim, std::optional<Range> range, int copies,
-                                 bool copies_add_up) {
+Parameter* RankBuilder::declare(const Stored& stored, int dim, std::optional<Range> range, int copies,
+                                bool copies_add_up) {
   const std::string name = scope_.prefix + stored.name;
   const bool frozen = scope_.is_unused || freezes(name);
   model_.shapes[name] = stored.shape;

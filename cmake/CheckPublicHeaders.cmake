@@ -1,0 +1,21 @@
+# keel_check_public_headers(ROOT header...) fails unless the headers in ROOT/include/keel need exactly those of ROOT/src,
+# and no library but the standard one, LibTorch and fmt.
+function(keel_check_public_headers root)
+  file(GLOB headers "${root}/include/keel/*.h")
+  list(TRANSFORM ARGN PREPEND "${root}/src/" OUTPUT_VARIABLE listed)
+  set(unused ${ARGN})
+  foreach(header IN LISTS headers listed)
+    file(STRINGS "${header}" lines REGEX "^ *# *include")
+    list(TRANSFORM lines REPLACE "^[^\"<]*[\"<]([^\">]*)[\">].*" "\\1" OUTPUT_VARIABLE names)
+    foreach(name IN LISTS names)
+      list(REMOVE_ITEM unused "${name}")
+      if(NOT name IN_LIST ARGN AND NOT name MATCHES "^([a-z_]+$|keel/|ATen/|c10/|fmt/)")
+        message(FATAL_ERROR "${header} is installed for plug-ins, but includes ${name}, which is not. "
+                            "Use a forward declaration, or list it in cmake/PublicHeaders.cmake.")
+      endif()
+    endforeach()
+  endforeach()
+  if(unused)
+    message(FATAL_ERROR "No installed header includes ${unused}. Take it out of cmake/PublicHeaders.cmake.")
+  endif()
+endfunction()
