@@ -95,7 +95,10 @@ def test_a_parameter_may_stay_in_fp32(new_run, sandwich):
     assert shard["weight/model.layers.0.mixer.sharpness@0"].dtype == torch.float32
     assert shard["weight/model.layers.0.mixer.up.bias@0"].dtype == torch.bfloat16
     got, start = (load_file(folder / "model.safetensors") for folder in (run.output / "model", sandwich))
-    assert not torch.equal(*(weights["model.layers.1.mixer.sharpness"].to(torch.bfloat16) for weights in (got, start)))
+    name = "model.layers.1.mixer.sharpness"
+    trained = shard[f"weight/{name}@0"]
+    assert (trained != start[name][: len(trained)]).all()
+    assert torch.equal(got[name][: len(trained)], trained.to(torch.bfloat16))
 
 
 def test_a_branch_says_what_must_divide(new_run, sandwich):
