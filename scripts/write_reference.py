@@ -11,8 +11,8 @@ NOTICE = "<!-- `make docs` writes this page from the program. Do not edit it. --
 SETTINGS_PREFACE = """\
 # Settings
 
-These are the keys of a [run file](cli.md#run-files-and-overrides), as `keel settings` prints them. A key marked as fixed
-cannot change when a run resumes.
+These are the keys of a [run file](cli.md#run-files-and-overrides), as `keel settings` prints them. A key marked as
+fixed cannot change when a run resumes.
 """
 
 COMMANDS_PREFACE = """\
