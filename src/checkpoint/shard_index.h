@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "checkpoint/manifest.h"
-#include "engine/partition.h"
+#include "engine/parameters/partition.h"
 
 // Says which shards hold which elements, in a size that does not depend on the number of data ranks. It is JSON Lines,
 // so that a reader keeps only what it needs. docs/reference/checkpoints.md describes it.

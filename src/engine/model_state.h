@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/outline.h"
-#include "engine/trained_tensor.h"
+#include "engine/parameters/trained_tensor.h"
 #include "nn/model.h"
 
 namespace keel {

@@ -59,12 +59,12 @@ struct QueryKeyValue {
 };
 
 struct CrossEntropy {
-  Tensor logits;   ///< [rows, words]
-  Tensor targets;  ///< [rows] int64. One outside [0, words) belongs to another rank's words.
+  Tensor logits;   ///< [rows, vocabulary]
+  Tensor targets;  ///< [rows] int64. One outside [0, vocabulary) is in another rank's share.
   Tensor log_sum;  ///< [rows] fp32: log of the sum of exp(logit). Written, unless `log_sum_is_given`.
   bool log_sum_is_given = false;
   Tensor target_logit;  ///< [rows] fp32, written; 0 where the target is outside.
-  /// If not 0, the logits are replaced by gradient_scale * (exp(logit - log_sum) - [word is the target]).
+  /// If not 0, the logits are replaced by gradient_scale * (exp(logit - log_sum) - [token is the target]).
   double gradient_scale = 0;
 };
 

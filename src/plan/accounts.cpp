@@ -2,7 +2,7 @@
 
 #include "comm/transport.h"
 #include "data/side_inputs/side_input_type.h"
-#include "engine/packed_weights.h"
+#include "engine/parameters/packed_weights.h"
 #include "models/families.h"
 #include "train/batch_feed.h"
 #include "train/side_input_feed.h"

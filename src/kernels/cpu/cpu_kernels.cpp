@@ -223,29 +223,29 @@ class CpuKernels final : public Kernels {
   }
 
   void cross_entropy(const CrossEntropy& tensors) const override {
-    const Index words = tensors.logits.size(1);
+    const Index vocabulary = tensors.logits.size(1);
     const Array all_logits = array(tensors.logits);
     const std::int64_t* targets = integers(tensors.targets);
     float* log_sums = floats(tensors.log_sum);
     float* target_logits = floats(tensors.target_logit);
     const double scale = tensors.gradient_scale;
-    loop_over(tensors.logits, words).run([&](Stage& stage, Index row, Index) {
+    loop_over(tensors.logits, vocabulary).run([&](Stage& stage, Index row, Index) {
       float* gradient = scale != 0 ? stage.change(all_logits) : nullptr;
       const float* logits = scale != 0 ? gradient : stage.read(all_logits);
       const Index target = targets[row];
-      const bool has_target = target >= 0 && target < words;
+      const bool has_target = target >= 0 && target < vocabulary;
       target_logits[row] = has_target ? logits[target] : 0;
       double sum = 1;
       if (!tensors.log_sum_is_given) {
-        const float maximum = softmax_ops().maximum(logits, words);
+        const float maximum = softmax_ops().maximum(logits, vocabulary);
         const float shift = std::isinf(maximum) ? 0 : maximum;
-        sum = sum_exponentials(logits, shift, gradient, words);
+        sum = sum_exponentials(logits, shift, gradient, vocabulary);
         log_sums[row] = static_cast<float>(shift + std::log(sum));
       } else if (gradient != nullptr) {
-        sum_exponentials(logits, log_sums[row], gradient, words);
+        sum_exponentials(logits, log_sums[row], gradient, vocabulary);
       }
       if (gradient == nullptr) return;
-      ops_.scale(gradient, static_cast<float>(scale / sum), gradient, words);
+      ops_.scale(gradient, static_cast<float>(scale / sum), gradient, vocabulary);
       if (has_target) gradient[target] -= static_cast<float>(scale);
     });
   }

@@ -241,16 +241,16 @@ void dropout(const Gpu& gpu, const Dropout& dropout, const Tensor& x, const Tens
 
 void cross_entropy(const Gpu& gpu, const CrossEntropy& tensors) {
   const std::int64_t rows = tensors.logits.size(0);
-  const std::int64_t words = tensors.logits.size(1);
+  const std::int64_t vocabulary = tensors.logits.size(1);
   Launcher launcher(gpu, tensors.logits.scalar_type());
-  launcher.by_rows(CrossEntropyKernel{.logits = launcher.elements(tensors.logits, rows * words),
+  launcher.by_rows(CrossEntropyKernel{.logits = launcher.elements(tensors.logits, rows * vocabulary),
                                       .targets = launcher.singles<std::int64_t>(tensors.targets, rows),
                                       .log_sums = launcher.singles<float>(tensors.log_sum, rows),
                                       .target_logits = launcher.singles<float>(tensors.target_logit, rows),
-                                      .words = words,
+                                      .vocabulary = vocabulary,
                                       .gradient_scale = static_cast<float>(tensors.gradient_scale),
                                       .log_sum_is_given = tensors.log_sum_is_given},
-                   rows, words);
+                   rows, vocabulary);
 }
 
 void add_sum_of_squares(const Gpu& gpu, const Tensor& x, const Tensor& total) {

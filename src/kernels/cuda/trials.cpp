@@ -179,9 +179,9 @@ void try_attention(const Kernels& kernels, TrialTensors& make) {
 
 void try_cross_entropy(const Kernels& kernels, TrialTensors& make) {
   const std::int64_t rows = make.size().rows;
-  const std::int64_t words = make.size().width;
+  const std::int64_t vocabulary = make.size().width;
   // A quarter of the targets are another rank's.
-  const Tensor targets = make.place(make.draw_integers(rows, -words / 6 - 1, words + words / 6 + 1));
+  const Tensor targets = make.place(make.draw_integers(rows, -vocabulary / 6 - 1, vocabulary + vocabulary / 6 + 1));
   const auto run = [&](const Tensor& logits, bool log_sum_is_given, double gradient_scale) {
     const Tensor log_sum = make.place(make.draw({rows}).add_(8));
     kernels.cross_entropy({logits, targets, log_sum, log_sum_is_given, make.fp32({rows}), gradient_scale});
@@ -189,8 +189,8 @@ void try_cross_entropy(const Kernels& kernels, TrialTensors& make) {
   run(make.rows(3), false, 0);
   run(make.rows(3), false, 3);
   run(make.rows(), true, 64);
-  const Tensor far_and_masked = make.draw({rows, words}, 5).sub_(150);
-  far_and_masked.narrow(1, 0, words / 4).fill_(-std::numeric_limits<float>::infinity());
+  const Tensor far_and_masked = make.draw({rows, vocabulary}, 5).sub_(150);
+  far_and_masked.narrow(1, 0, vocabulary / 4).fill_(-std::numeric_limits<float>::infinity());
   run(make.place(far_and_masked.to(make.dtype())), false, 3);
 }
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "engine/partition.h"
+#include "engine/parameters/partition.h"
 #include "engine/stream_states.h"
 #include "nn/linear/weight_format.h"
 #include "nn/micro_batch.h"

@@ -27,14 +27,14 @@ struct CrossEntropyKernel {
   const std::int64_t* targets;
   float* log_sums;
   float* target_logits;
-  Index words;
+  Index vocabulary;
   float gradient_scale;
   bool log_sum_is_given;
 
   template <typename T, int N>
   KEEL_DEVICE void run(const auto& team) const {
     const Index row = team.index();
-    const Index packs = words / N;
+    const Index packs = vocabulary / N;
     const Index target = targets[row];
     const auto add_up = [&](Index column) {
       const Floats<N> values = load<T, N>(logits, row * packs + column);
@@ -47,7 +47,7 @@ struct CrossEntropyKernel {
     const float log_sum = log_sum_is_given ? log_sums[row] : total.largest + ::logf(total.scaled_sum);
     team.each(1, [&](Index /*only*/) {
       if (!log_sum_is_given) log_sums[row] = log_sum;
-      target_logits[row] = target >= 0 && target < words ? load<T, 1>(logits, row * words + target)[0] : 0;
+      target_logits[row] = target >= 0 && target < vocabulary ? load<T, 1>(logits, row * vocabulary + target)[0] : 0;
     });
     if (gradient_scale == 0) return;
 

@@ -1,7 +1,7 @@
 // How a ShardedParameter's part appears as boxes of stored tensors, for loading and saving.
 #include <ATen/ops/empty.h>
 
-#include "engine/sharded_parameter.h"
+#include "engine/parameters/sharded_parameter.h"
 
 namespace keel {
 

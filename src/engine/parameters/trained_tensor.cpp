@@ -1,4 +1,4 @@
-#include "engine/trained_tensor.h"
+#include "engine/parameters/trained_tensor.h"
 
 #include "optim/choice.h"
 

@@ -1,5 +1,5 @@
 // How a ShardedParameter hands its part to the optimizer.
-#include "engine/sharded_parameter.h"
+#include "engine/parameters/sharded_parameter.h"
 #include "optim/rounding.h"
 
 namespace keel {

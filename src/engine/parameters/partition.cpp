@@ -1,4 +1,4 @@
-#include "engine/partition.h"
+#include "engine/parameters/partition.h"
 
 #include <optional>
 

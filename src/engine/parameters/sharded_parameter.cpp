@@ -1,4 +1,4 @@
-#include "engine/sharded_parameter.h"
+#include "engine/parameters/sharded_parameter.h"
 
 #include "device/storage.h"
 

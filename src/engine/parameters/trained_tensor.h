@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/sharded_parameter.h"
+#include "engine/parameters/sharded_parameter.h"
 
 namespace keel {
 

@@ -6,8 +6,8 @@
 
 #include "comm/mesh.h"
 #include "device/device.h"
-#include "engine/packed_weights.h"
-#include "engine/partition.h"
+#include "engine/parameters/packed_weights.h"
+#include "engine/parameters/partition.h"
 #include "engine/program.h"
 #include "nn/parameter.h"
 #include "optim/optimizer.h"
