@@ -72,31 +72,31 @@ std::string whole_text(const Fields& fields, dom::parser& cells) {
   return joined_lines(text_of(prompt), text_of(fields.column("query", is_complete ? "" : "input")));
 }
 
-enum class Shape { token_ids, text, completion, whole_text, alpaca, listed, listed_completion };
+enum class RecordShape { token_ids, text, completion, whole_text, alpaca, listed, listed_completion };
 
-Shape shape_of(const Fields& fields) {
+RecordShape shape_of(const Fields& fields) {
   const RecordFormat format = fields.source().format;
-  if (format == RecordFormat::text) return Shape::whole_text;
-  if (format == RecordFormat::alpaca) return Shape::alpaca;
-  if (format == RecordFormat::sharegpt) return Shape::listed;
+  if (format == RecordFormat::text) return RecordShape::whole_text;
+  if (format == RecordFormat::alpaca) return RecordShape::alpaca;
+  if (format == RecordFormat::sharegpt) return RecordShape::listed;
   const auto is_named = [&](const std::string& column) { return !fields.name_of(column, "").empty(); };
   const auto has = [&](std::string_view name) { return fields.peek(name).is_given(); };
-  if (is_named("messages")) return Shape::listed;
-  if (is_named("prompt") || is_named("response")) return Shape::alpaca;
-  if (has("input_ids")) return Shape::token_ids;
+  if (is_named("messages")) return RecordShape::listed;
+  if (is_named("prompt") || is_named("response")) return RecordShape::alpaca;
+  if (has("input_ids")) return RecordShape::token_ids;
   if (fields.peek("prompt").value && has("completion")) {
     const bool is_listed = holds_messages(fields.peek("prompt")) || fields.peek("completion").value->is_array();
-    return is_listed ? Shape::listed_completion : Shape::completion;
+    return is_listed ? RecordShape::listed_completion : RecordShape::completion;
   }
   // A text beside a conversation is a copy or a title, which says nothing of what to label.
   const Field messages = fields.peek(fields.name_of("messages", "conversations", "messages"));
-  if (has("text") ? holds_messages(messages) : messages.is_given()) return Shape::listed;
-  if (has("instruction") && (has("output") || !has("text"))) return Shape::alpaca;
-  if (has("text")) return Shape::text;
+  if (has("text") ? holds_messages(messages) : messages.is_given()) return RecordShape::listed;
+  if (has("instruction") && (has("output") || !has("text"))) return RecordShape::alpaca;
+  if (has("text")) return RecordShape::text;
   refuse_other_methods(fields, true);
-  if (fields.optional("instruction").value) return Shape::alpaca;
-  if (fields.optional("text").value) return Shape::text;
-  if (fields.optional("prompt").value && fields.optional("completion").value) return Shape::completion;
+  if (fields.optional("instruction").value) return RecordShape::alpaca;
+  if (fields.optional("text").value) return RecordShape::text;
+  if (fields.optional("prompt").value && fields.optional("completion").value) return RecordShape::completion;
   throw fields.lacks(R"(text", "completion", "messages", "conversations", "instruction" or "input_ids)",
                      "Rename them, or say what they are with the source's `format` and `columns`");
 }
@@ -109,12 +109,14 @@ Record text_record(const Fields& fields, std::string_view text_name) {
           .lacks_prompt = prompt.value && !prompt.is_given()};
 }
 
-Record conversation_record(const Fields& fields, Shape shape, dom::parser& cells, std::vector<SideInput>& inputs) {
+Record conversation_record(const Fields& fields, RecordShape shape, dom::parser& cells,
+                           std::vector<SideInput>& inputs) {
   Record record{.kind = RecordKind::conversation,
-                .conversation = shape == Shape::alpaca   ? alpaca_conversation(fields, cells)
-                                : shape == Shape::listed ? listed_conversation(fields, cells, inputs)
-                                                         : completed_conversation(fields, cells, inputs)};
-  read_template_inputs(fields, shape == Shape::alpaca || fields.peek("conversations").is_given(), record.conversation);
+                .conversation = shape == RecordShape::alpaca   ? alpaca_conversation(fields, cells)
+                                : shape == RecordShape::listed ? listed_conversation(fields, cells, inputs)
+                                                               : completed_conversation(fields, cells, inputs)};
+  read_template_inputs(fields, shape == RecordShape::alpaca || fields.peek("conversations").is_given(),
+                       record.conversation);
   record.lacks_prompt = inputs.empty() && std::ranges::any_of(record.conversation.messages, [](const Message& message) {
                           return message.role == "user" && !message.content.is_true();
                         });
@@ -146,22 +148,23 @@ Record RecordParser::parse(std::string_view json) {
   if (const auto code = buffers_->records.parse(json.data(), json.size()).get(object)) throw syntax_error(code, json);
   const Fields fields(object, source_, ignores_case_);
   dom::parser& cells = buffers_->cells;
-  const Shape shape = shape_of(fields);
-  const bool is_conversation = shape >= Shape::alpaca;
-  if (shape != Shape::whole_text) refuse_other_methods(fields, is_conversation || shape == Shape::completion);
+  const RecordShape shape = shape_of(fields);
+  const bool is_conversation = shape >= RecordShape::alpaca;
+  if (shape != RecordShape::whole_text)
+    refuse_other_methods(fields, is_conversation || shape == RecordShape::completion);
   if (is_conversation) refuse_sound(fields);
   // Beside a text or token ids, such a field is often only metadata.
-  const bool reads_inputs = is_conversation || (!options_.side_inputs.empty() && shape != Shape::whole_text);
+  const bool reads_inputs = is_conversation || (!options_.side_inputs.empty() && shape != RecordShape::whole_text);
   std::vector<SideInput> inputs = reads_inputs ? inputs_in_fields(fields, cells) : std::vector<SideInput>();
   Record record;
-  if (shape == Shape::whole_text) {
+  if (shape == RecordShape::whole_text) {
     record.text = whole_text(fields, cells);
-  } else if (shape == Shape::token_ids) {
+  } else if (shape == RecordShape::token_ids) {
     record = token_record(fields, options_.vocabulary, !inputs.empty(), options_.train_on_prompt, cells);
   } else if (is_conversation) {
     record = conversation_record(fields, shape, cells, inputs);
   } else {
-    record = text_record(fields, shape == Shape::text ? "text" : "completion");
+    record = text_record(fields, shape == RecordShape::text ? "text" : "completion");
     if (has_placeholder(record.prompt) || has_placeholder(record.text)) inputs = inputs_in_fields(fields, cells);
   }
   // Parts with no path stand for the files that the record lists.
