@@ -30,6 +30,10 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
                   prepared.architecture().family, counted(count_parameters(model), "parameter"), trained));
   if (const std::int64_t tokens = std::ssize(prepared.model().decisions().trained_tokens); tokens > 0)
     context.observer.note(fmt::format("       with the rows of {} that it has not learnt", counted(tokens, "token")));
+  const MethodSetup& method = prepared.method();
+  if (method.name != MethodConfig().name) context.observer.note("Method: " + method.name);
+  for (const auto& [name, path] : method.traits.models)
+    context.observer.note(fmt::format("       with a frozen {}: {}", name, path.empty() ? "the starting model" : path));
   context.observer.note(fmt::format("Data:  {} of up to {}; {} of {}", counted(job.data.train->size(), "sample"),
                                     counted(job.data.train->longest(), "token"),
                                     counted(job.data.total_steps, "update"),

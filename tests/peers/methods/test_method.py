@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 import reference
 from conftest import ROOT
 from runs import CLIP, SGD, assert_matches, only_error
+from transports import SIMULATOR
 
 BETA = 0.3
 SETTINGS = {
@@ -104,6 +105,22 @@ def test_a_method_trains_as_in_pytorch_on_any_layout(pair_run, layout, record_pr
     assert run.measured_tensor_bytes() <= run.plan(*layout.split())["tensor_bytes"]
 
 
+def test_a_method_runs_on_an_accelerator(pair_run, record_property):
+    plugins = f"plugins=[{SIMULATOR}, {SETTINGS['plugins']}]"
+    layout = [plugins, "device=simulated", "-n", 2, "parallel.context=2", "memory.offload=all"]
+    (run := pair_run()).train(*layout)
+    assert_matches(run, train_in_pytorch(run.model), record_property)
+    assert run.measured_tensor_bytes() <= run.plan(*layout)["tensor_bytes"]
+
+
+def test_experts_and_dropout_give_one_process_s_result(pair_run, tiny_model, record_property):
+    settings = {"model.balance_loss": 0.1, "model.dropout": 0.1}
+    alone, spread = (pair_run(tiny_model("mixtral"), settings) for _ in range(2))
+    alone.train()
+    spread.train("-n", 4, "parallel.expert=2", "parallel.pipeline=2", "parallel.zero_bubble=true")
+    assert_matches(spread, alone.outcome(), record_property)
+
+
 def test_the_frozen_model_may_be_of_another_size(pair_run, tiny_model, record_property):
     other = tiny_model(**OTHER)
     run = pair_run()
@@ -165,12 +182,13 @@ def test_an_adapter_trains_in_sixteen_bits_as_in_fp32(pair_run, precision):
 
 
 @pytest.mark.parametrize("layout", ["", "-n 4 parallel.pipeline=2 parallel.zero=3"])
-def test_the_plan_counts_the_frozen_model(pair_run, tiny_model, layout):
+def test_the_plan_counts_the_frozen_model(pair_run, tiny_model, layout, record_property):
     large = {"hidden_size": 256, "intermediate_size": 1024}
     other = tiny_model(**large | {"num_hidden_layers": 8})
     run = pair_run(tiny_model(**large), {"method": {"name": "pairs", "reference": other}, "optimizer.name": "adamw"})
     run.train(*layout.split(), "optimizer.lr=1e-5", "train.steps=2")
-    assert 1 <= run.plan(*layout.split())["tensor_bytes"] / run.measured_tensor_bytes() <= 1.1
+    record_property("plan", ratio := run.plan(*layout.split())["tensor_bytes"] / run.measured_tensor_bytes())
+    assert 1 <= ratio <= 1.1
 
 
 def test_the_search_shards_a_frozen_model_that_does_not_fit_otherwise(pair_run, tmp_path):
