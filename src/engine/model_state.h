@@ -51,6 +51,8 @@ class ModelState {
   /// The tensors that it keeps for each trained parameter: the weights, then the optimizer's. A TensorOptimizer's
   /// differ from one parameter to the next, and so are extras, named "STATE/PARAMETER".
   std::vector<std::string> slots() const;
+  /// Of a unit that this rank holds.
+  const std::vector<ShardedParameter>& parameters_of(int unit) const { return units_.at(unit).parameters; }
   /// Everything that this rank holds. After writing to them, call weights_were_written() on all ranks.
   std::vector<StatePiece> held_pieces() const { return pieces(Portion::held); }
   void weights_were_written();

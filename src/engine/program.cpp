@@ -140,16 +140,11 @@ class PassWriter {
   }
 
   Saving saving_for(int block, Range stage) const {
-    if (!training_ || !outline_.blocks[block].has_backward) return Saving::nothing;
-    if (!settings_.recompute_layers) return saving_if(outline_.blocks[block].is_layer);
+    if (!training_) return Saving::nothing;
+    if (!settings_.recompute_layers) return saving_of(outline_.blocks[block], settings_.recompute);
     const auto first = outline_.blocks.begin();
     const auto layers_before = std::count_if(first + stage.begin, first + block, std::mem_fn(&BlockOutline::is_layer));
-    return saving_if(outline_.blocks[block].is_layer && layers_before < *settings_.recompute_layers);
-  }
-
-  Saving saving_if(bool is_recomputed) const {
-    if (!is_recomputed || settings_.recompute == Recompute::none) return Saving::everything;
-    return settings_.recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
+    return saving_of(outline_.blocks[block], layers_before < *settings_.recompute_layers ? settings_.recompute : Recompute::none);
   }
 
   const Outline& outline_;
@@ -348,6 +343,12 @@ ProgramSettings program_settings(const RunConfig& config, const Layout& layout, 
           .recompute_layers = config.memory.recompute_layers,
           .keeps_gradients = keeps_gradients,
           .zero_bubble = config.parallel.zero_bubble};
+}
+
+Saving saving_of(const BlockOutline& block, Recompute recompute) {
+  if (!block.has_backward) return Saving::nothing;
+  if (!block.is_layer || recompute == Recompute::none) return Saving::everything;
+  return recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
 }
 
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training) {

@@ -37,6 +37,9 @@ struct ProgramSettings {
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
                                  bool keeps_gradients = true);
 
+/// What a block saves in a forward pass that trains, under that gradient checkpointing.
+Saving saving_of(const BlockOutline& block, Recompute recompute);
+
 /// The actions of one update's forward and backward passes or, if not `training`, of forward passes alone. They
 /// depend on nothing that the data holds except the number of micro-batches, on which all ranks agree.
 Program write_program(const Outline& outline, const ProgramSettings& settings, int micro_batches, bool training);

@@ -4,7 +4,7 @@
 
 #include "device/storage.h"
 #include "kernels/local_device.h"
-#include "support/runs.h"
+#include "run/plugins/plugins.h"
 
 namespace keel::testing {
 namespace {
@@ -32,7 +32,13 @@ class Simulator : public ::testing::Test {
     EXPECT_THAT(mistake, ThrowsMessage<c10::Error>(HasSubstr(words)));
   }
 
-  RunFile run = loaded_run({"plugins=" KEEL_SIMULATOR, "device=simulated"});
+  static RunFile simulated_run() {
+    RunFile simulated = run_from_overrides({"plugins=" KEEL_SIMULATOR, "device=simulated"});
+    load_plugins(simulated);
+    return simulated;
+  }
+
+  RunFile run = simulated_run();
   LocalDevice device{run, {}};
 };
 

@@ -93,6 +93,13 @@ void ShardedParameter::hold_packed_members(std::int64_t row_bytes) {
   }
 }
 
+std::vector<Tensor> ShardedParameter::tensors() const {
+  std::vector<Tensor> all = optimizer_state_;
+  all.insert(all.end(), {whole_weights_, whole_gradient_, working_, master_, gradient_});
+  std::erase_if(all, [](const Tensor& tensor) { return !tensor.defined(); });
+  return all;
+}
+
 Tensor ShardedParameter::zeros(std::int64_t count, at::ScalarType dtype, Location location, Role role) const {
   if (location != Location::device && policy_.offloads_to_file)
     return policy_.device.allocate(count, dtype, Location::file, role);

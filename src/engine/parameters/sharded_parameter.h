@@ -80,6 +80,9 @@ class ShardedParameter {
   const ParameterSpec& spec() const { return parameter_.spec; }
   const std::vector<Member>& members() const { return members_; }
 
+  /// All that it holds now. Some share their memory.
+  std::vector<Tensor> tensors() const;
+
   /// Makes the whole weights exist, and returns them for an all-gather.
   WholeAndPart weights_to_gather();
   /// Puts this rank's part of them in place.

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <set>
+
 #include <numeric>
 
 #include "base/text.h"
@@ -33,10 +35,25 @@ class RehearsedDevice final : public Device {
 
   Tensor allocate(std::int64_t count, at::ScalarType dtype, Location location, Role role) const override {
     Tensor tensor = ledger_.allocate(count, dtype, location, role);
+    locations_[tensor.storage().unsafeGetStorageImpl()] = location;
     // A buffer is filled and read once.
     const double rate = location == Location::staging ? hardware_.host_link_rate : hardware_.memory_rate / 2;
     add_operations(cost_, hardware_, /*operations=*/1, static_cast<double>(tensor.nbytes()) / rate);
     return tensor;
+  }
+
+  /// Of the memory behind those tensors, which came from allocate().
+  StateBytes state_in(const std::vector<Tensor>& tensors) const {
+    StateBytes bytes;
+    std::set<const c10::StorageImpl*> counted;
+    for (const Tensor& tensor : tensors) {
+      const c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
+      if (!counted.insert(storage).second) continue;
+      const Location location = locations_.at(storage);
+      const bool is_on_device = location == Location::device || !hardware_.is_accelerator;
+      (location == Location::file ? bytes.file : is_on_device ? bytes.device : bytes.host) += static_cast<std::int64_t>(storage->nbytes());
+    }
+    return bytes;
   }
 
   bool copies_beside() const override { return hardware_.is_accelerator; }
@@ -56,7 +73,22 @@ class RehearsedDevice final : public Device {
   Cost& cost_;
   std::unique_ptr<Kernels> kernels_;
   std::unique_ptr<Kernels> host_kernels_;
+  mutable std::map<const c10::StorageImpl*, Location> locations_;
 };
+
+/// Of the units that this rank holds.
+std::map<int, StateBytes> state_by_kind_of_unit(const Engine& engine, const RehearsedDevice& device) {
+  const Outline& outline = engine.outline();
+  const Kinds kinds = find_kinds(engine.model(), outline);
+  std::map<int, StateBytes> by_kind;
+  for (int unit = 0; unit < std::ssize(outline.units); ++unit) {
+    if (!outline.holders_of(unit, engine.mesh().layout().pipeline).contains(engine.mesh().here().pipeline)) continue;
+    StateBytes bytes;
+    for (const ShardedParameter& parameter : engine.state().parameters_of(unit)) bytes += device.state_in(parameter.tensors());
+    by_kind[kinds.units[unit]] = bytes;
+  }
+  return by_kind;
+}
 
 /// Enters each action's cost in the book of its program.
 class Bookkeeper final : public ActionWatcher {
@@ -188,6 +220,7 @@ Rehearsal Rehearser::rehearse(const Job& job, std::vector<Model> models, int ran
   auto transport = std::make_unique<Recorder>(rank, ranks, job.cluster, cost);
   const Recorder& recorder = *transport;
   const World world({.rank = rank, .ranks = ranks}, at::kMeta, std::move(transport));
+  const std::size_t model_count = models.size();
   std::int64_t parameter_tensors = 0;
   for (const Model& model : models) parameter_tensors += std::ssize(model.shapes);
   Trainer trainer(job.method, std::move(models), job.config, job.layout, world, device,
@@ -202,6 +235,8 @@ Rehearsal Rehearser::rehearse(const Job& job, std::vector<Model> models, int ran
                    .slots = std::ssize(engine.state().slots()) + extras,
                    .parameter_tensors = parameter_tensors,
                    .checkpoint_bytes = engine.state().saved_bytes()};
+  for (std::size_t model = 0; extent.micro_batches == 0 && model < model_count; ++model)
+    result.unit_state.push_back(state_by_kind_of_unit(trainer.engine(model), device));
   if (extent.micro_batches > 0) {
     Bookkeeper bookkeeper(job, trainer, ledger, cost);
     trainer.watch(bookkeeper);

@@ -17,6 +17,21 @@ struct ProgramRun {
   CostBook book;
 };
 
+/// Bytes by where they are kept. On a CPU the host is the device.
+struct StateBytes {
+  std::int64_t device = 0;
+  std::int64_t host = 0;
+  std::int64_t file = 0;
+
+  std::int64_t total() const { return device + host + file; }
+  StateBytes& operator+=(const StateBytes& more) {
+    device += more.device;
+    host += more.host;
+    file += more.file;
+    return *this;
+  }
+};
+
 /// What one rank did on Meta tensors.
 struct Rehearsal {
   Holdings state;  ///< On the device, between updates.
@@ -33,6 +48,9 @@ struct Rehearsal {
   std::int64_t checkpoint_bytes = 0;
   std::int64_t group_bytes = 0;  ///< What its communicators take on an accelerator.
   int summing_groups = 0;
+  /// For each model and each kind of unit, one unit's weights, gradients and optimizer state. Only a rehearsal of no
+  /// micro-batches fills it.
+  std::vector<std::map<int, StateBytes>> unit_state;
   std::vector<ProgramRun> update;
   std::vector<ProgramRun> evaluation;
 

@@ -2,9 +2,7 @@
 
 #include <set>
 
-#include "engine/parameters/partition.h"
 #include "engine/stream_states.h"
-#include "nn/linear/weight_format.h"
 #include "nn/micro_batch.h"
 #include "plan/rehearsal/communicators.h"
 #include "plan/rehearsal/recorder.h"
@@ -12,24 +10,24 @@
 namespace keel {
 namespace {
 
-/// What a rank keeps of the unit, padding included, in proportion to its bytes.
-double kept_share(const Unit& unit, const Job& job, bool is_trained) {
-  const Layout& layout = job.layout;
-  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(dtype_of(job.config.train.precision)));
-  // A frozen weight has 2 or 4 of the usual 18 or 16 bytes.
-  constexpr double frozen_share = 1.0 / 6;
-  double elements = 0;
-  for (const Parameter* parameter : unit.parameters) {
-    const std::int64_t kept =
-        part_size_for(parameter->spec.box, unit.of_experts ? layout.expert * layout.expert_shards() : layout.shards);
-    double share = parameter->spec.is_frozen || !is_trained ? frozen_share : 1;
-    if (parameter->spec.is_packed()) {
-      const Packing& packing = *parameter->spec.format->packing;
-      share *= static_cast<double>(packing.bytes) / static_cast<double>(packing.block * element_bytes);
-    }
-    elements += static_cast<double>(kept) * share;
+double ratio(std::int64_t part, std::int64_t whole, double otherwise) {
+  return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : otherwise;
+}
+
+/// What the units of each pipeline rank hold, given that of one unit of each kind.
+std::vector<StateBytes> state_of_stages(const Outline& outline, const Kinds& kinds, const std::map<int, StateBytes>& by_kind, int ranks) {
+  std::set<int> unshared;
+  for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
+    if (outline.units[unit].blocks.size() == 1) unshared.insert(kinds.units[unit]);
   }
-  return elements;
+  std::vector<StateBytes> held(ranks);
+  for (int unit = 0; unit < std::ssize(outline.units); ++unit) {
+    const int kind = kinds.units[unit];
+    // What like blocks share is, in the shortened model, a part of the one block's own unit.
+    if (!by_kind.contains(kind) || (outline.units[unit].blocks.size() > 1 && unshared.contains(kind))) continue;
+    for (const int holder : outline.holders_of(unit, ranks)) held[holder] += by_kind.at(kind);
+  }
+  return held;
 }
 
 /// The most that a program holds beside the state. What an action keeps is freed by the one that undoes it.
@@ -61,13 +59,6 @@ double seconds_with_calls(const Cost& cost) {
   double seconds = cost.seconds;
   for (const Call& call : cost.calls) seconds += call.seconds;
   return seconds;
-}
-
-Saving saving_of(const Job& job, const BlockOutline& block) {
-  const Recompute recompute = job.config.memory.recompute;
-  if (!block.has_backward) return Saving::nothing;
-  if (!block.is_layer || recompute == Recompute::none) return Saving::everything;
-  return recompute == Recompute::full ? Saving::inputs : Saving::costly_results;
 }
 
 /// The least time of a pipeline whose ranks take `loads` for each micro-batch.
@@ -198,25 +189,22 @@ CostBook Sketcher::book_for(const Job& job, std::size_t turn) {
   return book;
 }
 
-const std::vector<double>& Sketcher::state_shares(const Job& job, std::size_t model) {
+const std::vector<Sketcher::Shares>& Sketcher::state_shares(const Job& job, std::size_t model) {
   const Layout& layout = job.layout;
   const auto [entry, is_new] = state_shares_.try_emplace(
-      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards, static_cast<int>(model)},
-      layout.pipeline);
-  std::vector<double>& shares = entry->second;
+      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards, layout.zero, static_cast<int>(job.config.memory.offload), static_cast<int>(model)});
+  std::vector<Shares>& shares = entry->second;
   if (!is_new) return shares;
-  const auto& [outline, kinds, traits] = anatomy_of(job, model);
-  std::map<int, double> by_kind;
-  for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
-    const double elements = by_kind[kinds.units[unit]] =
-        kept_share(outline.units[unit], job, /*is_trained=*/model == 0);
-    std::set<int> holders;
-    for (const int block : outline.units[unit].blocks) holders.insert(outline.stage_of(block) % layout.pipeline);
-    for (const int holder : holders) shares[holder] += elements;
+  const Anatomy& anatomy = anatomy_of(job, model);
+  const std::map<int, StateBytes>& by_kind = state_movements(job, 0, model + 1).unit_state.at(model);
+  StateBytes shortened;
+  for (const auto& [kind, bytes] : by_kind) shortened += bytes;
+  shares.reserve(layout.pipeline);
+  for (const StateBytes& held : state_of_stages(anatomy.outline, anatomy.kinds, by_kind, layout.pipeline)) {
+    const double all = ratio(held.total(), shortened.total(), 1);
+    shares.push_back({all, ratio(held.device, shortened.device, all), ratio(held.host, shortened.host, all),
+                      ratio(held.file, shortened.file, all)});
   }
-  double shortened = 0;
-  for (const auto& [kind, elements] : by_kind) shortened += elements;
-  for (double& share : shares) share /= shortened;
   return shares;
 }
 
@@ -228,12 +216,12 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
   for (std::size_t model = 0; model < job.method.model_count(); ++model) {
     const Rehearsal& without = model == 0 ? nothing : state_movements(job, 0, model);
     const Rehearsal& with = state_movements(job, 0, model + 1);
-    const std::vector<double>& shares = state_shares(job, model);
+    const std::vector<Shares>& shares = state_shares(job, model);
     for (std::size_t rank = 0; rank < wholes.size(); ++rank) {
-      const auto scaled = [&](std::int64_t bytes) { return std::llround(shares[rank] * static_cast<double>(bytes)); };
-      wholes[rank].state.total += scaled(with.state.total - without.state.total);
-      wholes[rank].host_state += scaled(with.host_state - without.host_state);
-      wholes[rank].file += scaled(with.file - without.file);
+      const auto scaled = [](double share, std::int64_t bytes) { return std::llround(share * static_cast<double>(bytes)); };
+      wholes[rank].state.total += scaled(shares[rank].device, with.state.total - without.state.total);
+      wholes[rank].host_state += scaled(shares[rank].host, with.host_state - without.host_state);
+      wholes[rank].file += scaled(shares[rank].file, with.file - without.file);
     }
   }
   // The shortened run has one stream.
@@ -257,6 +245,10 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
   return ranks;
 }
 
+std::vector<RankMemory> Sketcher::memory_at_rest(const Job& job) {
+  return memory_with(job, std::vector<std::int64_t>(job.layout.pipeline));
+}
+
 std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
   std::vector<std::int64_t> transients(job.layout.pipeline);
   const std::vector<ProgramRun>& runs = computations(job).update;
@@ -276,7 +268,7 @@ std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
 }
 
 bool Sketcher::state_fits(const Job& job) {
-  return all_fit(job, memory_with(job, std::vector<std::int64_t>(job.layout.pipeline)));
+  return all_fit(job, memory_at_rest(job));
 }
 
 bool Sketcher::may_fit(const Job& job) {
@@ -287,7 +279,7 @@ bool Sketcher::may_fit(const Job& job) {
   for (int block = 0; block < std::ssize(outline.blocks); ++block) {
     if (outline.stage_of(block) % job.layout.pipeline != 0) continue;
     const Action forward{
-        .kind = Action::Kind::forward, .subject = block, .saving = saving_of(job, outline.blocks[block])};
+        .kind = Action::Kind::forward, .subject = block, .saving = saving_of(outline.blocks[block], job.config.memory.recompute)};
     // Later stages of an interleaved rank may hold only one micro-batch.
     const std::int64_t in_flight =
         block < outline.stages[0].end ? std::min<std::int64_t>(job.micro_batches(), job.layout.pipeline) : 1;
@@ -306,7 +298,7 @@ double Sketcher::ideal_seconds(const Job& job) {
   std::vector<double> loads(job.layout.pipeline);
   for (int stage = 0; stage < job.layout.stages(); ++stage) {
     for (std::int64_t block = outline.stages[stage].begin; block < outline.stages[stage].end; ++block) {
-      const Saving saving = saving_of(job, outline.blocks[block]);
+      const Saving saving = saving_of(outline.blocks[block], job.config.memory.recompute);
       const bool has_frozen = !models_for(job)[0].frozen.empty();
       const int passes = saving == Saving::nothing ? 1 : (saving == Saving::inputs ? 4 : 3) - (has_frozen ? 1 : 0);
       loads[stage % job.layout.pipeline] += 2 * passes * traits[block].cost * rows / rate;
@@ -321,7 +313,7 @@ double Sketcher::least_seconds(const Job& job) {
   const CostBook& book = computations(job).training();
   std::vector<double> loads(job.layout.pipeline);
   for (int block = 0; block < std::ssize(outline.blocks); ++block) {
-    const Saving saving = saving_of(job, outline.blocks[block]);
+    const Saving saving = saving_of(outline.blocks[block], job.config.memory.recompute);
     double& load = loads[outline.stage_of(block) % job.layout.pipeline];
     for (const Kind kind : {Kind::forward, Kind::backward})
       load += seconds_with_calls(book.of({.kind = kind, .subject = block, .saving = saving}, kinds));
@@ -339,7 +331,7 @@ double Sketcher::seconds(const Job& job) {
     const CostBook book = book_for(job, turn);
     std::vector<RankCosts> costs;
     costs.reserve(job.layout.pipeline);
-    for (const double share : state_shares(job, run.model)) costs.push_back({&book, run.training ? share : 1});
+    for (const Shares& shares : state_shares(job, run.model)) costs.push_back({&book, run.training ? shares.all : 1});
     const Anatomy& anatomy = anatomy_of(job, run.model);
     seconds += estimate_program(job, anatomy.outline, anatomy.kinds, run.training, costs).seconds;
   }
@@ -350,7 +342,7 @@ void Sketcher::learn(const Job& job, std::int64_t real_peak) {
   const auto peak_of = [](const std::vector<RankMemory>& ranks) {
     return static_cast<double>(std::ranges::max(ranks, {}, &RankMemory::peak).peak());
   };
-  const double bare = peak_of(memory_with(job, std::vector<std::int64_t>(job.layout.pipeline)));
+  const double bare = peak_of(memory_at_rest(job));
   const double shortfall = (static_cast<double>(real_peak) - bare) / std::max(1.0, peak_of(memory_of(job)) - bare);
   // In small steps, as what one layout teaches may not hold for another.
   transient_factor_ *= std::clamp(shortfall, 1.0, 1.05);

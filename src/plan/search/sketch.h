@@ -13,6 +13,10 @@ class Sketcher {
  public:
   explicit Sketcher(Rehearser& rehearser) : rehearser_(rehearser) {}
 
+  /// For each pipeline rank: between updates, and at the peak of one.
+  std::vector<RankMemory> memory_at_rest(const Job& job);
+  std::vector<RankMemory> memory_of(const Job& job);
+
   /// Whether the model's state alone fits.
   bool state_fits(const Job& job);
   /// Whether it fits with the activations that the first stage surely holds.
@@ -36,6 +40,14 @@ class Sketcher {
     std::vector<BlockTraits> traits;
   };
 
+  /// How many times the shortened model's state a rank holds: in all, and in each place.
+  struct Shares {
+    double all = 0;
+    double device = 0;
+    double host = 0;
+    double file = 0;
+  };
+
   // A `model` is one of the method's, by default the trained one.
   /// With all experts, whatever the job's expert parallelism.
   const std::vector<Model>& models_for(const Job& job);
@@ -46,17 +58,16 @@ class Sketcher {
   const Rehearsal& state_movements(const Job& job, int micro_batches, std::size_t models);
   /// For the program that an update runs in that turn.
   CostBook book_for(const Job& job, std::size_t turn);
-  /// For each pipeline rank, how many times the shortened model's state it holds.
-  const std::vector<double>& state_shares(const Job& job, std::size_t model);
+  /// For each pipeline rank.
+  const std::vector<Shares>& state_shares(const Job& job, std::size_t model);
   /// `transients` is what each pipeline rank holds beside its state.
   std::vector<RankMemory> memory_with(const Job& job, const std::vector<std::int64_t>& transients);
-  std::vector<RankMemory> memory_of(const Job& job);
 
   Rehearser& rehearser_;
   double transient_factor_ = 1;
   std::map<Key, std::vector<Model>> models_;
   std::map<Key, Anatomy> anatomies_;
-  std::map<Key, std::vector<double>> state_shares_;
+  std::map<Key, std::vector<Shares>> state_shares_;
   std::map<Key, Rehearsal> rehearsals_;
   std::optional<FileFootprint> files_;  // They are the same for every layout.
 };

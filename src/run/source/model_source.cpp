@@ -89,8 +89,11 @@ void ModelSource::assemble() {
   assembly_.emplace(given_config_, edits);
   if (!decisions_.edits_model) return assembly_->ignore_outer_rotary_length(*run_.registry);
   const bool is_pretrained = settings_.init == Init::pretrained && !folder_.empty();
-  saw_weights_ = is_pretrained && (saved_ || complaint_of([&] { const WeightFiles headers(folder_); }).empty());
-  decisions_.head_differs = saw_weights_ ? head_differs() : earlier_ && earlier_->head_differs;
+  std::optional<WeightFiles> files;
+  // Opening the weights for the run says what is wrong with them.
+  if (is_pretrained && !saved_) complaint_of([&] { files.emplace(folder_); });
+  saw_weights_ = is_pretrained && (saved_ || files);
+  decisions_.head_differs = saw_weights_ ? files && head_differs(*files) : earlier_ && earlier_->head_differs;
   edits.unties = decisions_.head_differs || trains_a_tied_table(architecture(), settings_);
   if (edits.unties) assembly_.emplace(given_config_, edits);
   if (decisions_.head_differs && !architecture().tied_names.empty()) {

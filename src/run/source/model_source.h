@@ -16,6 +16,8 @@
 
 namespace keel {
 
+class WeightFiles;
+
 /// The model that a run starts from, in a folder, in a checkpoint or on the hub. Each part is fetched when it is
 /// first asked for.
 class ModelSource {
@@ -65,7 +67,7 @@ class ModelSource {
   std::int64_t open_tokenizer();
   /// Settles the architecture, with what the weights tell if they are at hand.
   void assemble();
-  bool head_differs() const;
+  bool head_differs(const WeightFiles& files) const;
   std::vector<std::int64_t> find_unlearnt_tokens();
   void remark_on_settings() const;
   SpecialTokens special_tokens_of(const Tokenizer& tokenizer) const;

@@ -5,11 +5,11 @@
 
 namespace keel {
 
-bool ModelSource::head_differs() const {
+bool ModelSource::head_differs(const WeightFiles& files) const {
   bool differs = false;
-  for (const auto& tie : saved_ ? decltype(Architecture::tied_names)() : assembly_->given().tied_names) {
+  for (const auto& tie : assembly_->given().tied_names) {
     // Opening the weights says what is wrong with them.
-    complaint_of([&] { differs |= WeightFiles(folder_).holds_different(assembly_->spellings_of({tie.first})); });
+    complaint_of([&] { differs |= files.holds_different(assembly_->spellings_of({tie.first})); });
   }
   return differs;
 }

@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include "methods/methods.h"
 #include "plan/rehearsal/schedule_check.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
@@ -22,7 +23,7 @@ Architecture small_llama() {
 class Troupe {
  public:
   Troupe(int ranks, const std::vector<std::string>& overrides)
-      : run_(loaded_run(overrides)),
+      : run_(loaded_run(overrides, add_built_in_methods)),
         job_(make_job(run_, architecture_, set_up_method(run_), {cpu_hardware(1), ranks, ranks})),
         rehearser_(job_.cluster, job_.config.kernels),
         model_(std::move(job_.models(0).front())),

@@ -1,15 +1,27 @@
 #pragma once
 
+#include "base/registry.h"
+#include "config/run_file.h"
+#include "device/accelerator.h"
+#include "models/families.h"
 #include "nn/architecture/architecture.h"
 #include "nn/model.h"
-#include "run/plugins/plugins.h"
+#include "nn/head/objective.h"
+#include "optim/choice.h"
 
 namespace keel {
 
-/// The defaults with overrides, and keel's own registry.
-inline RunFile loaded_run(const std::vector<std::string>& overrides = {}) {
+/// The defaults with overrides, and keel's own entries up to the optimizers, so that a test need not link to run/.
+inline RunFile loaded_run(const std::vector<std::string>& overrides = {}, void (*add_more)(Registry&) = nullptr) {
   RunFile run = run_from_overrides(overrides);
-  load_plugins(run);
+  const auto registry = std::make_shared<Registry>();
+  add_built_in_devices(*registry);
+  add_built_in_families(*registry);
+  add_built_in_losses_and_metrics(*registry);
+  add_built_in_optimizers(*registry);
+  if (add_more != nullptr) add_more(*registry);
+  take_optimizer_defaults(run, *registry);
+  run.registry = registry;
   return run;
 }
 
