@@ -144,7 +144,8 @@ class PassWriter {
     if (!settings_.recompute_layers) return saving_of(outline_.blocks[block], settings_.recompute);
     const auto first = outline_.blocks.begin();
     const auto layers_before = std::count_if(first + stage.begin, first + block, std::mem_fn(&BlockOutline::is_layer));
-    return saving_of(outline_.blocks[block], layers_before < *settings_.recompute_layers ? settings_.recompute : Recompute::none);
+    return saving_of(outline_.blocks[block],
+                     layers_before < *settings_.recompute_layers ? settings_.recompute : Recompute::none);
   }
 
   const Outline& outline_;

@@ -38,7 +38,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, T
       feed_(context, trainer, job.config.data.seq_length.value(), longest_sample(job.data), job.data.side_inputs),
       guard_(context, job.config, trainer, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
-      peak_share_(engine_.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
+      mfu_(engine_.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
       best_(position_, job.data.eval.get(), job.config.eval.batches) {
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
@@ -148,7 +148,7 @@ UpdateMetrics TrainingLoop::update() {
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (metrics.has_throughput())
-    metrics.peak_share = peak_share_.of(batch.plan->sizes, batch.workload.targets, metrics.seconds);
+    metrics.peak_share = mfu_.of(batch.plan->sizes, batch.workload.targets, metrics.seconds);
   if (trace != nullptr) trace->end(TraceFile::Level::update);
   return metrics;
 }

@@ -12,9 +12,9 @@
 #include "train/cadence.h"
 #include "train/guards/rollbacks.h"
 #include "train/guards/update_guard.h"
+#include "train/mfu_meter.h"
 #include "train/output/best_checkpoints.h"
 #include "train/output/output_folder.h"
-#include "train/peak_share.h"
 
 namespace keel {
 
@@ -78,7 +78,7 @@ class TrainingLoop {
   BatchFeed feed_;
   UpdateGuard guard_;
   Rollbacks rollbacks_;
-  PeakShare peak_share_;
+  MfuMeter mfu_;
   BestCheckpoints best_;
   std::optional<Votes> votes_in_totals_;
   bool save_is_overdue_ = false;

@@ -2,9 +2,8 @@
 
 #include <ATen/ops/zeros.h>
 
-#include <set>
-
 #include <numeric>
+#include <set>
 
 #include "base/text.h"
 #include "methods/trainer.h"
@@ -51,7 +50,9 @@ class RehearsedDevice final : public Device {
       if (!counted.insert(storage).second) continue;
       const Location location = locations_.at(storage);
       const bool is_on_device = location == Location::device || !hardware_.is_accelerator;
-      (location == Location::file ? bytes.file : is_on_device ? bytes.device : bytes.host) += static_cast<std::int64_t>(storage->nbytes());
+      (location == Location::file ? bytes.file
+       : is_on_device             ? bytes.device
+                                  : bytes.host) += static_cast<std::int64_t>(storage->nbytes());
     }
     return bytes;
   }
@@ -84,7 +85,8 @@ std::map<int, StateBytes> state_by_kind_of_unit(const Engine& engine, const Rehe
   for (int unit = 0; unit < std::ssize(outline.units); ++unit) {
     if (!outline.holders_of(unit, engine.mesh().layout().pipeline).contains(engine.mesh().here().pipeline)) continue;
     StateBytes bytes;
-    for (const ShardedParameter& parameter : engine.state().parameters_of(unit)) bytes += device.state_in(parameter.tensors());
+    for (const ShardedParameter& parameter : engine.state().parameters_of(unit))
+      bytes += device.state_in(parameter.tensors());
     by_kind[kinds.units[unit]] = bytes;
   }
   return by_kind;

@@ -15,7 +15,8 @@ double ratio(std::int64_t part, std::int64_t whole, double otherwise) {
 }
 
 /// What the units of each pipeline rank hold, given that of one unit of each kind.
-std::vector<StateBytes> state_of_stages(const Outline& outline, const Kinds& kinds, const std::map<int, StateBytes>& by_kind, int ranks) {
+std::vector<StateBytes> state_of_stages(const Outline& outline, const Kinds& kinds,
+                                        const std::map<int, StateBytes>& by_kind, int ranks) {
   std::set<int> unshared;
   for (std::size_t unit = 0; unit < outline.units.size(); ++unit) {
     if (outline.units[unit].blocks.size() == 1) unshared.insert(kinds.units[unit]);
@@ -191,8 +192,9 @@ CostBook Sketcher::book_for(const Job& job, std::size_t turn) {
 
 const std::vector<Sketcher::Shares>& Sketcher::state_shares(const Job& job, std::size_t model) {
   const Layout& layout = job.layout;
-  const auto [entry, is_new] = state_shares_.try_emplace(
-      {layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards, layout.zero, static_cast<int>(job.config.memory.offload), static_cast<int>(model)});
+  const auto [entry, is_new] =
+      state_shares_.try_emplace({layout.tensor, layout.expert, layout.pipeline, layout.interleave, layout.shards,
+                                 layout.zero, static_cast<int>(job.config.memory.offload), static_cast<int>(model)});
   std::vector<Shares>& shares = entry->second;
   if (!is_new) return shares;
   const Anatomy& anatomy = anatomy_of(job, model);
@@ -218,7 +220,9 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
     const Rehearsal& with = state_movements(job, 0, model + 1);
     const std::vector<Shares>& shares = state_shares(job, model);
     for (std::size_t rank = 0; rank < wholes.size(); ++rank) {
-      const auto scaled = [](double share, std::int64_t bytes) { return std::llround(share * static_cast<double>(bytes)); };
+      const auto scaled = [](double share, std::int64_t bytes) {
+        return std::llround(share * static_cast<double>(bytes));
+      };
       wholes[rank].state.total += scaled(shares[rank].device, with.state.total - without.state.total);
       wholes[rank].host_state += scaled(shares[rank].host, with.host_state - without.host_state);
       wholes[rank].file += scaled(shares[rank].file, with.file - without.file);
@@ -267,9 +271,7 @@ std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
   return memory_with(job, transients);
 }
 
-bool Sketcher::state_fits(const Job& job) {
-  return all_fit(job, memory_at_rest(job));
-}
+bool Sketcher::state_fits(const Job& job) { return all_fit(job, memory_at_rest(job)); }
 
 bool Sketcher::may_fit(const Job& job) {
   if (!state_fits(job)) return false;
@@ -278,8 +280,9 @@ bool Sketcher::may_fit(const Job& job) {
   std::vector<std::int64_t> transients(job.layout.pipeline);
   for (int block = 0; block < std::ssize(outline.blocks); ++block) {
     if (outline.stage_of(block) % job.layout.pipeline != 0) continue;
-    const Action forward{
-        .kind = Action::Kind::forward, .subject = block, .saving = saving_of(outline.blocks[block], job.config.memory.recompute)};
+    const Action forward{.kind = Action::Kind::forward,
+                         .subject = block,
+                         .saving = saving_of(outline.blocks[block], job.config.memory.recompute)};
     // Later stages of an interleaved rank may hold only one micro-batch.
     const std::int64_t in_flight =
         block < outline.stages[0].end ? std::min<std::int64_t>(job.micro_batches(), job.layout.pipeline) : 1;

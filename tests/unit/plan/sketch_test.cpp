@@ -34,19 +34,23 @@ class Sketch : public ::testing::TestWithParam<SketchCase> {
 
   RunFile run_ = run_with(GetParam().settings);
   Architecture architecture_ = llama_for(run_);
-  Job job_ = make_job(run_, architecture_, set_up_method(run_), {accelerator_named("a100"), GetParam().ranks, GetParam().ranks});
+  Job job_ = make_job(run_, architecture_, set_up_method(run_),
+                      {accelerator_named("a100"), GetParam().ranks, GetParam().ranks});
   Rehearser rehearser_{job_.cluster, job_.config.kernels};
   Sketcher sketcher_{rehearser_};
 };
 
-double quotient(std::int64_t got, std::int64_t wanted) { return static_cast<double>(got) / static_cast<double>(wanted); }
+double quotient(std::int64_t got, std::int64_t wanted) {
+  return static_cast<double>(got) / static_cast<double>(wanted);
+}
 
 TEST_P(Sketch, HoldsTheStateOfTheRehearsal) {
   const std::vector<RankMemory> sketched = sketcher_.memory_at_rest(job_);
   for (int stage = 0; stage < job_.layout.pipeline; ++stage) {
     const int rank = job_.rank_at({.tensor = job_.fullest_tensor_rank(), .pipeline = stage});
     const Rehearsal real = rehearser_.rehearse(job_, job_.models(rank), rank, {});
-    EXPECT_NEAR(static_cast<double>(sketched[stage].tensors.total), static_cast<double>(real.state.total), 1 << 20) << "stage " << stage;
+    EXPECT_NEAR(static_cast<double>(sketched[stage].tensors.total), static_cast<double>(real.state.total), 1 << 20)
+        << "stage " << stage;
   }
 }
 

@@ -5,8 +5,8 @@
 #include "device/accelerator.h"
 #include "models/families.h"
 #include "nn/architecture/architecture.h"
-#include "nn/model.h"
 #include "nn/head/objective.h"
+#include "nn/model.h"
 #include "optim/choice.h"
 
 namespace keel {

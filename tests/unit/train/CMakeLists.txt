@@ -1,1 +1,1 @@
-keel_test(train SOURCES cadence_test.cpp peak_share_test.cpp LIBRARIES keel_models)
+keel_test(train SOURCES cadence_test.cpp mfu_meter_test.cpp LIBRARIES keel_models)

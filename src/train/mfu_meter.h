@@ -9,12 +9,12 @@
 
 namespace keel {
 
-/// Sets the operations that an update's matrix products need against what the ranks could do at most. Work that is
+/// MFU: the operations that an update's matrix products need, over what the ranks could do at most. Work that is
 /// repeated to save memory does not count.
-class PeakShare {
+class MfuMeter {
  public:
   /// `peak_rate` is in operations a second over all ranks, or 0 if it is unknown.
-  PeakShare(const Model& model, double peak_rate);
+  MfuMeter(const Model& model, double peak_rate);
 
   double operations(SampleSize sample) const;
   /// For a batch with that many `targets` in all. 0 if the peak is unknown.

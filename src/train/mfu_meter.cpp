@@ -1,4 +1,4 @@
-#include "train/peak_share.h"
+#include "train/mfu_meter.h"
 
 #include "nn/tuning/lora.h"
 
@@ -22,7 +22,7 @@ double weight_gradient_work(const ModelBlock& block) {
 
 }  // namespace
 
-PeakShare::PeakShare(const Model& model, double peak_rate) : peak_rate_(peak_rate) {
+MfuMeter::MfuMeter(const Model& model, double peak_rate) : peak_rate_(peak_rate) {
   bool has_backward = false;
   for (const ModelBlock& entry : model.blocks) {
     has_backward = has_backward || entry.is_trained();
@@ -34,7 +34,7 @@ PeakShare::PeakShare(const Model& model, double peak_rate) : peak_rate_(peak_rat
   }
 }
 
-double PeakShare::operations(SampleSize sample) const {
+double MfuMeter::operations(SampleSize sample) const {
   const double tokens = sample.tokens;
   double total = tokens * per_token_ + sample.targets * per_target_;
   for (const auto& [window, cost] : per_key_) {
@@ -44,7 +44,7 @@ double PeakShare::operations(SampleSize sample) const {
   return total;
 }
 
-double PeakShare::of(std::span<const SampleSize> samples, std::int64_t targets, double seconds) const {
+double MfuMeter::of(std::span<const SampleSize> samples, std::int64_t targets, double seconds) const {
   if (peak_rate_ <= 0 || seconds <= 0) return 0;
   double total = static_cast<double>(targets) * per_target_;
   for (const SampleSize& sample : samples) total += operations({.tokens = sample.tokens});

@@ -1,4 +1,4 @@
-#include "train/peak_share.h"
+#include "train/mfu_meter.h"
 
 #include "support/fixtures.h"
 #include "support/runs.h"
@@ -20,21 +20,21 @@ double operations_of(SampleSize sample, std::optional<std::int64_t> lora_rank, c
                                                           window + "}");
   Architecture architecture = built_in_architecture(HfConfig::read(config));
   architecture.lora.rank = lora_rank;
-  return PeakShare(build_model(architecture, {}, 0), 1).operations(sample);
+  return MfuMeter(build_model(architecture, {}, 0), 1).operations(sample);
 }
 
-TEST(PeakShare, CountsSixOperationsAWeightAndTheOutputLayerForLabelsOnly) {
+TEST(MfuMeter, CountsSixOperationsAWeightAndTheOutputLayerForLabelsOnly) {
   const double in_layers = 6 * 1024 * (layer_weights + layers * hidden * 1024);
   EXPECT_DOUBLE_EQ(operations_of({1024, 600}, {}), in_layers + 6 * 600 * output_weights);
 }
 
-TEST(PeakShare, CountsFourForAFrozenWeight) {
+TEST(MfuMeter, CountsFourForAFrozenWeight) {
   const double adapters = layers * 8 * (9 * hidden + 2 * 192 + 3 * 1536);
   const double wanted = 100 * (4 * (layer_weights + output_weights) + 6 * (adapters + layers * hidden * 100));
   EXPECT_NEAR(operations_of({100, 100}, 8) / wanted, 1, 1e-9);
 }
 
-TEST(PeakShare, LeavesOutTheKeysBeyondAWindow) {
+TEST(MfuMeter, LeavesOutTheKeysBeyondAWindow) {
   const double hidden_pairs = 900.0 * 900 / 2;
   EXPECT_DOUBLE_EQ(operations_of({1000, 0}, {}) - operations_of({1000, 0}, {}, "100"),
                    12 * layers * hidden * hidden_pairs);
