@@ -48,9 +48,15 @@ TEST_P(Sketch, HoldsTheStateOfTheRehearsal) {
   const std::vector<RankMemory> sketched = sketcher_.memory_at_rest(job_);
   for (int stage = 0; stage < job_.layout.pipeline; ++stage) {
     const int rank = job_.rank_at({.tensor = job_.fullest_tensor_rank(), .pipeline = stage});
-    const Rehearsal real = rehearser_.rehearse(job_, job_.models(rank), rank, {});
-    EXPECT_NEAR(static_cast<double>(sketched[stage].tensors.total), static_cast<double>(real.state.total), 1 << 20)
-        << "stage " << stage;
+    const Rehearsal whole = rehearser_.rehearse(job_, job_.models(rank), rank, {});
+    const Rehearsal at_rest{.state = whole.state,
+                            .training_peak = whole.state,
+                            .host_state = whole.host_state,
+                            .host_peak = whole.host_state,
+                            .slots = whole.slots};
+    const RankMemory real = account_for(at_rest, file_footprint(job_.models(rank), whole.slots, job_), job_);
+    EXPECT_NEAR(quotient(sketched[stage].tensors.total, real.tensors.total), 1, 1e-5) << "stage " << stage;
+    EXPECT_NEAR(quotient(sketched[stage].host, real.host), 1, 1e-5) << "stage " << stage;
   }
 }
 
