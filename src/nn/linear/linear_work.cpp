@@ -24,7 +24,7 @@ Tensor LinearWork::matrix_of(const LinearTerm& weight) const {
 }
 
 void LinearWork::multiply(ProductKind kind, bool accumulate,
-                          const std::function<Product(const Run&, const LinearTerm&)>& operands_of) const {
+                          const std::function<Product(const Run&, const LinearTerm&)>& operands_of, int pieces) const {
   std::size_t most_weights = 0;
   for (const Run& run : runs_) most_weights = std::max(most_weights, run.layer.weights_.size());
   for (std::size_t place = 0; place < most_weights; ++place) {
@@ -40,7 +40,10 @@ void LinearWork::multiply(ProductKind kind, bool accumulate,
         spec.format->multiply(pass_.kernels, kind, product, adds);
       } else if (run.rows && !spec.is_packed()) {
         // Packed experts go one at a time, or the memory would depend on the routing.
-        grouped.push_back(product);
+        for (int piece = 0; piece < pieces; ++piece) {
+          const Range columns = share_of({0, product.out.size(1)}, piece, pieces);
+          grouped.push_back({product.a, columns_in(product.b, columns), columns_in(product.out, columns)});
+        }
       } else {
         pass_.kernels.matmul(product.a, product.b, product.out, adds);
       }
@@ -49,10 +52,11 @@ void LinearWork::multiply(ProductKind kind, bool accumulate,
   }
 }
 
-std::vector<Tensor> LinearWork::forward(const Tensor& x, const Tensor& out) const {
-  multiply(ProductKind::forward, /*accumulate=*/false, [&](const Run& run, const LinearTerm& weight) {
+std::vector<Tensor> LinearWork::forward(const Tensor& x, const Tensor& out, int pieces) const {
+  const auto operands_of = [&](const Run& run, const LinearTerm& weight) {
     return Product{run.of(x), matrix_of(weight).t(), run.of(out, weight.outputs)};
-  });
+  };
+  multiply(ProductKind::forward, /*accumulate=*/false, operands_of, pieces);
   std::vector<Tensor> narrowed;
   for (const Run& run : runs_) {
     const Linear& layer = run.layer;

@@ -27,7 +27,8 @@ class LinearWork {
              std::int64_t capacity);
 
   /// Overwrites `out`, which may be fp32. Of a single layer, it returns each adapter's inner result.
-  std::vector<Tensor> forward(const Tensor& x, const Tensor& out) const;
+  /// A grouped product is cut by its outputs into `pieces`, and then takes only one piece's workspace.
+  std::vector<Tensor> forward(const Tensor& x, const Tensor& out, int pieces = 1) const;
   /// Adds to the gradients of the layer's parameters, and computes x's.
   void backward(const LinearBackward& tensors) const;
 
@@ -48,7 +49,7 @@ class LinearWork {
   Tensor matrix_of(const LinearTerm& weight) const;
   /// With each weight of each run. Those of a run all add to one result if it is the input's gradient.
   void multiply(ProductKind kind, bool accumulate,
-                const std::function<Product(const Run&, const LinearTerm&)>& operands_of) const;
+                const std::function<Product(const Run&, const LinearTerm&)>& operands_of, int pieces = 1) const;
   void add_weight_gradients(const Tensor& x, const Tensor& out_gradient) const;
   void pass_through_weights(const LinearBackward& tensors) const;
 

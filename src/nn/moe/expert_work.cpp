@@ -70,9 +70,8 @@ void ExpertWork::cut_chunks(const std::vector<std::int64_t>& counts, std::int64_
 
 Tensor ExpertWork::scratch(std::int64_t width) const { return at::empty({pass_.batch.capacity, width}, pass_.options); }
 
-ExpertWork::Widened ExpertWork::widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const {
+ExpertWork::Widened ExpertWork::widened_of(const Chunk& chunk) const {
   const Tensor both = widened_.narrow(0, chunk.saved_at.value_or(0), chunk.visits.size());
-  if (!at_hand) work_of(held_.gate_up, chunk).forward(inputs, both);
   return {both, both.narrow(1, 0, width_), both.narrow(1, width_, width_)};
 }
 
@@ -107,7 +106,8 @@ void ExpertWork::run(const Tensor& x, const Tensor& out) const {
   for (const Chunk& chunk : std::views::reverse(chunks_)) {
     const Tensor tokens = rows_in(tokens_, chunk.visits);
     const Tensor rows = pick_rows(x, tokens, narrow_buffer);
-    const auto [both, gate, up] = widen(chunk, rows, /*at_hand=*/false);
+    const auto [both, gate, up] = widened_of(chunk);
+    work_of(held_.gate_up, chunk).forward(rows, both);
     const Tensor activated = wide_buffer.narrow(0, 0, rows.size(0));
     pass_.kernels.activate(held_.activation, gate, up, activated);
     work_of(held_.down, chunk).forward(activated.mul_(rows_in(weights_, chunk.visits)), rows);
@@ -125,7 +125,9 @@ Tensor ExpertWork::pass_back(const Tensor& x, const Tensor& out_gradient, const 
     const Tensor weights = rows_in(weights_, chunk.visits);
     const Tensor inputs = pick_rows(x, tokens, narrow_buffers[0]);
     const Tensor gradient = pick_rows(out_gradient, tokens, narrow_buffers[1]);
-    const auto [both, gate, up] = widen(chunk, inputs, chunk.saved_at.has_value());
+    const auto [both, gate, up] = widened_of(chunk);
+    // A rehearsal saves every chunk. In halves, this takes no more workspace than down_proj's input gradient.
+    if (!chunk.saved_at) work_of(held_.gate_up, chunk).forward(inputs, both, /*pieces=*/2);
     const Tensor activated = wide_buffers[0].narrow(0, 0, inputs.size(0));
     const Tensor wide = wide_buffers[1].narrow(0, 0, inputs.size(0));
     pass_.kernels.activate(held_.activation, gate, up, activated);

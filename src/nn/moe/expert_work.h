@@ -47,8 +47,8 @@ class ExpertWork {
 
   void cut_chunks(const std::vector<std::int64_t>& counts, std::int64_t saved_rows);
   Tensor scratch(std::int64_t width) const;
-  /// Computes the chunk's gate and up projections, unless they are `at_hand`, and returns them.
-  Widened widen(const Chunk& chunk, const Tensor& inputs, bool at_hand) const;
+  /// Where the chunk's gate and up projections go.
+  Widened widened_of(const Chunk& chunk) const;
   // A token's weight is applied before down_proj, and so to that one's bias apart.
   void add_biases(const Chunk& chunk, const Tensor& results) const;
   void pass_back_biases(const Chunk& chunk, const Tensor& gradient, const Tensor& weight_gradients) const;
