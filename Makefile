@@ -67,7 +67,9 @@ gpu-kit: gpu-programs ## Pack gpu-check into one archive in .gpu-kit/, for a mac
 
 bench: build ## keel against PyTorch; BENCH passes arguments to bench/compare.py
 	$(TOOLS) cmake --build --preset release --target keel_peak
-	$(TOOLS) python bench/compare.py $(BENCH)
+	test -d build/peers || $(TOOLS) python -m venv --system-site-packages build/peers
+	$(TOOLS) build/peers/bin/pip install --quiet -r tests/heavy_peers/requirements-deepspeed.txt
+	$(TOOLS) build/peers/bin/python bench/compare.py $(BENCH)
 
 setup:
 	@scripts/create-environment environment.yml "$(TOOLCHAIN)"

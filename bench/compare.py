@@ -16,10 +16,10 @@ import lengths
 from contenders import Contender
 from measure import BenchmarkError, Measurement, Track, measure_peak_gflops
 from report import Results
-from workloads import CHAT, DENSE, LONG, LORA, MOE, Workload
+from workloads import CHAT, DENSE, LONG, LORA, MOE, WIDE, Workload
 
 USUAL = ("dense", "chat", "moe", "sharded")
-COMPARISONS = (*USUAL, "lora", "bf16", "length")
+COMPARISONS = (*USUAL, "wide", "lora", "length")
 SHAPE_OPTIONS = (
     "hidden",
     "mlp",
@@ -54,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     programs = Path(__file__).resolve().parent.parent / "build" / "bin"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("comparisons", nargs="*", choices=COMPARISONS, help=f"by default, {', '.join(USUAL)}")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32", help="PyTorch has bf16 by autocast")
     parser.add_argument("--rounds", type=positive, default=3, help="runs of keel, each paired with the fastest peer")
     parser.add_argument("--updates", type=positive, default=2, help="timed updates in a run, after an untimed one")
     parser.add_argument("--ranks", type=positive, default=2, help="for `sharded`")
@@ -75,7 +76,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     shape = {option: getattr(arguments, option) for option in SHAPE_OPTIONS if getattr(arguments, option)}
-    workload = replace({"chat": CHAT, "moe": MOE, "lora": LORA, "length": LONG}.get(name, DENSE), **shape)
+    usual = {"chat": CHAT, "moe": MOE, "wide": WIDE, "lora": LORA, "length": LONG}.get(name, DENSE)
+    workload = replace(usual, precision=arguments.precision, **shape)
     if workload.lora_rank and workload.experts:
         raise BenchmarkError("the benchmark has no LoRA on experts; leave out --lora-rank or --experts")
     alone = contenders.keel("keel, one process", arguments.keel, arguments.set)
@@ -87,15 +89,12 @@ def plan(name: str, arguments: argparse.Namespace) -> Comparison:
         if workload.length % 8 != 0 or workload.length < 16 or (workload.samples, workload.micro_batch) != (1, 1):
             raise BenchmarkError("`length` chooses its own samples, and needs a --length of 16, 24, 32 or so on")
         return Comparison(workload, alone, [], [])
-    if name == "bf16":
-        narrow = contenders.keel("keel, bf16", arguments.keel, [*arguments.set, "train.precision=bf16"])
-        return Comparison(workload, narrow, [], [replace(alone, name="keel, fp32")])
     if name != "sharded":
         return Comparison(workload, alone, earlier(arguments.set) or contenders.one_process_peers(workload), [])
 
     ranks = arguments.ranks
     if ranks < 2 or workload.samples % ranks != 0:
-        raise BenchmarkError(f"--ranks is {ranks}, but FSDP2 needs two or more that divide {workload.samples} samples")
+        raise BenchmarkError(f"--ranks is {ranks}, but the peers need two or more that divide {workload.samples} samples")
     micro_batch = min(workload.micro_batch, workload.samples // ranks)
     settings = ["parallel.zero=3", f"train.micro_batch={micro_batch}", *arguments.set, "-n", str(ranks)]
     sharded = contenders.keel(f"keel, ZeRO-3 on {ranks} ranks", arguments.keel, settings)
@@ -118,7 +117,7 @@ def compare(comparison: Comparison, track: Track, arguments: argparse.Namespace)
 
     def run_in_turn(entrants: list[Contender]) -> dict[str, float]:
         with holding(arguments.lock):
-            results.peak_gflops = max(results.peak_gflops, measure_peak_gflops(arguments.peak))
+            results.peak_gflops = max(results.peak_gflops, measure_peak_gflops(arguments.peak, arguments.precision))
             for entrant in entrants:
                 run = track.measure(entrant)
                 results.runs[entrant.name].append(run)

@@ -53,4 +53,5 @@ def one_process_peers(workload: Workload) -> list[Contender]:
 
 
 def sharded_peers(ranks: int) -> list[Contender]:
-    return pytorch("FSDP2 resharding", ["--reshard"], ranks) + pytorch("FSDP2 not resharding", [], ranks)
+    modes = {"FSDP2 resharding": ["--reshard"], "FSDP2 not resharding": [], "DeepSpeed ZeRO-3": ["--deepspeed"]}
+    return [peer for name, arguments in modes.items() for peer in pytorch(name, arguments, ranks)]

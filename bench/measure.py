@@ -79,5 +79,5 @@ class Track:
         return Measurement(tokens[best] / seconds, self._operations[best] / seconds / 1e9, peak_bytes)
 
 
-def measure_peak_gflops(program: Path) -> float:
-    return float(subprocess.run([program], check=True, capture_output=True, text=True).stdout)
+def measure_peak_gflops(program: Path, precision: str) -> float:
+    return float(subprocess.run([program, precision], check=True, capture_output=True, text=True).stdout)

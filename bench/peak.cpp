@@ -1,11 +1,14 @@
-// Prints the fp32 GFLOP/s of independent fused multiply-adds on all cores.
+// Prints the GFLOP/s of independent fused multiply-adds on all cores: in fp32, or with the argument `bf16` in that.
 #include "kernels/cpu/gemm/peak.h"
 
 #include <fmt/format.h>
 
+#include <string_view>
+
 #include "base/parallel.h"
 
-int main() {
+int main(int argc, char** argv) {
   using namespace keel;
-  fmt::println("{:.1f}", cpu::measure_peak(available_cores(), cpu::Storage::fp32, 20, 10'000'000) / 1e9);
+  const auto factors = argc > 1 && std::string_view(argv[1]) == "bf16" ? cpu::Storage::bf16 : cpu::Storage::fp32;
+  fmt::println("{:.1f}", cpu::measure_peak(available_cores(), factors, 20, 10'000'000) / 1e9);
 }

@@ -37,6 +37,7 @@ class Workload:
     experts: int = 0
     top: int = 1  # The experts that a token visits.
     lora_rank: int = 0  # If set, only adapters on the layers' linear maps are trained.
+    precision: str = "fp32"  # Of the products. Master weights and the optimizer's state are fp32.
 
     def describe(self) -> str:
         experts = f" x {self.experts} experts, top {self.top}" if self.experts else ""
@@ -44,7 +45,7 @@ class Workload:
         return (
             f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
             f"vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
-            f"{self.length} tokens, {self.micro_batch} a micro-batch{lora}"
+            f"{self.length} tokens, {self.micro_batch} a micro-batch{lora}; {self.precision}"
         )
 
     def draw(self, updates: int) -> list[Sample]:
@@ -99,7 +100,7 @@ class Workload:
                 "seq_length": self.length,
                 "shuffle": False,
             },
-            "train": {"steps": updates, "global_batch": self.samples, "micro_batch": self.micro_batch},
+            "train": {"steps": updates, "global_batch": self.samples, "micro_batch": self.micro_batch, "precision": self.precision},
             "optimizer": {"name": "adamw", "lr": 1e-4, "betas": [0.9, 0.95], "weight_decay": 0.1, "clip": 1.0},
             "device": "cpu",
         }
@@ -111,6 +112,8 @@ class Workload:
 
 
 DENSE = Workload(samples=2, micro_batch=2, length=1024)
+# Two layers of Llama 3.2 3B, with a vocabulary that leaves nearly all the work to them.
+WIDE = replace(DENSE, hidden=3072, mlp=8192, layers=2, heads=24, kv_heads=8, vocabulary=2048)
 CHAT = Workload(samples=16, micro_batch=4, length=512, conversational=True)
 LORA = replace(CHAT, lora_rank=8)
 LONG = replace(DENSE, samples=1, micro_batch=1, length=8192)
