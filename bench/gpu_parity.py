@@ -25,7 +25,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "qwen2": SHAPE | {"tie_word_embeddings": True},
     "qwen3": SHAPE | {"head_dim": 128},
     "mistral": SHAPE | {"sliding_window": 24},
-    # Tokens visit every expert, so that rounding cannot change a choice.
+    # Tokens go to every expert, so that rounding cannot change a choice.
     "mixtral": SHAPE | {"num_local_experts": 4, "num_experts_per_tok": 4, "router_aux_loss_coef": 0.0},
     "gpt2": {"vocab_size": VOCABULARY + 1, "n_embd": 128, "n_layer": 2, "n_head": 2, "bos_token_id": 1}
     | {"eos_token_id": 2, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},

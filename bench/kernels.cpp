@@ -151,10 +151,10 @@ class Bench {
     });
   }
 
-  void loss(std::int64_t rows, std::int64_t words) const {
-    const Tensor logits = random({rows, words});
+  void loss(std::int64_t rows, std::int64_t vocabulary) const {
+    const Tensor logits = random({rows, vocabulary});
     const CrossEntropy tensors{logits.clone(),
-                               at::empty({rows}, at::kLong).random_(words),
+                               at::empty({rows}, at::kLong).random_(vocabulary),
                                random({rows}, at::kFloat),
                                false,
                                random({rows}, at::kFloat),

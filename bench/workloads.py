@@ -35,7 +35,7 @@ class Workload:
     kv_heads: int = 3
     vocabulary: int = 49152
     experts: int = 0
-    top: int = 1  # The experts that a token visits.
+    top: int = 1  # The experts that a token goes to.
     lora_rank: int = 0  # If set, only adapters on the layers' linear maps are trained.
     precision: str = "fp32"  # Of the products. Master weights and the optimizer's state are fp32.
 

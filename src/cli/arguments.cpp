@@ -237,7 +237,7 @@ Command parse_command_line(const std::vector<std::string>& words) {
   add_run_command(*app.add_subcommand("eval", "Print the loss on the validation data as JSON"), eval, chosen);
   add_inspection(*app.add_subcommand("import", "Print the run file that the config files of other tools amount to"),
                  importing, chosen);
-  CLI::App& planning = *app.add_subcommand("plan", "Show the memory, traffic and time of a run, without running it");
+  CLI::App& planning = *app.add_subcommand("plan", "Show a run's memory, traffic and time, as a dry run");
   planning.add_option("--hardware", plan.hardware, "Plan for another device, such as a100-80gb, h100 or 24gb");
   add_inspection(planning, plan, chosen);
   CLI::App& checking = *app.add_subcommand("check", "Audit the config and every record, without training");

@@ -42,11 +42,11 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("model.freeze", field(model.freeze), fixed, "Do not train those whose names contain one of these.");
   add("model.quantize", field(model.quantize), fixed, "A weight format for the linear layers, from a plug-in.");
   add("model.experts", field(model.experts, 2, 4096), fixed,
-      "Turn feed-forward layers of a dense model into this many experts, each a copy.");
-  add("model.experts_per_token", field(model.experts_per_token, 1, 4096), fixed, "How many of those a token visits.");
+      "Upcycling: turn a dense model's feed-forward layers into this many experts, each a copy.");
+  add("model.experts_per_token", field(model.experts_per_token, 1, 4096), fixed, "How many of those a token goes to.");
   add("model.expert_layers", field(model.expert_layers), fixed, "The layers to turn; `sparse` is 0, 2, 4 and so on.");
   add("model.balance_loss", field(model.balance_loss, Bounds{}), fixed,
-      "The weight of each layer's balance loss. By default it follows `router_aux_loss_coef`.");
+      "The weight of each layer's auxiliary loss. By default it follows `router_aux_loss_coef`.");
   add("model.balance_if_asked", field(model.balance_if_asked), free,
       "As in Trainer, that default holds only if `config.json` sets `output_router_logits`, and is otherwise 0.");
   add("model.vision_tower", field(model.vision_tower), free,
@@ -188,7 +188,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("parallel.auto", field(parallel.automatic), free,
       "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
-  add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer.");
+  add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer, column- and row-parallel.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");
   add("parallel.interleave", field(parallel.interleave, 1, million), free, "Stages on each pipeline rank.");
@@ -207,7 +207,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "The seconds after which a rank that makes no progress ends the run.");
 
   add("memory.recompute", choice(memory.recompute, {"none", "selective", "full"}), free,
-      "`selective` redoes norms in the backward pass; `full` redoes whole layers.");
+      "Gradient checkpointing: `selective` redoes norms in the backward pass; `full` redoes whole layers.");
   add("memory.recompute_layers", field(memory.recompute_layers, 0, million), free,
       "Recompute only this many leading layers of each stage.");
   add("memory.offload", choice(memory.offload, {"none", "optimizer", "all"}), free,
@@ -238,7 +238,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("launch.ranks", field(launch.ranks, 1, million), free,
       "`-n`: processes over all machines. By default 1, or all of the hostfile's slots.");
-  add("launch.hostfile", field(launch.hostfile), free, "`--hostfile`: machines, as lines of `HOST slots=N`.");
+  add("launch.hostfile", field(launch.hostfile), free, "`--hostfile`: the machines of a multi-node run, as lines of `HOST slots=N`.");
   add("launch.include", field(launch.include), free, "`--include`: use only these hosts and slots.");
   add("launch.exclude", field(launch.exclude), free, "`--exclude`: use all but these.");
   add("launch.machines", field(launch.machines, 1, million), free,

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-// DeepSpeed's hostfile, and its --include and --exclude.
+// The machines of a multi-node run: DeepSpeed's hostfile, and its --include and --exclude.
 namespace keel {
 
 constexpr int most_slots = 4096;

@@ -32,7 +32,7 @@ std::optional<std::int64_t> read_padding_id(const HfConfig& config, std::int64_t
   if (!config.has("pad_token_id")) return std::nullopt;
   const std::int64_t id = config.integer("pad_token_id", -vocabulary);
   if (id >= vocabulary)
-    throw config.refuse("pad_token_id", fmt::format("the vocabulary has {} words. Remove it.", vocabulary));
+    throw config.refuse("pad_token_id", fmt::format("the vocabulary has {} tokens. Remove it.", vocabulary));
   return id < 0 ? id + vocabulary : id;
 }
 

@@ -20,27 +20,27 @@ void add_splits(Architecture& model, const BranchTraits& branch) {
 }  // namespace
 
 EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
-    : words_(std::make_shared<const TokenRows>(builder, spec.words)),
+    : tokens_(std::make_shared<const TokenRows>(builder, spec.words)),
       positions_(spec.positions ? builder.replicated(*spec.positions) : nullptr),
       padding_id_(spec.padding_id),
       dropout_(builder.dropout_rate(spec.dropout)) {}
 
 BlockTraits EmbeddingBlock::traits() const {
-  return {.outputs = {{hidden_name, words_->table().spec.shape[1]}}, .backward_reads_weights = false};
+  return {.outputs = {{hidden_name, tokens_->table().spec.shape[1]}}, .backward_reads_weights = false};
 }
 
 Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
-  Tensor x = ops::leave_split(pass, words_->look_up(pass, pass.batch.tokens, padding_id_));
+  Tensor x = ops::leave_split(pass, tokens_->look_up(pass, pass.batch.tokens, padding_id_));
   if (positions_ != nullptr) {
     const Range rows = pass.residual_rows();
     x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
   }
-  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(words_->table().spec.name), x)}};
+  return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(tokens_->table().spec.name), x)}};
 }
 
-HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale)
-    : norm_(declare_norm(builder, norm, words.shape[1])),
-      output_(builder, "lm_head", words),
+HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale)
+    : norm_(declare_norm(builder, norm, table.shape[1])),
+      output_(builder, "lm_head", table),
       objective_(std::make_shared<const DeclaredObjective>(builder)),
       logit_scale_(logit_scale) {}
 
@@ -58,9 +58,9 @@ Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) cons
 
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,
                         const NormSpec& final_norm, bool tied) {
-  Stored output_words = embedding.words;
-  output_words.initialiser.zero_row.reset();
-  (tied ? model.tied_names[embedding.words.name] : output_words.name) = "lm_head.weight";
+  Stored output_table = embedding.words;
+  output_table.initialiser.zero_row.reset();
+  (tied ? model.tied_names[embedding.words.name] : output_table.name) = "lm_head.weight";
   for (const LayerSpec& layer : layers) {
     for (const BranchSpec& branch : layer.branches) add_splits(model, branch.traits);
   }
@@ -75,7 +75,7 @@ Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, cons
       for (std::size_t i = 0; i < layers.size(); ++i)
         builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
     });
-    builder.add_block<HeadBlock>("head", final_norm, output_words);
+    builder.add_block<HeadBlock>("head", final_norm, output_table);
   };
   return model;
 }

@@ -86,9 +86,9 @@ class DecoderLayer final : public Block {
 };
 
 struct EmbeddingSpec {
-  Stored words;                     ///< [vocabulary, hidden]
+  Stored words;                     ///< The token embedding: [vocabulary, hidden]
   std::optional<Stored> positions;  ///< [positions, hidden]
-  /// As in torch.nn.Embedding, this word's row gets no gradient from being looked up.
+  /// As in torch.nn.Embedding, this token's row gets no gradient from being looked up.
   std::optional<std::int64_t> padding_id;
   double dropout = 0;
 };
@@ -100,16 +100,16 @@ class EmbeddingBlock final : public Block {
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
  private:
-  std::shared_ptr<const TokenRows> words_;
+  std::shared_ptr<const TokenRows> tokens_;
   Parameter* positions_;
   std::optional<std::int64_t> padding_id_;
   double dropout_;
 };
 
-/// The final norm, the output layer and the loss. Giving it the embedding's `words` ties the two.
+/// The final norm, the output layer and the loss. Giving it the embedding's own `table` ties the two.
 class HeadBlock final : public Block {
  public:
-  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& words, double logit_scale = 1);
+  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale = 1);
   BlockTraits traits() const override;
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 

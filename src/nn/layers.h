@@ -18,7 +18,7 @@ class Router;
 
 struct NormSpec {
   std::string name;
-  NormKind kind = NormKind::rms;  ///< A layer norm has a bias.
+  NormKind kind = NormKind::rms;  ///< RMSNorm, or LayerNorm, which has a bias.
   double eps = 0;
 };
 
@@ -27,9 +27,9 @@ ops::NormWeights declare_norm(ModelBuilder& builder, const NormSpec& spec, std::
 struct FeedForwardSpec {
   std::int64_t width = 0;
   Activation activation = Activation::silu;
-  LinearSpec activated;
-  std::optional<LinearSpec> multiplier;  ///< Makes it a gated layer.
-  LinearSpec output;
+  LinearSpec activated;                  ///< Llama's gate_proj, or a plain MLP's first layer.
+  std::optional<LinearSpec> multiplier;  ///< up_proj. It makes the layer gated: SwiGLU, with `silu`.
+  LinearSpec output;                     ///< down_proj
 };
 
 /// An MLP. A tensor rank computes a share of its width.
@@ -49,9 +49,9 @@ class FeedForward : public Branch {
 struct RouterSpec {
   LinearSpec linear;
   std::int64_t experts = 0;
-  std::int64_t top = 0;     ///< The experts that a token visits.
+  std::int64_t top = 0;     ///< Each token goes to its top-k experts.
   bool normalises = true;   ///< Their weights add up to 1.
-  double balance_loss = 0;  ///< Its weight, unless the run gives one.
+  double balance_loss = 0;  ///< The auxiliary loss's weight, unless the run gives one.
 };
 
 /// A feed-forward layer of routed experts. The ranks of an expert group gather one another's tokens, run their own
@@ -68,7 +68,7 @@ class MixtureOfExperts : public Branch {
   std::shared_ptr<const HeldExperts> held_;
 };
 
-/// Rotary position embedding, with the scalings of config.json.
+/// Rotary position embedding (RoPE), with the scalings of config.json.
 class Rotary {
  public:
   /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
@@ -92,7 +92,7 @@ class Rotary {
 
 struct AttentionSpec {
   std::int64_t heads = 0;
-  std::int64_t kv_heads = 0;
+  std::int64_t kv_heads = 0;  ///< Fewer than `heads` is grouped-query attention (GQA).
   std::int64_t head_size = 0;
   double scale = 0;
   std::int64_t window = 0;  ///< 0 for none
@@ -102,13 +102,13 @@ struct AttentionSpec {
   LinearSpec key;
   LinearSpec value;
   LinearSpec output;
-  /// RMS norms on each head, before the rotation.
+  /// RMSNorm on each head, before the rotation.
   std::optional<NormSpec> query_norm;
   std::optional<NormSpec> key_norm;
   bool causal = true;
 };
 
-/// The keys and the values of the tokens so far, for this rank's heads.
+/// The KV cache: the keys and the values of the tokens so far, for this rank's heads.
 class KvCache {
  public:
   KvCache(ModelBuilder& builder, std::int64_t kv_heads, std::int64_t head_size);

@@ -5,8 +5,8 @@
 
 namespace keel {
 
-/// `keel check`: what training would make of the run's data, with that many `samples` shown. It throws at a fault in
-/// the settings or the model, and lists those in the data. With no `ranks`, it checks what holds for any number.
+/// `keel check`, a dry run: what training would make of the data, with that many `samples` shown. It throws at a fault
+/// in the settings or the model, and lists those in the data. With no `ranks`, it checks what holds for any number.
 RunAudit check_run(PreparedRun& prepared, std::optional<std::int64_t> ranks, std::int64_t samples);
 
 }  // namespace keel

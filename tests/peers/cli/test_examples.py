@@ -49,7 +49,7 @@ def test_question_answer(keel, tmp_path, record_property):
             unlabelled = len(tokenizer.encode(record["prompt"]))
             with torch.no_grad():
                 logits = model(ids[None]).logits[0, unlabelled - 1 : -1]
-            # Over 49,152 words, PyTorch's fp32 softmax is itself off by nearly 1e-5.
+            # Over a vocabulary of 49,152, PyTorch's fp32 softmax is itself off by nearly 1e-5.
             losses.append(torch.nn.functional.cross_entropy(logits.double(), ids[unlabelled:], reduction="none"))
         return torch.cat(losses).mean().item()
 

@@ -114,8 +114,8 @@ def test_attention_scores_and_norms_may_pass_the_range_of_fp16(new_run, tmp_path
     assert run.evaluate()["eval_loss"] == pytest.approx(wanted, rel=1e-3)
 
 
-def test_the_gradients_of_unlikely_words_do_not_underflow(new_run, tiny_model, record_property):
-    # No record has a word above 100, so those words' logits have gradients of about 1 / (30,000 x 1,000 tokens).
+def test_the_gradients_of_unlikely_tokens_do_not_underflow(new_run, tiny_model, record_property):
+    # No record has a token above 100, so those tokens' logits have gradients of about 1 / (30,000 x 1,000 tokens).
     settings = {"loss_scaling.static": 1, "train.steps": 1, "train.global_batch": 25, "optimizer.clip": 0}
     model = tiny_model("llama", vocab_size=30_000, num_hidden_layers=1)
     records = [

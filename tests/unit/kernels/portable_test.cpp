@@ -185,7 +185,7 @@ TEST_F(Portable, AttentionDropoutFollowsTheScalarMask) {
   });
 }
 
-TEST_F(Portable, CrossEntropyMatchesATenAlsoWhenTheWordsAreSplit) {
+TEST_F(Portable, CrossEntropyMatchesATenAlsoWhenTheVocabularyIsSplit) {
   const Tensor logits = random.fp32({12, 50}, 3);
   const Tensor targets = random.integers(12, 0, 50);
   const Tensor exact = leaf(logits);
