@@ -162,7 +162,9 @@ std::vector<LengthBin> length_bins(const Lengths& lengths) {
 void summarise_audit(std::string_view name, const Audit& audit, const AuditSettings& settings, Reporter& reporter) {
   std::vector<std::string> bins;
   for (const LengthBin& bin : length_bins(audit.header().lengths)) {
-    if (bin.records > 0) bins.push_back(fmt::format("{} up to {}", with_commas(bin.records), with_commas(bin.most)));
+    if (bin.records == 0) continue;
+    const std::string from = bin.least < bin.most ? with_commas(bin.least) + "-" : "";
+    bins.push_back(fmt::format("{}{} ({})", from, with_commas(bin.most), counted(bin.records, "record")));
   }
   if (!bins.empty()) reporter.note(fmt::format("{}: lengths in tokens: {}", name, join(bins, "; ")));
   for (const FindingMessages& messages : finding_messages) {

@@ -74,7 +74,10 @@ void list_samples(const std::vector<ShownSample>& samples, Output& output) {
     output.add("\n");
     output.add_line(fmt::format("  {}: {}, {} labelled", sample.origin, counted(std::ssize(sample.tokens), "token"),
                                 with_commas(labelled)));
-    for (const std::string& line : split(marked_text(sample, longest_stretch), '\n')) output.add_line("  | " + line);
+    std::string text = marked_text(sample, longest_stretch);
+    // A labelled line end is followed by », and stays.
+    if (text.ends_with('\n')) text.pop_back();
+    for (const std::string& line : split(text, '\n')) output.add_line("  | " + line);
   }
 }
 

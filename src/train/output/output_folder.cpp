@@ -65,9 +65,16 @@ void make_absolute(std::string& path) {
   if (fs::exists(path)) path = fs::absolute(path).lexically_normal();
 }
 
+/// Whether the setting's value is of keel's making: a default, or its reading of another tool's files.
+bool may_vary_by_release(const RunFile& run, SettingKey key) {
+  const auto is_default = [](const auto& entry) { return entry.second.starts_with(default_origin); };
+  return !run.is_given(key) || std::ranges::any_of(run.origins, is_default);
+}
+
 void require_same_identity(RunIdentity recorded, const RunIdentity& identity, const RunFile& run) {
   std::vector<std::string> changed_settings;
   std::vector<std::string> changed_files;
+  bool was_changed_by_user = false;
   // A setting that a later release adds is not recorded, and was as by default.
   recorded.merge(fixed_settings({}));
   for (const auto& [key, before] : recorded) {
@@ -81,17 +88,19 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
           key == training_data_key ? " (with Megatron data, a run of another length may be shuffled anew)" : "";
       changed_files.push_back(fmt::format("the {} changed{}", key, hint));
     } else {
-      changed_settings.push_back(
-          fmt::format("{} is {} but was {}", run.cite(SettingKey::unchecked(key)), now->second, printable(before)));
+      const SettingKey setting = SettingKey::unchecked(key);
+      changed_settings.push_back(fmt::format("{} is {} but was {}", run.cite(setting), now->second, printable(before)));
+      was_changed_by_user |= !may_vary_by_release(run, setting);
     }
   }
   if (changed_settings.empty() && changed_files.empty()) return;
+  constexpr const char* upgrade_hint =
+      " If you changed nothing, this release of keel may read the same files differently than the one that began the "
+      "run: see CHANGELOG.md.";
   // Settings come alone, as some of them change the samples too.
-  throw bad_input(
-      "{} holds a different run: {}. Undo that to resume it, or change {} to start anew. If you changed nothing, this "
-      "release of keel may read the same files differently than the one that began the run: see CHANGELOG.md.",
+  throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.{}",
       run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
-      run.cite("output.dir"));
+      run.cite("output.dir"), was_changed_by_user ? "" : upgrade_hint);
 }
 
 }  // namespace

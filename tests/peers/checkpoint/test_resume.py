@@ -100,7 +100,7 @@ def test_a_finished_run_is_left_alone_and_can_be_extended(new_run):
     run.train()
     (run.output / "model/README.md").write_text("My model card")
     before = contents(run.output)
-    run.train()
+    assert "had already reached its end. To go on, raise train.steps" in run.train().stdout
     assert contents(run.output) == before
 
     longer = new_run(settings={"train.steps": 5})
@@ -132,7 +132,10 @@ def test_a_different_run_is_refused(new_run, tiny_model):
         (f"data.train={other_data}", "training samples changed"),
         (f"model.path={tiny_model('qwen2')}", "config.json changed"),
     ]:
-        assert reason in only_error(run.train(override, status=2))
+        refusal = only_error(run.train(override, status=2))
+        assert reason in refusal
+        # An upgrade can change how files are read, but not a value that the user gave.
+        assert ("If you changed nothing" in refusal) == reason.endswith("changed")
     assert contents(run.output) == before
 
 

@@ -135,4 +135,5 @@ def test_check_shows_samples_and_names_each_unused_field_once(new_run, tmp_path)
     listing = run.keel("check", run.file, "--samples", 2).stdout
     assert listing.count('"context"') == 1
     assert listing.count("  | <|im_start|>assistant\n  | «\\x1b[2J<|im_end|>»\n") == 2
+    assert "  |" not in map(str.rstrip, listing.splitlines())
     assert '("context")' in run.train().stderr

@@ -96,7 +96,7 @@ TEST_F(Templates, AnAnswerThatLaterTurnsRewriteIsASampleOfItsOwn) {
               ElementsAre("user:m0<end>assistant:«[t1]m1<end>»",
                           "user:m0<end>assistant:m1<end>user:m2<end>assistant:«[t3]m3<end>»"));
   EXPECT_THAT(reporter.warnings, IsEmpty());
-  EXPECT_THAT(reporter.notes, Contains(HasSubstr("lengths in tokens: 1 up to")));
+  EXPECT_THAT(reporter.notes, Contains(::testing::ContainsRegex("lengths in tokens: [0-9]+ .1 record.$")));
   options.seq_length = 30;
   EXPECT_THAT(all_shown(with_roles("uauaua")), ElementsAre("user:m0<end>assistant:«[t1]m1<end>»"));
   EXPECT_THAT(reporter.warnings, ElementsAre(HasSubstr("which cut off labelled ones")));
