@@ -1,4 +1,4 @@
-# What `make cuda-check` needs besides keel. docs/internals/development.md is the guide.
+# What `make cuda-check` needs besides keel. docs/internals/cuda.md is the guide.
 if(NOT KEEL_WITH_NCCL)
   # For the linter.
   add_library(stand_in_sources OBJECT EXCLUDE_FROM_ALL plugin.cpp)

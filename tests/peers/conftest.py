@@ -26,7 +26,7 @@ def program():
 
 @pytest.fixture(scope="session")
 def faulty_program():
-    """keel with the faults of tests/unit/cli/faulty_keel.cpp."""
+    """keel with the faults of tests/unit/launch/faulty_keel.cpp."""
     path = ROOT / "build/tests/faulty_keel"
     assert path.exists(), f"{path} is missing: run `make test`"
     return path

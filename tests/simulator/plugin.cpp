@@ -57,7 +57,7 @@ void write_report() {
 }  // namespace
 }  // namespace keel::simulator
 
-/// For tests/unit/cli/faulty_keel.cpp. The work is still done at once, but the device says that it takes `seconds`.
+/// For tests/unit/launch/faulty_keel.cpp. The work is still done at once, but the device says that it takes `seconds`.
 extern "C" [[gnu::visibility("default")]] void keel_simulated_plant(std::string_view fault, double seconds) {
   keel::simulator::Machine& machine = keel::simulator::Machine::get();
   const auto time = std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(seconds));
