@@ -2,8 +2,8 @@
 # needs, and declares keel's other types without defining them.
 set(KEEL_INTERNAL_HEADERS
   # Any plug-in or program
-  base/error.h base/numbers.h base/random.h base/registry.h config/run_config.h nn/architecture/hf_config.h
-  report/update_metrics.h
+  base/error.h base/numbers.h base/random.h base/registry.h base/reporter.h config/run_config.h
+  nn/architecture/hf_config.h report/update_metrics.h
   # Data
   data/dataset.h tokenizer/tokenizer.h
   # Devices

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/registry.h"
+#include "base/reporter.h"
 #include "data/dataset.h"
 #include "keel/version.h"
 #include "nn/architecture/architecture.h"

@@ -43,6 +43,9 @@ struct DeviceKind {
   /// Optional. Whether all of `count`'s devices compute in bf16, which `train.precision: auto` then takes. Like
   /// `count`, it is called before `open`.
   std::function<bool()> has_bf16;
+  /// Whether `make_kernels` gives kernels that take all that kernels.h calls strided. If not, they get only contiguous
+  /// tensors, and the portable ones do the rest.
+  bool kernels_take_strides = false;
 };
 
 }  // namespace keel

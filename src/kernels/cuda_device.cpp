@@ -39,7 +39,8 @@ void add_built_in_devices(Registry& registry) {
                                   .open = [](at::Device /*gpu*/) { at::globalContext().lazyInitDevice(at::kCUDA); },
                                   .connect = connect_nccl,
                                   .make_kernels = has_cuda_kernels() ? make_cuda_kernels : nullptr,
-                                  .has_bf16 = gpus_have_bf16});
+                                  .has_bf16 = gpus_have_bf16,
+                                  .kernels_take_strides = true});
 }
 
 }  // namespace keel

@@ -6,6 +6,7 @@
 #include "kernels/cpu/gemm/peak.h"
 #include "kernels/cuda/back_end.h"
 #include "kernels/cuda/cuda_kernels.h"
+#include "kernels/stride_fallback.h"
 #include "kernels/traced_kernels.h"
 
 namespace keel {
@@ -59,6 +60,7 @@ LocalDevice::LocalDevice(const RunFile& run, const Placement& placement, Reporte
   } else {
     const DeviceChoice& choice = accelerator()->choice();
     kernels_ = call_foreign(choice.culprit, [&] { return choice.kind->make_kernels(where(), dtype, listener); });
+    if (!choice.kind->kernels_take_strides) kernels_ = with_stride_fallback(std::move(kernels_));
   }
   dropped_kernels_ = cuda::dropped_parts(*kernels_);
 }

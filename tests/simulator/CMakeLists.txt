@@ -1,4 +1,4 @@
-keel_plugin(device_simulated SOURCES collectives.cpp machine.cpp operators.cpp plugin.cpp runtime.cpp)
+keel_plugin(device_simulated SOURCES collectives.cpp kernels.cpp machine.cpp operators.cpp plugin.cpp runtime.cpp)
 target_compile_options(keel_device_simulated PRIVATE -O1)
 # Not in lib/keel/, where every run would find it.
 set_target_properties(keel_device_simulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")

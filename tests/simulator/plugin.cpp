@@ -6,11 +6,13 @@
 //   KEEL_SIMULATED_HUNG     if set, it finishes no work from the start
 //   KEEL_SIMULATED_REPORT   a folder, which gets the counts of each device as INDEX.json
 //   KEEL_SIMULATED_ALIAS    a second name, under which `device: auto` may choose it
+//   KEEL_SIMULATED_KERNELS  if set, it has kernels that take only contiguous tensors; if `strided`, it claims more
 #include <fstream>
 
 #include "base/text.h"
 #include "collectives.h"
 #include "keel/device.h"
+#include "kernels.h"
 #include "machine.h"
 
 namespace keel::simulator {
@@ -79,6 +81,10 @@ KEEL_PLUGIN(registry, options) {
                         .connect = connect_ranks,
                         .describe = list_counts,
                         .has_bf16 = [] { return !keel::environment_variable("KEEL_SIMULATED_NO_BF16"); }};
+  if (const auto claim = keel::environment_variable("KEEL_SIMULATED_KERNELS")) {
+    kind.make_kernels = make_contiguous_kernels;
+    if (claim == "strided") kind.kernels_take_strides = true;
+  }
   registry.add("simulated", kind);
   kind.is_automatic = true;
   if (const auto alias = keel::environment_variable("KEEL_SIMULATED_ALIAS")) registry.add(*alias, kind);

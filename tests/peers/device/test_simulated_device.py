@@ -75,6 +75,22 @@ def test_each_family_matches_transformers(new_run, tiny_model, family, arguments
 
 
 @pytest.mark.parametrize(
+    ("family", "settings"),
+    [("qwen3_moe", {}), ("qwen2", {"model.freeze": "k_proj"})],
+)
+def test_a_device_s_kernels_get_strided_rows_only_if_it_says_so(new_run, tiny_model, family, settings, record_property):
+    run = new_run(tiny_model(family), settings=settings)
+    refused = run.train(*SIMULATED, env={"KEEL_SIMULATED_KERNELS": "strided"}, status=1)
+    assert "a kernel for contiguous tensors got others" in refused.stderr
+    done = run.train(*SIMULATED, env={"KEEL_SIMULATED_KERNELS": "contiguous"})
+    assert "has kernels of its own" in done.stderr
+    twin = on_the_cpu(new_run, run, settings)
+    for column in ("loss", "grad_norm"):
+        assert run.column(column) == pytest.approx(twin.column(column), rel=1e-5)
+    assert_planned(run, "", record_property)
+
+
+@pytest.mark.parametrize(
     ("name", "arguments"),
     [
         ("lomo", "memory.offload=all"),
