@@ -1,6 +1,7 @@
 #include "methods/method_setup.h"
 
 #include "base/text.h"
+#include "config/node.h"
 #include "data/side_inputs/side_input_type.h"
 
 namespace keel {
@@ -58,7 +59,22 @@ MethodSetup set_up_method(const RunFile& run) {
                     run.cite(SettingKey::unchecked("method." + printable(key))));
   }
   if (!setup.traits.is_cross_entropy) refuse_settings_of_cross_entropy(run);
+  for (const auto& [key, value] : fields) {
+    for (const ModelRequest& model : setup.traits.models) {
+      if (!model.path.empty() && value == to_json(Node::string(model.path))) setup.path_options[key] = model.path;
+    }
+  }
   return setup;
+}
+
+RunConfig MethodSetup::with_model_paths(RunConfig config,
+                                        const std::function<std::string(const std::string&)>& change) const {
+  for (const auto& [key, path] : path_options) config.method.options[key] = to_json(Node::string(change(path)));
+  return config;
+}
+
+RunConfig MethodSetup::without_model_paths(RunConfig config) const {
+  return with_model_paths(std::move(config), [](const std::string& /*path*/) { return "..."; });
 }
 
 const Architecture& MethodSetup::architecture_of(std::size_t model, const Architecture& trained) const {

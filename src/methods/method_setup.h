@@ -18,8 +18,14 @@ struct MethodSetup {
   std::shared_ptr<const Method> method;
   MethodTraits traits;
   std::string culprit;  ///< For errors in a plug-in's.
+  std::map<std::string, std::string> path_options;  ///< The options that are paths of `traits.models`.
   /// By name. Whoever opens their files fills it in.
   std::map<std::string, OtherModel> others;
+
+  /// The settings with `change` applied to each of `path_options`.
+  RunConfig with_model_paths(RunConfig config, const std::function<std::string(const std::string&)>& change) const;
+  /// For comparing runs. A model is known by its files, wherever they lie.
+  RunConfig without_model_paths(RunConfig config) const;
 
   std::size_t model_count() const { return traits.models.size() + 1; }
   const Architecture& architecture_of(std::size_t model, const Architecture& trained) const;

@@ -34,7 +34,7 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
   RunIdentity identity{{model_config_key, model.config().fingerprint()},
                        {initial_weights_key, weights ? weights->fingerprint() : ""}};
   first_rank_first(world, [&] { further.open_weights(identity); });
-  require_same_inputs(world, config, {data.eval.get()}, identity);
+  require_same_inputs(world, prepared.method().without_model_paths(config), {data.eval.get()}, identity);
   plan_evaluation(prepared, context);
   run.report_remarks(observer);
   observer.note(fmt::format("Evaluating {} in {}",

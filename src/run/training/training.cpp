@@ -32,7 +32,9 @@ RunConfig settled_config(const PreparedRun& prepared) {
   if (!config.train.steps) config.train.epochs = config.train.epochs.value_or(1);
   config.model.balance_loss = balance_loss(prepared.run(), prepared.model());
   config.model.balance_if_asked = false;
-  return config;
+  return prepared.method().with_model_paths(std::move(config), [](const std::string& path) {
+    return fs::exists(path) ? fs::absolute(path).lexically_normal().string() : path;
+  });
 }
 
 /// The checkpoints that the command has yet to write.
@@ -52,7 +54,7 @@ class Training {
              .data = prepared.data(),
              .model_files = prepared.model_files()},
         start_(context, prepared, job_) {
-    job_.identity = fixed_settings(job_.config);
+    job_.identity = fixed_settings(compared_config());
     prepared.record_in(job_.identity);
   }
 
@@ -61,7 +63,7 @@ class Training {
     const auto saves = [this] { return count_saves(job_); };
     admit(prepared_, context_, saves);
     if (start_.open_weights()) admit(prepared_, context_, saves);
-    require_same_inputs(context_.world, job_.config, {job_.data.eval.get(), job_.data.test.get()}, job_.identity);
+    require_same_inputs(context_.world, compared_config(), {job_.data.eval.get(), job_.data.test.get()}, job_.identity);
     mesh_ = connect_mesh(own_models(), prepared_.layout(), context_.world, prepared_.seq_length());
     planned_bytes_ = confirm_admission(prepared_, context_);
   }
@@ -85,6 +87,8 @@ class Training {
   }
 
  private:
+  RunConfig compared_config() const { return prepared_.method().without_model_paths(job_.config); }
+
   std::vector<Model> own_models() const {
     return prepared_.method().build_models(prepared_.architecture(), job_.config.model, prepared_.layout(),
                                            context_.world.rank());

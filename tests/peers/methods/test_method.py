@@ -154,12 +154,16 @@ def test_a_resumed_run_has_the_same_reference_and_evaluates_with_it(pair_run, re
         assert "perplexity" not in got
 
 
-def test_a_reference_that_has_changed_is_noticed(pair_run, tmp_path):
-    reference.make_model("llama").save_pretrained(tmp_path)
-    run = pair_run(settings={"method": {"name": "pairs", "reference": tmp_path}})
-    run.train("train.stop_after=1")
-    reference.make_model("llama", initializer_range=0.2).save_pretrained(tmp_path)
-    assert "the method's reference changed" in only_error(run.train(status=2))
+def test_a_reference_is_known_by_its_files_and_not_by_its_path(pair_run, tmp_path):
+    reference.make_model("llama").save_pretrained(tmp_path / "first")
+    run = pair_run(settings={"method": {"name": "pairs", "reference": "first"}})
+    run.train("train.stop_after=1", cwd=tmp_path)
+    assert str(tmp_path / "first") in (run.output / "run.yaml").read_text()
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert "Resuming" in run.train("train.stop_after=2", f"method.reference={moved}").stdout
+    assert "holds a different run: method" in only_error(run.train("method.reference=null", status=2))
+    reference.make_model("llama", initializer_range=0.2).save_pretrained(moved)
+    assert "the method's reference changed" in only_error(run.train(f"method.reference={moved}", status=2))
 
 
 def test_a_run_that_began_from_a_checkpoint_finds_its_reference_again(pair_run, new_run, record_property):
