@@ -176,9 +176,12 @@ Tensor token_weights(const Tensor& losses, const Tensor& log_probs) {
 
 }  // namespace
 
-HeadFunction keeping_head(const TokenScores& scores, std::int64_t most_micro_batches) {
-  return [kept = scores.by_micro_batch, most_micro_batches](const Pass& pass, const HeadInput& input) {
-    const Tensor log_probs = in_token_order(pass, ops::log_probs(pass, input));
+HeadFunction keeping_head(const TokenScores& scores, std::int64_t most_micro_batches, ScoreViewer show) {
+  return [kept = scores.by_micro_batch, most_micro_batches, show = std::move(show)](const Pass& pass,
+                                                                                    const HeadInput& input) {
+    const Tensor of_rows = ops::log_probs(pass, input);
+    if (show) show(pass, rows_in(of_rows, pass.residual_rows()).unsqueeze(1));
+    const Tensor log_probs = in_token_order(pass, of_rows);
     if (!kept->defined()) *kept = at::zeros({most_micro_batches, log_probs.size(0)}, log_probs.options());
     (*kept)[pass.loss.micro_batch].copy_(log_probs);
     return Tensor();

@@ -9,8 +9,11 @@ namespace keel {
 /// This data rank's samples in a micro-batch, in the order of their rows.
 using SampleSource = std::function<std::vector<Sample>(int micro_batch)>;
 
-/// Writes the log-probabilities to `scores`, which it allocates for that many micro-batches.
-HeadFunction keeping_head(const TokenScores& scores, std::int64_t most_micro_batches);
+/// Is shown this rank's log-probabilities, as [residual rows, 1].
+using ScoreViewer = std::function<void(const Pass&, const Tensor&)>;
+
+/// Writes the log-probabilities to `scores`, which it allocates for that many micro-batches. `show` is optional.
+HeadFunction keeping_head(const TokenScores& scores, std::int64_t most_micro_batches, ScoreViewer show);
 
 /// Adds the function's sum to the pass's loss. In training, its derivative by each token's log-probability is that
 /// token's weight in the head's second sweep. `method` must outlive the result.

@@ -7,7 +7,8 @@ namespace keel {
 
 class Trainer::Step final : public MethodStep {
  public:
-  Step(Trainer& trainer, const Workload& workload) : trainer_(trainer), method_(trainer.method_), workload_(workload) {}
+  Step(Trainer& trainer, const Workload& workload, const Inspectors& inspectors)
+      : trainer_(trainer), method_(trainer.method_), workload_(workload), inspectors_(inspectors) {}
 
   std::int64_t groups() const override { return workload_.samples; }
   std::int64_t most_micro_batches() const override {
@@ -15,10 +16,17 @@ class Trainer::Step final : public MethodStep {
   }
 
   double forward(const std::string& model, HeadFunction head) override {
-    Engine& engine = engine_of(model);
+    const std::size_t number = passes_.emplace_back(number_of(model));
+    Engine& engine = trainer_.engine(number);
+    // In an evaluation the next pass would take what this one left for the state of the window before.
+    if (engine.streams().carry_anything()) {
+      throw bad_input(
+          "it runs a batch twice, but the model carries state from one batch to the next. Set data.pack=false, or "
+          "choose another model or method.name.");
+    }
     Workload own = workload_;
     own.head = std::move(head);
-    own.inspect = nullptr;
+    own.inspect = inspectors_ ? inspectors_(number) : nullptr;
     own.votes = nullptr;
     try {
       return engine.evaluate(own).loss_sum;
@@ -30,7 +38,7 @@ class Trainer::Step final : public MethodStep {
 
   TokenScores log_probs(const std::string& model) override {
     TokenScores scores{std::make_shared<Tensor>()};
-    forward(model, keeping_head(scores, most_micro_batches()));
+    forward(model, keeping_head(scores, most_micro_batches(), viewer_for(number_of(model))));
     return scores;
   }
 
@@ -47,19 +55,30 @@ class Trainer::Step final : public MethodStep {
 
   /// Such a failure is the data's, the device's or another rank's, or has been blamed on the method already.
   bool pass_failed() const { return pass_failed_; }
+  const std::vector<std::size_t>& passes() const { return passes_; }
 
  private:
-  Engine& engine_of(const std::string& name) const {
-    if (name == trained_model) return trainer_.engine();
+  std::size_t number_of(const std::string& name) const {
+    if (name == trained_model) return 0;
     const std::vector<ModelRequest>& models = method_.traits.models;
     const auto found = std::ranges::find(models, name, &ModelRequest::name);
     if (found == models.end()) throw bad_input("it runs a model named `{}`. List that in its traits.", printable(name));
-    return trainer_.engine(1 + (found - models.begin()));
+    return 1 + (found - models.begin());
+  }
+
+  ScoreViewer viewer_for(std::size_t model) const {
+    if (!inspectors_) return nullptr;
+    const int last_block = static_cast<int>(trainer_.engine(model).model().blocks.size()) - 1;
+    return [inspect = inspectors_(model), last_block](const Pass& pass, const Tensor& rows) {
+      inspect({.kind = Action::Kind::forward, .subject = last_block, .micro_batch = pass.loss.micro_batch}, pass, rows);
+    };
   }
 
   Trainer& trainer_;
   const MethodSetup& method_;
   const Workload& workload_;
+  const Inspectors& inspectors_;
+  std::vector<std::size_t> passes_;
   bool pass_failed_ = false;
 };
 
@@ -77,19 +96,20 @@ void Trainer::watch(ActionWatcher& watcher) {
   for (Engine& each : engines_) each.watch(watcher);
 }
 
-void Trainer::prepare(Workload& workload, Purpose purpose) {
+std::vector<std::size_t> Trainer::prepare(Workload& workload, Purpose purpose, const Inspectors& inspectors) {
   workload.loss_terms = terms_in(workload.counts());
-  Step step(*this, workload);
+  Step step(*this, workload, inspectors);
   try {
     workload.head = purpose == Purpose::train ? method_.method->update(step) : method_.method->evaluate(step);
     if (!workload.head) throw bad_input("it returned no head. Return the result of minimise().");
   } catch (...) {
     blame(step.pass_failed() ? "" : method_.culprit);
   }
+  return step.passes();
 }
 
 void Trainer::update(std::int64_t step, Workload workload, const Judge& judge) {
-  prepare(workload, Purpose::train);
+  forward_passes_ = prepare(workload, Purpose::train);
   const BatchTotals totals = engine().compute_gradients(workload);
   // The guards will replay the batch, and the plan has no room for two of what the method keeps.
   if (!totals.are_finite()) workload.head = nullptr;
@@ -99,8 +119,9 @@ void Trainer::update(std::int64_t step, Workload workload, const Judge& judge) {
   engine().commit(step, totals, workload.counts());
 }
 
-BatchTotals Trainer::compute_gradients(Workload workload) {
-  prepare(workload, Purpose::train);
+BatchTotals Trainer::compute_gradients(Workload workload, const Inspectors& inspectors) {
+  prepare(workload, Purpose::train, inspectors);
+  if (inspectors) workload.inspect = inspectors(0);
   return engine().compute_gradients(workload);
 }
 

@@ -13,6 +13,8 @@ class Trainer {
   /// Sees a batch's totals while the engine holds its gradient. It returns the settings for the update, or else zeroes
   /// the gradient.
   using Judge = std::function<std::optional<UpdateSettings>(const BatchTotals&)>;
+  /// Gives the inspector for a model's passes. The log-probabilities that a method keeps are its last block's output.
+  using Inspectors = std::function<Inspector(std::size_t model)>;
 
   /// `models` are MethodSetup::build_models()'s. The other arguments are as for an Engine.
   Trainer(MethodSetup method, std::vector<Model> models, const RunConfig& config, const Layout& layout,
@@ -30,8 +32,10 @@ class Trainer {
 
   /// The whole of update number `step`: the method's passes, the optimizer's step and the blocks' state.
   void update(std::int64_t step, Workload workload, const Judge& judge);
+  /// The model of each forward pass that the method made ahead of the last update's training pass.
+  const std::vector<std::size_t>& forward_passes() const { return forward_passes_; }
   /// Only the gradient, for the caller to look at and then to zero.
-  BatchTotals compute_gradients(Workload workload);
+  BatchTotals compute_gradients(Workload workload, const Inspectors& inspectors = nullptr);
   BatchTotals evaluate(Workload workload);
   /// The method's loss, from its sum over that much data.
   double mean_loss(double loss_sum, const BatchCounts& counts) const;
@@ -39,12 +43,13 @@ class Trainer {
  private:
   class Step;
 
-  /// Has the method make its forward passes, and gives the workload its head.
-  void prepare(Workload& workload, Purpose purpose);
+  /// Has the method make its forward passes, and gives the workload its head. Returns the model of each pass.
+  std::vector<std::size_t> prepare(Workload& workload, Purpose purpose, const Inspectors& inspectors = nullptr);
   std::int64_t terms_in(const BatchCounts& counts) const;
 
   MethodSetup method_;
   std::deque<Engine> engines_;
+  std::vector<std::size_t> forward_passes_;
 };
 
 }  // namespace keel

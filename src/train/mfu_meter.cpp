@@ -22,10 +22,10 @@ double weight_gradient_work(const ModelBlock& block) {
 
 }  // namespace
 
-MfuMeter::MfuMeter(const Model& model, double peak_rate) : peak_rate_(peak_rate) {
+MfuMeter::MfuMeter(const Model& model, double peak_rate, bool trains) : peak_rate_(peak_rate) {
   bool has_backward = false;
   for (const ModelBlock& entry : model.blocks) {
-    has_backward = has_backward || entry.is_trained();
+    has_backward = has_backward || (trains && entry.is_trained());
     const BlockTraits traits = entry.block->traits();
     // A multiply-add is two operations. The output layer sees only the labelled tokens.
     const double passes = has_backward ? 2 + weight_gradient_work(entry) : 1;

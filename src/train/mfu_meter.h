@@ -14,7 +14,10 @@ namespace keel {
 class MfuMeter {
  public:
   /// `peak_rate` is in operations a second over all ranks, or 0 if it is unknown.
-  MfuMeter(const Model& model, double peak_rate);
+  MfuMeter(const Model& model, double peak_rate, bool trains = true);
+
+  /// On the same ranks, for a pass of that model that has no backward pass.
+  MfuMeter for_forward_pass(const Model& model) const { return {model, peak_rate_, /*trains=*/false}; }
 
   double operations(SampleSize sample) const;
   /// For a batch with that many `targets` in all. 0 if the peak is unknown.

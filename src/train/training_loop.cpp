@@ -40,6 +40,9 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, T
       rollbacks_(position_.guards),
       mfu_(engine_.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),
       best_(position_, job.data.eval.get(), job.config.eval.batches) {
+  forward_mfu_.reserve(trainer.method().model_count());
+  for (std::size_t model = 0; model < trainer.method().model_count(); ++model)
+    forward_mfu_.push_back(mfu_.for_forward_pass(trainer.engine(model).model()));
   if (const auto first = position_.guards.find(first_doubtful_key); first != position_.guards.end())
     first_doubtful_ = std::llround(first->second);
   engine_.streams().set_step(position_.stream_step);
@@ -147,8 +150,13 @@ UpdateMetrics TrainingLoop::update() {
     carry_streams_over(batch);
   }
   metrics.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (metrics.has_throughput())
-    metrics.peak_share = mfu_.of(batch.plan->sizes, batch.workload.targets, metrics.seconds);
+  if (metrics.has_throughput()) {
+    const auto share = [&](const MfuMeter& pass) {
+      return pass.of(batch.plan->sizes, batch.workload.targets, metrics.seconds);
+    };
+    metrics.peak_share = share(mfu_);
+    for (const std::size_t model : trainer_.forward_passes()) metrics.peak_share += share(forward_mfu_[model]);
+  }
   if (trace != nullptr) trace->end(TraceFile::Level::update);
   return metrics;
 }

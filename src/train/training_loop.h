@@ -79,6 +79,7 @@ class TrainingLoop {
   UpdateGuard guard_;
   Rollbacks rollbacks_;
   MfuMeter mfu_;
+  std::vector<MfuMeter> forward_mfu_;  // by model
   BestCheckpoints best_;
   std::optional<Votes> votes_in_totals_;
   bool save_is_overdue_ = false;

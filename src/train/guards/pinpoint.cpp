@@ -82,7 +82,8 @@ void pinpoint(Fault& fault, Trainer& trainer, const World& world, const BatchFee
     for (const Search& search : searches) beginnings.end_at({search.sample, search.middle()});
     // The loss scale plays no part in a forward pass.
     const std::optional<Fault> found = trace_fault(trainer, world, feed.feed(beginnings, samples, step), 1);
-    const bool is_same = found && is_narrow(*found) && found->pass == fault.pass && found->block == fault.block;
+    const bool is_same = found && is_narrow(*found) && found->pass == fault.pass && found->block == fault.block &&
+                         found->model == fault.model;
     for (Search& search : searches) {
       if (is_same && std::ranges::count(found->tokens, search.sample, &Fault::Token::sample) > 0) {
         search.last = search.middle();

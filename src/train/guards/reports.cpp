@@ -43,7 +43,7 @@ Incident IncidentWriter::sliding_scale(std::int64_t step, double from, double to
 }
 
 Incident IncidentWriter::spike(std::int64_t step, double norm, double usual, const GradientShare& largest) const {
-  const std::string& block = model_.blocks[largest.block].name;
+  const std::string& block = blocks_of(0)[largest.block].name;
   const char* remedy = config_.optimizer.clip > 0
                            ? "The update is clipped. If spikes recur, lower optimizer.lr or raise schedule.warmup."
                            : "Nothing limits the update: set optimizer.clip.";
@@ -60,7 +60,7 @@ Incident IncidentWriter::placed(std::int64_t step, const char* kind, const std::
                                 const std::optional<Fault>& fault, const std::string& advice) const {
   Incident incident{.step = step, .kind = kind, .event = event};
   if (fault) {
-    incident.block = model_.blocks[fault->block].name;
+    incident.block = blocks_of(fault->model)[fault->block].name;
     incident.pass = fault->pass == Direction::forward ? "forward" : "backward";
     for (const Fault::Token& token : fault->tokens | std::views::take(records_in_the_log))
       incident.records.push_back(origin_of(token, *fault));
@@ -100,9 +100,10 @@ std::string IncidentWriter::advice_for(const Fault& fault, std::int64_t batch_si
   const auto is_like_first = [&](const Fault::Token& token) { return id_of(token) == id_of(fault.tokens.front()); };
   if (samples > 0 && is_in_embedding(fault) && (!is_widespread || std::ranges::all_of(fault.tokens, is_like_first)))
     return "Repair that token's embedding, or remove the records that use it.";
-  if (config_.train.loss != TrainConfig().loss && fault.block + 1 == std::ssize(model_.blocks) &&
+  if (config_.train.loss != TrainConfig().loss && fault.block + 1 == std::ssize(blocks_of(0)) &&
       fault.pass == Direction::backward)
     return fmt::format("Suspect the loss `{}`, whose gradient that is.{}", config_.train.loss, range);
+  if (is_widespread && fault.model > 0) return "Suspect that block's weights." + range;
   if (is_widespread) return "Suspect that block's weights, or too high a learning rate." + range;
   return "Look at that data, and remove it if it is faulty." + range;
 }

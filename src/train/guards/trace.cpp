@@ -133,22 +133,30 @@ std::pair<Key, double> largest_over_ranks(const World& world, const std::map<Key
 
 std::optional<Fault> trace_fault(Trainer& trainer, const World& world, const FedBatch& batch, double loss_scale) {
   Engine& engine = trainer.engine();
-  const int last_block = static_cast<int>(engine.model().blocks.size()) - 1;
+  const auto blocks_of = [&](std::size_t model) { return static_cast<int>(trainer.engine(model).model().blocks.size()); };
+  const int last_block = blocks_of(0) - 1;
   const int last_turn = 2 * last_block + 1;
+  // The frozen models' passes come first, so their turns are negative.
+  std::vector<int> first_turns(trainer.method().model_count());
+  for (std::size_t model = 1; model < first_turns.size(); ++model)
+    first_turns[model] = first_turns[model - 1] - blocks_of(model);
   Sightings sightings;
   Workload workload = batch.workload;
   workload.loss_scale = loss_scale;
-  workload.inspect = [&](const Action& action, const Pass& pass, const Tensor& rows) {
-    const int turn = action.kind == Action::Kind::forward ? action.subject : last_turn - action.subject;
-    inspect_rows(rows, pass, batch.plan->own.at(action.micro_batch), turn, sightings);
-  };
-  const BatchTotals totals = trainer.compute_gradients(std::move(workload));
+  const BatchTotals totals = trainer.compute_gradients(std::move(workload), [&](std::size_t model) {
+    return [&, first_turn = first_turns[model]](const Action& action, const Pass& pass, const Tensor& rows) {
+      const int turn = action.kind == Action::Kind::forward ? first_turn + action.subject : last_turn - action.subject;
+      inspect_rows(rows, pass, batch.plan->own.at(action.micro_batch), turn, sightings);
+    };
+  });
   std::optional<Fault> fault;
   if (!totals.are_finite()) {
     sightings.merge_over(world);
     const std::optional<int> turn = sightings.turn();
-    if (turn && *turn < last_block) {
-      fault = {*turn, Direction::forward, sightings.tokens()};
+    if (turn && *turn <= last_block) {
+      std::size_t model = 0;
+      while (*turn < first_turns[model]) ++model;
+      fault = Fault{.block = *turn - first_turns[model], .tokens = sightings.tokens(), .model = model};
     } else if (!std::isfinite(totals.loss_sum)) {
       // The last block keeps no row's loss, but the gradients that it returns show the rows.
       fault = {last_block, Direction::forward, sightings.tokens()};
@@ -158,7 +166,8 @@ std::optional<Fault> trace_fault(Trainer& trainer, const World& world, const Fed
       const GradientShare largest = largest_gradient(engine, world);
       fault = {largest.block, Direction::backward, {}, largest.tensor};
     }
-    fault->has_exact_tokens = fault->pass == Direction::forward && (fault->block == 0 || fault->block == last_block);
+    fault->has_exact_tokens =
+        fault->pass == Direction::forward && (fault->block == 0 || fault->block + 1 == blocks_of(fault->model));
   }
   engine.state().zero_gradients();
   return fault;

@@ -28,6 +28,7 @@ struct Fault {
   std::string tensor;  ///< The weight, if nothing but its gradient was at fault.
   /// Whether those tokens cause it. Otherwise attention may have brought it from elsewhere in their samples.
   bool has_exact_tokens = false;
+  std::size_t model = 0;  ///< That `block` is of, as a Trainer counts them.
 };
 
 /// Computes the batch's gradient again at `loss_scale`, looking at all that passes between blocks. Empty if the loss

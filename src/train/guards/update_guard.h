@@ -75,7 +75,7 @@ class UpdateGuard {
   void lower_scale(std::int64_t step, const FedBatch& batch);
   bool is_high(double loss) const;
   Health check_on(const Dataset& dataset, std::span<const std::int64_t> samples);
-  IncidentWriter writer_for(const Dataset& dataset) const { return {config_, engine_.model(), dataset}; }
+  IncidentWriter writer_for(const Dataset& dataset) const { return {config_, trainer_, dataset}; }
   Divergence diverged(std::string reason, std::int64_t step, Health health) const;
 
   const World& world_;

@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import reference
+import transformer_xl as xl
 from conftest import ROOT
-from runs import CLIP, SGD, assert_matches, only_error
+from runs import CLIP, SGD, assert_matches, only_error, write_records
 from transports import SIMULATOR
 
 BETA = 0.3
@@ -213,8 +214,32 @@ def test_a_bad_number_in_the_reference_is_traced_to_its_record(pair_run, tmp_pat
     (run := pair_run(settings={"method": {"name": "pairs", "reference": tmp_path}}, pairs=pairs)).train()
     assert run.column("skipped") == [False, True, False]
     (incident,) = map(json.loads, (run.output / "incidents.jsonl").read_text().splitlines())
+    assert incident["block"] == "reference embedding"
     assert "train.jsonl, sample 9" in json.dumps(incident)
     assert all(tensor.isfinite().all() for tensor in run.outcome().weights.values())
+
+
+@pytest.mark.parametrize(
+    ("tensor", "block", "layout"),
+    [
+        ("model.layers.4.mlp.up_proj.weight", "reference layer 4", "-n 2 parallel.pipeline=2"),
+        ("model.norm.weight", "reference head", "-n 2 parallel.tensor=2 parallel.sequence=true"),
+    ],
+)
+def test_a_bad_number_in_the_reference_is_traced_to_its_layer(pair_run, tmp_path, tensor, block, layout):
+    reference.make_model(**OTHER).save_pretrained(tmp_path)
+    weights = load_file(tmp_path / "model.safetensors")
+    weights[tensor][0] = torch.nan
+    save_file(weights, tmp_path / "model.safetensors")
+    run = pair_run(settings={"method": {"name": "pairs", "reference": tmp_path}, "train.steps": 1})
+    assert f"the forward pass of `{block}`" in run.train(*layout.split(), status=4).stderr
+
+
+def test_a_model_that_carries_state_is_not_run_twice(pair_run, tmp_path):
+    model = xl.save_model(tmp_path, xl.make_weights(xl.CONFIG))
+    run = pair_run(model, {"method": {"name": "baseline"}, "data.provider": "files", "data.seq_length": 8})
+    write_records(run.data, xl.make_records())
+    assert "it runs a batch twice, but the model carries state" in only_error(run.train(status=2))
 
 
 def test_what_a_method_cannot_take_is_refused(pair_run, tiny_model):
