@@ -1,4 +1,4 @@
-"""Fails if a folder of src/ includes one that comes after it, or a feature is named outside its own folders."""
+"""Fails if a folder includes a later one, a feature is named outside its folders, or two types share a name."""
 
 import re
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_SUFFIXES = {".h", ".cpp", ".cu"}
+TYPE_DEFINITION = re.compile(r"(?:class|struct|union|enum(?: class)?) (\w+)(?: final)?(?: [:{]|$)")
 
 # Features that go in through a seam: a pattern for their names, and the places that may use them.
 EVERY_FEATURE = ("config/", "compat/", "cli/arguments.cpp")
@@ -28,17 +29,35 @@ def folder_order(root: Path) -> list[str]:
     return listed[1].split() if listed else []
 
 
+def shared_types(text: str) -> Iterator[tuple[int, str]]:
+    """The lines and full names of the types that the linker sees. It relies on clang-format's layout."""
+    namespaces: list[str] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if opened := re.match(r"namespace ?([\w:]*) \{$", line):
+            namespaces.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            del namespaces[-1:]
+        elif (defined := TYPE_DEFINITION.match(line)) and all(namespaces):
+            yield number, "::".join([*namespaces, defined[1]])
+
+
 def faults(root: Path) -> Iterator[str]:
     order = folder_order(root)
+    # The linker would silently give two types of one name the same destructor.
+    type_homes: dict[str, str] = {}
     for path in sorted(path for path in (root / "src").rglob("*") if path.suffix in SOURCE_SUFFIXES):
         name = path.relative_to(root / "src").as_posix()
         folder = name.split("/")[0]
         if folder not in order:
             yield f"src/{name}: {folder} is not among KEEL_FOLDERS in CMakeLists.txt"
             continue
+        text = path.read_text()
+        for number, defined in shared_types(text):
+            if (home := type_homes.setdefault(defined, name)) != name:
+                yield f"src/{name}:{number}: `{defined}` is defined in src/{home} too"
         later = order[order.index(folder) + 1 :]
         foreign = [pattern for pattern, homes in FEATURES.items() if not name.startswith(homes + EVERY_FEATURE)]
-        for number, line in enumerate(path.read_text().splitlines(), 1):
+        for number, line in enumerate(text.splitlines(), 1):
             included = re.match(r'\s*#\s*include\s*["<](\w+|\.\.)/', line)
             if included and included[1] in [*later, ".."]:
                 yield f"src/{name}:{number}: {folder} includes {included[1]}, which comes after it"

@@ -18,12 +18,17 @@ from conftest import ROOT
         ("base/file.h", '#include "../optim/rule.h"', "base includes .."),
         ("optim/rule.cpp", "bool is_lomo;", "`lomo` is named outside"),
         ("extra/file.h", "", "extra is not among KEEL_FOLDERS"),
+        ("optim/rule.h", "namespace keel {\nstruct Mark : Base {};", "2: `keel::Mark` is defined in src/base/mark.h"),
+        ("optim/rule.cpp", "namespace keel {\nnamespace {\n}  // namespace\nenum class Mark {};", "`keel::Mark` is"),
+        ("optim/rule.cpp", "namespace keel {\nclass Mark;\nnamespace {\nstruct Mark {};", None),
+        ("optim/rule.h", "namespace keel::rules {\nstruct Mark {};", None),
     ],
 )
 def test_faults_are_named(tmp_path, name, text, fault):
     (tmp_path / "CMakeLists.txt").write_text("set(KEEL_FOLDERS base\n  optim)")
-    (tmp_path / "src" / name).parent.mkdir(parents=True)
-    (tmp_path / "src" / name).write_text(text)
+    for path, contents in {"base/mark.h": "namespace keel {\nclass Mark final {};", name: text}.items():
+        (tmp_path / "src" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "src" / path).write_text(contents)
     check = subprocess.run([sys.executable, ROOT / "scripts/check_layers.py", tmp_path], capture_output=True, text=True)
     assert (
         (check.returncode, check.stderr) == (0, "")
