@@ -22,6 +22,7 @@ include(OwnFmtFirst)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+include(Precompiled)
 include(PublicHeaders)
 
 if(KEEL_BUILD_TESTS)

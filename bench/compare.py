@@ -94,7 +94,9 @@ def plan(name: str, arguments: argparse.Namespace) -> Comparison:
 
     ranks = arguments.ranks
     if ranks < 2 or workload.samples % ranks != 0:
-        raise BenchmarkError(f"--ranks is {ranks}, but the peers need two or more that divide {workload.samples} samples")
+        raise BenchmarkError(
+            f"--ranks is {ranks}, but the peers need two or more that divide {workload.samples} samples"
+        )
     micro_batch = min(workload.micro_batch, workload.samples // ranks)
     settings = ["parallel.zero=3", f"train.micro_batch={micro_batch}", *arguments.set, "-n", str(ranks)]
     sharded = contenders.keel(f"keel, ZeRO-3 on {ranks} ranks", arguments.keel, settings)

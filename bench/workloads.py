@@ -100,7 +100,12 @@ class Workload:
                 "seq_length": self.length,
                 "shuffle": False,
             },
-            "train": {"steps": updates, "global_batch": self.samples, "micro_batch": self.micro_batch, "precision": self.precision},
+            "train": {
+                "steps": updates,
+                "global_batch": self.samples,
+                "micro_batch": self.micro_batch,
+                "precision": self.precision,
+            },
             "optimizer": {"name": "adamw", "lr": 1e-4, "betas": [0.9, 0.95], "weight_decay": 0.1, "clip": 1.0},
             "device": "cpu",
         }

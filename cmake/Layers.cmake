@@ -1,9 +1,10 @@
-# keel_layer(NAME [UNITY] [COLD] SOURCES pattern... [EXCEPT path...] [APART folder...] [PUBLIC library...]
+# keel_layer(NAME [UNITY] [COLD] [TENSORS] SOURCES pattern... [EXCEPT path...] [APART folder...] [PUBLIC library...]
 #            [PRIVATE library...]) makes the static library keel_NAME. A pattern also matches in the folders under its own.
 # A COLD layer has no inner loop, and is optimised less so that it compiles sooner. With UNITY its files are compiled as
 # one, as headers take most of each one's time; each folder in APART is then a unit of its own.
+# A COLD layer that says TENSORS starts from the precompiled headers.
 function(keel_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD" "" "SOURCES;EXCEPT;APART;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNITY;COLD;TENSORS" "" "SOURCES;EXCEPT;APART;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS ${arg_SOURCES})
   foreach(prefix IN LISTS arg_EXCEPT)
     list(FILTER sources EXCLUDE REGEX "^${prefix}")
@@ -12,6 +13,9 @@ function(keel_layer name)
   set_property(GLOBAL APPEND PROPERTY KEEL_LAYERS keel_${name})
   if(arg_COLD)
     target_compile_options(keel_${name} PRIVATE -O1)
+  endif()
+  if(arg_TENSORS AND TARGET keel_precompiled)
+    target_precompile_headers(keel_${name} REUSE_FROM keel_precompiled)
   endif()
   if(KEEL_FUZZ AND name MATCHES "^(kernels.*|optim|engine)$")
     # The fuzzer links to these, but no input reaches them.

@@ -1,3 +1,3 @@
-keel_layer(checkpoint UNITY COLD
+keel_layer(checkpoint UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_engine keel_tokenizer)

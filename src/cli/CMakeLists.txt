@@ -9,6 +9,9 @@ target_compile_options(keel_cli PRIVATE -O0)
 
 # Every layer, whole, so that programs and plug-ins find all of it in one place.
 get_property(layers GLOBAL PROPERTY KEEL_LAYERS)
+# The linker keeps the first copy of a template, which should not be that of a layer that is not optimised.
+list(REMOVE_ITEM layers keel_hub)
+list(APPEND layers keel_hub)
 list(TRANSFORM layers REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
 add_library(keel_library SHARED ${objects})
 add_library(keel::keel ALIAS keel_library)

@@ -19,7 +19,7 @@ if(KEEL_WITH_MPI)
 endif()
 
 # For accelerators. It is apart because c10d's headers are slow to compile.
-keel_layer(comm_c10d UNITY COLD
+keel_layer(comm_c10d UNITY COLD TENSORS
   SOURCES c10d/backend_group.cpp c10d/meeting.cpp c10d/store_group.cpp c10d/transport.cpp
   PUBLIC keel_comm)
 

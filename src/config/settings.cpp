@@ -188,7 +188,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("parallel.auto", field(parallel.automatic), free,
       "Or `parallel: auto`. Choose the fastest layout and memory settings that fit, keeping those that are given.");
-  add("parallel.tensor", field(parallel.tensor, 1, million), free, "Ranks that split each layer, column- and row-parallel.");
+  add("parallel.tensor", field(parallel.tensor, 1, million), free,
+      "Ranks that split each layer, column- and row-parallel.");
   add("parallel.sequence", field(parallel.sequence), free, "Tensor ranks also split the tokens between layers.");
   add("parallel.pipeline", field(parallel.pipeline, 1, million), free, "Ranks that split the list of layers.");
   add("parallel.interleave", field(parallel.interleave, 1, million), free, "Stages on each pipeline rank.");
@@ -238,7 +239,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("launch.ranks", field(launch.ranks, 1, million), free,
       "`-n`: processes over all machines. By default 1, or all of the hostfile's slots.");
-  add("launch.hostfile", field(launch.hostfile), free, "`--hostfile`: the machines of a multi-node run, as lines of `HOST slots=N`.");
+  add("launch.hostfile", field(launch.hostfile), free,
+      "`--hostfile`: the machines of a multi-node run, as lines of `HOST slots=N`.");
   add("launch.include", field(launch.include), free, "`--include`: use only these hosts and slots.");
   add("launch.exclude", field(launch.exclude), free, "`--exclude`: use all but these.");
   add("launch.machines", field(launch.machines, 1, million), free,

@@ -1,3 +1,3 @@
-keel_layer(device UNITY
+keel_layer(device UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_comm)

@@ -1,3 +1,3 @@
-keel_layer(engine UNITY COLD
+keel_layer(engine UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_nn keel_optim)

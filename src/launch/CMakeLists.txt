@@ -1,4 +1,4 @@
-keel_layer(launch UNITY COLD
+keel_layer(launch UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_run
   PRIVATE keel_public_headers)

@@ -1,3 +1,3 @@
-keel_layer(methods UNITY COLD
+keel_layer(methods UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_checkpoint keel_report)

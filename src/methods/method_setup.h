@@ -17,7 +17,7 @@ struct MethodSetup {
   std::string name;
   std::shared_ptr<const Method> method;
   MethodTraits traits;
-  std::string culprit;  ///< For errors in a plug-in's.
+  std::string culprit;                              ///< For errors in a plug-in's.
   std::map<std::string, std::string> path_options;  ///< The options that are paths of `traits.models`.
   /// By name. Whoever opens their files fills it in.
   std::map<std::string, OtherModel> others;

@@ -1,3 +1,3 @@
-keel_layer(models UNITY COLD
+keel_layer(models UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_nn)

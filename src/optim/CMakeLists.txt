@@ -1,3 +1,3 @@
-keel_layer(optim UNITY COLD
+keel_layer(optim UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_config keel_kernels)

@@ -1,3 +1,3 @@
-keel_layer(plan UNITY COLD
+keel_layer(plan UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_train)

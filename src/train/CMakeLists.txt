@@ -1,3 +1,3 @@
-keel_layer(train UNITY COLD
+keel_layer(train UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_methods keel_run_data)

@@ -45,7 +45,8 @@ class ContiguousKernels final : public Kernels {
   void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
-    checked({inputs.query, inputs.key, inputs.value, out, out_gradient, gradients.query, gradients.key, gradients.value})
+    checked(
+        {inputs.query, inputs.key, inputs.value, out, out_gradient, gradients.query, gradients.key, gradients.value})
         .attend_backward(attention, inputs, out, log_sum, out_gradient, gradients);
   }
   void cross_entropy(const CrossEntropy& tensors) const override {

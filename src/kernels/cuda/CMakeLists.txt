@@ -1,5 +1,5 @@
 # Every build has this back end, to rehearse it and to emulate it. Only KEEL_WITH_CUDA lets it reach a GPU.
-keel_layer(kernels_cuda UNITY COLD
+keel_layer(kernels_cuda UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_kernels_portable)
 

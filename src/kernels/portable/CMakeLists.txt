@@ -1,3 +1,3 @@
-keel_layer(kernels_portable UNITY
+keel_layer(kernels_portable UNITY COLD TENSORS
   SOURCES *.cpp
   PUBLIC keel_base LibTorch::LibTorch)

@@ -37,8 +37,9 @@ void export_final_model(const RankContext& context, const TrainingJob& job, cons
     }
   }
   if (!has_trained) {
-    output.reporter().note(fmt::format("Nothing was trained, as the run had already reached its end. To go on, raise {}.",
-                                       job.config.train.steps ? context.run.cite("train.steps") : context.run.cite("train.epochs")));
+    output.reporter().note(
+        fmt::format("Nothing was trained, as the run had already reached its end. To go on, raise {}.",
+                    job.config.train.steps ? context.run.cite("train.steps") : context.run.cite("train.epochs")));
   }
   output.reporter().note(fmt::format("Finished {}. The {} is in {}", counted(job.data.total_steps, "update"),
                                      is_adapter ? "adapter" : "model", output.model().string()));

@@ -133,7 +133,9 @@ std::pair<Key, double> largest_over_ranks(const World& world, const std::map<Key
 
 std::optional<Fault> trace_fault(Trainer& trainer, const World& world, const FedBatch& batch, double loss_scale) {
   Engine& engine = trainer.engine();
-  const auto blocks_of = [&](std::size_t model) { return static_cast<int>(trainer.engine(model).model().blocks.size()); };
+  const auto blocks_of = [&](std::size_t model) {
+    return static_cast<int>(trainer.engine(model).model().blocks.size());
+  };
   const int last_block = blocks_of(0) - 1;
   const int last_turn = 2 * last_block + 1;
   // The frozen models' passes come first, so their turns are negative.

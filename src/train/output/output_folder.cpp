@@ -99,8 +99,8 @@ void require_same_identity(RunIdentity recorded, const RunIdentity& identity, co
       "run: see CHANGELOG.md.";
   // Settings come alone, as some of them change the samples too.
   throw bad_input("{} holds a different run: {}. Undo that to resume it, or change {} to start anew.{}",
-      run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
-      run.cite("output.dir"), was_changed_by_user ? "" : upgrade_hint);
+                  run.config.output.dir, join(changed_settings.empty() ? changed_files : changed_settings, "; "),
+                  run.cite("output.dir"), was_changed_by_user ? "" : upgrade_hint);
 }
 
 }  // namespace

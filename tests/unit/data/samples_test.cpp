@@ -19,7 +19,8 @@ TEST_F(Samples, OnlyTheAnswerAndTheEndAreLabelled) {
   EXPECT_EQ(dataset->sample(1).targets, (Ids{none, ab_token, 'c', end_token, none}));
   EXPECT_EQ(dataset->sample_size(1).tokens, 5);
   EXPECT_EQ(dataset->sample_size(1).targets, 3);
-  EXPECT_THAT(reporter.notes, ElementsAre(EndsWith("2 samples, 10 tokens, 5 labelled"), EndsWith("tokens: 5 (2 records)")));
+  EXPECT_THAT(reporter.notes,
+              ElementsAre(EndsWith("2 samples, 10 tokens, 5 labelled"), EndsWith("tokens: 5 (2 records)")));
 }
 
 TEST_F(Samples, TheEndTokenComesOnce) {

@@ -71,7 +71,8 @@ TEST_F(Auditing, EachKindIsFoundWithAColdCacheAndAWarmOne) {
     EXPECT_EQ(tokenizer.encoded_bytes > 0, is_cold);
   }
   open_run({"data.train=@a.jsonl"});
-  EXPECT_THAT(reporter.notes, Contains(EndsWith("0-1 (1 record); 2 (1 record); 5-8 (4 records); 9-16 (3 records); 17-24 (1 record)")));
+  EXPECT_THAT(reporter.notes,
+              Contains(EndsWith("0-1 (1 record); 2 (1 record); 5-8 (4 records); 9-16 (3 records); 17-24 (1 record)")));
   EXPECT_THAT(reporter.notes, Contains(EndsWith("kept 1 duplicate: " + path("a.jsonl:9"))));
 
   findings({"data.train=@a.jsonl", "data.unusable=refuse"});
