@@ -1,7 +1,7 @@
 """The results of one comparison, as Markdown."""
 
 from collections import defaultdict
-from statistics import median
+from statistics import median, median_low
 
 from contenders import Contender
 from measure import Measurement
@@ -17,7 +17,8 @@ class Results:
         return median(run.tokens_per_second for run in self.runs[contender.name])
 
     def memory(self, contender: Contender) -> int:
-        return max(run.peak_bytes for run in self.runs[contender.name])
+        # A first run may start a compiler, whose memory would count as its own.
+        return median_low(run.peak_bytes for run in self.runs[contender.name])
 
     def table(self, contenders: list[Contender]) -> list[str]:
         lines = [

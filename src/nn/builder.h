@@ -46,6 +46,8 @@ struct Scope {
 /// Through it a family adds its blocks, and they declare what they hold on this rank.
 class ModelBuilder {
  public:
+  virtual ~ModelBuilder() = default;
+
   /// Constructs a B from this builder and `arguments`. It uses the parameters that its constructor declares or shares.
   template <typename B, typename... Arguments>
   void add_block(std::string name, Arguments&&... arguments) {
@@ -85,7 +87,6 @@ class ModelBuilder {
   friend class RankBuilder;
 
   ModelBuilder() = default;
-  virtual ~ModelBuilder() = default;
   /// Returns whether the block is to be constructed.
   virtual bool begin_block(std::string name, std::string type) = 0;
   virtual void end_block(std::unique_ptr<Block> block) = 0;

@@ -18,8 +18,8 @@ struct HeldExperts {
   GroupedLinear down;
 };
 
-/// Runs a rank's experts on the tokens that chose them. The visits are sorted by expert and taken a chunk at a time, so
-/// no token is dropped and the memory does not depend on the routing.
+/// Runs a rank's experts on the tokens that chose them. Those assignments are sorted by expert and taken a chunk at a
+/// time, so no token is dropped and the memory does not depend on the routing.
 class ExpertWork {
  public:
   /// `choices` and `weights` are [tokens, top]. It waits for the device, to learn each expert's number of tokens.
@@ -33,14 +33,14 @@ class ExpertWork {
 
  private:
   struct Chunk {
-    Range visits;
+    Range assignments;
     std::vector<GroupedLinear::Run> runs;  // whose rows count from its first
     /// Where its activations are saved. If they are not, they are computed again in the backward pass.
     std::optional<std::int64_t> saved_at;
   };
 
   struct Widened {
-    Tensor both;  // [visits, 2 * width]
+    Tensor both;  // [assignments, 2 * width]
     Tensor gate;  // and its halves
     Tensor up;
   };
@@ -59,7 +59,7 @@ class ExpertWork {
   std::int64_t top_;
   std::int64_t width_;
   // [tokens * top], by expert
-  Tensor order_;  // each visit's place in `choices`
+  Tensor order_;  // each assignment's place in `choices`
   Tensor tokens_;
   Tensor weights_;
   Tensor bias_weights_;        // those over the number of tensor ranks, if down_proj has a bias
