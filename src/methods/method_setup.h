@@ -29,6 +29,7 @@ struct MethodSetup {
 
   std::size_t model_count() const { return traits.models.size() + 1; }
   const Architecture& architecture_of(std::size_t model, const Architecture& trained) const;
+  const Architecture& architecture_of(std::size_t model, Architecture&& trained) const = delete;
   /// As the rank of that number sees them. The trained one has the method's statistics last.
   std::vector<Model> build_models(const Architecture& trained, const ModelConfig& settings, const Layout& layout,
                                   int rank, const BlockFilter& wants_block = nullptr) const;
