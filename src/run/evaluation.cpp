@@ -21,15 +21,17 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
   const std::optional<Checkpoint> checkpoint =
       untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world, observer);
   PreparedRun prepared(run, observer, /*starts_anew=*/untrained);
+  std::optional<PretrainedWeights> weights;
   prepare_on_ranks(prepared, context, DataUse::evaluate, [&] {
-    if (checkpoint) require_same_model(*checkpoint, prepared.model().config(), run);
+    if (checkpoint) return require_same_model(*checkpoint, prepared.model().config(), run);
+    // Before the data, which may take long, so that the weights are those that the description was read with.
+    if (config.model.init == Init::pretrained && !prepared.model().saved()) weights = prepared.model().weights();
   });
   ModelSource& model = prepared.model();
   MethodModels& further = prepared.method_models();
   const RunData& data = prepared.data();
   const Layout& layout = prepared.layout();
-  std::optional<PretrainedWeights> weights;
-  if (world.any(!checkpoint || further.need_starting_weights()))
+  if (world.any(!weights && (!checkpoint || further.need_starting_weights())))
     weights = open_starting_weights(context, model, checkpoint);
   RunIdentity identity{{model_config_key, model.config().fingerprint()},
                        {initial_weights_key, weights ? weights->fingerprint() : ""}};

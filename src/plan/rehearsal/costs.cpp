@@ -68,7 +68,13 @@ Model one_block_of_each_kind(Model model) {
     used.insert(kept.parameters.begin(), kept.parameters.end());
   }
   for (auto& parameter : model.parameters) {
-    if (used.contains(parameter.get())) shortened.parameters.push_back(std::move(parameter));
+    if (!used.contains(parameter.get())) continue;
+    // An optimizer's state is declared from these.
+    for (const ParameterSpec& member : members_of(parameter->spec)) {
+      shortened.shapes[member.name] = member.shape;
+      if (model.frozen.contains(member.name)) shortened.frozen.insert(member.name);
+    }
+    shortened.parameters.push_back(std::move(parameter));
   }
   return shortened;
 }

@@ -135,9 +135,9 @@ def test_offloaded_tensors_travel_beside_the_computation(new_run, tiny_model, of
     assert_matches(run, reference.train(model, [[record] for record in run.records[:2]], SGD, CLIP), record_property)
     # Only totals come down the computation's stream: each update's, and those of the last weights' check.
     assert counts["downloads"] - counts["side downloads"] == 3
-    # Each of 11 tensors comes down and goes up in each update.
-    assert counts["side downloads"] >= 2 * 11
-    assert counts["side uploads"] >= 2 * 11
+    # Each of 8 parameters comes down and goes up in each update.
+    assert counts["side downloads"] >= 2 * 8
+    assert counts["side uploads"] >= 2 * 8
 
 
 def test_a_run_with_dropout_moves_between_the_cpu_and_the_device(new_run, tiny_model, record_property):

@@ -236,7 +236,7 @@ def test_a_bad_number_in_the_reference_is_traced_to_its_layer(pair_run, tmp_path
 
 
 def test_a_model_that_carries_state_is_not_run_twice(pair_run, tmp_path):
-    model = xl.save_model(tmp_path, xl.make_weights(xl.CONFIG))
+    model = xl.save_model(tmp_path, xl.make_weights(xl.CONFIG), xl.CONFIG)
     run = pair_run(model, {"method": {"name": "baseline"}, "data.provider": "files", "data.seq_length": 8})
     write_records(run.data, xl.make_records())
     assert "it runs a batch twice, but the model carries state" in only_error(run.train(status=2))

@@ -215,3 +215,9 @@ def test_settings_that_an_optimizer_ignores_are_named(new_run, keel, name, idle)
     run = new_run(settings=settings_for(name) | {f"optimizer.{key}": value for key, value in given.items()})
     warnings = keel("check", run.file).stderr
     assert {key for key in given if f"optimizer.{key} " in warnings} == idle
+
+
+@pytest.mark.parametrize("name", ["muon", "lomo", "adalomo"])
+def test_the_layout_search_takes_an_optimizer_of_whole_tensors(new_run, tiny_model, name):
+    run = new_run(tiny_model("llama"), settings={"optimizer": {"name": name}})
+    assert json.loads(run.keel("plan", run.file, "-n", "2", "parallel=auto", "--json").stdout)["fits"]
