@@ -156,8 +156,10 @@ def test_a_gpu_gets_the_smallest_micro_batch_that_is_about_the_fastest(plan):
     run = [QWEN_1_5B, "data.seq_length=1024", "train.global_batch=512", *H100]
     chosen = plan(*run)
     size = chosen["layout"]["micro_batch"]
-    seconds = {n: plan(*run, f"train.micro_batch={n}")["estimated_seconds"] for n in (size // 2, 32)}
-    assert chosen["estimated_seconds"] <= 1.02 * seconds[32] < seconds[size // 2]
+    # The search goes up to 32, which is the fastest but does not fit.
+    best = plan(*run, "train.micro_batch=32", status=3)["estimated_seconds"]
+    half = plan(*run, f"train.micro_batch={size // 2}")["estimated_seconds"]
+    assert chosen["estimated_seconds"] <= 1.02 * best < half
     assert f"train.micro_batch={size}, the fastest that fits" in plan(*run, table=True)
 
     limit = plan(*run, "train.micro_batch=3")["peak_bytes"]
