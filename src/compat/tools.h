@@ -45,6 +45,9 @@ void import_betas(Section& file);
 enum class LossScalerOf { megatron, pytorch };
 /// In fp16, gives the `loss_scaling` keys that are left open that scaler's defaults.
 void import_scaler_defaults(const Section& file, LossScalerOf tool);
+/// FP8 as Accelerate runs it, for LLaMA-Factory too. `source` turns it on.
+void import_accelerate_fp8(Section& file, const Value& source, const std::optional<Value>& backend);
+void import_megatron_fp8(Section& flags);
 /// `report_to`.
 void import_report_targets(const Value& targets, Draft& draft);
 /// "bfloat16", "bf16" or "torch.bfloat16" as "bf16", and likewise the others.

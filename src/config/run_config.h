@@ -157,6 +157,7 @@ struct TrainConfig {
   std::int64_t micro_batch = 0;  ///< 0 leaves it to keel, which settles it before the first batch.
   std::optional<std::int64_t> accumulation;
   Precision precision = Precision::automatic;  ///< Settled before the device is opened.
+  bool fp8 = false;
   std::int64_t seed = 1234;
   std::optional<std::int64_t> stop_after;
   std::optional<std::int64_t> stop_every;

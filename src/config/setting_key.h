@@ -20,7 +20,7 @@ inline constexpr std::string_view setting_keys[] = {
     "data.unusable", "data.cache_dir", "data.cache_limit", "data.image_dir", "data.video_dir", "data.max_pixels",
     "data.provider", "data.transforms",
     "train.steps", "train.epochs", "train.global_batch", "train.micro_batch", "train.accumulation", "train.precision",
-    "train.seed", "train.stop_after", "train.stop_every", "train.stop_after_minutes", "train.loss",
+    "train.fp8", "train.seed", "train.stop_after", "train.stop_every", "train.stop_after_minutes", "train.loss",
     "method",
     "optimizer.name", "optimizer.lr", "optimizer.betas", "optimizer.eps", "optimizer.momentum", "optimizer.state",
     "optimizer.weight_decay", "optimizer.decay_all", "optimizer.decay_ramp", "optimizer.decay_start", "optimizer.clip",

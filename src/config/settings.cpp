@@ -115,6 +115,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("train.precision", choice(train.precision, {precision_names.begin(), precision_names.end()}), free,
       "Of weights and activations. `auto` is a resumed run's own, or else bf16 on an accelerator that has it and fp32 "
       "otherwise. Gradients are fp32, and so are trained weights' master copies, which LOMO and AdaLomo lack.");
+  add("train.fp8", field(train.fp8), free,
+      "The layers' projections and experts multiply in [FP8](../guides/fp8.md), on GPUs from sm_89 on.");
   add("train.seed", field(train.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
       "For random weights, the order of samples, and dropout.");
   add("train.stop_after", field(train.stop_after, 1, billion), free, "Save and exit after this update.");

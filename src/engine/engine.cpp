@@ -35,6 +35,13 @@ std::shared_ptr<const Mesh> connect_mesh(std::span<const Model> models, const La
   return std::make_shared<const Mesh>(world, layout, tensor_spans, joins_pipeline);
 }
 
+std::int64_t kept_conversion_bytes(const ParameterSpec& spec, const ProgramSettings& settings) {
+  if (!spec.is_converted() || settings.recompute != Recompute::none || !settings.keeps_gradients) return 0;
+  const Residency residency =
+      residency_for(settings.layout, settings.offload, spec.is_expert, /*keeps_gradients=*/true);
+  return residency.whole_weights_are_transient ? 0 : ConvertedWeights::bytes_for(spec);
+}
+
 Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const World& world, const Device& device,
                std::unique_ptr<Optimizer> optimizer, std::int64_t sample_length, std::shared_ptr<const Mesh> mesh)
     : device_(device),
@@ -52,7 +59,14 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
       streams_(model_, outline_,
                {device, *mesh_, dtype_, config.train.global_batch, sample_length, optimizer_ != nullptr,
                 config.data.pack == false || config.data.pack_whole},
-               state_) {}
+               state_) {
+  for (const auto& parameter : model_.parameters) {
+    // Only those of this rank's stages have a value.
+    const std::int64_t bytes =
+        optimizer_ && parameter->value.defined() ? kept_conversion_bytes(parameter->spec, settings_) : 0;
+    if (bytes > 0) converted_.keep(*parameter, device.allocate(bytes, at::kByte, Location::device, Role::weights));
+  }
+}
 
 Program Engine::program(int micro_batches, bool training) const {
   return write_program(outline_, settings_, micro_batches, training);
@@ -75,10 +89,12 @@ Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
           .mesh = *mesh_,
           .batch = std::move(batch),
           .options = at::TensorOptions(device_.where()).dtype(dtype_),
-          .purpose = purpose};
+          .purpose = purpose,
+          .converted = &converted_};
 }
 
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
+  converted_.expire();
   Tensor totals = at::zeros({first_statistic + model_.statistics.size()},
                             at::TensorOptions(device_.where()).dtype(device_.total_type()));
   const Tensor seed = at::ones({}, totals.options().dtype(at::kFloat));

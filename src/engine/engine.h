@@ -15,6 +15,7 @@
 #include "engine/program.h"
 #include "engine/stream_states.h"
 #include "nn/block.h"
+#include "nn/linear/converted_weights.h"
 
 namespace keel {
 
@@ -52,6 +53,10 @@ struct BatchTotals {
 /// Makes all the groups that the engines of those models need. All ranks call it.
 std::shared_ptr<const Mesh> connect_mesh(std::span<const Model> models, const Layout& layout, const World& world,
                                          std::int64_t sample_length);
+
+/// What an engine that trains keeps of a parameter, converted by its format, for a whole update. That is nothing if the
+/// settings already trade time for memory, and each product then converts the weight.
+std::int64_t kept_conversion_bytes(const ParameterSpec& spec, const ProgramSettings& settings);
 
 /// Runs a model on this rank. All ranks make the same calls.
 class Engine {
@@ -108,6 +113,7 @@ class Engine {
   std::unique_ptr<Optimizer> optimizer_;
   ModelState state_;
   StreamStates streams_;
+  mutable ConvertedWeights converted_;
   std::vector<ActionWatcher*> watchers_;
 };
 

@@ -82,6 +82,15 @@ struct Product {
   Tensor out;
 };
 
+/// A matrix whose rows are each `values` times a scale. Both tensors start on a multiple of 16 bytes, and may have
+/// more rows than the matrix, which hold anything.
+struct Fp8Rows {
+  static constexpr std::int64_t multiple = 16;
+
+  Tensor values;  ///< e4m3. Zeros fill each row up to a `multiple`.
+  Tensor scales;  ///< fp32 powers of two. fp8_scale.h says which.
+};
+
 /// The operations that do nearly all of the work. They know nothing of autograd.
 ///
 /// The caller allocates every result, so all back ends hold the same memory; workspaces come from ATen's
@@ -101,6 +110,10 @@ class Kernels {
   virtual void grouped_matmul(const std::vector<Product>& products, bool accumulate) const {
     for (const auto& [a, b, out] : products) matmul(a, b, out, accumulate);
   }
+  /// `x` is strided, and may be a transposed view.
+  virtual void quantize_fp8(const Tensor& x, const Fp8Rows& out) const;
+  /// Like matmul(), of a [m, k] and the transpose of b [n, k]. The rows of b's tensors are an Fp8Rows::multiple.
+  virtual void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out, bool accumulate) const;
   /// out [rows, width] = a + b, where b is [rows, width] or [width]. `a` and `out` are strided, and may be one.
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) const = 0;
   /// sums [width] (fp32) += the rows of the strided `x`.

@@ -19,6 +19,14 @@ class TracedKernels final : public Kernels {
     record("grouped_matmul", {products[0].a, products[0].b}, [&] { inner_->grouped_matmul(products, accumulate); });
   }
 
+  void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
+    record("quantize_fp8", {x}, [&] { inner_->quantize_fp8(x, out); });
+  }
+
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out, bool accumulate) const override {
+    record("fp8_matmul", {a.values, b.values}, [&] { inner_->fp8_matmul(a, b, out, accumulate); });
+  }
+
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
     record("add", {a}, [&] { inner_->add(a, b, out); });
   }

@@ -14,8 +14,10 @@ Tensor Pass::new_rows(std::int64_t rows, std::int64_t width, std::optional<at::S
 }
 
 const Pass& Pass::with_rows(std::int64_t rows) const {
-  return *parts.emplace_back(std::make_shared<const Pass>(
-      device, kernels, mesh, MicroBatch{.rows = rows, .capacity = batch.capacity}, options, purpose));
+  const auto part = std::make_shared<Pass>(device, kernels, mesh, MicroBatch{.rows = rows, .capacity = batch.capacity},
+                                           options, purpose);
+  part->converted = converted;
+  return *parts.emplace_back(part);
 }
 
 namespace ops {

@@ -27,7 +27,19 @@ struct Packing {
 
 enum class ProductKind { forward, input_gradient, weight_gradient };
 
-/// In the registry, under a value for `model.quantize`. It has either member, or both.
+/// How a layer's forward product and its input's gradient are computed from factors of another form. The weight itself
+/// stays as it is, so it may be trained, and its gradient is a plain product. Converted weights may be kept for a whole
+/// update. A row's values must depend neither on other rows nor, beyond rounding, on where the row is cut.
+struct Conversion {
+  /// Of a converted matrix [rows, width]: a multiple of 16.
+  std::function<std::int64_t(std::int64_t rows, std::int64_t width)> bytes;
+  /// Fills the flat uint8 `converted`. A product sums along the rows of `matrix`, which may be strided or transposed.
+  std::function<void(const Kernels&, const Tensor& matrix, const Tensor& converted)> convert;
+  /// Like Kernels::matmul(), but `a` is a converted [m, k] and `b` a converted [n, k].
+  std::function<void(const Kernels&, const Product&, bool accumulate)> multiply;
+};
+
+/// In the registry, under a value for `model.quantize`. It has `packing`, `multiply` or both, or else `conversion`.
 struct WeightFormat {
   static constexpr const char* kind = "weight format";
   /// With it, the format is only for frozen weights.
@@ -35,6 +47,7 @@ struct WeightFormat {
   /// Takes the place of Kernels::matmul() in a layer's products with its weight, and for that one's gradient. The
   /// weight may be several projections of one input, and the operands may be strided.
   std::function<void(const Kernels&, ProductKind, const Product&, bool accumulate)> multiply;
+  std::optional<Conversion> conversion;
 };
 
 /// A normal or a uniform distribution; a deviation of 0 makes a constant.
@@ -63,6 +76,7 @@ struct ParameterSpec {
 
   /// Its value is then bytes, as PackedRows describes them.
   bool is_packed() const;
+  bool is_converted() const { return format && format->conversion; }
 };
 
 /// The boxes of stored tensors that make up a parameter: its members, or else itself.

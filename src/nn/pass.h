@@ -61,6 +61,7 @@ enum class Purpose { train, evaluate, generate };
 
 struct Pass;
 struct HeadInput;
+class ConvertedWeights;
 
 /// A method's end of a forward pass. In training it returns the scalar from which the backward pass starts: its terms
 /// of the loss, times the pass's `loss.scale`.
@@ -92,6 +93,7 @@ struct Pass {
   /// If the engine sets it for a backward pass, work that only adds to parameters' gradients may be left here for
   /// later. Such work reads no weights and does not communicate.
   std::vector<std::function<void()>>* deferred = nullptr;
+  ConvertedWeights* converted = nullptr;  ///< The engine's.
   /// Tensors that several layers derive from the batch, by the object that derives them.
   mutable std::map<const void*, Tensor> derived;
   mutable std::vector<std::shared_ptr<const Pass>> parts;

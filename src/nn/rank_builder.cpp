@@ -36,7 +36,7 @@ RankBuilder::RankBuilder(const Layout& layout, int rank, ModelConfig settings, c
       here_(layout.coordinates(rank)),
       settings_(std::move(settings)),
       lora_(architecture.lora),
-      format_(settings_.quantize ? architecture.weight_format : nullptr),
+      format_(settings_.quantize || converts_weights(architecture) ? architecture.weight_format : nullptr),
       trained_tokens_(architecture.trained_tokens),
       objective_(architecture.objective),
       culprit_(architecture.culprit) {

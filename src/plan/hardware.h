@@ -31,6 +31,10 @@ struct Hardware {
   bool has_bf16 = true;  ///< Of an accelerator.
   bool is_cuda = true;   ///< Of an accelerator. A plug-in's is rehearsed with the portable kernels.
   cuda::Parts dropped_kernels;
+
+  bool has_fp8() const { return is_cuda && architecture >= cuda::first_with_fp8; }
+  /// The makers' peak is twice that of 16 bits, and a little less of it is attained.
+  double fp8_rate() const { return 1.8 * narrow_rate; }
 };
 
 /// A row of the table, or an error that lists them. "cpu" is for cpu_hardware().

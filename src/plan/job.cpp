@@ -5,6 +5,23 @@
 #include "train/batch_feed.h"
 
 namespace keel {
+namespace {
+
+/// Other devices emulate FP8, for tests. On a GPU that would only hide a mistake.
+void check_fp8_on(const Hardware& hardware, const RunFile& run) {
+  if (!run.config.train.fp8 || !hardware.is_cuda || hardware.architecture == 0) return;
+  if (!hardware.has_fp8()) {
+    throw bad_input(
+        "{} needs a GPU of sm_{} or later, such as an RTX 4090 or an H100, but this one is sm_{}. Remove it.",
+        run.cite("train.fp8"), cuda::first_with_fp8, hardware.architecture);
+  }
+  if (run.config.train.precision != Precision::bf16) {
+    throw bad_input("on a GPU, {} needs bf16 around its products. Set {} to bf16.", run.cite("train.fp8"),
+                    run.cite("train.precision"));
+  }
+}
+
+}  // namespace
 
 std::int64_t Job::micro_batch_tokens() const {
   return keel::micro_batch_tokens(config.train, *config.data.seq_length, longest, layout.data);
@@ -23,6 +40,7 @@ Job make_job(const RunFile& run, const Architecture& architecture, const MethodS
           run.config,    make_layout(run, cluster.ranks, cluster.ranks_per_machine),
           cluster,       sequence_length(run.config, architecture)};
   method.check_layout(architecture, run, job.layout);
+  check_fp8_on(cluster.hardware, run);
   job.config.data.seq_length = job.longest;
   job.chooses_micro_batch = run.config.train.micro_batch == 0;
   if (job.chooses_micro_batch) job.config.train.micro_batch = 1;

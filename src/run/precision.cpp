@@ -60,7 +60,8 @@ bool precision_was_chosen(const RunFile& run) {
 
 std::string describe_precision(const RunFile& run) {
   const std::string name = precision_name(run.config.train.precision);
-  return precision_was_chosen(run) ? fmt::format("{} ({})", name, run.origins.at(precision_key)) : name;
+  return (precision_was_chosen(run) ? fmt::format("{} ({})", name, run.origins.at(precision_key)) : name) +
+         (run.config.train.fp8 ? " with FP8 products" : "");
 }
 
 }  // namespace keel

@@ -139,6 +139,20 @@ def check_dense(runs: Runs) -> Iterator[str]:
     yield from compare_with_plan(run, record)
 
 
+def check_fp8(runs: Runs) -> Iterator[str]:
+    layers, micro_batches = 4, 2
+    model = QWEN | {"num_hidden_layers": layers, "vocab_size": 32000}
+    run = runs.new(model, 1, "train.micro_batch=16 train.fp8=true", length=1024, batch=16 * micro_batches)
+    record = run.train()
+    yield from check_update(record, waits=1, kernel="QuantizeRows")
+    update = steady_update(record)
+    # A layer has four joined projections.
+    expect(update["FP8 products"] == 2 * 4 * layers * micro_batches, f"it had {update['FP8 products']} FP8 products")
+    transposed = sum(count for name, count in update.items() if "QuantizeColumns" in name)
+    expect(transposed == 4 * layers, f"it quantised {transposed} transposed weights, and not each one once")
+    yield from compare_with_plan(run, record)
+
+
 def check_experts(runs: Runs) -> Iterator[str]:
     run = runs.new(EXPERTS, 2, "train.micro_batch=8 parallel.zero=3", length=1024, batch=32)
     record = run.train()
@@ -185,6 +199,7 @@ PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     "settings": check_settings,
     "failures": check_failures,
     "experts": check_experts,
+    "fp8": check_fp8,
     "dense": check_dense,
 }
 

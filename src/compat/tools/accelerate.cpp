@@ -40,8 +40,14 @@ void read_accelerate_precision(Section& file) {
       if (!run.is_given("train.precision")) run.assign("train.precision", Node::scalar("fp32"), origin);
     });
   }
+  if (mixed->word() == "fp8") {
+    Section recipe = file.section("fp8_config");
+    import_accelerate_fp8(file, *mixed, recipe.take("backend"));
+    recipe.harmless("enable_fsdp_float8_all_gather pad_inner_dim");
+    return recipe.finish(accelerate_name);
+  }
   if (!is_among(mixed->word(), "fp16 bf16"))
-    throw mixed->refuse("keel has only no, bf16 and fp16. Choose one of those.");
+    throw mixed->refuse("keel has only no, bf16, fp16 and fp8. Choose one of those.");
   draft.set("train.precision", mixed->word(), *mixed);
 }
 

@@ -31,7 +31,7 @@ void read_megatron_batch(Section& flags) {
   }
   draft.set_default("train.precision", "fp32", flags.file());
   flags.refuse("rampup_batch_size", "growing batch size");
-  flags.refuse("fp8 fp8_format fp8_hybrid fp8_e4m3 fp4_format", "8-bit or 4-bit training");
+  import_megatron_fp8(flags);
 }
 
 void read_megatron_loss_scaling(Section& flags) {

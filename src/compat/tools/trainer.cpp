@@ -195,8 +195,16 @@ void read_trainer_precision(Section& file) {
     const std::string names = draft.deepspeed_file ? fmt::format("{0} {0}_full_eval", precision) : precision;
     if (const auto on = file.take_if_true(names)) draft.set("train.precision", precision, *on);
   }
-  if (const auto mixed = file.take("mixed_precision"); mixed && !mixed->is_off())
-    draft.set("train.precision", mixed->node, *mixed);
+  std::optional<Value> fp8 = file.take_if_true("fp8");
+  if (const auto mixed = file.take("mixed_precision"); mixed && !mixed->is_off()) {
+    if (mixed->word() == "fp8") {
+      fp8 = mixed;
+    } else {
+      draft.set("train.precision", mixed->node, *mixed);
+    }
+  }
+  if (fp8) import_accelerate_fp8(file, *fp8, file.take("fp8_backend"));
+  file.harmless("fp8_backend fp8_enable_fsdp_float8_all_gather");
   import_model_dtype(file);
   import_scaler_defaults(file, LossScalerOf::pytorch);
 }
@@ -316,7 +324,7 @@ void import_trainer(Section& file) {
   file.refuse_unless("past_index", "-1", "state that is carried between batches");
   file.refuse("mp_parameters parallelism_config", "such key for a layout", "Remove it, and set `parallel` instead.");
   file.refuse("use_lora q_lora lora_enable", "such flag", "Remove it, and set lora.rank instead.");
-  file.refuse("load_in_4bit load_in_8bit fp8", "quantised training");
+  file.refuse("load_in_4bit load_in_8bit", "quantised training");
   file.idle("lora_*", "all weights are trained");
   file.finish(is_trl ? "TRL's SFT script" : is_llama_factorys(file) ? "LLaMA-Factory" : "transformers' Trainer");
 }

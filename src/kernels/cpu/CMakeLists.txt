@@ -3,5 +3,5 @@ find_package(OpenMP REQUIRED GLOBAL)
 
 keel_layer(kernels_cpu
   SOURCES *.cpp
-  PUBLIC keel_base LibTorch::LibTorch
+  PUBLIC keel_kernels_portable
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX)

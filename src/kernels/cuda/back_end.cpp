@@ -42,6 +42,24 @@ class BackEnd final : public Kernels {
     }
   }
 
+  void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
+    route(Part::fp8, fused::quantize_fp8, &Kernels::quantize_fp8, x, out);
+  }
+
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out, bool accumulate) const override {
+    if (!uses(Part::fp8) || gpu_->architecture() < first_with_fp8 || out.scalar_type() != at::kBFloat16)
+      return Kernels::fp8_matmul(a, b, out, accumulate);
+    if (out.numel() == 0) return;
+    const Range rows{0, out.size(0)};
+    const Fp8Rows used{rows_in(a.values, rows), rows_in(a.scales, rows)};
+    if (!accumulate && out.size(1) == b.values.size(0) && out.is_contiguous() && is_aligned(out))
+      return gpu_->fp8_matmul(used, b, out);
+    const Tensor padded = at::empty({rows.size(), b.values.size(0)}, out.options());
+    gpu_->fp8_matmul(used, b, padded);
+    const Tensor result = padded.narrow(1, 0, out.size(1));
+    accumulate ? out.add_(result) : out.copy_(result);
+  }
+
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
     route(Part::add, fused::add, &Kernels::add, a, b, out);
   }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "kernels/cuda/device/launch.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/parts.h"
 
 namespace keel::cuda {
 namespace {
@@ -58,6 +59,16 @@ class EmulatedGpu final : public Gpu {
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     require(a.scalar_type() != at::kBFloat16 || out.scalar_type() != at::kFloat || architecture_ >= 80, "sm_80");
     portable_->matmul(a, b, out, accumulate);
+  }
+
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out) const override {
+    require(architecture_ >= first_with_fp8, "sm_89");
+    for (const Tensor& x : {a.values, a.scales, b.values, b.scales, out})
+      require(x.is_contiguous() && is_aligned(x), "aligned and contiguous tensors");
+    require(a.values.size(1) % 16 == 0 && b.values.size(0) % 16 == 0, "terms and columns that divide by 16");
+    require(a.scales.numel() == out.size(0) && b.scales.numel() == out.size(1), "a scale for each row and column");
+    require(out.scalar_type() == at::kBFloat16, "a bf16 result");
+    portable_->fp8_matmul(a, b, out, /*accumulate=*/false);
   }
 
   FlashResult flash(const FlashCall& call) const override {

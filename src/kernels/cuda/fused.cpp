@@ -145,6 +145,21 @@ UpdatedWeights updated_weights(Launcher& launcher, const UpdateTensors& tensors,
 
 }  // namespace
 
+void quantize_fp8(const Gpu& gpu, const Tensor& x, const Fp8Rows& out) {
+  const std::int64_t rows = x.size(0);
+  const std::int64_t width = x.size(1);
+  const std::int64_t padded = round_up(width, Fp8Rows::multiple);
+  if (!is_aligned(out.values)) throw failure("a CUDA kernel got FP8 values that are not aligned");
+  Launcher launcher(gpu, x.scalar_type());
+  auto* const values = launcher.singles<std::uint8_t>(out.values.narrow(0, 0, rows).view(at::kByte), rows * padded);
+  auto* const scales = launcher.singles<float>(out.scales.narrow(0, 0, rows), rows);
+  if (row_gap(x))
+    return launcher.by_rows(QuantizeRowsKernel{launcher.strided(x, x.numel()), values, scales, width, padded}, rows,
+                            width);
+  const QuantizeColumnsKernel kernel{launcher.strided(x.t(), x.numel()), values, scales, width, rows, padded};
+  launcher.by_columns(kernel, padded / QuantizeColumnsKernel::tile_rows, rows);
+}
+
 void add(const Gpu& gpu, const Tensor& a, const Tensor& b, const Tensor& out) {
   const std::int64_t count = a.numel();
   if (count == 0) return;

@@ -5,6 +5,7 @@
 // Launches keel's own kernels on tensors. Each function does what its namesake in Kernels does.
 namespace keel::cuda::fused {
 
+void quantize_fp8(const Gpu& gpu, const Tensor& x, const Fp8Rows& out);
 void add(const Gpu& gpu, const Tensor& a, const Tensor& b, const Tensor& out);
 void add_column_sums(const Gpu& gpu, const Tensor& x, const Tensor& sums);
 void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,

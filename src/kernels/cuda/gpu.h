@@ -41,6 +41,8 @@ class Gpu {
   virtual Tensor upload(const std::vector<std::int32_t>& numbers) const = 0;
   /// Kernels::matmul() in one cuBLAS call. `out` has the factors' dtype, or is fp32.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
+  /// Kernels::fp8_matmul() in one call, of all the rows of both. `out` is contiguous bf16.
+  virtual void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out) const = 0;
   virtual FlashResult flash(const FlashCall& call) const = 0;
   virtual QueryKeyValue flash_backward(const FlashCall& call, const FlashResult& result,
                                        const Tensor& out_gradient) const = 0;

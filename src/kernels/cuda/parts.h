@@ -8,6 +8,7 @@ namespace keel::cuda {
 enum class Part {
   matmul,
   grouped_matmul,
+  fp8,
   add,
   column_sums,
   norm,
@@ -24,5 +25,8 @@ enum class Part {
 };
 
 using Parts = std::set<Part>;
+
+/// The first compute capability with FP8 products.
+constexpr int first_with_fp8 = 89;
 
 }  // namespace keel::cuda

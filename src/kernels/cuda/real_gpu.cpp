@@ -1,6 +1,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 
@@ -85,6 +86,13 @@ class RealGpu final : public Gpu {
       Tensor result = out;
       at::addmm_out(result, /*self=*/out, a, b, /*out_dtype=*/at::kFloat, beta, /*alpha=*/1);
     }
+  }
+
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out) const override {
+    Tensor result = out;
+    // Fast accumulation keeps a whole sum in fewer bits than fp32's, so its error grows with the sum's length.
+    at::_scaled_mm_out(result, a.values, b.values.t(), a.scales.unsqueeze(1), b.scales.unsqueeze(0),
+                       /*bias=*/std::nullopt, /*scale_result=*/std::nullopt, at::kBFloat16, /*use_fast_accum=*/false);
   }
 
   FlashResult flash(const FlashCall& call) const override {

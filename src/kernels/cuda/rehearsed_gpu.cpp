@@ -25,6 +25,7 @@ class RehearsedGpu final : public Gpu {
     return on_meta({std::ssize(numbers)}, at::kInt);
   }
   void matmul(const Tensor& /*a*/, const Tensor& /*b*/, const Tensor& /*out*/, bool /*accumulate*/) const override {}
+  void fp8_matmul(const Fp8Rows& /*a*/, const Fp8Rows& /*b*/, const Tensor& /*out*/) const override {}
 
   FlashResult flash(const FlashCall& call) const override {
     const Tensor& query = call.inputs.query;

@@ -47,6 +47,33 @@ void try_grouped_matmul(const Kernels& kernels, TrialTensors& make) {
   }
 }
 
+/// Quantises `x`, and has the values and the scales compared.
+Fp8Rows quantized(const Kernels& kernels, TrialTensors& make, const Tensor& x) {
+  const std::int64_t rows = round_up(x.size(0), Fp8Rows::multiple);
+  const std::int64_t width = round_up(x.size(1), Fp8Rows::multiple);
+  Fp8Rows result{at::empty({rows, width}, x.options().dtype(at::kFloat8_e4m3fn)),
+                 at::empty({rows}, x.options().dtype(at::kFloat))};
+  kernels.quantize_fp8(x, result);
+  make.fp32({x.size(0), width}).copy_(result.values.narrow(0, 0, x.size(0)));
+  make.fp32({x.size(0)}).copy_(result.scales.narrow(0, 0, x.size(0)));
+  return result;
+}
+
+/// A linear layer's forward product and its input's gradient, and then long columns with subnormals.
+void try_fp8(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t rows = make.size().rows;
+  constexpr std::int64_t outputs = 24;
+  const Tensor weight = make.normal({outputs, make.size().width}, 0.25);
+  const Fp8Rows x = quantized(kernels, make, make.rows());
+  const Fp8Rows gradient = quantized(kernels, make, make.strided({rows, outputs}));
+  const Fp8Rows by_rows = quantized(kernels, make, weight);
+  const Fp8Rows by_columns = quantized(kernels, make, weight.t());
+  kernels.fp8_matmul(x, by_rows, make.normal({rows, outputs}), false);
+  kernels.fp8_matmul(gradient, by_columns, make.normal({rows, make.size().width}), false);
+  kernels.fp8_matmul(gradient, by_columns, make.strided_rows(), true);
+  quantized(kernels, make, make.place(make.draw({531, outputs}).pow_(5).to(make.dtype())).t());
+}
+
 void try_add(const Kernels& kernels, TrialTensors& make) {
   const Tensor x = make.rows();
   const Tensor other = make.rows();
@@ -222,6 +249,7 @@ void try_sgd(const Kernels& kernels, TrialTensors& make) {
 constexpr std::array all_trials{
     Trial{Part::matmul, "matrix products", try_matmul},
     Trial{Part::grouped_matmul, "grouped products", try_grouped_matmul},
+    Trial{Part::fp8, "FP8 products", try_fp8},
     Trial{Part::add, "addition", try_add},
     Trial{Part::column_sums, "column sums", try_column_sums},
     Trial{Part::norm, "norms", try_norm},

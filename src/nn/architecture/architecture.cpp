@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/foreign.h"
 #include "nn/architecture/split_dimension.h"
+#include "nn/linear/weight_format.h"
 #include "nn/rank_builder.h"
 
 namespace keel {
@@ -81,6 +82,19 @@ void check_axis(const std::vector<SplitDimension>& dimensions, const std::string
                   counted(misfit->count, misfit->unit), either(usable));
 }
 
+/// Each copy of a unit gets only a term of its outputs' gradient, and quantised terms do not add up to the quantised
+/// sum.
+void refuse_copies(const std::vector<SplitDimension>& dimensions, const RunFile& run, std::int64_t ranks) {
+  for (const SplitDimension& dimension : dimensions) {
+    if (dimension.count >= ranks) continue;
+    throw bad_input(
+        "{} is {}, but with {} it must not be above the model's {}: ranks that share one would each quantise a part of "
+        "its gradient, and change the result. Lower it to {}.",
+        run.cite("parallel.tensor"), ranks, cite_weight_format(run), counted(dimension.count, dimension.unit),
+        dimension.count);
+  }
+}
+
 }  // namespace
 
 Architecture read_architecture(const HfConfig& config, const Registry& registry) {
@@ -119,6 +133,7 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
   for (const SplitDimension& dimension : all_splits(architecture))
     (dimension.sharing == Sharing::expert_parallel ? over_expert_ranks : over_tensor_ranks).push_back(dimension);
   check_axis(over_tensor_ranks, run.cite("parallel.tensor"), layout.tensor);
+  if (converts_weights(architecture)) refuse_copies(over_tensor_ranks, run, layout.tensor);
   if (layout.expert > 1 && over_expert_ranks.empty())
     throw bad_input("{} is {}, but the model has no experts. Set it to 1.", run.cite("parallel.expert"), layout.expert);
   check_axis(over_expert_ranks, run.cite("parallel.expert"), layout.expert);

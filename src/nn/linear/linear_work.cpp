@@ -1,6 +1,7 @@
 #include "nn/linear/linear_work.h"
 
 #include "nn/linear/adapter.h"
+#include "nn/linear/converted_weights.h"
 #include "nn/linear/packed_rows.h"
 #include "nn/tuning/token_rows.h"
 
@@ -36,7 +37,9 @@ void LinearWork::multiply(ProductKind kind, bool accumulate,
       const auto& [spec, value, gradient] = *weight.parameter;
       if (kind == ProductKind::weight_gradient && !gradient.defined()) continue;
       const Product product = operands_of(run, weight);
-      if (spec.format && spec.format->multiply) {
+      if (is_converted(pass_, spec, kind)) {
+        multiply_converted(pass_, weight, kind, product, capacity_, adds);
+      } else if (spec.format && spec.format->multiply) {
         spec.format->multiply(pass_.kernels, kind, product, adds);
       } else if (run.rows && !spec.is_packed()) {
         // Packed experts go one at a time, or the memory would depend on the routing.

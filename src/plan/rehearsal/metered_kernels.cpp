@@ -58,6 +58,21 @@ class MeteredKernels final : public Kernels {
     Kernels::grouped_matmul(products, accumulate);
   }
 
+  void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
+    meter({x, out.values}, {.variant = x.stride(1) == 1, .falls_back = !fuses_fp8()},
+          [&] { inner_.quantize_fp8(x, out); });
+  }
+
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out, bool accumulate) const override {
+    const std::int64_t terms = a.values.size(1);
+    const double operations = 2.0 * static_cast<double>(out.numel()) * static_cast<double>(terms);
+    const double peak = fuses_fp8() ? back_end_.hardware.fp8_rate() : rate_for(out.scalar_type());
+    const double rate = peak * busy_share(back_end_.hardware, out.numel(), terms);
+    meter({a.values, b.values, out},
+          {.seconds = operations / rate, .variant = accumulate, .falls_back = !fuses_fp8(), .multiplies = true},
+          [&] { inner_.fp8_matmul(a, b, out, accumulate); });
+  }
+
   void add(const Tensor& a, const Tensor& b, const Tensor& out) const override {
     meter({a, b, out}, {}, [&] { inner_.add(a, b, out); });
   }
@@ -140,6 +155,8 @@ class MeteredKernels final : public Kernels {
   double rate_for(at::ScalarType dtype) const {
     return dtype == at::kFloat ? back_end_.hardware.fp32_rate : back_end_.hardware.narrow_rate;
   }
+
+  bool fuses_fp8() const { return back_end_.is_cuda && !back_end_.hardware.dropped_kernels.contains(cuda::Part::fp8); }
 
   /// Of writing `count` tensors like `x` back. The portable kernels make several passes over them.
   Effort rewriting(const Tensor& x, int count) const {

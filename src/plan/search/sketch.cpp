@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "engine/engine.h"
 #include "engine/stream_states.h"
 #include "nn/micro_batch.h"
 #include "plan/rehearsal/communicators.h"
@@ -157,6 +158,8 @@ const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches, st
   one_token.longest = one_token.config.train.global_batch = 1;
   one_token.layout.data = job.layout.replicas();
   one_token.layout.context = 1;
+  // Converted weights are kept only without recomputation, so memory_with() adds them itself.
+  if (job.architecture->weight_format) one_token.config.memory.recompute = Recompute::selective;
   return rehearse_shortened(
       one_token, micro_batches, models,
       {micro_batches, static_cast<int>(models), job.layout.tensor, job.layout.expert, job.layout.replicas(),
@@ -235,6 +238,14 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
     wholes[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline].state.total +=
         streams * bytes_for_a_stream(blocks[block], *job.config.data.seq_length, dtype_of(job.config.train.precision));
   }
+  const ProgramSettings settings = job.program_settings();
+  for (int block = 0; job.architecture->weight_format && block < std::ssize(blocks); ++block) {
+    Rehearsal& whole = wholes[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline];
+    for (const Parameter* parameter : blocks[block].parameters) {
+      const ParameterSpec& spec = parameter->spec;
+      whole.state.total += kept_conversion_bytes(spec, settings) / (spec.is_expert ? job.layout.expert : 1);
+    }
+  }
   std::vector<RankMemory> ranks;
   ranks.reserve(wholes.size());
   for (std::size_t rank = 0; rank < wholes.size(); ++rank) {
@@ -296,7 +307,8 @@ bool Sketcher::fits(const Job& job) { return may_fit(job) && all_fit(job, memory
 double Sketcher::ideal_seconds(const Job& job) {
   const auto& [outline, kinds, traits] = anatomy_of(job);
   const Hardware& hardware = job.cluster.hardware;
-  const double rate = job.config.train.precision == Precision::fp32 ? hardware.fp32_rate : hardware.narrow_rate;
+  const double plain_rate = job.config.train.precision == Precision::fp32 ? hardware.fp32_rate : hardware.narrow_rate;
+  const double rate = job.config.train.fp8 && hardware.has_fp8() ? hardware.fp8_rate() : plain_rate;
   const double rows = static_cast<double>(job.micro_batch_tokens()) / job.layout.context / job.layout.tensor;
   std::vector<double> loads(job.layout.pipeline);
   for (int stage = 0; stage < job.layout.stages(); ++stage) {

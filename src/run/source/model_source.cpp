@@ -56,7 +56,7 @@ ModelSource::ModelSource(const RunFile& run, Reporter& reporter, bool starts_ane
     if (run.config.lora.rank) check_adapters(model, run);
     check_freezing(model, run);
   }
-  if (settings_.quantize) check_weight_format(build_model(architecture(), {}, 0, settings_), run);
+  if (architecture().weight_format) check_weight_format(build_model(architecture(), {}, 0, settings_), run);
   remark_on_settings();
 }
 

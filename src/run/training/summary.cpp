@@ -43,6 +43,9 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
   context.observer.note(fmt::format("       {}; train.micro_batch={}{}", describe_precision(context.run),
                                     context.run.config.train.micro_batch,
                                     job.config.train.micro_batch == 0 ? " (the fastest that fits)" : ""));
+  const RunConfig& config = context.run.config;
+  if (config.train.fp8 && (!context.device.where().is_cuda() || config.kernels == KernelChoice::portable))
+    context.observer.note("       FP8 is emulated here: it has a GPU's values, but is slower than a run without it");
 }
 
 }  // namespace keel

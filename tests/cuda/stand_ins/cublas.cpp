@@ -38,7 +38,8 @@ Matrix transposed_if(cublasOperation_t operation, Matrix matrix) {
 }
 
 std::size_t element_bytes(cudaDataType type) {
-  const std::map<cudaDataType, std::size_t> known{{CUDA_R_16F, 2}, {CUDA_R_16BF, 2}, {CUDA_R_32F, 4}, {CUDA_R_64F, 8}};
+  const std::map<cudaDataType, std::size_t> known{
+      {CUDA_R_16F, 2}, {CUDA_R_16BF, 2}, {CUDA_R_32F, 4}, {CUDA_R_64F, 8}, {CUDA_R_8F_E4M3, 1}};
   require(known.contains(type), "the stand-in lacks type {}", static_cast<int>(type));
   return known.at(type);
 }
@@ -56,13 +57,20 @@ void check_matrix(const Machine& machine, const char* name, const Matrix& matrix
 void multiply(Machine& machine, cudaStream_t stream, const Matrix& a, const Matrix& b, const Matrix& c,
               std::int64_t batches) {
   machine.stream_to_launch_on(stream);
-  require(a.type == b.type && (c.type == a.type || (c.type == CUDA_R_32F && element_bytes(a.type) == 2)),
-          "types {} and {} cannot give type {}", static_cast<int>(a.type), static_cast<int>(b.type),
-          static_cast<int>(c.type));
+  const bool is_fp8 = a.type == CUDA_R_8F_E4M3;
+  const bool widens = c.type == (is_fp8 ? CUDA_R_16BF : CUDA_R_32F) && element_bytes(a.type) <= 2;
+  for (const Matrix& matrix : {a, b, c}) {
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
+                            matrix.leading * element_bytes(matrix.type) % 16 == 0;
+    require(!is_fp8 || is_aligned, "a column of an FP8 product does not start on a multiple of 16 bytes");
+  }
+  require(a.type == b.type && (c.type == a.type || widens), "types {} and {} cannot give type {}",
+          static_cast<int>(a.type), static_cast<int>(b.type), static_cast<int>(c.type));
   check_matrix(machine, "A", a, batches);
   check_matrix(machine, "B", b, batches);
   check_matrix(machine, "C", c, batches);
   machine.count("products");
+  if (is_fp8) machine.count("FP8 products");
 }
 
 /// The real library keeps cuBLASLt's descriptions, for which it needs no GPU.

@@ -157,7 +157,24 @@ TEST_F(Import, Accelerate) {
   EXPECT_THAT(
       refusal({"distributed_type: DEEPSPEED\nmixed_precision: bf16\ndeepspeed_config: {deepspeed_config_file: x}"}),
       HasSubstr("forbids"));
-  EXPECT_THAT(refusal({"mixed_precision: fp8"}), HasSubstr("`fp8`"));
+  EXPECT_THAT(refusal({"mixed_precision: fp4"}), HasSubstr("`fp4`"));
+}
+
+TEST_F(Import, Fp8IsTakenUnlessItsScalesAreDelayed) {
+  for (const char* file :
+       {"mixed_precision: fp8", "mixed_precision: fp8\nfp8_config: {backend: AO, pad_inner_dim: true}",
+        "output_dir: o\nstage: sft\nfp8: true\nfp8_backend: torchao",
+        "--num-layers 2 --bf16 --fp8-format e4m3 --fp8-recipe blockwise --no-fp8-wgrad"}) {
+    import({file});
+    expect("train.fp8=true train.precision=bf16");
+    EXPECT_THAT(remarks(), HasSubstr("a scale for each row"));
+  }
+  import({"output_dir: o\nstage: sft\nfp8: false\nfp8_backend: te"});
+  expect("train.fp8= train.precision=fp32");
+  for (const char* file : {"mixed_precision: fp8\nfp8_config: {backend: TE}",
+                           "output_dir: o\nstage: sft\nfp8: true\nfp8_backend: te", "--fp8-format hybrid"})
+    EXPECT_THAT(refusal({file}), HasSubstr("delayed scaling"));
+  EXPECT_THAT(refusal({"--fp8-format e4m3 --fp8-recipe mxfp8 --fp8-param-gather"}), HasSubstr("held in FP8"));
 }
 
 TEST_F(Import, AReferencedFileIsFoundBesideItsReferrerOrIsAGap) {

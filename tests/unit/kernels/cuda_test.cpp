@@ -41,6 +41,10 @@ class WatchedGpu final : public cuda::Gpu {
     gpu_->matmul(a, b, out, accumulate);
     if (rounds_products) out.copy_(out.to(a.scalar_type()));
   }
+  void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out) const override {
+    ++fp8_products;
+    gpu_->fp8_matmul(a, b, out);
+  }
   cuda::FlashResult flash(const cuda::FlashCall& call) const override {
     ++flash_calls;
     cuda::FlashCall changed = call;
@@ -59,6 +63,7 @@ class WatchedGpu final : public cuda::Gpu {
   mutable std::vector<Launch> launches;
   mutable int uploads = 0;
   mutable int products = 0;
+  mutable int fp8_products = 0;
   mutable int flash_calls = 0;
 
  private:
@@ -92,6 +97,7 @@ TEST_P(Cuda, EveryPartAgreesWithPortable) {
   for (const Launch& launch : gpu->launches) forms.emplace(launch.kernel.index(), launch.is_packed);
   EXPECT_EQ(forms.size(), 2 * std::variant_size_v<cuda::AnyKernel>) << "each kernel ran with packs and without";
   EXPECT_EQ(gpu->flash_calls > 0, GetParam() != at::kFloat);
+  EXPECT_EQ(gpu->fp8_products > 0, GetParam() == at::kBFloat16);
 }
 
 TEST_P(Cuda, StartUpKeepsEveryPartThatIsRight) {
@@ -183,7 +189,7 @@ TEST(CudaStartUp, DropsKernelsThatCannotStart) {
   const auto gpu = std::make_shared<WatchedGpu>();
   gpu->tamper = [](Launch& /*launch*/) { throw failure("no kernel image\nstack trace"); };
   const std::vector<std::string> warnings = start_up_warnings(gpu);
-  EXPECT_EQ(warnings.size(), 12);
+  EXPECT_EQ(warnings.size(), 13);
   EXPECT_THAT(warnings, ::testing::Each(HasSubstr("no kernel image). Its portable version")));
 }
 

@@ -5,15 +5,17 @@
 
 #include "kernels/cuda/device/cross_entropy.h"
 #include "kernels/cuda/device/elementwise.h"
+#include "kernels/cuda/device/fp8.h"
 #include "kernels/cuda/device/norm.h"
 #include "kernels/cuda/device/sums.h"
 #include "kernels/cuda/device/updates.h"
 
 namespace keel::cuda {
 
-using AnyKernel = std::variant<AddKernel, DropoutKernel, RotaryKernel, ActivateKernel, ActivateBackwardKernel,
-                               NormKernel, NormBackwardKernel, CrossEntropyKernel, StripSumsKernel, AddStripsKernel,
-                               SquaresKernel, AddSquaresKernel, AdamWKernel, SgdKernel>;
+using AnyKernel =
+    std::variant<QuantizeRowsKernel, QuantizeColumnsKernel, AddKernel, DropoutKernel, RotaryKernel, ActivateKernel,
+                 ActivateBackwardKernel, NormKernel, NormBackwardKernel, CrossEntropyKernel, StripSumsKernel,
+                 AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, SgdKernel>;
 
 enum class Element { fp32, bf16, fp16 };
 
