@@ -39,6 +39,9 @@ class WatchedGroup final : public Group {
   Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) override {
     return watched({"reduce-scatter", tensors}, [&](auto&) { return group_->reduce_scatter(tensors); });
   }
+  Pending all_to_all(const RowExchange& exchange) override {
+    return watched(Signature(exchange), [&](auto&) { return group_->all_to_all(exchange); });
+  }
   Pending send(const std::vector<Tensor>& tensors, int to) override {
     return watched({transfer_kind, tensors}, [&](auto&) { return group_->send(tensors, to); });
   }

@@ -59,6 +59,19 @@ std::string receive_text(Group& group, int from) {
 
 }  // namespace
 
+Pending Group::all_to_all(const RowExchange& exchange) {
+  exchange.received_from(rank()).copy_(exchange.sent_to(rank()));
+  // All members take the pairs in one order, and the lower of each sends first, so none waits in a cycle.
+  for (int member = 0; member < size(); ++member) {
+    const bool sends = exchange.sent[member].size() > 0;
+    if (sends && member > rank()) send({exchange.sent_to(member)}, member).wait();
+    if (exchange.received[member].size() > 0 && member != rank())
+      receive({exchange.received_from(member)}, member).wait();
+    if (sends && member < rank()) send({exchange.sent_to(member)}, member).wait();
+  }
+  return {};
+}
+
 Pending Group::confer(std::string& text, const Decide& decide, int root) {
   return Pending([this, &text, &decide, root] {
     if (rank() != root) {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/numbers.h"
+
 namespace c10d {
 class Backend;
 class Store;
@@ -51,6 +53,17 @@ struct WholeAndPart {
   Tensor part;
 };
 
+/// The tensors of an all-to-all. Each has one shape on all members, which is its capacity, and some of its rows travel.
+struct RowExchange {
+  Tensor from;
+  std::vector<Range> sent;  ///< To each member, this one included. They may be empty.
+  Tensor to;
+  std::vector<Range> received;  ///< From each member: as many rows as it sends here.
+
+  Tensor sent_to(int member) const { return from.narrow(0, sent[member].begin, sent[member].size()); }
+  Tensor received_from(int member) const { return to.narrow(0, received[member].begin, received[member].size()); }
+};
+
 /// Ranks that communicate. All members make the same calls in the same order, and the calls take effect in
 /// that order. Tensors are contiguous. Sums have the same bits on every member and in every run.
 class Group {
@@ -67,6 +80,8 @@ class Group {
   virtual Pending all_gather(const std::vector<WholeAndPart>& tensors) = 0;
   /// Fills each part with its piece of the sum of the ranks' wholes.
   virtual Pending reduce_scatter(const std::vector<WholeAndPart>& tensors) = 0;
+  /// Unless it is overridden, it sends to and receives from one member after another.
+  virtual Pending all_to_all(const RowExchange& exchange);
   /// Sends and receives match by their order alone.
   virtual Pending send(const std::vector<Tensor>& tensors, int to) = 0;
   virtual Pending receive(const std::vector<Tensor>& tensors, int from) = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct Signature {
   Signature(std::string_view call_kind, const Tensors& tensors) : kind(call_kind), digest(hash64(call_kind)) {
     for (const auto& tensor : tensors) add(tensor);
   }
+
+  /// Only the capacity is the same on all ranks.
+  explicit Signature(const RowExchange& exchange) : Signature("all-to-all", std::array{exchange.from}) {}
 
   std::string_view kind;
   std::uint64_t digest;

@@ -37,9 +37,10 @@ class Device {
   virtual void evict(const Tensor& tensor) const = 0;
   /// The one way to read a result. It waits for the device, and a rehearsal gets zeros.
   virtual Tensor to_host(const Tensor& tensor) const = 0;
-  /// The same for int64 counts that decide what work follows. A rehearsal gets `worst_case`.
+  /// The same for int64 counts that decide what work follows. A rehearsal gets `rehearsed`, which must take the most
+  /// memory that any counts can.
   virtual std::vector<std::int64_t> read_counts(const Tensor& counts,
-                                                const std::vector<std::int64_t>& /*worst_case*/) const {
+                                                const std::vector<std::int64_t>& /*rehearsed*/) const {
     const Tensor on_host = to_host(counts);
     return {on_host.data_ptr<std::int64_t>(), on_host.data_ptr<std::int64_t>() + on_host.numel()};
   }

@@ -13,6 +13,8 @@ namespace keel {
 
 using Tensor = at::Tensor;
 
+class ExpertKernels;
+
 /// A view of those rows, or of those elements of a flat tensor.
 inline Tensor rows_in(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
 /// A view of those columns, whose rows are strided.
@@ -142,6 +144,9 @@ class Kernels {
 
   /// On x [rows, width]. `out` may be `x`.
   virtual void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const = 0;
+
+  /// Routing, and the work around the products of experts. Unless it is overridden, they are the portable ones.
+  virtual const ExpertKernels& experts() const;
 
   /// `out` is shaped like the query; log_sum [queries, heads] (fp32) is of the scaled scores. Memory is linear
   /// in the length.

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "kernels/observed_expert_kernels.h"
+
 namespace keel {
 namespace {
 
@@ -64,6 +66,8 @@ class TracedKernels final : public Kernels {
     record("dropout", {x}, [&] { inner_->dropout(dropout, x, out); });
   }
 
+  const ExpertKernels& experts() const override { return *experts_; }
+
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
     record("attend", {inputs.query, inputs.key}, [&] { inner_->attend(attention, inputs, out, log_sum); });
@@ -109,6 +113,9 @@ class TracedKernels final : public Kernels {
   std::unique_ptr<Kernels> inner_;
   TraceFile& trace_;
   const Device& device_;
+  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(
+      inner_->experts(),
+      [this](const ExpertKernelCall& call, const auto& run) { record(call.name, call.operands, run); });
 };
 
 }  // namespace

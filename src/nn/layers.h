@@ -54,8 +54,7 @@ struct RouterSpec {
   double balance_loss = 0;  ///< The auxiliary loss's weight, unless the run gives one.
 };
 
-/// A feed-forward layer of routed experts. The ranks of an expert group gather one another's tokens, run their own
-/// experts, and sum the results back. No size of a message therefore depends on the routing.
+/// A feed-forward layer of routed experts. An all-to-all takes each token to the ranks that hold its experts.
 class MixtureOfExperts : public Branch {
  public:
   /// `expert` is gated. In its names, "{}" stands for the expert's number.

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from cuda_runs import CheckError, Record, Run, expect, stand_ins_in
+from cuda_runs import CheckError, Record, Run, after, expect, stand_ins_in
 
 MEBIBYTE = 2**20
 # The allocator takes memory in steps of 2 MiB. The plan leaves that rounding to its allowance for the runtime.
@@ -44,6 +44,17 @@ EXPERTS = {
     "num_key_value_heads": 2,
     "head_dim": 128,
     "vocab_size": 32000,
+}
+# Two of the layers of Qwen3-30B-A3B.
+QWEN3_30B = EXPERTS | {
+    "hidden_size": 2048,
+    "moe_intermediate_size": 768,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "vocab_size": 1000,
 }
 TINY = QWEN | {
     "hidden_size": 128,
@@ -154,11 +165,27 @@ def check_fp8(runs: Runs) -> Iterator[str]:
 
 
 def check_experts(runs: Runs) -> Iterator[str]:
-    run = runs.new(EXPERTS, 2, "train.micro_batch=8 parallel.zero=3", length=1024, batch=32)
-    record = run.train()
-    # For each layer's counts in each of two micro-batches, and for the loss.
-    yield from check_update(record, waits=2 * EXPERTS["num_hidden_layers"] + 1, kernel="grouped_gemm")
-    yield from compare_with_plan(run, record)
+    # With expert parallelism a layer reads the counts of the exchange, in each of two micro-batches. Its own experts'
+    # counts it reads only if they may not fit in one chunk, as here. The last wait is for the loss.
+    for setting, waits in [("parallel.zero=3", 1), ("parallel.expert=2", 2 * 2 * EXPERTS["num_hidden_layers"] + 1)]:
+        run = runs.new(EXPERTS, 2, f"train.micro_batch=8 {setting}", length=1024, batch=32)
+        record = run.train()
+        yield f"with {setting}:"
+        yield from check_update(record, waits=waits, kernel="grouped_gemm")
+        yield from compare_with_plan(run, record)
+
+
+def check_layer(runs: Runs) -> Iterator[str]:
+    run = runs.new(QWEN3_30B, 2, "train.micro_batch=1 parallel.expert=2 optimizer.name=sgd", length=4096, batch=2)
+    stretches = run.train({"KEEL_STAND_INS_MARK_PRODUCTS": "1"}).ranks[0]
+    # A layer has two grouped products going forward and four going back. From one layer's first to the next one's,
+    # all of a layer's work is done once. These are of the last update.
+    last = [stretches[f"product {n}"] for n in sorted(map(int, after("product ", list(stretches))))[-12:]]
+    forward, backward = sum(last[:2], Counter[str]()), sum(last[4:8], Counter[str]())
+    yield f"a layer of Qwen3-30B-A3B, forward: {describe(forward)}"
+    yield f"backward: {describe(backward)}"
+    expect(min(forward["collectives"], backward["collectives"]) >= 4, "the exchange was not counted")
+    expect(sum((forward + backward)[kind] for kind in LAUNCHES) <= 100, "that is over 100 launches")
 
 
 def check_settings(runs: Runs) -> Iterator[str]:
@@ -200,6 +227,7 @@ PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     "failures": check_failures,
     "experts": check_experts,
     "fp8": check_fp8,
+    "layer": check_layer,
     "dense": check_dense,
 }
 

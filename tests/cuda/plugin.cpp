@@ -22,18 +22,24 @@ std::unique_ptr<Kernels> make_uncompared_kernels(at::Device device, at::ScalarTy
   return kernels;
 }
 
-/// A layer of experts counts their visits with this operator, and would do nothing with counts of zero. They are shared
-/// evenly instead. The last count is of tokens that visit no expert.
-std::unique_ptr<at::ObserverContext> spread_visits(const at::RecordFunction& call) {
-  if (std::string_view(call.name()) != "aten::scatter_add_") return nullptr;
+/// A layer of experts reads its counts of tokens, and would do nothing with zeros. Each is 1 instead. The launches and
+/// the memory are the same for any counts that fit in one round.
+std::unique_ptr<at::ObserverContext> answer_counts(const at::RecordFunction& call) {
+  if (std::string_view(call.name()) != "aten::copy_") return nullptr;
   const auto inputs = call.inputs();
-  const Tensor& counts = inputs[0].toTensor();
-  if (!counts.is_cuda() || counts.scalar_type() != at::kLong) return nullptr;
-  const std::int64_t visits = inputs[2].toTensor().numel();
-  const std::int64_t experts = counts.numel() - 1;
-  std::vector<std::int64_t> values(counts.numel());
-  for (std::int64_t i = 0; i < experts; ++i) values[i] = (visits + i) / experts;
-  keel_stand_ins_answer(counts.const_data_ptr(), values.data(), values.size());
+  const Tensor& counts = inputs[1].toTensor();
+  if (!counts.is_cuda() || counts.scalar_type() != at::kLong || !inputs[0].toTensor().is_cpu()) return nullptr;
+  const std::vector<std::int64_t> ones(counts.numel(), 1);
+  keel_stand_ins_answer(counts.const_data_ptr(), ones.data(), ones.size());
+  return nullptr;
+}
+
+/// Each grouped product starts a stretch of the counts, so that they show one layer's launches. A stretch has the
+/// product's number in the process.
+std::unique_ptr<at::ObserverContext> mark_grouped_products(const at::RecordFunction& call) {
+  static int products = 0;
+  if (std::string_view(call.name()) == "aten::_grouped_mm")
+    keel_stand_ins_begin(fmt::format("product {}", products++).c_str());
   return nullptr;
 }
 
@@ -44,7 +50,9 @@ DeviceKind stand_in_for(const DeviceKind& cuda) {
   kind.open = [open = cuda.open](at::Device device) {
     open(device);
     at::addGlobalCallback(
-        at::RecordFunctionCallback(spread_visits).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+        at::RecordFunctionCallback(answer_counts).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+    if (std::getenv("KEEL_STAND_INS_MARK_PRODUCTS") != nullptr)
+      at::addGlobalCallback(at::RecordFunctionCallback(mark_grouped_products).scopes({at::RecordScope::FUNCTION}));
   };
   kind.close = [close = cuda.close] {
     if (close) close();

@@ -75,6 +75,30 @@ class StoreBackend final : public c10d::Backend {
     });
   }
 
+  Work alltoall(Tensors& received, Tensors& sent, const c10d::AllToAllOptions& /*options*/) override {
+    TORCH_CHECK(std::ssize(sent) == size_ && std::ssize(received) == size_,
+                "an all-to-all needs a tensor for each rank");
+    const Clock done = start("all-to-all", sent, received);
+    const auto key_of = [call = ++calls_](int from, int to) {
+      return fmt::format("all-to-all {} from {} to {}", call, from, to);
+    };
+    Counts& counts = Machine::get().counts;
+    ++counts.all_to_alls;
+    for (int rank = 0; rank < size_; ++rank) {
+      post(key_of(rank_, rank), {sent[rank]}, done.reached_at);
+      if (rank != rank_) counts.all_to_all_bytes += static_cast<std::int64_t>(sent[rank].nbytes());
+    }
+    return c10::make_intrusive<OpenCall>(done, [=, this] {
+      Time latest;
+      for (int rank = 0; rank < size_; ++rank) {
+        const auto [given, sent_at] = collect(key_of(rank, rank_), {received[rank]}, /*readers=*/1);
+        latest = std::max(latest, sent_at);
+        if (received[rank].numel() > 0) seen_from_inside(received[rank]).view(-1).copy_(given[0]);
+      }
+      return latest;
+    });
+  }
+
   Work send(Tensors& tensors, int to, int /*tag*/) override {
     const Clock done = start("send", tensors, {});
     post(next_letter(rank_, to), tensors, done.reached_at);

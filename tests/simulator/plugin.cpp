@@ -40,6 +40,8 @@ std::vector<std::pair<std::string, std::string>> list_counts() {
           {"side uploads", std::to_string(counts.side_uploads)},
           {"side downloads", std::to_string(counts.side_downloads)},
           {"collectives", std::to_string(counts.collectives)},
+          {"all-to-alls", std::to_string(counts.all_to_alls)},
+          {"all-to-all bytes", std::to_string(counts.all_to_all_bytes)},
           {"waits", std::to_string(counts.synchronisations)},
           {"background waits", std::to_string(counts.background_synchronisations)},
           {"peak bytes", std::to_string(counts.peak_bytes)}};

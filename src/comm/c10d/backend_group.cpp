@@ -45,6 +45,24 @@ class BackendGroup final : public Group {
     return pending({backend_->reduce_scatter_tensor_coalesced(parts, wholes)}, tensors);
   }
 
+  Pending all_to_all(const RowExchange& exchange) override {
+    if (!has_all_to_all_) return Group::all_to_all(exchange);
+    std::vector<Tensor> sent(size());
+    std::vector<Tensor> received(size());
+    for (int member = 0; member < size(); ++member) {
+      sent[member] = exchange.sent_to(member);
+      received[member] = exchange.received_from(member);
+    }
+    try {
+      return pending({backend_->alltoall(received, sent)}, exchange);
+    } catch (const c10::Error& error) {
+      // c10d has no other way to ask whether a back end has a collective.
+      if (error.msg().find("does not support alltoall") == std::string::npos) throw;
+    }
+    has_all_to_all_ = false;
+    return Group::all_to_all(exchange);
+  }
+
   Pending send(const std::vector<Tensor>& tensors, int to) override {
     return transfer(&c10d::Backend::send, tensors, to);
   }
@@ -81,6 +99,7 @@ class BackendGroup final : public Group {
   }
 
   Backend backend_;
+  bool has_all_to_all_ = true;
 };
 
 }  // namespace

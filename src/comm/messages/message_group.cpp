@@ -87,6 +87,26 @@ class MessageGroup final : public Group {
     return submit(std::move(rounds), tensors);
   }
 
+  Pending all_to_all(const RowExchange& rows) override {
+    begin_call(Signature(rows));
+    const auto message = [](const Tensor& part, int peer) { return messages_of({part}, peer).front(); };
+    const Message own = message(rows.sent_to(rank()), rank());
+    std::vector<Round> rounds;
+    if (own.size > 0) {
+      char* place = bytes_of(rows.received_from(rank()));
+      rounds.push_back({.post = [=](auto&) { std::memcpy(place, own.bytes, own.size); }});
+    }
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (int step = 1; step < size(); ++step) {
+      const int peer = (rank() + step) % size();
+      sends.push_back(message(rows.sent_to(peer), peer));
+      receives.push_back(message(rows.received_from(peer), peer));
+    }
+    rounds.push_back(exchange(std::move(sends), std::move(receives)));
+    return submit(std::move(rounds), rows);
+  }
+
   Pending send(const std::vector<Tensor>& tensors, int to) override {
     begin_call({transfer_kind, tensors});
     return submit({exchange(messages_of(tensors, to), {})}, tensors);

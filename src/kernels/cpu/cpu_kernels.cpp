@@ -1,47 +1,20 @@
 #include "kernels/cpu/cpu_kernels.h"
 
-#include <ATen/Parallel.h>
-
 #include <cmath>
 #include <numeric>
 
 #include "base/error.h"
 #include "kernels/cpu/attention/attention.h"
+#include "kernels/cpu/expert_kernels.h"
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/gemm/matrix_ops.h"
+#include "kernels/cpu/operands.h"
 #include "kernels/cpu/row_loop.h"
 #include "kernels/cpu/softmax_ops.h"
 #include "kernels/kernels.h"
-#include "kernels/row_gap.h"
 
 namespace keel::cpu {
 namespace {
-
-Storage storage_of(const Tensor& x) {
-  const bool is_here = x.is_cpu() || x.is_meta();
-  if (is_here && x.scalar_type() == at::kFloat) return Storage::fp32;
-  if (is_here && x.scalar_type() == at::kBFloat16) return Storage::bf16;
-  if (is_here && x.scalar_type() == at::kHalf) return Storage::fp16;
-  throw failure("the cpu kernels cannot take a {} tensor", x.toString());
-}
-
-const Tensor* contiguous(const Tensor& x) {
-  if (!x.is_contiguous()) throw failure("a cpu kernel was given a tensor that is not contiguous");
-  return &x;
-}
-
-Array array(const Tensor& x) { return x.defined() ? Array{contiguous(x)->data_ptr(), storage_of(x)} : Array{}; }
-
-StridedArray strided(const Tensor& x) {
-  if (!x.defined() || x.is_contiguous()) return array(x);
-  const std::optional<Index> gap = row_gap(x);
-  if (!gap) throw failure("a cpu kernel was given a tensor whose rows are not contiguous");
-  return {{x.data_ptr(), storage_of(x)}, x.numel() / x.size(0), *gap};
-}
-
-float* floats(const Tensor& x) { return x.defined() ? contiguous(x)->data_ptr<float>() : nullptr; }
-
-const std::int64_t* integers(const Tensor& x) { return contiguous(x)->data_ptr<std::int64_t>(); }
 
 /// `lines` is [lines, depth].
 Factor factor(const Tensor& lines) {
@@ -204,6 +177,8 @@ class CpuKernels final : public Kernels {
     });
   }
 
+  const ExpertKernels& experts() const override { return *experts_; }
+
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
     cpu::attend(describe(attention, inputs, out, log_sum), crew());
@@ -278,7 +253,7 @@ class CpuKernels final : public Kernels {
   }
 
  private:
-  Crew crew() const { return {rehearsed_threads_.value_or(at::get_num_threads()), rehearsed_threads_.has_value()}; }
+  Crew crew() const { return crew_of(rehearsed_threads_); }
 
   RowLoop loop_over(const Tensor& x, Index width = RowLoop::free_width) const {
     return {x.numel(), width, storage_of(x) == Storage::fp32, crew()};
@@ -306,6 +281,7 @@ class CpuKernels final : public Kernels {
   }
 
   std::optional<int> rehearsed_threads_;
+  std::unique_ptr<ExpertKernels> experts_ = make_expert_kernels(rehearsed_threads_);
   const RowOps& ops_ = row_ops();
   bool pairs_are_faster_ = pairs_are_faster();
 };

@@ -2,9 +2,9 @@
 
 #include <ATen/ops/empty.h>
 
+#include "kernels/cuda/experts/expert_back_end.h"
 #include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/fused.h"
-#include "kernels/cuda/grouped_products.h"
 
 namespace keel::cuda {
 namespace {
@@ -24,22 +24,6 @@ class BackEnd final : public Kernels {
     if (!uses(Part::matmul) || (widens_bf16 && gpu_->architecture() < 80))
       return portable_->matmul(a, b, out, accumulate);
     gpu_->matmul(a, b, out, accumulate);
-  }
-
-  void grouped_matmul(const std::vector<Product>& products, bool accumulate) const override {
-    if (!uses(Part::grouped_matmul)) return Kernels::grouped_matmul(products, accumulate);
-    if (gpu_->where().is_meta()) {
-      // The routing decides which products are grouped, so a rehearsal takes the most that a group can.
-      if (!products.empty() && suits_grouping(products[0], gpu_->architecture()))
-        at::empty({group_workspace_bytes}, products[0].a.options().dtype(at::kByte));
-      return Kernels::grouped_matmul(products, accumulate);
-    }
-    for (std::span left(products); !left.empty();) {
-      const std::size_t count = size_of_group(left, gpu_->architecture());
-      count > 0 ? multiply_group(*gpu_, left.first(count), accumulate)
-                : matmul(left[0].a, left[0].b, left[0].out, accumulate);
-      left = left.subspan(std::max<std::size_t>(count, 1));
-    }
   }
 
   void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
@@ -97,6 +81,8 @@ class BackEnd final : public Kernels {
     route(Part::dropout, fused::dropout, &Kernels::dropout, dropout, x, out);
   }
 
+  const ExpertKernels& experts() const override { return *experts_; }
+
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
     if (!uses_flash(attention, inputs)) return portable_->attend(attention, inputs, out, log_sum);
@@ -142,6 +128,7 @@ class BackEnd final : public Kernels {
 
   std::shared_ptr<const Gpu> gpu_;
   Parts dropped_;
+  std::unique_ptr<ExpertKernels> experts_ = make_expert_back_end(*gpu_, dropped_);
   std::unique_ptr<Kernels> portable_;
   mutable FlashAttention flash_;
 };

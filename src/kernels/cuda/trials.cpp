@@ -7,6 +7,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/cuda/experts/expert_trials.h"
+
 namespace keel::cuda {
 namespace {
 
@@ -27,24 +29,6 @@ void try_matmul(const Kernels& kernels, TrialTensors& make) {
   kernels.matmul(gradient, weight, make.normal({rows, width}), true);
   kernels.matmul(make.strided({rows, outputs}), weight, make.strided_rows(), true);
   for (const bool accumulate : {false, true}) kernels.matmul(gradient.t(), x, make.fp32({outputs, width}), accumulate);
-}
-
-void try_grouped_matmul(const Kernels& kernels, TrialTensors& make) {
-  const std::int64_t depth = std::min<std::int64_t>(make.size().width, 136);
-  constexpr std::int64_t outputs = 40;
-  const std::array<std::int64_t, 5> counts{3, make.size().rows, 1, 130, 16};
-  const Tensor x = make.normal({150 + make.size().rows, depth});
-  for (const bool backward : {false, true}) {
-    const Tensor out = make.normal({x.size(0), outputs});
-    std::vector<Product> products;
-    std::int64_t first = 0;
-    for (const std::int64_t count : counts) {
-      const Tensor weight = backward ? make.normal({depth, outputs}) : make.normal({outputs, depth}).t();
-      products.push_back({x.narrow(0, first, count), weight, out.narrow(0, first, count)});
-      first += count;
-    }
-    kernels.grouped_matmul(products, /*accumulate=*/backward);
-  }
 }
 
 /// Quantises `x`, and has the values and the scales compared.
@@ -248,7 +232,7 @@ void try_sgd(const Kernels& kernels, TrialTensors& make) {
 
 constexpr std::array all_trials{
     Trial{Part::matmul, "matrix products", try_matmul},
-    Trial{Part::grouped_matmul, "grouped products", try_grouped_matmul},
+    Trial{Part::grouped_matmul, "grouped products", try_grouped_products},
     Trial{Part::fp8, "FP8 products", try_fp8},
     Trial{Part::add, "addition", try_add},
     Trial{Part::column_sums, "column sums", try_column_sums},
@@ -258,6 +242,9 @@ constexpr std::array all_trials{
     Trial{Part::activate, "activations", try_activate},
     Trial{Part::activate_backward, "the gradient of activations", try_activate_backward},
     Trial{Part::dropout, "dropout", try_dropout},
+    Trial{Part::routing, "routing", try_routing},
+    Trial{Part::permutation, "permuting and combining tokens", try_permutation},
+    Trial{Part::weighted_activation, "the activations of experts", try_weighted_activation},
     // Flash attention rounds the probabilities and their gradients to 16 bits.
     Trial{Part::attention, "attention", try_attention, /*slack=*/4},
     Trial{Part::cross_entropy, "cross-entropy", try_cross_entropy},

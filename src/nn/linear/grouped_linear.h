@@ -5,7 +5,7 @@
 namespace keel {
 
 /// One projection of all the experts of a layer. The weights of those that this rank holds are one parameter
-/// [experts, out, in], and LinearWork runs them.
+/// [experts, out, in], and GroupedWork runs them.
 class GroupedLinear {
  public:
   /// Rows that go through one expert, which is counted from the first that this rank holds.
@@ -23,6 +23,8 @@ class GroupedLinear {
   const LinearTerm* bias_of(std::int64_t expert) const {
     return held_[expert].biases_.empty() ? nullptr : held_[expert].biases_.data();
   }
+  /// That parameter, if the layer is nothing but a product with it: no format, bias or adapter. Otherwise null.
+  Parameter* plain_stack() const;
 
  private:
   friend class LinearWork;

@@ -2,12 +2,9 @@
 
 #include <vector>
 
-#include "nn/linear/grouped_linear.h"
-#include "nn/linear/linear.h"
+#include "nn/linear/grouped_work.h"
 
 namespace keel {
-
-class LinearWork;
 
 /// The experts that a rank holds of one layer. Each is down(activation(gate(x)) * up(x)).
 struct HeldExperts {
@@ -18,53 +15,65 @@ struct HeldExperts {
   GroupedLinear down;
 };
 
-/// Runs a rank's experts on the tokens that chose them. Those assignments are sorted by expert and taken a chunk at a
-/// time, so no token is dropped and the memory does not depend on the routing.
+/// What a rank is made ready for: a quarter more than its even share.
+constexpr std::int64_t with_slack(std::int64_t even_share) { return even_share + even_share / 4; }
+
+/// The tensors of the experts' backward pass, with a row for each token.
+struct ExpertBackward {
+  Saved x;  ///< Asked for as late as can be, as it may still be arriving.
+  Tensor out_gradient;
+  Tensor x_gradient;        ///< Overwritten
+  Tensor weight_gradients;  ///< [rows, top] fp32, overwritten; 0 for other ranks' experts
+  /// Optional. It is called once those two are complete, which may be before the experts' own gradients are.
+  std::function<void()> on_written;
+};
+
+/// Runs a rank's experts on the tokens that chose them. A token is copied for each of its experts, and the copies are
+/// sorted by expert and taken a chunk at a time, so no token is dropped and the memory does not depend on the routing.
 class ExpertWork {
  public:
-  /// `choices` and `weights` are [tokens, top]. It waits for the device, to learn each expert's number of tokens.
-  /// With `saves`, it keeps activations for pass_back().
-  ExpertWork(const Pass& pass, const HeldExperts& held, const Tensor& choices, const Tensor& weights, bool saves);
+  /// For up to `rows` tokens at a time. With `saves`, run() keeps activations for pass_back().
+  ExpertWork(const Pass& pass, const HeldExperts& held, std::int64_t rows, std::int64_t top, bool saves);
 
-  /// Adds the experts' weighted results for x [tokens, hidden] to `out`.
-  void run(const Tensor& x, const Tensor& out) const;
-  /// Adds to `x_gradient` and the experts' own, and returns the gradient of the weights. It spends what was saved.
-  Tensor pass_back(const Tensor& x, const Tensor& out_gradient, const Tensor& x_gradient) const;
+  /// Turns to the tokens of the first `rows` of `routes`, and forgets what was saved. It waits for the device, unless
+  /// the products are grouped there and any routing fits in one chunk.
+  void sort(const Tensor& routes, std::int64_t rows);
+  /// Overwrites `out` with the weighted sum of the experts' results for x [tokens, hidden].
+  void run(const Tensor& x, const Tensor& out);
+  /// Adds to the experts' gradients. It spends what was saved, and computes the rest again.
+  void pass_back(const ExpertBackward& tensors);
 
  private:
   struct Chunk {
-    Range assignments;
+    Range copies;
     std::vector<GroupedLinear::Run> runs;  // whose rows count from its first
-    /// Where its activations are saved. If they are not, they are computed again in the backward pass.
-    std::optional<std::int64_t> saved_at;
   };
 
-  struct Widened {
-    Tensor both;  // [assignments, 2 * width]
-    Tensor gate;  // and its halves
-    Tensor up;
-  };
-
-  void cut_chunks(const std::vector<std::int64_t>& counts, std::int64_t saved_rows);
+  void cut_into_runs(const std::vector<std::int64_t>& counts);
+  void cut_evenly(std::int64_t copies);
+  bool is_saved(const Chunk& chunk) const { return chunk.copies.end <= saved_rows_; }
+  ExpertRows rows_of(const Chunk& chunk) const;
   Tensor scratch(std::int64_t width) const;
-  /// Where the chunk's gate and up projections go.
-  Widened widened_of(const Chunk& chunk) const;
+  Tensor gather(const Tensor& x, const Chunk& chunk, const Tensor& buffer) const;
+  Tensor activate(const Chunk& chunk, const Tensor& gate_up, const Tensor& buffer) const;
+  /// For the results of gate_proj and up_proj. Undefined if the product makes its own.
+  Tensor place_in_saved(const Chunk& chunk) const;
   // A token's weight is applied before down_proj, and so to that one's bias apart.
   void add_biases(const Chunk& chunk, const Tensor& results) const;
   void pass_back_biases(const Chunk& chunk, const Tensor& gradient, const Tensor& weight_gradients) const;
-  LinearWork work_of(const GroupedLinear& layer, const Chunk& chunk) const;
 
   const Pass& pass_;
+  const ExpertKernels& kernels_;
   const HeldExperts& held_;
-  std::int64_t top_;
   std::int64_t width_;
-  // [tokens * top], by expert
-  Tensor order_;  // each assignment's place in `choices`
-  Tensor tokens_;
-  Tensor weights_;
-  Tensor bias_weights_;        // those over the number of tensor ranks, if down_proj has a bias
+  bool groups_on_device_;
+  Permutation sorted_;
+  std::int64_t chunk_rows_;
+  std::int64_t saved_rows_;
+  Tensor bias_weights_;        // [copies, 1]: the weights over the number of tensor ranks, if down_proj has a bias
   std::vector<Chunk> chunks_;  // The saved ones come first.
-  Tensor widened_;             // [saved rows, 2 * width]
+  Tensor saved_;               // [rows, 2 * width]
+  bool has_run_ = false;       // since sort()
 };
 
 }  // namespace keel

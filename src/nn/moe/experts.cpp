@@ -1,5 +1,4 @@
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
 #include "base/error.h"
 #include "kernels/autograd.h"
@@ -7,6 +6,7 @@
 #include "nn/layers.h"
 #include "nn/moe/expert_work.h"
 #include "nn/moe/router.h"
+#include "nn/moe/token_exchange.h"
 #include "nn/rank_builder.h"
 #include "nn/tensor_parallel.h"
 
@@ -24,29 +24,61 @@ HeldExperts declare_experts(ModelBuilder& builder, const FeedForwardSpec& spec, 
           GroupedLinear(builder, {spec.output}, {spec.width, hidden, LinearSplit::row, share}, count)};
 }
 
-/// The rows of all of the group, each rank's padded to the capacity.
-Tensor gather_tokens(const Pass& pass, const Tensor& own) {
-  Group& group = pass.mesh.experts();
-  if (group.size() == 1) return own;
-  const std::int64_t capacity = pass.batch.capacity;
-  Tensor all = at::empty({group.size() * capacity, own.size(1)}, own.options());
-  const Tensor part = all.narrow(0, group.rank() * capacity, capacity);
-  part.narrow(0, 0, own.size(0)).copy_(own);
-  group.all_gather({{all, part}}).wait();
-  return all;
+/// Runs the experts of all the group's ranks on this rank's tokens. Round 0 comes last, so it is the one that is saved.
+void run_across_ranks(const TokenExchange& exchange, ExpertWork& work, const Tensor& routes, const Tensor& x,
+                      const Tensor& out) {
+  const TokenExchange::Buffers choices = exchange.buffers_for(routes);
+  const TokenExchange::Buffers tokens = exchange.buffers_for(x);
+  const TokenExchange::Buffers results{tokens.own, at::empty(tokens.arrived.sizes(), x.options())};
+  exchange.permute(routes, choices);
+  exchange.permute(x, tokens);
+  for (std::int64_t round = exchange.rounds() - 1; round >= 0; --round) {
+    // The choices are sorted, and the host learns their counts, while the tokens travel.
+    Pending of_choices = exchange.dispatch(round, choices);
+    Pending of_tokens = exchange.dispatch(round, tokens);
+    of_choices.wait();
+    work.sort(choices.arrived, exchange.arrivals(round));
+    of_tokens.wait();
+    work.run(tokens.arrived, results.arrived);
+    exchange.give_back(round, results).wait();
+  }
+  exchange.combine(results, out);
 }
 
-/// The reverse: this rank's first `rows` of the group's sum.
-Tensor sum_own_tokens(const Pass& pass, const Tensor& all, std::int64_t rows) {
-  Group& group = pass.mesh.experts();
-  if (group.size() == 1) return all;
-  Tensor own = at::empty({pass.batch.capacity, all.size(1)}, all.options());
-  group.reduce_scatter({{all, own}}).wait();
-  return own.resize_({rows, all.size(1)});
-}
-
-Tensor zeros_like_gathered(const Pass& pass, const Tensor& all) {
-  return pass.mesh.experts().size() == 1 ? pass.new_like(all).zero_() : at::zeros(all.sizes(), all.options());
+/// The tokens travel again, which saves keeping them. They come while down_proj's gradients are computed, and their own
+/// gradients leave while those of gate_proj and up_proj are.
+void pass_back_across_ranks(const TokenExchange& exchange, ExpertWork& work, const Tensor& routes,
+                            const ExpertBackward& own) {
+  const TokenExchange::Buffers choices = exchange.buffers_for(routes);
+  const TokenExchange::Buffers tokens = exchange.buffers_for(own.out_gradient);
+  const TokenExchange::Buffers gradients = exchange.buffers_for(own.out_gradient);
+  const TokenExchange::Buffers results{gradients.own, at::empty(tokens.arrived.sizes(), tokens.arrived.options())};
+  const TokenExchange::Buffers of_weights = exchange.buffers_for(own.weight_gradients);
+  if (exchange.rounds() > 1) exchange.permute(routes, choices);
+  exchange.permute(own.out_gradient, gradients);
+  for (std::int64_t round = 0; round < exchange.rounds(); ++round) {
+    if (round > 0) {
+      exchange.dispatch(round, choices).wait();
+      work.sort(choices.arrived, exchange.arrivals(round));
+    }
+    Pending of_gradients = exchange.dispatch(round, gradients);
+    if (round == 0) exchange.permute(own.x(), tokens);
+    Pending of_tokens = exchange.dispatch(round, tokens);
+    of_gradients.wait();
+    const auto arrived_tokens = [&] {
+      of_tokens.wait();
+      return tokens.arrived;
+    };
+    Pending leaving;
+    const auto give_back = [&] {
+      of_tokens.wait();
+      leaving = exchange.give_back(round, results).then(exchange.give_back(round, of_weights));
+    };
+    work.pass_back({arrived_tokens, gradients.arrived, results.arrived, of_weights.arrived, give_back});
+    leaving.wait();
+  }
+  exchange.combine(results, own.x_gradient);
+  exchange.combine(of_weights, own.weight_gradients);
 }
 
 }  // namespace
@@ -68,22 +100,30 @@ Tensor MixtureOfExperts::operator()(const Pass& pass, const Features& features) 
   const bool saves = at::GradMode::is_enabled();
   Operation operation({x.tensor});
   const Routing routing = router_->route(pass, x.tensor);
-  const Tensor choices = gather_tokens(pass, routing.choices);
-  const ExpertWork work(pass, *held_, choices, gather_tokens(pass, routing.weights), saves);
-  const Tensor all = gather_tokens(pass, x.tensor);
-  const Tensor sums = zeros_like_gathered(pass, all);
-  work.run(all, sums);
+  std::optional<TokenExchange> exchange;
+  if (pass.mesh.experts().size() > 1) exchange.emplace(pass, routing.routes, held_->all);
+  ExpertWork work(pass, *held_, exchange ? exchange->capacity() : pass.batch.capacity, router_->top(), saves);
+  const Tensor out = pass.new_like(x.tensor);
+  if (exchange) {
+    run_across_ranks(*exchange, work, routing.routes, x.tensor, out);
+  } else {
+    work.sort(routing.routes, pass.batch.rows);
+    work.run(x.tensor, out);
+  }
 
-  const auto backward = [this, &pass, routed = routing.saved, work, saved = x.save()](const Tensors& gradients) {
-    const Tensor own = saved();
-    const Tensor inputs = gather_tokens(pass, own);
-    const Tensor input_gradients = zeros_like_gathered(pass, inputs);
-    const Tensor weight_gradients = work.pass_back(inputs, gather_tokens(pass, gradients[0]), input_gradients);
-    const Tensor own_gradient = sum_own_tokens(pass, input_gradients, own.size(0));
-    router_->pass_back(pass, routed, sum_own_tokens(pass, weight_gradients, pass.batch.capacity), own, own_gradient);
-    return Tensors{own_gradient};
+  Backward backward = [this, &pass, routing, exchange, work = std::move(work),
+                       saved = x.save()](const Tensors& gradients) mutable {
+    const Tensor input = saved();
+    const ExpertBackward own{
+        .x = [&input] { return Tensor(input); },
+        .out_gradient = gradients[0],
+        .x_gradient = pass.new_like(input),
+        .weight_gradients = at::empty({pass.batch.capacity, router_->top()}, routing.routes.options())};
+    exchange ? pass_back_across_ranks(*exchange, work, routing.routes, own) : work.pass_back(own);
+    router_->pass_back(pass, routing, own.weight_gradients, input, own.x_gradient);
+    return Tensors{own.x_gradient};
   };
-  return ops::leave_split(pass, operation.finish({sum_own_tokens(pass, sums, pass.batch.rows)}, backward)[0]);
+  return ops::leave_split(pass, operation.finish({out}, std::move(backward))[0]);
 }
 
 }  // namespace keel

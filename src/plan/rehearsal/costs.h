@@ -15,7 +15,7 @@ constexpr std::size_t axis_count = 5;
 
 /// One call on a Group.
 struct Call {
-  enum class Kind { all_reduce, all_gather, reduce_scatter, send, receive };
+  enum class Kind { all_reduce, all_gather, reduce_scatter, send, receive, all_to_all };
 
   Kind kind = Kind::all_reduce;
   std::string group;

@@ -2,9 +2,11 @@
 
 #include <source_location>
 
+#include "base/hash.h"
 #include "base/random.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cuda/cuda_kernels.h"
+#include "kernels/observed_expert_kernels.h"
 
 namespace keel {
 namespace {
@@ -49,13 +51,6 @@ class MeteredKernels final : public Kernels {
     const double rate = rate_for(a.scalar_type()) * busy_share(back_end_.hardware, out.numel(), a.size(1));
     meter({a, b, out}, {.seconds = operations / rate, .variant = accumulate, .multiplies = true},
           [&] { inner_.matmul(a, b, out, accumulate); });
-  }
-
-  void grouped_matmul(const std::vector<Product>& products, bool accumulate) const override {
-    // A group's workspace follows from the weights, and its time is that of its products.
-    if (back_end_.is_cuda && !products.empty())
-      meter({products[0].b, products[0].out}, {}, [&] { inner_.grouped_matmul({products[0]}, accumulate); });
-    Kernels::grouped_matmul(products, accumulate);
   }
 
   void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
@@ -111,6 +106,8 @@ class MeteredKernels final : public Kernels {
   void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const override {
     meter({x, out}, variant(dropout.rate > 0), [&] { inner_.dropout(dropout, x, out); });
   }
+
+  const ExpertKernels& experts() const override { return *experts_; }
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
@@ -177,6 +174,17 @@ class MeteredKernels final : public Kernels {
     return {operations / rate, digest, is_portable, /*multiplies=*/true};
   }
 
+  void meter_experts(const ExpertKernelCall& call, const std::function<void()>& run) const {
+    const Effort effort{.seconds = 2 * call.multiplications / rate_for(call.operands.begin()->scalar_type()),
+                        .variant = subkey(hash64(call.name), call.variant),
+                        .multiplies = call.multiplications > 0};
+    // A result outlives the call, so the ledger must see it as any other tensor.
+    if (call.returns_tensor) run();
+    meter(call.operands, effort, [&] {
+      if (!call.returns_tensor) run();
+    });
+  }
+
   void meter(Operands operands, Effort effort, const std::function<void()>& run,
              std::source_location kernel = std::source_location::current()) const {
     std::vector<std::int64_t> key{kernel.line(), static_cast<std::int64_t>(effort.variant)};
@@ -211,6 +219,8 @@ class MeteredKernels final : public Kernels {
   Ledger& ledger_;
   Location location_;
   Cost& cost_;
+  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(
+      inner_.experts(), [this](const ExpertKernelCall& call, const auto& run) { meter_experts(call, run); });
 };
 
 }  // namespace

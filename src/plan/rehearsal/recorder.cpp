@@ -52,6 +52,28 @@ class Recorder::RecordingGroup final : public Group {
     return record(Call::Kind::reduce_scatter, wholes_of(tensors), others_share(), tensors);
   }
 
+  Pending all_to_all(const RowExchange& exchange) override {
+    const Cluster& cluster = recorder_.cluster_;
+    const auto machine_of = [&](int member) {
+      return (recorder_.rank_ + blank_.first + member * blank_.stride) / cluster.ranks_per_machine;
+    };
+    double sent = 0;
+    double sent_far = 0;
+    for (int member = 0; member < size(); ++member) {
+      const double share =
+          static_cast<double>(exchange.sent[member].size()) / static_cast<double>(exchange.from.size(0));
+      if (member != rank()) sent += share;
+      if (machine_of(member) != machine_of(rank())) sent_far += share;
+    }
+    Pending pending = record(Call::Kind::all_to_all, {exchange.from}, sent, exchange);
+    // Unlike a ring's, all that goes to other machines takes this rank's own link.
+    Call& call = recorder_.cost_.calls.back();
+    if (sent_far > 0)
+      call.seconds =
+          std::max(call.seconds, sent_far * static_cast<double>(call.bytes) / cluster.hardware.far_link_rate);
+    return pending;
+  }
+
   Pending send(const std::vector<Tensor>& tensors, int /*to*/) override {
     return record(Call::Kind::send, tensors, 1, tensors);
   }

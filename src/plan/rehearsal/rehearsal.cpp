@@ -64,8 +64,8 @@ class RehearsedDevice final : public Device {
   Tensor to_host(const Tensor& tensor) const override { return at::zeros(tensor.sizes(), tensor.scalar_type()); }
 
   std::vector<std::int64_t> read_counts(const Tensor& /*counts*/,
-                                        const std::vector<std::int64_t>& worst_case) const override {
-    return worst_case;
+                                        const std::vector<std::int64_t>& rehearsed) const override {
+    return rehearsed;
   }
 
  private:

@@ -118,7 +118,8 @@ class ScriptPlayer {
 
   std::string describe_place(const Cursor& cursor) const {
     if (cursor.is_done()) return fmt::format("rank {} has finished", cursor.rank());
-    constexpr std::array names{"an all-reduce", "an all-gather", "a reduce-scatter", "a send", "a receive"};
+    constexpr std::array names{"an all-reduce", "an all-gather", "a reduce-scatter",
+                               "a send",        "a receive",     "an all-to-all"};
     const Call& call = cursor.call();
     return fmt::format("rank {} is in {} of {} bytes in its {} group, at {}", cursor.rank(),
                        names.at(static_cast<std::size_t>(call.kind)), with_commas(call.bytes), call.group,

@@ -108,6 +108,15 @@ void run_rank(int rank, int port) {
   const Tensors letters{at::full({1}, own), at::full({2}, -own)};
   (pair->rank() == 0 ? pair->send(letters, 1) : pair->receive(letters, 0)).wait();
   expect_values(at::cat(letters), {sum / 2 + 1, -sum / 2 - 1, -sum / 2 - 1});
+  // This back end has no all-to-all of its own. Each keeps its first row, and sends its last two.
+  const bool is_first = pair->rank() == 0;
+  const RowExchange rows{
+      .from = at::tensor({own, 10 + own, 20 + own}),
+      .sent = is_first ? std::vector<Range>{{0, 1}, {1, 3}} : std::vector<Range>{{1, 3}, {0, 1}},
+      .to = at::zeros({4}),
+      .received = is_first ? std::vector<Range>{{3, 4}, {0, 2}} : std::vector<Range>{{0, 2}, {3, 4}}};
+  pair->all_to_all(rows).wait();
+  expect_values(rows.to, {10 + sum - own, 20 + sum - own, 0, own});
   pair->all_reduce({}).wait();
   pair->all_gather({}).wait();
   pair->reduce_scatter({}).wait();

@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/gemm/gemm.h"
+#include "kernels/expert_kernels.h"
 #include "kernels/random_tensors.h"
 #include "support/fixtures.h"
 
@@ -210,6 +211,33 @@ TEST(CpuPairs, MultiplyBf16LikeATenInFp64) {
       }
     }
   }
+}
+
+TEST_P(Cpu, PermuteAndCombine) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) -> Results {
+    const std::int64_t rows = x.size(0);
+    if (rows == 0) return {};
+    const Tensor routes = random.fp32({rows, 6});
+    routes.narrow(1, 0, 3).copy_(random.fp32({rows, 12}).argsort(/*stable=*/true, 1, false).narrow(1, 0, 3));
+    const Permutation sorted(rows, 3, 4, x.options());
+    kernels.experts().sort_tokens(routes, rows, {2, 2, 4}, sorted);
+    const Tensor copies = random.normal({3 * rows, x.size(1)});
+    Results results{copies.clone(), random.normal(x.sizes()), random.normal(x.sizes())};
+    kernels.experts().permute(x, sorted.sources, results[0]);
+    kernels.experts().combine(copies, sorted, 0, results[1], false);
+    kernels.experts().combine(rows_in(results[0], {1, rows + 1}), sorted, 1, results[2], true);
+    return results;
+  });
+}
+
+TEST_P(Cpu, WeightedActivation) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) -> Results {
+    const Tensor weights = random.fp32({x.size(0)});
+    Results results{random.normal({x.size(0), 2 * x.size(1)}), random.normal(x.sizes()), weights.clone()};
+    kernels.experts().activate(Activation::silu, results[0], weights, results[1]);
+    kernels.experts().activate_backward(Activation::silu, results[0], weights, x, results[2]);
+    return results;
+  });
 }
 
 TEST_P(Cpu, AddAndColumnSums) {

@@ -5,9 +5,10 @@
 
 #include "kernels/cuda/cuda_kernels.h"
 #include "kernels/cuda/device/launch.h"
+#include "kernels/cuda/experts/grouped_products.h"
 #include "kernels/cuda/flash_attention.h"
-#include "kernels/cuda/grouped_products.h"
 #include "kernels/cuda/trials.h"
+#include "kernels/expert_kernels.h"
 #include "kernels/random_tensors.h"
 #include "support/fixtures.h"
 
@@ -189,7 +190,7 @@ TEST(CudaStartUp, DropsKernelsThatCannotStart) {
   const auto gpu = std::make_shared<WatchedGpu>();
   gpu->tamper = [](Launch& /*launch*/) { throw failure("no kernel image\nstack trace"); };
   const std::vector<std::string> warnings = start_up_warnings(gpu);
-  EXPECT_EQ(warnings.size(), 13);
+  EXPECT_EQ(warnings.size(), 17);
   EXPECT_THAT(warnings, ::testing::Each(HasSubstr("no kernel image). Its portable version")));
 }
 
@@ -245,42 +246,36 @@ TEST(FlashAttention, SplitsManyShortSamplesAndUploadsTheirBoundariesOnce) {
   EXPECT_EQ(gpu->flash_calls, 2 * (3 * 3 + 1));
 }
 
-/// Experts with `rows` rows each, which follow each other.
-std::vector<Product> expert_products(std::int64_t experts, std::int64_t rows, std::int64_t inputs, std::int64_t outputs,
-                                     const at::TensorOptions& options) {
-  const Tensor x = at::empty({experts, rows, inputs}, options).zero_();
-  const Tensor out = at::empty({experts, rows, outputs}, options);
-  std::vector<Product> products(experts);
-  for (std::int64_t i = 0; i < experts; ++i) products[i] = {x[i], at::empty({outputs, inputs}, options).t(), out[i]};
-  return products;
+TEST(GroupedProducts, AreForSmallAlignedBf16ExpertsOnHopperOrLater) {
+  const auto suits = [](at::IntArrayRef shape, int architecture = 90, at::ScalarType dtype = at::kBFloat16) {
+    return cuda::suits_grouping(at::empty(shape, at::TensorOptions(at::kMeta).dtype(dtype)), architecture);
+  };
+  EXPECT_TRUE(suits({128, 1536, 2048}));
+  EXPECT_TRUE(suits({8, 256, 512}, 100));
+  EXPECT_FALSE(suits({8, 256, 512}, 80));
+  EXPECT_FALSE(suits({8, 256, 512}, 120));
+  EXPECT_FALSE(suits({8, 256, 512}, 90, at::kHalf));
+  EXPECT_FALSE(suits({8, 260, 512}));
+  EXPECT_FALSE(suits({8, 256, 516}));
+  EXPECT_FALSE(suits({8, 4096, 14336}));
+  EXPECT_FALSE(suits({1024, 8, 8}));
 }
 
-TEST(GroupedProducts, AreSmallAlignedBf16RunsOnHopperOrLater) {
-  const auto bf16 = at::TensorOptions(at::kMeta).dtype(at::kBFloat16);
-  std::vector<Product> products = expert_products(8, 100, 512, 256, bf16);
-  EXPECT_EQ(cuda::size_of_group(products, 90), 8);
-  EXPECT_EQ(cuda::size_of_group(products, 100), 8);
-  EXPECT_EQ(cuda::size_of_group(products, 80), 0);
-  EXPECT_EQ(cuda::size_of_group(products, 120), 0);
-  products.erase(products.begin() + 5);
-  EXPECT_EQ(cuda::size_of_group(products, 90), 5) << "a gap in the rows ends a group";
-
-  const auto group = [](const std::vector<Product>& some) { return cuda::size_of_group(some, 90); };
-  EXPECT_EQ(group(expert_products(8, 100, 512, 256, bf16.dtype(at::kHalf))), 0);
-  EXPECT_EQ(group(expert_products(8, 100, 512, 260, bf16)), 0);
-  EXPECT_EQ(group(expert_products(8, 100, 516, 256, bf16)), 0);
-  EXPECT_EQ(group(expert_products(3, 100, 512, 256, bf16)), 0);
-  EXPECT_EQ(group(expert_products(8, 1, 4096, 14336, bf16)), 0);
-  EXPECT_EQ(group(expert_products(8, 4096, 2048, 768, bf16)), 0);
-  EXPECT_EQ(group(expert_products(1100, 1, 8, 8, bf16)), 1023);
-  EXPECT_EQ(group(expert_products(64, 1024, 1024, 1024, bf16)), 32) << "of 4 MiB each";
-}
-
-TEST(GroupedProducts, ReplaceTheSingleProducts) {
-  for (const int architecture : {80, 90}) {
-    const auto gpu = std::make_shared<WatchedGpu>(architecture);
-    cuda::make_back_end(gpu)->grouped_matmul(expert_products(6, 3, 16, 8, at::kBFloat16), false);
-    EXPECT_EQ(gpu->products, architecture == 90 ? 0 : 6);
+TEST(Routing, GivesANaNDifferentExpertsAndWeightsThatAreNaN) {
+  for (const auto& kernels : {make_portable_kernels(), cuda::make_back_end(cuda::make_emulated_gpu(90))}) {
+    RandomTensors random;
+    const RouteTensors tensors{.logits = random.normal({1, 40}),
+                               .sample_of_row = random.integers(1, 0, 1),
+                               .samples = 1,
+                               .probabilities = random.normal({1, 40}),
+                               .routes = random.normal({1, 6})};
+    tensors.logits[0][7].fill_(not_a_number);
+    kernels->experts().route(tensors);
+    const float* route = tensors.routes.const_data_ptr<float>();
+    const std::set<float> experts(route, route + 3);
+    EXPECT_THAT(experts, ::testing::SizeIs(3));
+    EXPECT_THAT(experts, ::testing::Each(::testing::AllOf(::testing::Ge(0), ::testing::Lt(40))));
+    EXPECT_TRUE(std::all_of(route + 3, route + 6, [](float weight) { return std::isnan(weight); }));
   }
 }
 

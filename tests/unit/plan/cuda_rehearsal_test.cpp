@@ -2,6 +2,7 @@
 #include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 
+#include "kernels/expert_kernels.h"
 #include "plan/rehearsal/metered_kernels.h"
 #include "plan/rehearsal/shape_kernels.h"
 
@@ -54,11 +55,12 @@ TEST(CudaRehearsal, TakesThePortableWorkspaceOfAKernelThatWasDropped) {
   EXPECT_GE(workspace_on("h100", activate, {cuda::Part::activate}), 2 * mebibyte);
 }
 
-TEST(CudaRehearsal, TakesTheCopiesOfGroupedProductsOnlyWhereTheyAreMade) {
-  const Product product{shaped({64, 512}), shaped({256, 512}).t(), shaped({64, 256})};
-  const auto multiply = [&](const Kernels& kernels) { kernels.grouped_matmul({product}, false); };
-  EXPECT_EQ(workspace_on("h100", multiply), 128 * mebibyte);
-  EXPECT_EQ(workspace_on("a100", multiply), 0);
+TEST(CudaRehearsal, TakesTheResultOfAGroupedProduct) {
+  const Tensor x = shaped({4096, 512});
+  const Tensor gradient = shaped({4096, 1024});
+  const Groups groups{shaped({8}, at::kInt), 100};
+  const auto multiply = [&](const Kernels& kernels) { kernels.experts().grouped_product(gradient.t(), x, groups); };
+  EXPECT_EQ(workspace_on("h100", multiply) / mebibyte, 8);
 }
 
 }  // namespace

@@ -5,16 +5,21 @@
 
 #include "kernels/cuda/device/cross_entropy.h"
 #include "kernels/cuda/device/elementwise.h"
+#include "kernels/cuda/device/experts.h"
 #include "kernels/cuda/device/fp8.h"
 #include "kernels/cuda/device/norm.h"
+#include "kernels/cuda/device/permutation.h"
+#include "kernels/cuda/device/routing.h"
 #include "kernels/cuda/device/sums.h"
 #include "kernels/cuda/device/updates.h"
 
 namespace keel::cuda {
 
 using AnyKernel =
-    std::variant<QuantizeRowsKernel, QuantizeColumnsKernel, AddKernel, DropoutKernel, RotaryKernel, ActivateKernel,
-                 ActivateBackwardKernel, NormKernel, NormBackwardKernel, CrossEntropyKernel, StripSumsKernel,
+    std::variant<QuantizeRowsKernel, QuantizeColumnsKernel, AddKernel, DropoutKernel, RotaryKernel, ActivateKernel, ActivateBackwardKernel, NormKernel,
+                 NormBackwardKernel, CrossEntropyKernel, RouteKernel, BalanceKernel, RouteBackwardKernel,
+                 CountCopiesKernel, ScanCopiesKernel, PlaceCopiesKernel, PermuteKernel, CombineKernel,
+                 WeightedActivateKernel, WeightedActivateBackwardKernel, AddGroupsKernel, StripSumsKernel,
                  AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, SgdKernel>;
 
 enum class Element { fp32, bf16, fp16 };
