@@ -77,6 +77,20 @@ struct UpdateTensors {
   Tensor working;   ///< Optional 16-bit copy of `master`, refreshed by the update.
 };
 
+/// One of AdamW's moments in bf16, and the key of the draws that round it.
+struct RoundedMoment {
+  Tensor values;
+  std::uint64_t key = 0;
+};
+
+/// Work that a back end does faster in another form. Callers use that form only if Kernels::has() says so.
+enum class FastPath {
+  bias,           ///< matmul_with_bias()
+  padded_logits,  ///< cross_entropy() takes strided logits, and products are faster if their rows start on 16 bytes.
+  activation,     ///< activate_backward_with_output()
+  rounding,       ///< adamw_rounded()
+};
+
 /// The operands of one matmul().
 struct Product {
   Tensor a;
@@ -105,9 +119,13 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  virtual bool has(FastPath /*path*/) const { return false; }
+
   /// out [m, n] = a [m, k] x b [k, n], plus `out` if `accumulate`. All are strided, and `a` and `b` may be
   /// transposed views. `out` may be fp32 when they are 16-bit.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
+  /// out = a x b + bias [n]. The sum may be rounded once or twice.
+  virtual void matmul_with_bias(const Product& product, const Tensor& bias) const;
   /// Products with different results, as of each expert's rows with its weights.
   virtual void grouped_matmul(const std::vector<Product>& products, bool accumulate) const {
     for (const auto& [a, b, out] : products) matmul(a, b, out, accumulate);
@@ -141,6 +159,9 @@ class Kernels {
   /// `up_gradient` is defined when `up` is. The gradients of `x` and `up` are strided, and may overwrite them.
   virtual void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
                                  const Tensor& x_gradient, const Tensor& up_gradient) const = 0;
+  /// Replaces `x` and the optional `up` by their gradients, and `out_gradient` by what activate() gave.
+  virtual void activate_backward_with_output(Activation activation, const Tensor& x, const Tensor& up,
+                                             const Tensor& out_gradient) const;
 
   /// On x [rows, width]. `out` may be `x`.
   virtual void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const = 0;
@@ -163,6 +184,13 @@ class Kernels {
   virtual void add_sum_of_squares(const Tensor& x, const Tensor& total) const = 0;
   virtual void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
                      const Tensor& variance) const = 0;
+  /// Moves each of the fp32 `values`, which are `box` of a tensor, to one of its two neighbours in the 16-bit `dtype`,
+  /// the nearer being the likelier. A draw depends only on the key and the element's place in the whole tensor.
+  virtual void round_stochastically(const Tensor& values, const Box& box, at::ScalarType dtype,
+                                    std::uint64_t key) const;
+  /// adamw() on `box` of a tensor. The weights follow the new moments in fp32, which are then rounded as above.
+  virtual void adamw_rounded(const AdamWStep& step, const UpdateTensors& tensors, const Box& box,
+                             const RoundedMoment& mean, const RoundedMoment& variance) const;
   /// `velocity` is defined when there is momentum, and starts at zero.
   virtual void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const = 0;
 };

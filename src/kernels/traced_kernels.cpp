@@ -12,6 +12,12 @@ class TracedKernels final : public Kernels {
   TracedKernels(std::unique_ptr<Kernels> inner, TraceFile& trace, const Device& device)
       : inner_(std::move(inner)), trace_(trace), device_(device) {}
 
+  bool has(FastPath path) const override { return inner_->has(path); }
+
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    record("matmul_with_bias", {product.a, product.b}, [&] { inner_->matmul_with_bias(product, bias); });
+  }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     record("matmul", {a, b}, [&] { inner_->matmul(a, b, out, accumulate); });
   }
@@ -62,6 +68,12 @@ class TracedKernels final : public Kernels {
            [&] { inner_->activate_backward(activation, x, up, out_gradient, x_gradient, up_gradient); });
   }
 
+  void activate_backward_with_output(Activation activation, const Tensor& x, const Tensor& up,
+                                     const Tensor& out_gradient) const override {
+    record("activate_backward_with_output", {x},
+           [&] { inner_->activate_backward_with_output(activation, x, up, out_gradient); });
+  }
+
   void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const override {
     record("dropout", {x}, [&] { inner_->dropout(dropout, x, out); });
   }
@@ -91,6 +103,16 @@ class TracedKernels final : public Kernels {
   void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
              const Tensor& variance) const override {
     record("adamw", {tensors.master}, [&] { inner_->adamw(step, tensors, mean, variance); });
+  }
+
+  void round_stochastically(const Tensor& values, const Box& box, at::ScalarType dtype,
+                            std::uint64_t key) const override {
+    record("round_stochastically", {values}, [&] { inner_->round_stochastically(values, box, dtype, key); });
+  }
+
+  void adamw_rounded(const AdamWStep& step, const UpdateTensors& tensors, const Box& box, const RoundedMoment& mean,
+                     const RoundedMoment& variance) const override {
+    record("adamw_rounded", {tensors.master}, [&] { inner_->adamw_rounded(step, tensors, box, mean, variance); });
   }
 
   void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const override {

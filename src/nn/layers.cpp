@@ -37,8 +37,7 @@ BranchTraits FeedForward::traits(const FeedForwardSpec& spec, std::int64_t hidde
 
 Tensor FeedForward::operator()(const Pass& pass, const Features& x) const {
   const Tensor wide = inputs_(pass, ops::enter_split(pass, x));
-  return output_(pass,
-                 is_gated_ ? ops::activate_gated(pass, activation_, wide) : ops::activate(pass, activation_, wide));
+  return output_.after_activation(pass, activation_, wide, is_gated_);
 }
 
 std::uint32_t dropout_site(const std::string& name) { return static_cast<std::uint32_t>(hash64(name)); }

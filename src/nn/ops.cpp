@@ -1,8 +1,10 @@
 #include "nn/ops.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
 
+#include "device/device.h"
 #include "device/storage.h"
 #include "kernels/autograd.h"
 
@@ -24,6 +26,12 @@ namespace ops {
 namespace {
 
 Tensor in_runs_of(std::int64_t width, const Tensor& x) { return x.defined() ? x.view({-1, width}) : x; }
+
+/// An accelerator adds the terms of one row in turn. So the zeros of the `unused` tokens, which under tensor
+/// parallelism are most, are dealt out over the table's rows.
+Tensor spread(const Tensor& rows, const Tensor& unused, std::int64_t table_rows) {
+  return at::arange(rows.size(0), rows.options()).remainder_(table_rows).where(unused.squeeze(1), rows);
+}
 
 }  // namespace
 
@@ -141,8 +149,10 @@ Tensor look_up(const Pass& pass, Parameter& table, const Tensor& ids, std::optio
   if (table.spec.is_frozen) return out;
   return operation.finish({out}, [&pass, &table, ids, rows, absent, untrained_id](const Tensors& gradients) {
     const Tensor widened = pass.new_rows(ids.size(0), gradients[0].size(1), at::kFloat).copy_(gradients[0]);
-    widened.masked_fill_(untrained_id ? absent.logical_or(ids.eq(*untrained_id).unsqueeze(1)) : absent, 0);
-    add_rows_in_order(table.gradient, rows, widened);
+    const Tensor unused = untrained_id ? absent.logical_or(ids.eq(*untrained_id).unsqueeze(1)) : absent;
+    widened.masked_fill_(unused, 0);
+    add_rows_in_order(table.gradient, pass.device.copies_beside() ? spread(rows, unused, table.value.size(0)) : rows,
+                      widened);
     return Tensors{};
   })[0];
 }

@@ -12,17 +12,27 @@ class AdamW final : public Optimizer {
 
   void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix, const UpdateTensors& tensors,
               const std::vector<Tensor>& state) const override {
-    const AdamWStep step{.lr = settings.lr,
-                         .beta1 = config_.betas[0],
-                         .beta2 = config_.betas[1],
-                         .eps = config_.eps,
-                         .weight_decay = decay_for(config_, settings, is_matrix),
-                         .count = settings.count,
-                         .gradient_scale = settings.gradient_scale};
-    kernels.adamw(step, tensors, state[0], state[1]);
+    kernels.adamw(step_for(settings, is_matrix), tensors, state[0], state[1]);
+  }
+
+  bool update_rounded(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix,
+                      const UpdateTensors& tensors, const Box& box,
+                      const std::vector<RoundedMoment>& state) const override {
+    kernels.adamw_rounded(step_for(settings, is_matrix), tensors, box, state[0], state[1]);
+    return true;
   }
 
  private:
+  AdamWStep step_for(const UpdateSettings& settings, bool is_matrix) const {
+    return {.lr = settings.lr,
+            .beta1 = config_.betas[0],
+            .beta2 = config_.betas[1],
+            .eps = config_.eps,
+            .weight_decay = decay_for(config_, settings, is_matrix),
+            .count = settings.count,
+            .gradient_scale = settings.gradient_scale};
+  }
+
   OptimizerConfig config_;
 };
 

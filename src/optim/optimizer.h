@@ -45,6 +45,13 @@ class Optimizer {
   virtual std::vector<std::string> state_names() const = 0;
   virtual void update(const Kernels& kernels, const UpdateSettings& settings, bool is_matrix,
                       const UpdateTensors& tensors, const std::vector<Tensor>& state) const = 0;
+  /// Optional: the same on `box` of a tensor, in one pass over bf16 state. If it returns false, as it then must for
+  /// every tensor, the engine widens the state for update(), and rounds it afterwards.
+  virtual bool update_rounded(const Kernels& /*kernels*/, const UpdateSettings& /*settings*/, bool /*is_matrix*/,
+                              const UpdateTensors& /*tensors*/, const Box& /*box*/,
+                              const std::vector<RoundedMoment>& /*state*/) const {
+    return false;
+  }
 };
 
 /// In the registry, under a value for `optimizer.name`.

@@ -147,6 +147,16 @@ def check_dense(runs: Runs) -> Iterator[str]:
     run = runs.new(QWEN, 1, "train.micro_batch=16 optimizer.state=bf16", length=1024, batch=32)
     record = run.train()
     yield from check_update(record, waits=1, kernel="flash_bwd")
+    update = steady_update(record)
+    # A layer stores 12 tensors, and the embedding and the last norm are the other two.
+    layers, micro_batches = QWEN["num_hidden_layers"], 2
+    for kernel, wanted in [
+        ("RoundedAdamWKernel", 12 * layers + 2),
+        ("ActivateKernel", layers * micro_batches),  # None in the backward pass.
+        ("StripSumsKernel", layers * micro_batches),  # For the biases, and none for the norms.
+    ]:
+        launched = sum(count for name, count in update.items() if kernel in name)
+        expect(launched == wanted, f"it launched {kernel} {launched} times, and not {wanted}")
     yield from compare_with_plan(run, record)
 
 
@@ -192,6 +202,8 @@ def check_settings(runs: Runs) -> Iterator[str]:
     for model, ranks, settings in SMALL_RUNS:
         record = runs.new(model, ranks, settings).train(EXACT_BOUNDS)
         expect(steady_update(record)["allocations"] > 0, "the allocator still cached, so bounds were not exact")
+        unaligned = steady_update(record)["unaligned products"]
+        expect(unaligned == 0, f"with {settings}, {unaligned} products cannot take cuBLAS's aligned kernels")
         splits = record.ranks[0]["start"]["communicators split"]
         yield f"{model['model_type']} -n {ranks} {settings}: {len(record.calls)} communicators, {splits} split"
     run = runs.new(TINY, 2, "")

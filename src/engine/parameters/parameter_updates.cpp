@@ -1,5 +1,6 @@
 // How a ShardedParameter hands its part to the optimizer.
 #include "engine/parameters/sharded_parameter.h"
+#include "nn/box.h"
 #include "optim/rounding.h"
 
 namespace keel {
@@ -24,12 +25,13 @@ std::vector<std::pair<Box, Range>> in_chunks(const std::vector<std::pair<Box, Ra
 }  // namespace
 
 void ShardedParameter::update(const UpdateSettings& settings) const {
-  if (!policy_.update.keeps_master_weights || policy_.state_dtype != at::kFloat) {
-    for (const Member& member : members_) update_member(member, settings);
-    return zero_gradient();
-  }
   const bool is_matrix = holds_matrices(spec());
-  if (policy_.offload == Offload::none) {
+  if (!policy_.update.keeps_master_weights || policy_.state_dtype != at::kFloat) {
+    if (!update_rounded(settings, is_matrix)) {
+      for (const Member& member : members_) update_member(member, settings);
+      return zero_gradient();
+    }
+  } else if (policy_.offload == Offload::none) {
     policy_.optimizer->update(policy_.device.kernels(), settings, is_matrix,
                               {master_, gradient_, master_.is_same(working_) ? Tensor() : working_}, optimizer_state_);
   } else {
@@ -37,6 +39,27 @@ void ShardedParameter::update(const UpdateSettings& settings) const {
   }
   // An update zeroes only this rank's part.
   if (whole_gradient_.defined() && holders_.shards->size() > 1) whole_gradient_.zero_();
+}
+
+bool ShardedParameter::update_rounded(const UpdateSettings& settings, bool is_matrix) const {
+  const Kernels& kernels = policy_.device.kernels();
+  if (!kernels.has(FastPath::rounding) || policy_.state_dtype != at::kBFloat16 || policy_.offload != Offload::none ||
+      !policy_.update.keeps_master_weights)
+    return false;
+  for (const Member& member : members_) {
+    for (const auto& [box, range] : boxes_in(member, part_)) {
+      std::vector<RoundedMoment> state;
+      state.reserve(member.state.size());
+      for (const std::size_t slot : member.state) {
+        state.push_back({rows_in(optimizer_state_[slot], range),
+                         rounding_key(policy_.seed, settings.count, member.spec->name, state_names_[slot])});
+      }
+      const UpdateTensors tensors{rows_in(master_, range), rows_in(gradient_, range),
+                                  master_.is_same(working_) ? Tensor() : rows_in(working_, range)};
+      if (!policy_.optimizer->update_rounded(kernels, settings, is_matrix, tensors, box, state)) return false;
+    }
+  }
+  return true;
 }
 
 void ShardedParameter::update_offloaded(const UpdateSettings& settings, bool is_matrix) const {
@@ -87,6 +110,7 @@ void ShardedParameter::for_each_chunk(const Member& member, ChunkUse use, Locati
   const bool state_is_offloaded = policy_.offload != Offload::none;
   const bool master_is_offloaded = policy_.updates_on_host() || policy_.offload == Offload::all;
   const bool is_on_accelerator = where == Location::device && policy_.device.copies_beside();
+  const Kernels& kernels = where == Location::device ? policy_.device.kernels() : policy_.device.host_kernels();
   for (const auto& place : in_chunks(boxes_in(member, part_), is_on_accelerator)) {
     const Range range = place.second;
     Chunk chunk{.box = place.first};
@@ -98,7 +122,7 @@ void ShardedParameter::for_each_chunk(const Member& member, ChunkUse use, Locati
     };
     const auto store = [&](const Tensor& values, const Tensor& flat, const std::string& slot) {
       if (flat.scalar_type() != at::kFloat)
-        round_stochastically(values, chunk.box, flat.scalar_type(),
+        kernels.round_stochastically(values, chunk.box, flat.scalar_type(),
                              rounding_key(policy_.seed, count, member.spec->name, slot));
       if (!values.is_alias_of(flat)) place_in(flat).copy_(values);
     };

@@ -146,6 +146,8 @@ class ShardedParameter {
   Range in_part(Range elements) const { return shifted(elements, -part_.begin); }
   /// The member's share of those elements in boxes, each with its place in the part.
   std::vector<std::pair<Box, Range>> boxes_in(const Member& member, Range elements) const;
+  /// With bf16 state, in one pass for each box. False, with nothing done, if the optimizer or the kernels cannot.
+  bool update_rounded(const UpdateSettings& settings, bool is_matrix) const;
   void update_offloaded(const UpdateSettings& settings, bool is_matrix) const;
   /// This rank's term for those elements, from the gradient itself.
   void add_present_squares(Range elements, const Tensor& device_total, const Tensor& host_total) const;

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include "kernels/cuda/aligned_products.h"
 #include "kernels/cuda/experts/expert_back_end.h"
 #include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/fused.h"
@@ -19,11 +20,36 @@ class BackEnd final : public Kernels {
 
   const Parts& dropped() const { return dropped_; }
 
+  bool has(FastPath path) const override {
+    switch (path) {
+      case FastPath::bias:
+        return uses(Part::matmul) && uses(Part::bias_epilogue);
+      case FastPath::padded_logits:
+        return uses(Part::matmul) && uses(Part::aligned_products);
+      case FastPath::activation:
+        return uses(Part::activate_backward);
+      case FastPath::rounding:
+        return uses(Part::adamw) && uses(Part::rounding);
+    }
+    return false;
+  }
+
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    const Tensor& out = product.out;
+    if (!has(FastPath::bias) || !out.is_contiguous() || out.scalar_type() != product.a.scalar_type())
+      return Kernels::matmul_with_bias(product, bias);
+    gpu_->matmul_with_bias(product, bias);
+  }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     const bool widens_bf16 = a.scalar_type() == at::kBFloat16 && out.scalar_type() == at::kFloat;
     if (!uses(Part::matmul) || (widens_bf16 && gpu_->architecture() < 80))
       return portable_->matmul(a, b, out, accumulate);
-    gpu_->matmul(a, b, out, accumulate);
+    const auto split = uses(Part::aligned_products) ? split_for_alignment({a, b, out}) : std::nullopt;
+    if (!split) return gpu_->matmul(a, b, out, accumulate);
+    // The few terms go first, so that the bulk of a sum is rounded only once.
+    gpu_->matmul(split->rest.a, split->rest.b, split->rest.out, accumulate);
+    gpu_->matmul(split->bulk.a, split->bulk.b, split->bulk.out, accumulate || split->share_the_result);
   }
 
   void quantize_fp8(const Tensor& x, const Fp8Rows& out) const override {
@@ -77,6 +103,12 @@ class BackEnd final : public Kernels {
           out_gradient, x_gradient, up_gradient);
   }
 
+  void activate_backward_with_output(Activation activation, const Tensor& x, const Tensor& up,
+                                     const Tensor& out_gradient) const override {
+    route(Part::activate_backward, fused::activate_backward_with_output, &Kernels::activate_backward_with_output,
+          activation, x, up, out_gradient);
+  }
+
   void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const override {
     route(Part::dropout, fused::dropout, &Kernels::dropout, dropout, x, out);
   }
@@ -108,6 +140,18 @@ class BackEnd final : public Kernels {
   void adamw(const AdamWStep& step, const UpdateTensors& tensors, const Tensor& mean,
              const Tensor& variance) const override {
     route(Part::adamw, fused::adamw, &Kernels::adamw, step, tensors, mean, variance);
+  }
+
+  void round_stochastically(const Tensor& values, const Box& box, at::ScalarType dtype,
+                            std::uint64_t key) const override {
+    if (!has(FastPath::rounding) || !fused::can_round(box)) return portable_->round_stochastically(values, box, dtype, key);
+    fused::round_stochastically(*gpu_, values, box, dtype, key);
+  }
+
+  void adamw_rounded(const AdamWStep& step, const UpdateTensors& tensors, const Box& box, const RoundedMoment& mean,
+                     const RoundedMoment& variance) const override {
+    if (!has(FastPath::rounding) || !fused::can_round(box)) return Kernels::adamw_rounded(step, tensors, box, mean, variance);
+    fused::adamw_rounded(*gpu_, step, tensors, box, mean, variance);
   }
 
   void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const override {

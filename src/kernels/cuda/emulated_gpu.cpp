@@ -56,6 +56,13 @@ class EmulatedGpu final : public Gpu {
     return copy;
   }
 
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    const auto& [a, b, out] = product;
+    require(out.is_contiguous() && bias.is_contiguous() && bias.dim() == 1, "a contiguous result and bias");
+    require(out.scalar_type() == a.scalar_type() && bias.scalar_type() == a.scalar_type(), "one dtype");
+    out.copy_(a.to(at::kFloat).mm(b.to(at::kFloat)).add_(bias));
+  }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     require(a.scalar_type() != at::kBFloat16 || out.scalar_type() != at::kFloat || architecture_ >= 80, "sm_80");
     portable_->matmul(a, b, out, accumulate);

@@ -10,25 +10,26 @@ namespace {
 /// About half of what an H100 runs at once. It is fixed, so that sums have the same bits on every GPU.
 constexpr std::int64_t threads_to_fill_a_gpu = 1 << 17;
 
-/// sums += the rows of `x`, times the optional `norm_input` as normalised by `statistics`.
-void add_up_columns(const Gpu& gpu, const Tensor& x, const Tensor& norm_input, const Tensor& statistics,
-                    const Tensor& sums) {
-  if (x.numel() == 0) return;
-  const std::int64_t width = x.size(-1);
-  const std::int64_t rows = x.numel() / width;
-  constexpr std::int64_t fewest_rows_in_strip = 8;
-  const std::int64_t strips =
-      std::min(divide_up(rows, fewest_rows_in_strip), divide_up(threads_to_fill_a_gpu * StripSumsKernel::pack, width));
-  const Tensor partial_sums = at::empty({strips, width}, sums.options());
-  Launcher first(gpu, x.scalar_type());
-  first.by_packs(StripSumsKernel{first.strided(x, x.numel()), first.strided(norm_input, x.numel()),
-                                 first.singles<float>(statistics, 2 * rows), first.floats(partial_sums, strips * width),
-                                 rows, width, strips},
-                 strips, width);
-  Launcher second(gpu, at::kFloat);
-  second.by_columns(
-      AddStripsKernel{second.floats(partial_sums, strips * width), second.floats(sums, width), width, strips}, strips,
-      width);
+/// sums += the rows of `partial_sums`, if they are defined.
+void add_strips(const Gpu& gpu, const Tensor& partial_sums, const Tensor& sums) {
+  if (!sums.defined()) return;
+  const std::int64_t strips = partial_sums.size(0);
+  const std::int64_t width = partial_sums.size(1);
+  Launcher launcher(gpu, at::kFloat);
+  launcher.by_columns(
+      AddStripsKernel{launcher.floats(partial_sums, strips * width), launcher.floats(sums, width), width, strips},
+      strips, width);
+}
+
+void start_activate_backward(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up,
+                             const Tensor& out_gradient, const Tensor& x_gradient, const Tensor& up_gradient,
+                             const Tensor& out) {
+  const std::int64_t count = x.numel();
+  Launcher launcher(gpu, x.scalar_type());
+  launcher.by_packs(ActivateBackwardKernel{activation, launcher.strided(x, count), launcher.strided(up, count),
+                                           launcher.elements(out_gradient, count), launcher.strided(x_gradient, count),
+                                           launcher.strided(up_gradient, count), launcher.elements(out, count)},
+                    1, count);
 }
 
 Launcher launcher_of_update(const Gpu& gpu, const UpdateTensors& tensors) {
@@ -39,6 +40,32 @@ UpdatedWeights updated_weights(Launcher& launcher, const UpdateTensors& tensors,
   const std::int64_t count = tensors.master.numel();
   return {launcher.floats(tensors.master, count), launcher.floats(tensors.gradient, count),
           launcher.elements(tensors.working, count), static_cast<float>(gradient_scale)};
+}
+
+AdamWRule adamw_rule(Launcher& launcher, const AdamWStep& step, const UpdateTensors& tensors) {
+  return {.weights = updated_weights(launcher, tensors, step.gradient_scale),
+          .one_minus_beta1 = static_cast<float>(1 - step.beta1),
+          .beta2 = static_cast<float>(step.beta2),
+          .one_minus_beta2 = static_cast<float>(1 - step.beta2),
+          .deviation_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.count))),
+          .eps = static_cast<float>(step.eps),
+          .decay_factor = static_cast<float>(1 - step.lr * step.weight_decay),
+          .step_size = static_cast<float>(step.lr / (1 - std::pow(step.beta1, step.count)))};
+}
+
+PlacedBox placed_box(const Box& box) {
+  PlacedBox placed{.dims = static_cast<int>(box.size())};
+  for (std::size_t dim = 0; dim < box.size(); ++dim) {
+    placed.first.at(box.size() - 1 - dim) = box[dim].begin;
+    placed.sizes.at(box.size() - 1 - dim) = box[dim].size();
+  }
+  return placed;
+}
+
+Rounding rounding_for(const Box& box, at::ScalarType dtype, std::uint64_t key) {
+  Rounding rounding{.dropped_bits = dtype == at::kBFloat16 ? 16 : 13};
+  for (std::size_t dim = 0; dim < box.size(); ++dim) rounding.keys.at(box.size() - 1 - dim) = subkey(key, dim);
+  return rounding;
 }
 
 }  // namespace
@@ -68,7 +95,20 @@ void add(const Gpu& gpu, const Tensor& a, const Tensor& b, const Tensor& out) {
       count / b_count, b_count);
 }
 
-void add_column_sums(const Gpu& gpu, const Tensor& x, const Tensor& sums) { add_up_columns(gpu, x, {}, {}, sums); }
+void add_column_sums(const Gpu& gpu, const Tensor& x, const Tensor& sums) {
+  if (x.numel() == 0) return;
+  const std::int64_t width = x.size(-1);
+  const std::int64_t rows = x.numel() / width;
+  constexpr std::int64_t fewest_rows_in_strip = 8;
+  const std::int64_t strips =
+      std::min(divide_up(rows, fewest_rows_in_strip), divide_up(threads_to_fill_a_gpu * StripSumsKernel::pack, width));
+  const Tensor partial_sums = at::empty({strips, width}, sums.options());
+  Launcher launcher(gpu, x.scalar_type());
+  launcher.by_packs(StripSumsKernel{launcher.strided(x, x.numel()), launcher.floats(partial_sums, strips * width), rows,
+                                    width, strips},
+                    strips, width);
+  add_strips(gpu, partial_sums, sums);
+}
 
 void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
           const Tensor& statistics) {
@@ -91,11 +131,21 @@ void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branc
 
 void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const Tensor& statistics,
                    const Tensor& out_gradient, const Tensor& residual_gradient, const NormGradients& gradients) {
-  if (gradients.weight.defined()) add_up_columns(gpu, out_gradient, input, statistics, gradients.weight);
-  if (gradients.bias.defined()) add_column_sums(gpu, out_gradient, gradients.bias);
   const std::int64_t count = input.numel();
+  if (count == 0) return;
   const std::int64_t width = input.size(-1);
   const std::int64_t rows = statistics.size(0);
+  // Whatever the tensors' alignment, so that the order of the sums and the workspace follow from the shape.
+  const std::int64_t most_strips = threads_to_fill_a_gpu / team_for(divide_up(width, NormBackwardKernel::pack));
+  const std::int64_t groups = divide_up(rows, NormBackwardKernel::group);
+  const bool has_sums = gradients.weight.defined() || gradients.bias.defined();
+  // Even in the start-up trial, a team then adds to sums that it has stored.
+  const std::int64_t strips = has_sums ? std::min(divide_up(groups, 2), most_strips) : groups;
+  const auto partial_sums_for = [&](const Tensor& sums) {
+    return sums.defined() ? at::empty({strips, width}, sums.options()) : Tensor();
+  };
+  const Tensor weight_sums = partial_sums_for(gradients.weight);
+  const Tensor bias_sums = partial_sums_for(gradients.bias);
   Launcher launcher(gpu, input.scalar_type());
   launcher.by_rows(NormBackwardKernel{.input = launcher.strided(input, count),
                                       .statistics = launcher.singles<float>(statistics, 2 * rows),
@@ -103,9 +153,15 @@ void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const 
                                       .out_gradient = launcher.strided(out_gradient, count),
                                       .residual_gradient = launcher.elements(residual_gradient, count),
                                       .input_gradient = launcher.strided(gradients.input, count),
+                                      .weight_sums = launcher.floats(weight_sums, strips * width),
+                                      .bias_sums = launcher.floats(bias_sums, strips * width),
+                                      .rows = rows,
                                       .width = width,
+                                      .strips = strips,
                                       .centres = norm.kind == NormKind::layer},
-                   rows, width);
+                   strips, width);
+  add_strips(gpu, weight_sums, gradients.weight);
+  add_strips(gpu, bias_sums, gradients.bias);
 }
 
 void rotary(const Gpu& gpu, const Tensor& x, const Tensor& angles, bool inverse, const Tensor& out) {
@@ -128,12 +184,12 @@ void activate(const Gpu& gpu, Activation activation, const Tensor& x, const Tens
 
 void activate_backward(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up,
                        const Tensor& out_gradient, const Tensor& x_gradient, const Tensor& up_gradient) {
-  const std::int64_t count = x.numel();
-  Launcher launcher(gpu, x.scalar_type());
-  launcher.by_packs(ActivateBackwardKernel{activation, launcher.strided(x, count), launcher.strided(up, count),
-                                           launcher.elements(out_gradient, count), launcher.strided(x_gradient, count),
-                                           launcher.strided(up_gradient, count)},
-                    1, count);
+  start_activate_backward(gpu, activation, x, up, out_gradient, x_gradient, up_gradient, {});
+}
+
+void activate_backward_with_output(const Gpu& gpu, Activation activation, const Tensor& x, const Tensor& up,
+                                   const Tensor& out_gradient) {
+  start_activate_backward(gpu, activation, x, up, out_gradient, x, up, out_gradient);
 }
 
 void dropout(const Gpu& gpu, const Dropout& dropout, const Tensor& x, const Tensor& out) {
@@ -155,15 +211,20 @@ void dropout(const Gpu& gpu, const Dropout& dropout, const Tensor& x, const Tens
 void cross_entropy(const Gpu& gpu, const CrossEntropy& tensors) {
   const std::int64_t rows = tensors.logits.size(0);
   const std::int64_t vocabulary = tensors.logits.size(1);
+  if (rows == 0) return;
+  const std::optional<std::int64_t> gap = row_gap(tensors.logits);
+  if (!gap) throw failure("a CUDA kernel got logits whose rows are not contiguous");
+  const std::int64_t pitch = vocabulary + *gap;
   Launcher launcher(gpu, tensors.logits.scalar_type());
-  launcher.by_rows(CrossEntropyKernel{.logits = launcher.elements(tensors.logits, rows * vocabulary),
+  launcher.by_rows(CrossEntropyKernel{.logits = launcher.elements(tensors.logits[0], vocabulary),
                                       .targets = launcher.singles<std::int64_t>(tensors.targets, rows),
                                       .log_sums = launcher.singles<float>(tensors.log_sum, rows),
                                       .target_logits = launcher.singles<float>(tensors.target_logit, rows),
                                       .vocabulary = vocabulary,
+                                      .pitch = pitch,
                                       .gradient_scale = static_cast<float>(tensors.gradient_scale),
                                       .log_sum_is_given = tensors.log_sum_is_given},
-                   rows, vocabulary);
+                   rows, pitch);
 }
 
 void add_sum_of_squares(const Gpu& gpu, const Tensor& x, const Tensor& total) {
@@ -185,17 +246,34 @@ void adamw(const Gpu& gpu, const AdamWStep& step, const UpdateTensors& tensors, 
   const std::int64_t count = tensors.master.numel();
   Launcher launcher = launcher_of_update(gpu, tensors);
   launcher.by_packs(
-      AdamWKernel{.weights = updated_weights(launcher, tensors, step.gradient_scale),
-                  .mean = launcher.floats(mean, count),
-                  .variance = launcher.floats(variance, count),
-                  .one_minus_beta1 = static_cast<float>(1 - step.beta1),
-                  .beta2 = static_cast<float>(step.beta2),
-                  .one_minus_beta2 = static_cast<float>(1 - step.beta2),
-                  .deviation_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.count))),
-                  .eps = static_cast<float>(step.eps),
-                  .decay_factor = static_cast<float>(1 - step.lr * step.weight_decay),
-                  .step_size = static_cast<float>(step.lr / (1 - std::pow(step.beta1, step.count)))},
+      AdamWKernel{adamw_rule(launcher, step, tensors), launcher.floats(mean, count), launcher.floats(variance, count)},
       1, count);
+}
+
+bool can_round(const Box& box) { return box.size() <= most_box_dims; }
+
+void round_stochastically(const Gpu& gpu, const Tensor& values, const Box& box, at::ScalarType dtype,
+                          std::uint64_t key) {
+  const std::int64_t count = values.numel();
+  if (count == 0) return;
+  const std::int64_t width = box.back().size();
+  Launcher launcher(gpu, at::kFloat);
+  launcher.by_packs(RoundKernel{launcher.floats(values, count), placed_box(box), rounding_for(box, dtype, key)},
+                    count / width, width);
+}
+
+void adamw_rounded(const Gpu& gpu, const AdamWStep& step, const UpdateTensors& tensors, const Box& box,
+                   const RoundedMoment& mean, const RoundedMoment& variance) {
+  const std::int64_t count = tensors.master.numel();
+  if (count == 0) return;
+  const std::int64_t width = box.back().size();
+  Launcher launcher = launcher_of_update(gpu, tensors);
+  const auto stored = [&](const RoundedMoment& moment) {
+    return RoundedBf16{launcher.bf16s(moment.values, count), rounding_for(box, at::kBFloat16, moment.key)};
+  };
+  launcher.by_packs(
+      RoundedAdamWKernel{adamw_rule(launcher, step, tensors), placed_box(box), stored(mean), stored(variance)},
+      count / width, width);
 }
 
 void sgd(const Gpu& gpu, const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) {

@@ -39,6 +39,8 @@ class Gpu {
   virtual void launch(const Launch& launch) const = 0;
   /// Does not wait for the GPU.
   virtual Tensor upload(const std::vector<std::int32_t>& numbers) const = 0;
+  /// Kernels::matmul_with_bias() in one cuBLASLt call. `out` is contiguous, and has the factors' dtype.
+  virtual void matmul_with_bias(const Product& product, const Tensor& bias) const = 0;
   /// Kernels::matmul() in one cuBLAS call. `out` has the factors' dtype, or is fp32.
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const = 0;
   /// Kernels::fp8_matmul() in one call, of all the rows of both. `out` is contiguous bf16.

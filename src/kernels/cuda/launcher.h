@@ -38,6 +38,7 @@ class Launcher {
   float* floats(const Tensor& tensor, std::int64_t count) {
     return static_cast<float*>(packed(tensor, at::kFloat, count));
   }
+  void* bf16s(const Tensor& tensor, std::int64_t count) { return packed(tensor, at::kBFloat16, count); }
   /// One that it takes an element at a time.
   template <typename T>
   T* singles(const Tensor& tensor, std::int64_t count) const {

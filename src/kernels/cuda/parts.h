@@ -10,6 +10,8 @@ enum class Part {
   grouped_matmul,
   fp8,
   add,
+  bias_epilogue,
+  aligned_products,
   column_sums,
   norm,
   norm_backward,
@@ -24,6 +26,7 @@ enum class Part {
   cross_entropy,
   sum_of_squares,
   adamw,
+  rounding,
   sgd,
 };
 

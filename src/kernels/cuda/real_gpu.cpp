@@ -78,6 +78,12 @@ class RealGpu final : public Gpu {
     return pinned.to(device_, at::kInt, /*non_blocking=*/true);
   }
 
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    // ATen adds a vector in cuBLASLt's epilogue. Where cuBLASLt declines, it copies it to `out` and adds to that.
+    Tensor result = product.out;
+    at::addmm_out(result, bias, product.a, product.b);
+  }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     const int beta = accumulate ? 1 : 0;
     if (out.scalar_type() == a.scalar_type()) {

@@ -24,6 +24,7 @@ class RehearsedGpu final : public Gpu {
   Tensor upload(const std::vector<std::int32_t>& numbers) const override {
     return on_meta({std::ssize(numbers)}, at::kInt);
   }
+  void matmul_with_bias(const Product& /*product*/, const Tensor& /*bias*/) const override {}
   void matmul(const Tensor& /*a*/, const Tensor& /*b*/, const Tensor& /*out*/, bool /*accumulate*/) const override {}
   void fp8_matmul(const Fp8Rows& /*a*/, const Fp8Rows& /*b*/, const Tensor& /*out*/) const override {}
 

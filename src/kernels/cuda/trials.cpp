@@ -68,6 +68,34 @@ void try_add(const Kernels& kernels, TrialTensors& make) {
   kernels.add(columns[1], make.normal({x.size(1)}), columns[1]);
 }
 
+void try_bias_epilogue(const Kernels& kernels, TrialTensors& make) {
+  const std::int64_t rows = make.size().rows;
+  constexpr std::int64_t outputs = 24;
+  const std::array x{make.rows(), make.normal({outputs, make.size().width}, 0.25), make.normal({outputs}, 8)};
+  kernels.matmul_with_bias({x[0], x[1].t(), make.normal({rows, outputs})}, x[2]);
+  // GPT-2 stores its weights as [in, out].
+  const Tensor stored = make.normal({make.size().width, outputs}, 0.25);
+  kernels.matmul_with_bias({x[0], stored, make.normal({rows, outputs})}, x[2]);
+  kernels.matmul_with_bias({x[0], stored, make.strided({rows, outputs})}, x[2]);
+}
+
+/// [rows, width], in rows that are padded to a multiple of 8.
+Tensor padded_rows(TrialTensors& make, std::int64_t width) {
+  return make.normal({make.size().rows, round_up(width, 8)}).narrow(1, 0, width);
+}
+
+/// The output layer's three products, with one token or several past a multiple of 8.
+void try_aligned_products(const Kernels& kernels, TrialTensors& make) {
+  constexpr std::int64_t hidden = 32;
+  for (const std::int64_t vocabulary : {17, 45}) {
+    const std::array x{make.normal({make.size().rows, hidden}), make.normal({vocabulary, hidden}, 0.25),
+                       padded_rows(make, vocabulary)};
+    kernels.matmul(x[0], x[1].t(), padded_rows(make, vocabulary), false);
+    for (const bool accumulate : {false, true}) kernels.matmul(x[2], x[1], make.normal(x[0].sizes()), accumulate);
+    kernels.matmul(x[2].t(), x[0], make.fp32(x[1].sizes()), true);
+  }
+}
+
 void try_column_sums(const Kernels& kernels, TrialTensors& make) {
   const Tensor x = make.rows();
   kernels.add_column_sums(x, make.fp32({x.size(1)}));
@@ -140,6 +168,10 @@ void try_activate_backward(const Kernels& kernels, TrialTensors& make) {
   }
   const std::array columns{make.strided_rows(), make.strided_rows()};
   kernels.activate_backward(Activation::silu, columns[0], columns[1], x[0], columns[0], columns[1]);
+  const std::array gated{make.strided_rows(), make.strided_rows(), make.rows()};
+  kernels.activate_backward_with_output(Activation::silu, gated[0], gated[1], gated[2]);
+  const std::array plain{make.rows(3), make.rows()};
+  kernels.activate_backward_with_output(Activation::gelu_tanh, plain[0], {}, plain[1]);
 }
 
 void try_dropout(const Kernels& kernels, TrialTensors& make) {
@@ -200,6 +232,7 @@ void try_cross_entropy(const Kernels& kernels, TrialTensors& make) {
   run(make.rows(3), false, 0);
   run(make.rows(3), false, 3);
   run(make.rows(), true, 64);
+  run(padded_rows(make, vocabulary), false, 3);
   const Tensor far_and_masked = make.draw({rows, vocabulary}, 5).sub_(150);
   far_and_masked.narrow(1, 0, vocabulary / 4).fill_(-std::numeric_limits<float>::infinity());
   run(make.place(far_and_masked.to(make.dtype())), false, 3);
@@ -224,6 +257,22 @@ void try_adamw(const Kernels& kernels, TrialTensors& make) {
   kernels.adamw({0.1, 0.9, 0.95, 1e-2, 0.2, 3, 0.5}, weights, mean, variance);
 }
 
+/// The moments' arithmetic is exact here, and they are compared in fp32, so that a wrong draw shows.
+void try_rounding(const Kernels& kernels, TrialTensors& make) {
+  const auto [rows, width] = std::pair(make.size().rows, make.size().width);
+  const Box matrix{{5, 5 + rows}, {3, 3 + width}};
+  kernels.round_stochastically(make.fp32({rows, width}), matrix, at::kBFloat16, 1);
+  kernels.round_stochastically(make.fp32({width}), {matrix[1]}, at::kBFloat16, 2);
+  kernels.round_stochastically(make.fp32({2, rows, 3, 8}), {{1, 3}, matrix[0], {0, 3}, {8, 16}}, at::kHalf, 3);
+
+  const auto in_bf16 = [&] { return make.draw({rows * width}).to(at::kBFloat16); };
+  const UpdateTensors weights{make.fp32({rows * width}), make.place(in_bf16().to(at::kFloat)),
+                              only_if(make.dtype() != at::kFloat, make.normal({rows * width}))};
+  const std::array moments{make.place(in_bf16()), make.place(in_bf16().abs_())};
+  kernels.adamw_rounded({0.1, 0.75, 0.5, 1e-2, 0.2, 3, 0.5}, weights, matrix, {moments[0], 4}, {moments[1], 5});
+  for (const Tensor& moment : moments) make.fp32({rows * width}).copy_(moment);
+}
+
 void try_sgd(const Kernels& kernels, TrialTensors& make) {
   const UpdateTensors weights = new_weights(make);
   kernels.sgd({0.1, 0.8, 0.2, 0.5}, weights, make.fp32(weights.master.sizes()));
@@ -235,6 +284,8 @@ constexpr std::array all_trials{
     Trial{Part::grouped_matmul, "grouped products", try_grouped_products},
     Trial{Part::fp8, "FP8 products", try_fp8},
     Trial{Part::add, "addition", try_add},
+    Trial{Part::bias_epilogue, "products with a bias", try_bias_epilogue},
+    Trial{Part::aligned_products, "products with an odd vocabulary", try_aligned_products},
     Trial{Part::column_sums, "column sums", try_column_sums},
     Trial{Part::norm, "norms", try_norm},
     Trial{Part::norm_backward, "the gradient of norms", try_norm_backward},
@@ -250,6 +301,7 @@ constexpr std::array all_trials{
     Trial{Part::cross_entropy, "cross-entropy", try_cross_entropy},
     Trial{Part::sum_of_squares, "the sum of squares", try_sum_of_squares},
     Trial{Part::adamw, "AdamW", try_adamw},
+    Trial{Part::rounding, "stochastic rounding", try_rounding},
     Trial{Part::sgd, "SGD", try_sgd},
 };
 

@@ -25,6 +25,12 @@ double logit_gradient_lift(double loss_scale) {
   return std::clamp(std::exp2(std::floor(std::log2(256 / loss_scale))), 1.0, 1024.0);
 }
 
+/// Any padding lies outside the view, so nothing reads it.
+Tensor new_logits(const Pass& pass, std::int64_t rows, std::int64_t vocabulary) {
+  const bool pads = pass.kernels.has(FastPath::padded_logits);
+  return columns_in(at::empty({rows, pads ? round_up(vocabulary, 8) : vocabulary}, pass.options), {0, vocabulary});
+}
+
 /// Runs the kernel when the vocabulary is split over `group`, whose ranks must first agree on each row's log-sum.
 void split_cross_entropy(const Kernels& kernels, Group& group, CrossEntropy tensors) {
   const double gradient_scale = std::exchange(tensors.gradient_scale, 0);
@@ -64,7 +70,7 @@ class Sweep {
         x_gradient_(goes_back ? pass.new_like(x_).zero_() : Tensor()),
         hidden_(at::empty({most_rows_, x_.size(1)}, pass.options)),
         statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
-        logits_(at::empty({most_rows_, layer_.outputs()}, pass.options)) {}
+        logits_(new_logits(pass, most_rows_, layer_.outputs())) {}
 
   double lift() const { return lift_; }
   std::int64_t most_rows() const { return most_rows_; }

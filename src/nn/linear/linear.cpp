@@ -118,6 +118,30 @@ void Linear::append(ModelBuilder& builder, const Linear& next) {
 
 Tensor Linear::operator()(const Pass& pass, const Features& x) const { return ops::project(pass, x, {*this})[0]; }
 
+Tensor Linear::after_activation(const Pass& pass, Activation activation, const Tensor& wide, bool is_gated) const {
+  if (!pass.kernels.has(FastPath::activation) || !trains_a_weight() || !adapters_.empty() || token_rows_)
+    return (*this)(pass, is_gated ? ops::activate_gated(pass, activation, wide) : ops::activate(pass, activation, wide));
+
+  // The weight's gradient needs the activation's result, which the activation's backward kernel gives on its way.
+  Operation operation({wide});
+  const Tensor inputs = wide.detach();
+  const Tensor x = columns_in(inputs, {0, inputs_});
+  const Tensor up = is_gated ? columns_in(inputs, {inputs_, 2 * inputs_}) : Tensor();
+  const LinearWork work(pass, *this, pass.capacity_for(x.size(0)), pass.batch.dropout_keys);
+  Tensor activated = pass.new_like(x);
+  pass.kernels.activate(activation, x, up, activated);
+  Tensor out = pass.new_rows(x.size(0), outputs_);
+  work.forward(activated, out);
+  activated.reset();
+  out = operation.finish({out}, [&pass, activation, work, inputs, x, up](const Tensors& gradients) {
+    const Tensor shared = pass.new_like(x);
+    work.backward_through(gradients[0], shared,
+                          [&] { pass.kernels.activate_backward_with_output(activation, x, up, shared); });
+    return Tensors{inputs};
+  })[0];
+  return join(pass, std::move(out));
+}
+
 Tensor Linear::join(const Pass& pass, Tensor own) const {
   if (!is_row_parallel_) return own;
   own = ops::leave_split(pass, own);

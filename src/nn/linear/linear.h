@@ -58,6 +58,9 @@ class Linear {
   explicit Linear(Parameter& weight);
 
   Tensor operator()(const Pass& pass, const Features& x) const;
+  /// Of activation(wide), or of activation(gate) * up if `wide` is those side by side. The backward pass may overwrite
+  /// `wide`, so nothing else may use it.
+  Tensor after_activation(const Pass& pass, Activation activation, const Tensor& wide, bool is_gated) const;
   /// Completes this rank's result of a row-parallel layer: the sum over the ranks, and then the bias.
   Tensor join(const Pass& pass, Tensor own) const;
 

@@ -55,18 +55,33 @@ void LinearWork::multiply(ProductKind kind, bool accumulate,
   }
 }
 
+bool LinearWork::fuses_bias() const {
+  if (runs_.size() != 1 || runs_.front().rows || !pass_.kernels.has(FastPath::bias)) return false;
+  const Linear& layer = runs_.front().layer;
+  const std::span<const LinearTerm> biases = runs_.front().own_biases();
+  return biases.size() == 1 && layer.weights_.size() == 1 && biases.front().outputs == layer.weights_.front().outputs &&
+         !layer.weight().spec.format && !layer.token_rows_;
+}
+
 std::vector<Tensor> LinearWork::forward(const Tensor& x, const Tensor& out, int pieces) const {
   const auto operands_of = [&](const Run& run, const LinearTerm& weight) {
     return Product{run.of(x), matrix_of(weight).t(), run.of(out, weight.outputs)};
   };
-  multiply(ProductKind::forward, /*accumulate=*/false, operands_of, pieces);
+  const auto values_of = [&](const LinearTerm& bias) { return bias.in(bias.parameter->value).to(out.scalar_type()); };
+  const bool has_epilogue = fuses_bias();
+  if (has_epilogue) {
+    const Run& run = runs_.front();
+    pass_.kernels.matmul_with_bias(operands_of(run, run.layer.weights_.front()), values_of(run.own_biases().front()));
+  } else {
+    multiply(ProductKind::forward, /*accumulate=*/false, operands_of, pieces);
+  }
   std::vector<Tensor> narrowed;
   for (const Run& run : runs_) {
     const Linear& layer = run.layer;
     if (layer.token_rows_) layer.token_rows_->project(pass_, capacity_, x, out);
     for (const LinearTerm& bias : run.own_biases()) {
       const Tensor own = run.of(out, bias.outputs);
-      pass_.kernels.add(own, bias.in(bias.parameter->value).to(own.scalar_type()), own);
+      if (!has_epilogue) pass_.kernels.add(own, values_of(bias), own);
     }
     for (const auto& [adapter, outputs] : layer.adapters_) {
       Tensor inner = AdapterWork(pass_, adapter, capacity_, dropout_keys_).apply(run.of(x), run.of(out, outputs));
@@ -102,13 +117,24 @@ void LinearWork::pass_through_weights(const LinearBackward& tensors) const {
   rows->pass_back(pass_, capacity_, tensors.x, tensors.out_gradient, tensors.x_gradient, through_matrices);
 }
 
-void LinearWork::backward(const LinearBackward& tensors) const {
-  const auto& [x, out_gradient, x_gradient, accumulates, narrowed, may_defer] = tensors;
+void LinearWork::add_or_defer_weight_gradients(const Tensor& x, const Tensor& out_gradient, bool may_defer) const {
   if (may_defer && pass_.deferred != nullptr && runs_.front().layer.trains_a_weight()) {
     pass_.deferred->emplace_back([work = *this, x, out_gradient] { work.add_weight_gradients(x, out_gradient); });
   } else {
     add_weight_gradients(x, out_gradient);
   }
+}
+
+void LinearWork::backward_through(const Tensor& out_gradient, const Tensor& x,
+                                  const std::function<void()>& turn_into_x) const {
+  pass_through_weights({.out_gradient = out_gradient, .x_gradient = x});
+  turn_into_x();
+  add_or_defer_weight_gradients(x, out_gradient, /*may_defer=*/true);
+}
+
+void LinearWork::backward(const LinearBackward& tensors) const {
+  const auto& [x, out_gradient, x_gradient, accumulates, narrowed, may_defer] = tensors;
+  add_or_defer_weight_gradients(x, out_gradient, may_defer);
 
   // All that reads x comes before x's gradient, which may take its place.
   std::vector<Tensor> narrow_gradients;

@@ -46,10 +46,16 @@ class MeteredKernels final : public Kernels {
   MeteredKernels(RehearsedBackEnd& back_end, Ledger& ledger, Location location, Cost& cost)
       : back_end_(back_end), inner_(*back_end.kernels), ledger_(ledger), location_(location), cost_(cost) {}
 
+  bool has(FastPath path) const override { return inner_.has(path); }
+
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    meter({product.a, product.b, product.out, bias},
+          {.seconds = product_seconds(product.a, product.out), .multiplies = true},
+          [&] { inner_.matmul_with_bias(product, bias); });
+  }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
-    const double operations = 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(1));
-    const double rate = rate_for(a.scalar_type()) * busy_share(back_end_.hardware, out.numel(), a.size(1));
-    meter({a, b, out}, {.seconds = operations / rate, .variant = accumulate, .multiplies = true},
+    meter({a, b, out}, {.seconds = product_seconds(a, out), .variant = accumulate, .multiplies = true},
           [&] { inner_.matmul(a, b, out, accumulate); });
   }
 
@@ -103,6 +109,12 @@ class MeteredKernels final : public Kernels {
           [&] { inner_.activate_backward(activation, x, up, out_gradient, x_gradient, up_gradient); });
   }
 
+  void activate_backward_with_output(Activation activation, const Tensor& x, const Tensor& up,
+                                     const Tensor& out_gradient) const override {
+    meter({x, up, out_gradient, x, up, out_gradient}, variant(activation),
+          [&] { inner_.activate_backward_with_output(activation, x, up, out_gradient); });
+  }
+
   void dropout(const Dropout& dropout, const Tensor& x, const Tensor& out) const override {
     meter({x, out}, variant(dropout.rate > 0), [&] { inner_.dropout(dropout, x, out); });
   }
@@ -138,6 +150,21 @@ class MeteredKernels final : public Kernels {
           [&] { inner_.adamw(step, tensors, mean, variance); });
   }
 
+  void round_stochastically(const Tensor& values, const Box& box, at::ScalarType dtype,
+                            std::uint64_t key) const override {
+    // The ledger counts ATen's operations by itself.
+    if (!has(FastPath::rounding)) return inner_.round_stochastically(values, box, dtype, key);
+    meter({values, values}, {}, [&] { inner_.round_stochastically(values, box, dtype, key); });
+  }
+
+  void adamw_rounded(const AdamWStep& step, const UpdateTensors& tensors, const Box& box, const RoundedMoment& mean,
+                     const RoundedMoment& variance) const override {
+    Effort effort = rewriting(tensors.master, 3);
+    effort.variant = box.size();
+    meter({tensors.master, tensors.gradient, tensors.working, mean.values, variance.values}, effort,
+          [&] { inner_.adamw_rounded(step, tensors, box, mean, variance); });
+  }
+
   void sgd(const SgdStep& step, const UpdateTensors& tensors, const Tensor& velocity) const override {
     meter({tensors.master, tensors.gradient, tensors.working, velocity}, rewriting(tensors.master, 2),
           [&] { inner_.sgd(step, tensors, velocity); });
@@ -147,6 +174,11 @@ class MeteredKernels final : public Kernels {
   template <typename Choice>
   static Effort variant(Choice choice) {
     return {.variant = static_cast<std::uint64_t>(choice)};
+  }
+
+  double product_seconds(const Tensor& a, const Tensor& out) const {
+    const double operations = 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(1));
+    return operations / (rate_for(a.scalar_type()) * busy_share(back_end_.hardware, out.numel(), a.size(1)));
   }
 
   double rate_for(at::ScalarType dtype) const {

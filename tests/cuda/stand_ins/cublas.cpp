@@ -44,6 +44,16 @@ std::size_t element_bytes(cudaDataType type) {
   return known.at(type);
 }
 
+/// The fastest 16-bit kernels need columns that start and end on a multiple of 16 bytes.
+bool is_large_and_unaligned(const Matrix& a, const Matrix& b, const Matrix& c) {
+  bool is_unaligned = false;
+  for (const Matrix& matrix : {a, b, c}) {
+    if (matrix.rows < 8 || matrix.columns < 8) return false;
+    is_unaligned |= reinterpret_cast<std::uintptr_t>(matrix.data) % 16 != 0 || matrix.leading % 8 != 0 || matrix.rows % 8 != 0;
+  }
+  return is_unaligned && element_bytes(a.type) == 2;
+}
+
 void check_matrix(const Machine& machine, const char* name, const Matrix& matrix, std::int64_t batches) {
   const auto& [data, type, rows, columns, leading, batch_stride] = matrix;
   require(rows >= 0 && columns >= 0 && batches >= 0 && leading >= std::max<std::int64_t>(rows, 1),
@@ -66,6 +76,7 @@ void multiply(Machine& machine, cudaStream_t stream, const Matrix& a, const Matr
   }
   require(a.type == b.type && (c.type == a.type || widens), "types {} and {} cannot give type {}",
           static_cast<int>(a.type), static_cast<int>(b.type), static_cast<int>(c.type));
+  if (is_large_and_unaligned(a, b, c)) machine.count("unaligned products");
   check_matrix(machine, "A", a, batches);
   check_matrix(machine, "B", b, batches);
   check_matrix(machine, "C", c, batches);

@@ -1,5 +1,7 @@
 """The CUDA back end in whole runs, on its emulated GPU, and in plans for real ones."""
 
+import json
+
 import pytest
 
 import reference
@@ -14,6 +16,17 @@ def test_training_matches_transformers(new_run, tiny_model, family, record_prope
     done = run.train()
     assert "failed its check" not in done.stderr
     assert "emulated CUDA kernels" in done.stdout + done.stderr
+    assert_matches(run, reference.train(run.model, BATCHES, SGD, CLIP), record_property)
+
+
+def test_biases_swiglu_and_padded_logits_match_transformers_with_split_and_deferred_gradients(
+    new_run, tiny_model, record_property
+):
+    layout = {"parallel.tensor": 2, "parallel.pipeline": 2, "parallel.zero_bubble": True, "train.micro_batch": 1}
+    run = new_run(tiny_model("qwen2"), settings=EMULATED | layout)
+    run.train("-n", 4, "--profile")
+    kernels = {event["name"] for event in json.loads((run.output / "profile/rank-0.json").read_text())}
+    assert {"matmul_with_bias", "activate_backward_with_output"} <= kernels
     assert_matches(run, reference.train(run.model, BATCHES, SGD, CLIP), record_property)
 
 

@@ -167,6 +167,18 @@ def test_bf16_state_is_rounded_without_bias(new_run):
         assert went_up[among].float().mean() == pytest.approx(way[among].mean(), abs=0.02)
 
 
+def test_the_fused_cuda_update_of_bf16_state_draws_what_the_cpu_does(new_run, tiny_model, record_property):
+    settings = settings_for("adamw") | {"optimizer.state": "bf16", "device": "cpu", "train.steps": 3}
+    plain, fused = (new_run(tiny_model("llama3"), settings=settings) for _ in range(2))
+    plain.train()
+    fused.train("train.stop_after=2", "kernels=cuda", "parallel.tensor=2", "parallel.zero=1", "-n", 4)
+    fused.train("kernels=cuda", "--profile")
+    assert "adamw_rounded" in (fused.output / "profile/rank-0.json").read_text()
+    # The gradients differ in their last bits. With other draws, about half of the moments would differ.
+    record_property("equal", equal := (flat(saved_moments(plain)) == flat(saved_moments(fused))).float().mean().item())
+    assert equal > 0.98
+
+
 def test_bf16_state_draws_the_same_on_any_layout_and_after_a_resume(new_run, tiny_model, record_property):
     settings = settings_for("adamw") | {"optimizer.state": "bf16", "model.freeze": FROZEN}
     alone, resumed, spread = (new_run(tiny_model("gpt2"), settings=settings) for _ in range(3))

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "kernels/cuda/aligned_products.h"
 #include "kernels/cuda/cuda_kernels.h"
 #include "kernels/cuda/device/launch.h"
 #include "kernels/cuda/experts/grouped_products.h"
@@ -37,6 +38,9 @@ class WatchedGpu final : public cuda::Gpu {
     ++uploads;
     return gpu_->upload(numbers);
   }
+  void matmul_with_bias(const Product& product, const Tensor& bias) const override {
+    gpu_->matmul_with_bias(product, drops_biases ? bias.mul(0) : bias);
+  }
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     ++products;
     gpu_->matmul(a, b, out, accumulate);
@@ -60,6 +64,7 @@ class WatchedGpu final : public cuda::Gpu {
 
   std::function<void(Launch&)> tamper;
   bool rounds_products = false;
+  bool drops_biases = false;
   int extra_window = 0;
   mutable std::vector<Launch> launches;
   mutable int uploads = 0;
@@ -143,6 +148,42 @@ TEST(CudaKernels, RefuseTensorsThatTheyWouldMisread) {
   EXPECT_THAT(refusal(x.to(at::kMeta)), HasSubstr("on meta"));
 }
 
+TEST(CudaKernels, RoundWithThePortableKernelsBits) {
+  const auto kernels = cuda::make_back_end(cuda::make_emulated_gpu(90));
+  const Range far{std::int64_t{1} << 33, (std::int64_t{1} << 33) + 16};
+  const Range two{1, 3};
+  for (const Box& box : {Box{far}, Box{{7, 40}, far}, Box{two, {4, 9}, {2, 13}}, Box(5, two), Box(6, two)}) {
+    for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+      Shape shape(box.size());
+      std::ranges::transform(box, shape.begin(), [](Range range) { return range.size(); });
+      const Tensor got = RandomTensors().normal(shape);
+      const Tensor wanted = got.clone();
+      kernels->round_stochastically(got, box, dtype, 9);
+      make_portable_kernels()->round_stochastically(wanted, box, dtype, 9);
+      EXPECT_TRUE(got.equal(wanted)) << box.size();
+    }
+  }
+  const Tensor gpus_nan = at::empty({8}, at::kInt).fill_(0x7fffffff).view(at::kFloat);
+  kernels->round_stochastically(gpus_nan, {{0, 8}}, at::kBFloat16, 9);
+  EXPECT_TRUE(gpus_nan.isnan().all().item<bool>());
+}
+
+TEST(CudaMatmul, GivesCublasAllButTheLastTokenOfGpt2sVocabularyAligned) {
+  const auto bf16 = at::TensorOptions(at::kMeta).dtype(at::kBFloat16);
+  const Tensor x = at::empty({333, 768}, bf16);
+  const Tensor weight = at::empty({50257, 768}, bf16);
+  const Tensor logits = at::empty({333, 50264}, bf16).narrow(1, 0, 50257);
+  const auto bulk_of = [](const Product& product) {
+    const Product bulk = cuda::split_for_alignment(product).value_or(cuda::AlignedSplit{product}).bulk;
+    return std::array{bulk.a.size(0), bulk.a.size(1), bulk.b.size(1)};
+  };
+  EXPECT_THAT(bulk_of({x, weight.t(), logits}), ElementsAre(333, 768, 50256));
+  EXPECT_THAT(bulk_of({logits, weight, x}), ElementsAre(333, 50256, 768));
+  EXPECT_THAT(bulk_of({logits.t(), x, at::empty({50257, 768}, bf16.dtype(at::kFloat))}), ElementsAre(50256, 333, 768));
+  EXPECT_FALSE(cuda::split_for_alignment({x, weight.t(), at::empty({333, 50257}, bf16)})) << "no cut would help";
+  EXPECT_FALSE(cuda::split_for_alignment({x.t(), x, at::empty({768, 768}, bf16)})) << "any count of rows is aligned";
+}
+
 TEST(CudaStartUp, DropsAWrongKernelAndKeepsTheRest) {
   const auto gpu = std::make_shared<WatchedGpu>();
   gpu->tamper = [](Launch& launch) {
@@ -184,6 +225,19 @@ TEST(CudaStartUp, NoticesSixteenBitWeightGradientsAndAWindowThatIsOneTooWide) {
   gpu->rounds_products = true;
   gpu->extra_window = 1;
   EXPECT_THAT(start_up_warnings(gpu), ElementsAre(HasSubstr("matrix products"), HasSubstr("attention")));
+}
+
+TEST(CudaStartUp, LeavesTheFastPathsOfALostBiasAndOfWrongDraws) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->drops_biases = true;
+  gpu->tamper = [](Launch& launch) {
+    if (auto* update = std::get_if<cuda::RoundedAdamWKernel>(&launch.kernel)) ++update->variance.rounding.keys[1];
+  };
+  RecordingReporter reporter;
+  const auto kernels = cuda::make_checked_back_end(gpu, at::kBFloat16, reporter);
+  EXPECT_THAT(cuda::dropped_parts(*kernels), ElementsAre(cuda::Part::bias_epilogue, cuda::Part::rounding));
+  EXPECT_FALSE(kernels->has(FastPath::bias) || kernels->has(FastPath::rounding));
+  EXPECT_TRUE(kernels->has(FastPath::activation) && kernels->has(FastPath::padded_logits));
 }
 
 TEST(CudaStartUp, DropsKernelsThatCannotStart) {

@@ -148,6 +148,7 @@ struct ActivateBackwardKernel {
   const void* out_gradient;
   Strided x_gradient;
   Strided up_gradient;
+  void* out;  ///< Optional: the forward result, which costs one more store here.
 
   template <typename T, int N>
   KEEL_DEVICE void run(const auto& team) const {
@@ -161,6 +162,7 @@ struct ActivateBackwardKernel {
     });
     store<T, N>(x_gradient, at, [&](int i) { return upstream[i] * ups[i] * results[i].slope; });
     if (up.data != nullptr) store<T, N>(up_gradient, at, [&](int i) { return upstream[i] * results[i].value; });
+    if (out != nullptr) store<T, N>(out, at, [&](int i) { return results[i].value * ups[i]; });
   }
 };
 

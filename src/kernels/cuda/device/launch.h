@@ -20,7 +20,7 @@ using AnyKernel =
                  NormBackwardKernel, CrossEntropyKernel, RouteKernel, BalanceKernel, RouteBackwardKernel,
                  CountCopiesKernel, ScanCopiesKernel, PlaceCopiesKernel, PermuteKernel, CombineKernel,
                  WeightedActivateKernel, WeightedActivateBackwardKernel, AddGroupsKernel, StripSumsKernel,
-                 AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, SgdKernel>;
+                 AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, RoundKernel, RoundedAdamWKernel, SgdKernel>;
 
 enum class Element { fp32, bf16, fp16 };
 

@@ -9,8 +9,6 @@ namespace keel::cuda {
 struct StripSumsKernel {
   static constexpr int pack = 8;
   Strided x;
-  Strided norm_input;       ///< If given, `x` is multiplied by this, normalised by `statistics`.
-  const float* statistics;  ///< [rows, 2]
   float* partial_sums;
   Index rows;
   Index width;
@@ -22,20 +20,8 @@ struct StripSumsKernel {
     const Index strip = team.index() / packs;
     const Index column = team.index() - strip * packs;
     Floats<N> totals{};
-    // Two loops with no branch around a load, so that the loads of several rows can be under way.
-    if (norm_input.data == nullptr) {
-      KEEL_UNROLL_SOME
-      for (Index row = strip; row < rows; row += strips) totals = Plus{}(totals, load<T, N>(x, row * packs + column));
-    } else {
-      KEEL_UNROLL_SOME
-      for (Index row = strip; row < rows; row += strips) {
-        const Floats<N> values = load<T, N>(x, row * packs + column);
-        const Floats<N> inputs = load<T, N>(norm_input, row * packs + column);
-        const float mean = statistics[2 * row];
-        const float inverse_deviation = statistics[2 * row + 1];
-        for_lanes<N>([&](int i) { totals[i] += values[i] * (inputs[i] - mean) * inverse_deviation; });
-      }
-    }
+    KEEL_UNROLL_SOME
+    for (Index row = strip; row < rows; row += strips) totals = Plus{}(totals, load<T, N>(x, row * packs + column));
     store<float, N>(partial_sums, team.index(), [&](int i) { return totals[i]; });
   }
 };
