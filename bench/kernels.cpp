@@ -178,7 +178,8 @@ class Bench {
   }
 
   Options options_;
-  std::array<std::unique_ptr<Kernels>, 2> back_ends_{make_cpu_kernels(), make_portable_kernels()};
+  // As on an accelerator, the portable products take bf16 as it is. ATen hands it to oneDNN.
+  std::array<std::unique_ptr<Kernels>, 2> back_ends_{make_cpu_kernels(), make_portable_kernels(/*on_cpu=*/false)};
 };
 
 }  // namespace

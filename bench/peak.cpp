@@ -1,4 +1,4 @@
-// Prints the GFLOP/s of independent fused multiply-adds on all cores: in fp32, or with the argument `bf16` in that.
+// Prints the GFLOP/s of independent multiply-adds on all cores, on the unit that fp32 uses, or given `bf16` that.
 #include "kernels/cpu/gemm/peak.h"
 
 #include <fmt/format.h>

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/expert_kernels.h"
 #include "kernels/cpu/gemm/gemm.h"
@@ -24,8 +25,8 @@ Factor factor(const Tensor& lines) {
   throw failure("a cpu matrix product was given a factor with no contiguous dimension");
 }
 
-AttentionProblem describe(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
-                          const Tensor& log_sum) {
+AttentionProblem describe(const Units& units, const Attention& attention, const QueryKeyValue& inputs,
+                          const Tensor& out, const Tensor& log_sum) {
   return {.segments = attention.segments,
           .heads = inputs.query.size(1),
           .kv_heads = inputs.key.size(1),
@@ -40,7 +41,8 @@ AttentionProblem describe(const Attention& attention, const QueryKeyValue& input
           .key = strided(inputs.key),
           .value = strided(inputs.value),
           .out = array(out),
-          .log_sum = floats(log_sum)};
+          .log_sum = floats(log_sum),
+          .tiles = units.for_factors(storage_of(out), storage_of(out)).tiles};
 }
 
 /// Returns the sum of exp(x - shift), and writes the terms to the optional `out`. The pieces are added in fp64
@@ -59,6 +61,8 @@ class CpuKernels final : public Kernels {
  public:
   explicit CpuKernels(std::optional<int> rehearsed_threads) : rehearsed_threads_(rehearsed_threads) {}
 
+  bool has(FastPath path) const override { return path == FastPath::activation; }
+
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     grouped_matmul({{a, b, out}}, accumulate);
   }
@@ -71,10 +75,9 @@ class CpuKernels final : public Kernels {
         if (!accumulate) out.zero_();
         continue;
       }
-      const bool in_pairs = pairs_are_faster_ && a.scalar_type() == at::kBFloat16 && b.scalar_type() == at::kBFloat16;
       const StridedArray result = strided(out);
       gemms.push_back({factor(a), factor(b.t()), result.start, out.size(0), out.size(1), a.size(1), accumulate,
-                       in_pairs, result.gap});
+                       units_.for_factors(storage_of(a), storage_of(b)), result.gap});
     }
     multiply(gemms, crew());
   }
@@ -164,7 +167,18 @@ class CpuKernels final : public Kernels {
     const StridedArray factors_result = strided(up_gradient);
     loop_between_gaps({x, up, x_gradient, up_gradient}).run([&](Stage& stage, Index, Index) {
       ops_.activate_backward(activation, stage.read(gate), stage.read(factors), stage.read(upstream),
-                             stage.write(gate_result), stage.write(factors_result), stage.size());
+                             stage.write(gate_result), stage.write(factors_result), nullptr, stage.size());
+    });
+  }
+
+  void activate_backward_with_output(Activation activation, const Tensor& x, const Tensor& up,
+                                     const Tensor& out_gradient) const override {
+    const RowLoop loop = loop_between_gaps({x, up});
+    loop.run([&, gate = strided(x), factors = strided(up), upstream = array(out_gradient)](Stage& stage, Index, Index) {
+      float* of_gate = stage.change(gate);
+      float* of_up = stage.change(factors);
+      float* of_out = stage.change(upstream);
+      ops_.activate_backward(activation, of_gate, of_up, of_out, of_gate, of_up, of_out, stage.size());
     });
   }
 
@@ -181,7 +195,7 @@ class CpuKernels final : public Kernels {
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
-    cpu::attend(describe(attention, inputs, out, log_sum), crew());
+    cpu::attend(describe(units_, attention, inputs, out, log_sum), crew());
   }
 
   void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
@@ -190,7 +204,7 @@ class CpuKernels final : public Kernels {
     // An fp32 gradient is its own sum, and copying it to itself is free.
     const auto zeroed_sum = [](const Tensor& gradient) { return gradient.to(at::kFloat).zero_(); };
     const QueryKeyValue sums{zeroed_sum(gradients.query), zeroed_sum(gradients.key), zeroed_sum(gradients.value)};
-    cpu::attend_backward(describe(attention, inputs, out, log_sum), array(out_gradient),
+    cpu::attend_backward(describe(units_, attention, inputs, out, log_sum), array(out_gradient),
                          {strided(sums.query), strided(sums.key), strided(sums.value)}, crew());
     gradients.query.copy_(sums.query);
     gradients.key.copy_(sums.key);
@@ -283,7 +297,7 @@ class CpuKernels final : public Kernels {
   std::optional<int> rehearsed_threads_;
   std::unique_ptr<ExpertKernels> experts_ = make_expert_kernels(rehearsed_threads_);
   const RowOps& ops_ = row_ops();
-  bool pairs_are_faster_ = pairs_are_faster();
+  Units units_ = Units::find();
 };
 
 }  // namespace
@@ -296,3 +310,5 @@ std::unique_ptr<keel::Kernels> keel::make_cpu_kernels_for_rehearsal(int threads)
 }
 
 int keel::cpu_vector_floats() { return static_cast<int>(cpu::matrix_ops().vector_floats); }
+
+bool keel::cpu_has_matrix_unit() { return cpu::amx::ops() != nullptr; }

@@ -10,5 +10,7 @@ std::unique_ptr<Kernels> make_cpu_kernels();
 std::unique_ptr<Kernels> make_cpu_kernels_for_rehearsal(int threads);
 /// The floats in one of this processor's vectors.
 int cpu_vector_floats();
+/// Whether the kernels multiply on AMX.
+bool cpu_has_matrix_unit();
 
 }  // namespace keel

@@ -74,7 +74,8 @@ class CpuExpertKernels final : public ExpertKernels {
       float* of_gate = stage.write(gate);
       float* of_up = scratch.part(share);
       // Before the weight is applied, up's gradient times up is the weight's.
-      ops_.activate_backward(activation, stage.read(gate), factors, stage.read(upstream), of_gate, of_up, width);
+      ops_.activate_backward(activation, stage.read(gate), factors, stage.read(upstream), of_gate, of_up, nullptr,
+                             width);
       dots[row] = ops_.dot(of_up, factors, width);
       ops_.scale(of_gate, scales[row], of_gate, width);
       ops_.scale(of_up, scales[row], stage.write(up), width);

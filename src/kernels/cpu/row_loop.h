@@ -21,8 +21,9 @@ class RowLoop {
         rows_in_period_(elements == 0 ? 0 : divide_up(period_, width)),
         rows_(elements == 0 ? 0 : elements / period_ * rows_in_period_),
         crew_(crew),
-        shares_(std::min({Index{crew.threads}, rows_, divide_up(elements, least_share)})),
-        scratch_(crew, shares_, is_fp32 ? 0 : Stage::slots * width) {}
+        shares_(std::min(
+            {crew.threads == 1 ? 1 : shares_per_thread * crew.threads, rows_, divide_up(elements, least_share)})),
+        scratch_(crew, shares_ > 1 ? crew.threads : shares_, is_fp32 ? 0 : Stage::slots * width) {}
 
   /// Each share is a fixed run of rows, so a sum for each, added in order, is reproducible.
   Index shares() const { return shares_; }
@@ -32,10 +33,10 @@ class RowLoop {
   template <typename Work>
   void run(const Work& work) const {
     const RowOps& ops = row_ops();
-    run_tasks(shares_, crew_, [&](Index share, int /*worker*/) {
+    run_tasks(shares_, crew_, [&](Index share, int worker) {
       const Range rows = share_of({0, rows_}, share, shares_);
       for (Index row = rows.begin; row < rows.end; ++row) {
-        Stage stage(ops, span_of(row), scratch_.part(share));
+        Stage stage(ops, span_of(row), scratch_.part(worker));
         work(stage, row, share);
         stage.flush();
       }
@@ -44,6 +45,8 @@ class RowLoop {
 
  private:
   static constexpr Index least_share = 16384;
+  /// Cores differ in speed from moment to moment, so a fast one takes more.
+  static constexpr Index shares_per_thread = 8;
 
   Range span_of(Index row) const {
     const Index start = row / rows_in_period_ * period_;

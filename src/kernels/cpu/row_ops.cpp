@@ -187,17 +187,21 @@ void activate(Activation activation, const float* x, const float* up, float* out
 }
 
 void activate_backward(Activation activation, const float* x, const float* up, const float* out_gradient,
-                       float* x_gradient, float* up_gradient, Index count) {
+                       float* x_gradient, float* up_gradient, float* out, Index count) {
   for_each_vector(count, [=](auto at) HWY_ATTR {
     const Floats input = at.load(x);
     const Floats upstream = at.load(out_gradient);
     const Gate gate = gate_of(activation, input);
     Floats result = hn::Mul(upstream, hn::MulAdd(input, gate.slope, gate.value));
+    Floats activated = hn::Mul(input, gate.value);
     if (up != nullptr) {
-      result = hn::Mul(result, at.load(up));
-      at.store(hn::Mul(upstream, hn::Mul(input, gate.value)), up_gradient);
+      const Floats factor = at.load(up);
+      at.store(hn::Mul(upstream, activated), up_gradient);
+      result = hn::Mul(result, factor);
+      activated = hn::Mul(activated, factor);
     }
     at.store(result, x_gradient);
+    if (out != nullptr) at.store(activated, out);
   });
 }
 

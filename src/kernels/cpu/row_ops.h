@@ -51,8 +51,9 @@ struct RowOps {
   /// On one head.
   void (*rotary)(const float* x, const float* angles, bool inverse, float* out, Index count);
   void (*activate)(Activation activation, const float* x, const float* up, float* out, Index count);
+  /// The optional `out` gets what `activate` gives.
   void (*activate_backward)(Activation activation, const float* x, const float* up, const float* out_gradient,
-                            float* x_gradient, float* up_gradient, Index count);
+                            float* x_gradient, float* up_gradient, float* out, Index count);
   void (*dropout)(DropoutRule rule, std::uint32_t seed, const float* x, float* out, Index count);
   void (*adamw)(const AdamWStep& step, float* master, float* gradient, float* mean, float* variance, Index count);
   void (*sgd)(const SgdStep& step, float* master, float* gradient, float* velocity, Index count);

@@ -75,18 +75,19 @@ void absorb(const ScoreBlock& shared, RunningSoftmax& running) {
   const ScoreBlock block = shared;  // A local copy stays in registers across the stores.
   float* const weighted = running.weighted;
   const Index head_size = running.head_size;
+  const Floats scale = splat(block.scale);
   for (Lanes at; at.first < block.lanes; at.first += lanes) {
     const Index keys = hide_keys(block, at);
     const Floats old_maximum = at.load(running.maximum.data());
-    Maximum largest(old_maximum);
+    Maximum largest(splat(minus_infinity));
     for (Index key = 0; key < keys; ++key) largest.include(at.load(block.scores + key * tile_lanes));
-    const Floats new_maximum = largest.result();
+    const Floats new_maximum = hn::Max(old_maximum, hn::Mul(largest.result(), scale));
     const Floats shrink = exponential(hn::Sub(old_maximum, new_maximum));
 
     Floats sum = splat(0);
     for (Index key = 0; key < keys; ++key) {
       float* scores = block.scores + key * tile_lanes;
-      const Floats weight = exponential(hn::Sub(at.load(scores), new_maximum));
+      const Floats weight = exponential(hn::Sub(hn::Mul(at.load(scores), scale), new_maximum));
       sum = hn::Add(sum, weight);
       at.store(block.dropout.threshold == 0 ? weight : hn::Mul(weight, key_dropout(block, at, key)), scores);
     }
@@ -102,13 +103,14 @@ void absorb(const ScoreBlock& shared, RunningSoftmax& running) {
 void differentiate(const ScoreBlock& shared, const PerLane<float>& log_sum, const PerLane<float>& expected,
                    float* gradients) {
   const ScoreBlock block = shared;
+  const Floats scale = splat(block.scale);
   for (Lanes at; at.first < block.lanes; at.first += lanes) {
     const Index keys = hide_keys(block, at);
     const Floats shift = at.load(log_sum.data());
     const Floats mean = at.load(expected.data());
     for (Index key = 0; key < keys; ++key) {
       const Index offset = key * tile_lanes;
-      const Floats probability = exponential(hn::Sub(at.load(block.scores + offset), shift));
+      const Floats probability = exponential(hn::Sub(hn::Mul(at.load(block.scores + offset), scale), shift));
       Floats weight = probability;
       Floats gradient = at.load(gradients + offset);
       if (block.dropout.threshold != 0) {
@@ -117,7 +119,7 @@ void differentiate(const ScoreBlock& shared, const PerLane<float>& log_sum, cons
         gradient = hn::Mul(gradient, factor);
       }
       at.store(weight, block.scores + offset);
-      at.store(hn::Mul(hn::Sub(gradient, mean), probability), gradients + offset);
+      at.store(hn::Mul(hn::Sub(gradient, mean), hn::Mul(probability, scale)), gradients + offset);
     }
   }
 }

@@ -34,10 +34,19 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return a.numel() == 0 || std::memcmp(a.const_data_ptr(), b.const_data_ptr(), a.nbytes()) == 0;
 }
 
+double distance(const Tensor& a, const Tensor& b) { return a.to(at::kDouble).sub(b).norm().item<double>(); }
+
 /// Puts a NaN in the middle of `x`.
 Tensor poisoned(const Tensor& x) {
   x.flatten()[x.numel() / 2].fill_(not_a_number);
   return x;
+}
+
+/// Each target that there is vector code for, and 0 for all that the processor has, if that includes AMX.
+std::vector<std::int64_t> targets() {
+  std::vector<std::int64_t> all = hwy::SupportedAndGeneratedTargets();
+  if (cpu::Units::find().tiles != nullptr) all.push_back(0);
+  return all;
 }
 
 class Cpu : public ::testing::TestWithParam<at::ScalarType> {
@@ -52,10 +61,11 @@ class Cpu : public ::testing::TestWithParam<at::ScalarType> {
     return scenario(kernels, random);
   }
 
-  static void expect_agreement(const Scenario& scenario, const std::vector<int>& thread_counts = {1, 3}) {
+  static void expect_agreement(const Scenario& scenario, const std::vector<int>& thread_counts = {1, 3},
+                               bool attends = false) {
     at::set_num_threads(1);
     const Results wanted = play(scenario, *make_portable_kernels());
-    for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    for (const std::int64_t target : targets()) {
       hwy::SetSupportedTargetsForTest(target);
       for (const int threads : thread_counts) {
         at::set_num_threads(threads);
@@ -63,8 +73,14 @@ class Cpu : public ::testing::TestWithParam<at::ScalarType> {
         const Results again = threads > 1 ? play(scenario, *make_cpu_kernels()) : got;
         at::set_num_threads(1);
         for (std::size_t i = 0; i < wanted.size(); ++i) {
-          SCOPED_TRACE(fmt::format("result {} on {} with {} threads", i, hwy::TargetName(target), threads));
-          EXPECT_TRUE(is_close(got[i], wanted[i], tolerance_of(wanted[i])));
+          SCOPED_TRACE(fmt::format("result {} on {} with {} threads", i, target == 0 ? "AMX" : hwy::TargetName(target),
+                                   threads));
+          if (attends && target == 0 && wanted[i].scalar_type() == at::kBFloat16) {
+            // Like flash attention it rounds the probabilities, so an element's error follows its terms, not itself.
+            EXPECT_LE(distance(got[i], wanted[i]), 0x1p-8 * distance(wanted[i], wanted[i].mul(0)));
+          } else {
+            EXPECT_TRUE(is_close(got[i], wanted[i], tolerance_of(wanted[i])));
+          }
           EXPECT_TRUE(same_bits(got[i], again[i]));
         }
       }
@@ -102,7 +118,7 @@ class Cpu : public ::testing::TestWithParam<at::ScalarType> {
                                   problem.out_gradient, gradients);
           return {problem.out, problem.log_sum, gradients.query, gradients.key, gradients.value};
         },
-        thread_counts);
+        thread_counts, /*attends=*/true);
   }
 
  private:
@@ -128,9 +144,10 @@ Results products(const Kernels& kernels, RandomTensors& random, const Tensor& a,
 
 TEST_P(Cpu, Matmul) {
   // Empty; by dot products; partial tiles; several blocks of depth, of columns and of rows; then LoRA's thin ones.
-  const std::vector<std::array<std::int64_t, 3>> shapes{
-      {0, 5, 7},   {5, 0, 7},      {5, 7, 0},     {1, 1, 1},     {1, 301, 259}, {3, 70, 33}, {4, 1, 19},
-      {17, 83, 5}, {23, 65, 1301}, {8, 523, 600}, {803, 19, 21}, {8, 80, 75},   {80, 8, 75}, {48, 19, 70}};
+  const std::vector<std::array<std::int64_t, 3>> shapes{{0, 5, 7},      {5, 0, 7},     {5, 7, 0},     {1, 1, 1},
+                                                        {1, 301, 259},  {3, 70, 33},   {4, 1, 19},    {17, 83, 5},
+                                                        {23, 65, 1301}, {8, 523, 600}, {803, 19, 21}, {8, 80, 75},
+                                                        {80, 8, 75},    {48, 19, 70},  {49, 67, 811}, {161, 50, 48}};
   for (const auto& [rows, columns, depth] : shapes) {
     SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, depth));
     RandomTensors inputs(GetParam());
@@ -143,8 +160,11 @@ TEST_P(Cpu, Matmul) {
 TEST_P(Cpu, MatmulSpreadsANaNOnlyAlongItsRowAndColumn) {
   expect_agreement(
       [](const Kernels& kernels, RandomTensors& random) {
-        const Tensor a = poisoned(random.normal({9, 21}));
-        return products(kernels, random, a, poisoned(random.normal({21, 35})));
+        const Tensor a = poisoned(random.normal({49, 51}));
+        const Tensor b = poisoned(random.normal({51, 55}));
+        // A GPU's NaN, in which rounding up would carry into the sign.
+        if (a.scalar_type() == at::kFloat) a.view(at::kInt)[3][7].fill_(0x7fffffff);
+        return products(kernels, random, a, b);
       },
       {1});
 }
@@ -204,10 +224,29 @@ TEST(CpuPairs, MultiplyBf16LikeATenInFp64) {
     for (const Tensor& left : {a, a.t().contiguous().t()}) {
       for (const Tensor& right : {b, b.t().contiguous().t()}) {
         for (const Tensor& out : {start.clone(), start.to(at::kFloat)}) {
-          const cpu::Gemm gemm{factor(left), factor(right), array(out), rows, columns, depth, true, /*in_pairs=*/true};
+          const cpu::Gemm gemm{factor(left), factor(right), array(out), rows, columns, depth, true, {.pairs = true}};
           cpu::multiply({&gemm, 1}, {.threads = 2});
           EXPECT_TRUE(is_close(out, wanted.to(out.scalar_type()), tolerance_of(out))) << rows << " x " << columns;
         }
+      }
+    }
+  }
+}
+
+TEST(CpuAmx, MultipliesFp32AsExactlyAsATen) {
+  if (cpu::Units::find().tiles == nullptr) GTEST_SKIP() << "the processor has no AMX";
+  RandomTensors random(at::kFloat);
+  for (const std::int64_t depth : {48, 1000}) {
+    for (const double size : {1e-25, 1.0, 1e25}) {
+      // Terms of one sign let a bias add up, and those of many sizes show a missing piece.
+      for (const Tensor& a :
+           {random.normal({64, depth}), random.normal({64, depth}).abs(), random.normal({64, depth}, 3).exp()}) {
+        const Tensor left = a.mul(size);
+        const Tensor right = random.normal({depth, 80}).abs();
+        const Tensor exact = left.to(at::kDouble).mm(right.to(at::kDouble));
+        const Tensor got = blank({64, 80});
+        make_cpu_kernels()->matmul(left, right, got, false);
+        EXPECT_LE(distance(got, exact), 1.25 * distance(left.mm(right), exact)) << depth << " terms of " << size;
       }
     }
   }
@@ -301,10 +340,15 @@ TEST_P(Cpu, Activations) {
     const auto scenario = [&](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
       const Tensor up = random.normal(x.sizes());
       const Tensor upstream = random.normal(x.sizes());
-      const Results results{blank_like(x), blank_like(x), blank_like(x), x, up};
+      Results results{blank_like(x), blank_like(x), blank_like(x), x, up};
       kernels.activate(activation, x, {}, results[0]);
       kernels.activate(activation, x, up, results[1]);
       kernels.activate_backward(activation, x, {}, upstream, results[2], {});
+      for (const bool is_gated : {false, true}) {
+        const Results changed{x.clone(), up.clone(), upstream.clone()};
+        kernels.activate_backward_with_output(activation, changed[0], is_gated ? changed[1] : Tensor(), changed[2]);
+        results.insert(results.end(), changed.begin(), changed.end());
+      }
       kernels.activate_backward(activation, x, up, upstream, x, up);
       return results;
     };

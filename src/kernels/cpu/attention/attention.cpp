@@ -11,31 +11,53 @@
 namespace keel::cpu {
 namespace {
 
+/// What the tiles of a bundle use in turn.
+struct SharedScratch {
+  static Index size(const AttentionProblem& problem) {
+    return TileMath::scores_size + TileMath::heads_size(problem) + 2 * problem.products->floats_for(block_keys) +
+           problem.products->scratch_size();
+  }
+
+  SharedScratch(const AttentionProblem& problem, Carver& memory)
+      : scores(memory.take(TileMath::scores_size)),
+        rows(memory.take(TileMath::heads_size(problem))),
+        keys{.along = memory.take(problem.products->floats_for(block_keys))},
+        values{.across = memory.take(problem.products->floats_for(block_keys))},
+        for_products(memory.take(problem.products->scratch_size())) {}
+
+  float* scores;
+  float* rows;
+  Heads keys;
+  Heads values;
+  float* for_products;
+};
+
 /// A tile on its way through the keys.
 class ForwardTile {
  public:
-  static Index scratch_size(const AttentionProblem& problem) { return 2 * TileMath::heads_size(problem); }
+  static Index scratch_size(const AttentionProblem& problem) {
+    return problem.products->floats_for(tile_lanes) + TileMath::heads_size(problem);
+  }
 
-  /// `spare` has room for a tile's heads.
-  ForwardTile(const AttentionProblem& problem, const QueryTile& tile, Carver& memory, float* spare)
+  ForwardTile(const AttentionProblem& problem, const QueryTile& tile, Carver& memory, const SharedScratch& shared)
       : problem_(problem),
         tile_(tile),
         math_(problem, tile),
-        query_(memory.take(TileMath::heads_size(problem))),
+        query_{.along = memory.take(problem.products->floats_for(tile_lanes))},
         running_{.weighted = memory.take(TileMath::heads_size(problem)), .head_size = problem.head_size} {
     // Finite, so that a lane that sees no key of a block subtracts no infinity from another.
     running_.maximum.fill(std::numeric_limits<float>::lowest());
-    std::fill_n(running_.weighted, problem.head_size * tile_lanes, 0.0F);
-    math_.gather(problem.query, problem.scale, math_.as_rows(spare), query_);
+    std::fill_n(running_.weighted, TileMath::heads_size(problem), 0.0F);
+    math_.gather(problem.query, math_.as_rows(shared.rows), query_);
     math_.prefetch(problem.out);
   }
 
-  void meet(KeyBlock& block, Range block_range, float* scores) {
-    const Range keys = math_.meet(block, block_range);
-    if (keys.empty()) return;
-    math_.match(block.keys_from(keys.begin), query_, scores);
-    softmax_ops().absorb(math_.score_block(scores), running_);
-    math_.sum_over_keys(block.values_from(keys.begin), scores, running_.weighted);
+  void meet(KeyBlock& block, const SharedScratch& shared) {
+    const std::optional<Meeting> meeting = math_.meet(block, shared.for_products);
+    if (!meeting) return;
+    problem_.products->match(*meeting, block.keys, query_, shared.scores);
+    softmax_ops().absorb(math_.score_block(block, *meeting, shared.scores), running_);
+    problem_.products->sum_over_keys(*meeting, block.values, shared.scores, running_.weighted);
   }
 
   void finish(float* spare) const {
@@ -54,36 +76,31 @@ class ForwardTile {
   const AttentionProblem& problem_;
   const QueryTile& tile_;
   TileMath math_;
-  float* query_;
+  Heads query_;
   RunningSoftmax running_;
 };
 
-Index scratch_size(const AttentionProblem& problem) {
-  return TileMath::scores_size + TileMath::heads_size(problem) + 2 * KeyBlock::size(problem) +
-         bundle_tiles * ForwardTile::scratch_size(problem);
-}
-
 void attend_bundle(const AttentionProblem& problem, const Bundle& bundle, Carver memory) {
-  float* scores = memory.take(TileMath::scores_size);
-  float* spare = memory.take(TileMath::heads_size(problem));
-  float* keys_and_values = memory.take(2 * KeyBlock::size(problem));
+  const amx::TileScope scope(problem.tiles);
+  const SharedScratch shared(problem, memory);
   std::vector<ForwardTile> tiles;
   tiles.reserve(bundle.count);
-  for (const QueryTile& tile : bundle.tiles()) tiles.emplace_back(problem, tile, memory, spare);
+  for (const QueryTile& tile : bundle.tiles()) tiles.emplace_back(problem, tile, memory, shared);
 
   // Blocks are counted from the segment's start, so that a tile's sums do not depend on its bundle.
-  const auto block_at = [&](Index first) { return overlap({first, first + block_keys}, bundle.keys()); };
+  const auto block_at = [&](Index first) { return overlap({first, first + block_keys}, {0, bundle.keys().end}); };
   for (Index first = bundle.keys().begin / block_keys * block_keys; first < bundle.keys().end; first += block_keys) {
-    KeyBlock block(problem, bundle.slots[0], block_at(first), block_at(first + block_keys), keys_and_values);
-    for (ForwardTile& tile : tiles) tile.meet(block, block_at(first), scores);
+    KeyBlock block(problem, bundle.slots[0], block_at(first), block_at(first + block_keys), shared.keys, shared.values);
+    for (ForwardTile& tile : tiles) tile.meet(block, shared);
   }
-  for (const ForwardTile& tile : tiles) tile.finish(spare);
+  for (const ForwardTile& tile : tiles) tile.finish(shared.rows);
 }
 
 }  // namespace
 
 void attend(const AttentionProblem& problem, Crew crew) {
-  const Workspace workspace(crew, crew.threads, scratch_size(problem));
+  const Workspace workspace(crew, crew.threads,
+                            SharedScratch::size(problem) + bundle_tiles * ForwardTile::scratch_size(problem));
   if (crew.rehearses) return;
   const Index tiles = tiles_in_bundle(problem, crew.threads);
   std::vector<Bundle> bundles;

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
-#include "kernels/cpu/array.h"
+#include "kernels/cpu/attention/tile_products.h"
 #include "kernels/kernel_types.h"
 
 namespace keel::cpu {
@@ -25,6 +26,9 @@ struct AttentionProblem {
   StridedArray value;
   Array out;
   float* log_sum = nullptr;
+  const amx::Ops* tiles = nullptr;  ///< If the products are on the matrix unit.
+  std::unique_ptr<TileProducts> products =
+      tiles != nullptr ? make_amx_products(*tiles, head_size, out.storage) : make_vector_products(head_size);
 
   Index group_size() const { return heads / kv_heads; }
   Index key_width() const { return kv_heads * head_size; }

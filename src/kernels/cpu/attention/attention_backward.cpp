@@ -63,80 +63,99 @@ void deal_classes(std::vector<Cluster>& clusters, int threads) {
 
 /// What the tiles of a bundle use in turn.
 struct SharedScratch {
-  static Index size(const AttentionProblem& problem) { return 2 * TileMath::scores_size + 4 * KeyBlock::size(problem); }
+  static Index size(const AttentionProblem& problem) {
+    const TileProducts& products = *problem.products;
+    return 2 * TileMath::scores_size + TileMath::heads_size(problem) + 3 * products.floats_for(block_keys) +
+           2 * block_keys * products.row_size() + products.scratch_size();
+  }
 
   SharedScratch(const AttentionProblem& problem, Carver& memory)
       : weights(memory.take(TileMath::scores_size)),
         score_gradient(memory.take(TileMath::scores_size)),
-        keys_and_values(memory.take(2 * KeyBlock::size(problem))),
-        key_gradient(memory.take(KeyBlock::size(problem))),
-        value_gradient(memory.take(KeyBlock::size(problem))) {}
+        rows(memory.take(TileMath::heads_size(problem))),
+        keys{memory.take(problem.products->floats_for(block_keys)),
+             memory.take(problem.products->floats_for(block_keys))},
+        values{.along = memory.take(problem.products->floats_for(block_keys))},
+        key_gradient{memory.take(block_keys * problem.products->row_size()), problem.products->row_size()},
+        value_gradient{memory.take(block_keys * key_gradient.stride), key_gradient.stride},
+        for_products(memory.take(problem.products->scratch_size())) {}
 
   float* weights;
   float* score_gradient;
-  float* keys_and_values;
-  float* key_gradient;
-  float* value_gradient;
+  float* rows;
+  Heads keys;
+  Heads values;
+  Rows key_gradient;
+  Rows value_gradient;
+  float* for_products;
 };
 
 /// A tile on its way through the keys.
 class BackwardTile {
  public:
-  static Index scratch_size(const AttentionProblem& problem) { return 5 * TileMath::heads_size(problem); }
+  static Index scratch_size(const AttentionProblem& problem) {
+    return 4 * problem.products->floats_for(tile_lanes) + TileMath::heads_size(problem);
+  }
 
-  BackwardTile(const AttentionProblem& problem, Array out_gradient, const QueryTile& tile, Carver& memory)
+  BackwardTile(const AttentionProblem& problem, Array out_gradient, const QueryTile& tile, Carver& memory,
+               const SharedScratch& shared)
       : problem_(problem),
         lanes_(tile.pairs.size()),
         math_(problem, tile),
-        query_rows_(math_.as_rows(memory.take(TileMath::heads_size(problem)))),
-        upstream_rows_(math_.as_rows(memory.take(TileMath::heads_size(problem)))),
-        query_(memory.take(TileMath::heads_size(problem))),
-        upstream_(memory.take(TileMath::heads_size(problem))),
+        query_(take_heads(memory)),
+        upstream_(take_heads(memory)),
         query_gradient_(memory.take(TileMath::heads_size(problem))) {
     const RowOps& ops = row_ops();
     const Index size = problem.head_size;
+    const Rows rows = math_.as_rows(shared.rows);
     math_.prefetch(problem.out);
-    math_.gather(problem.query, problem.scale, query_rows_, query_);
-    math_.gather(out_gradient, 1, upstream_rows_, upstream_);
+    math_.gather(problem.query, rows, query_);
+    math_.gather(out_gradient, rows, upstream_);
     for (Index lane = 0; lane < lanes_; ++lane) {
       log_sum_[lane] = problem.log_sum[math_.pair_index(lane)];
       const Rows out = as_fp32_rows(problem.out + math_.pair_index(lane) * size, 0, 1, size, query_gradient_);
-      expected_[lane] = ops.dot(out.data, upstream_rows_[lane], size);
+      expected_[lane] = ops.dot(out.data, rows[lane], size);
     }
-    std::fill_n(query_gradient_, size * tile_lanes, 0.0F);
+    std::fill_n(query_gradient_, TileMath::heads_size(problem), 0.0F);
   }
 
-  void meet(KeyBlock& block, Range block_range, const SharedScratch& shared) {
-    const Range keys = math_.meet(block, block_range);
-    if (keys.empty()) return;
-    math_.match(block.keys_from(keys.begin), query_, shared.weights);
-    math_.match(block.values_from(keys.begin), upstream_, shared.score_gradient);
-    softmax_ops().differentiate(math_.score_block(shared.weights), log_sum_, expected_, shared.score_gradient);
-    math_.sum_over_lanes(shared.weights, upstream_rows_, block.rows_from(keys.begin, shared.value_gradient));
-    math_.sum_over_lanes(shared.score_gradient, query_rows_, block.rows_from(keys.begin, shared.key_gradient));
-    math_.sum_over_keys(block.keys_from(keys.begin), shared.score_gradient, query_gradient_);
+  void meet(KeyBlock& block, const SharedScratch& shared) {
+    const std::optional<Meeting> meeting = math_.meet(block, shared.for_products);
+    if (!meeting) return;
+    const TileProducts& products = *problem_.products;
+    const auto met = [&](Rows by_key) { return Rows{by_key[meeting->first_key], by_key.stride}; };
+    products.match(*meeting, block.keys, query_, shared.weights);
+    products.match(*meeting, block.values, upstream_, shared.score_gradient);
+    softmax_ops().differentiate(math_.score_block(block, *meeting, shared.weights), log_sum_, expected_,
+                                shared.score_gradient);
+    products.sum_over_lanes(*meeting, shared.weights, upstream_, met(shared.value_gradient));
+    products.sum_over_lanes(*meeting, shared.score_gradient, query_, met(shared.key_gradient));
+    products.sum_over_keys(*meeting, block.keys, shared.score_gradient, query_gradient_);
   }
 
-  void add_to(const StridedArray& query_gradients) const {
+  void add_to(const StridedArray& query_gradients, const SharedScratch& shared) const {
     const RowOps& ops = row_ops();
     const Index size = problem_.head_size;
+    const Rows rows = math_.as_rows(shared.rows);
     math_.prefetch(query_gradients);
-    ops.scale(query_gradient_, problem_.scale, query_gradient_, size * tile_lanes);
-    math_.columns_to_rows(query_gradient_, query_rows_);
+    math_.columns_to_rows(query_gradient_, rows);
     for (Index lane = 0; lane < lanes_; ++lane) {
       float* sums = query_gradients.at(math_.pair_index(lane) * size).floats();
-      ops.add(sums, query_rows_[lane], sums, size);
+      ops.add(sums, rows[lane], sums, size);
     }
   }
 
  private:
+  Heads take_heads(Carver& memory) const {
+    const Index floats = problem_.products->floats_for(tile_lanes);
+    return {memory.take(floats), memory.take(floats)};
+  }
+
   const AttentionProblem& problem_;
   Index lanes_;
   TileMath math_;
-  Rows query_rows_;
-  Rows upstream_rows_;
-  float* query_;
-  float* upstream_;
+  Heads query_;
+  Heads upstream_;
   float* query_gradient_;
   PerLane<float> log_sum_{};
   PerLane<float> expected_{};
@@ -165,30 +184,31 @@ class Backward {
 
  private:
   void run_bundle(const Bundle& bundle, Index first_key, Index period, Carver memory) const {
+    const amx::TileScope scope(problem_.tiles);
     const SharedScratch shared(problem_, memory);
     std::vector<BackwardTile> tiles;
     tiles.reserve(bundle.count);
-    for (const QueryTile& tile : bundle.tiles()) tiles.emplace_back(problem_, out_gradient_, tile, memory);
+    for (const QueryTile& tile : bundle.tiles()) tiles.emplace_back(problem_, out_gradient_, tile, memory, shared);
 
     const auto block_at = [&](Index first) { return overlap({first, first + block_keys}, bundle.keys()); };
     for (Index first = first_key; first < bundle.keys().end; first += period) {
       const Range keys = block_at(first);
-      KeyBlock block(problem_, bundle.slots[0], keys, block_at(first + period), shared.keys_and_values);
-      for (float* sums : {shared.key_gradient, shared.value_gradient})
-        std::fill_n(sums, keys.size() * problem_.head_size, 0.0F);
-      for (BackwardTile& tile : tiles) tile.meet(block, keys, shared);
-      add_block(shared.key_gradient, keys.size(), gradients_.key, block.offset());
-      add_block(shared.value_gradient, keys.size(), gradients_.value, block.offset());
+      KeyBlock block(problem_, bundle.slots[0], keys, block_at(first + period), shared.keys, shared.values);
+      const Index padded_keys = round_up(keys.size(), problem_.products->key_step());
+      for (const Rows sums : {shared.key_gradient, shared.value_gradient}) std::fill(sums[0], sums[padded_keys], 0.0F);
+      for (BackwardTile& tile : tiles) tile.meet(block, shared);
+      add_block(shared.key_gradient, keys.size(), gradients_.key, block.offset);
+      add_block(shared.value_gradient, keys.size(), gradients_.value, block.offset);
     }
-    for (const BackwardTile& tile : tiles) tile.add_to(gradients_.query);
+    for (const BackwardTile& tile : tiles) tile.add_to(gradients_.query, shared);
   }
 
-  void add_block(const float* block, Index keys, const StridedArray& gradients, Index offset) const {
+  void add_block(Rows block, Index keys, const StridedArray& gradients, Index offset) const {
     const RowOps& ops = row_ops();
     const Index size = problem_.head_size;
     const Rows sums{gradients.at(offset).floats(), problem_.key_width() + gradients.gap};
     Lookahead({sums.data}, sums.stride, keys, size).fetch_all();
-    for (Index key = 0; key < keys; ++key) ops.add(sums[key], block + key * size, sums[key], size);
+    for (Index key = 0; key < keys; ++key) ops.add(sums[key], block[key], sums[key], size);
   }
 
   const AttentionProblem& problem_;

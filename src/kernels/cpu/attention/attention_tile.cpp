@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/gemm/stage.h"
+#include "kernels/cpu/gemm/matrix_ops.h"
 
 namespace keel::cpu {
 namespace {
@@ -38,27 +38,21 @@ void list_bundles(const AttentionProblem& problem, const AttentionSegment& segme
   }
 }
 
-KeyBlock::KeyBlock(const AttentionProblem& problem, const QueryTile& tile, Range keys, Range next, float* memory)
-    : first_(keys.begin),
-      head_size_(problem.head_size),
-      offset_((tile.segment->first_key + first_) * problem.key_width() + tile.kv_head * head_size_),
-      keys_(memory),
-      values_(memory + size(problem)) {
-  const auto take = [&](const StridedArray& all, Rows block) {
+KeyBlock::KeyBlock(const AttentionProblem& problem, const QueryTile& tile, Range own, Range next, Heads key_memory,
+                   Heads value_memory)
+    : range(own),
+      offset((tile.segment->first_key + own.begin) * problem.key_width() + tile.kv_head * problem.head_size),
+      keys(key_memory),
+      values(value_memory) {
+  const auto take = [&](const StridedArray& all, Heads& block) {
     const Index stride = problem.key_width() + all.gap;
-    const Array first = all.at(offset_);
-    widen_rows(first, stride, keys.size(), head_size_, block);
+    const Array first = all.at(offset);
+    problem.products->lay_out_keys(first, stride, own.size(), block);
     return next.empty() ? Lookahead()
-                        : Lookahead(first + (next.begin - first_) * stride, stride, next.size(), head_size_);
+                        : Lookahead(first + (next.begin - own.begin) * stride, stride, next.size(), problem.head_size);
   };
-  next_keys_ = take(problem.key, keys_from(first_));
-  next_values_ = take(problem.value, values_from(first_));
-}
-
-void KeyBlock::look_ahead(BlockProduct& product) {
-  if (next_values_.is_done()) return;
-  product.first_ahead = &next_keys_;
-  product.second_ahead = &next_values_;
+  next_keys = take(problem.key, keys);
+  next_values = take(problem.value, values);
 }
 
 TileMath::TileMath(const AttentionProblem& problem, const QueryTile& tile)
@@ -94,7 +88,7 @@ void TileMath::prefetch(const StridedArray& from) const {
     Lookahead(from.at(pair_index(lane) * size), 0, 1, size).fetch_all();
 }
 
-void TileMath::gather(const StridedArray& from, float factor, Rows rows, float* columns) const {
+void TileMath::gather(const StridedArray& from, Rows rows, const Heads& to) const {
   const RowOps& ops = row_ops();
   const Index size = problem_.head_size;
   const Index used = tile_.pairs.size();
@@ -104,88 +98,41 @@ void TileMath::gather(const StridedArray& from, float factor, Rows rows, float* 
     std::fill(rows[lane] + size, rows[lane + 1], 0.0F);
   }
   std::fill(rows[used], rows[padded_lanes_], 0.0F);
-  if (factor != 1) ops.scale(rows.data, factor, rows.data, used * rows.stride);
-  matrix_.transpose(rows, padded_lanes_, size, {columns, tile_lanes});
+  problem_.products->lay_out_lanes(rows, used, to);
 }
 
 void TileMath::columns_to_rows(float* columns, Rows rows) const {
-  matrix_.transpose({columns, tile_lanes}, problem_.head_size, padded_lanes_, rows);
+  matrix_ops().transpose({columns, tile_lanes}, problem_.head_size, padded_lanes_, rows);
 }
 
-Range TileMath::meet(KeyBlock& block, Range keys) {
-  block_ = &block;
-  keys_ = overlap(keys, tile_.keys);
-  // Under a causal mask the first lanes need the fewest keys. Products are cut only between their tiles.
-  const Index width = std::max(line_floats, matrix_.tile_columns);
+std::optional<Meeting> TileMath::meet(KeyBlock& block, float* scratch) const {
+  const TileProducts& products = *problem_.products;
+  const Range seen = overlap(block.range, tile_.keys);
+  if (seen.empty()) return std::nullopt;
+  Meeting meeting{.first_key = (seen.begin - block.range.begin) / products.key_step() * products.key_step(),
+                  .lanes = tile_.pairs.size(),
+                  .next_keys = &block.next_keys,
+                  .next_values = &block.next_values,
+                  .scratch = scratch};
+  const Range keys{block.range.begin + meeting.first_key, seen.end};
+  // Under a causal mask the first lanes need the fewest keys.
   for (Index first = 0; first < padded_lanes_; first += line_floats) {
-    const Index last = std::min(round_up(first + 1, width), tile_.pairs.size()) - 1;
-    const Index seen = std::max<Index>(0, Index{masks_.first_key[last]} + masks_.key_count[last] - keys_.begin);
-    needed_keys_[first / line_floats] = std::min(keys_.size(), round_up(seen, tile_rows));
+    const Index last = std::min(round_up(first + 1, products.lane_step()), meeting.lanes) - 1;
+    const Index needed = std::max<Index>(0, Index{masks_.first_key[last]} + masks_.key_count[last] - keys.begin);
+    meeting.keys[first / line_floats] = std::min(keys.size(), round_up(needed, tile_rows));
   }
-  return keys_;
+  return meeting;
 }
 
-template <typename Step>
-void TileMath::for_each_run(const Step& step) const {
-  for (Index first = 0, end = line_floats; first < padded_lanes_; end += line_floats) {
-    const Index keys = needed_keys_[first / line_floats];
-    if (end < padded_lanes_ && needed_keys_[end / line_floats] == keys) continue;
-    if (keys > 0) step(Range{first, end}, keys);
-    first = end;
-  }
-}
-
-void TileMath::multiply(BlockProduct product) const {
-  block_->look_ahead(product);
-  matrix_.multiply(product);
-}
-
-void TileMath::match(Rows by_key, const float* columns, float* out) const {
-  for_each_run([&](Range lanes, Index keys) {
-    multiply({.left = {.data = by_key.data, .row_stride = by_key.stride},
-              .right = {columns + lanes.begin, tile_lanes, matrix_.tile_columns},
-              .out = {out + lanes.begin, tile_lanes},
-              .rows = keys,
-              .columns = lanes.size(),
-              .depth = problem_.head_size});
-  });
-}
-
-void TileMath::sum_over_keys(Rows by_key, const float* weights, float* columns) const {
-  for_each_run([&](Range lanes, Index keys) {
-    multiply({.left = {.data = by_key.data, .row_stride = 1, .depth_stride = by_key.stride},
-              .right = {weights + lanes.begin, tile_lanes, matrix_.tile_columns},
-              .out = {columns + lanes.begin, tile_lanes},
-              .rows = problem_.head_size,
-              .columns = lanes.size(),
-              .depth = keys,
-              .accumulate = true});
-  });
-}
-
-void TileMath::sum_over_lanes(const float* weights, Rows rows, Rows by_key) const {
-  Index done = 0;
-  // The keys that a run is the first to need are summed over it and all later lanes.
-  for_each_run([&](Range lanes, Index keys) {
-    multiply({.left = {.data = weights + done * tile_lanes + lanes.begin, .row_stride = tile_lanes},
-              .right = {rows[lanes.begin], rows.stride, matrix_.tile_columns},
-              .out = {by_key[done], by_key.stride},
-              .rows = keys - done,
-              .columns = problem_.head_size,
-              .depth = tile_.pairs.size() - lanes.begin,
-              .accumulate = true});
-    done = keys;
-  });
-}
-
-ScoreBlock TileMath::score_block(float* scores) const {
-  const Range seen_by_all = overlap(keys_, keys_seen_by_all_);
+ScoreBlock TileMath::score_block(const KeyBlock& block, const Meeting& meeting, float* scores) const {
+  const Index first_key = block.range.begin + meeting.first_key;
   return {.scores = scores,
-          .first_key = keys_.begin,
-          .keys = needed_keys_,
+          .scale = problem_.scale,
+          .first_key = first_key,
+          .keys = meeting.keys,
           .lanes = padded_lanes_,
           .masks = masks_,
-          .seen_by_all = {seen_by_all.begin - keys_.begin, seen_by_all.end - keys_.begin},
+          .seen_by_all = shifted(overlap({first_key, block.range.end}, keys_seen_by_all_), -first_key),
           .dropout = DropoutRule(problem_.dropout_rate)};
 }
 

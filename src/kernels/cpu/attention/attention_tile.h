@@ -1,17 +1,15 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/numbers.h"
 #include "kernels/cpu/attention/attention.h"
-#include "kernels/cpu/gemm/matrix_ops.h"
-#include "kernels/cpu/softmax_ops.h"
+#include "kernels/cpu/workspace.h"
 
 namespace keel::cpu {
 
-/// A tile meets this many keys at a time.
-constexpr Index block_keys = 96;
 /// The most tiles that meet a block of keys in turn.
 constexpr Index bundle_tiles = 4;
 
@@ -40,88 +38,52 @@ Index tiles_in_bundle(const AttentionProblem& problem, int threads);
 void list_bundles(const AttentionProblem& problem, const AttentionSegment& segment, Index kv_head, Index tiles,
                   std::vector<Bundle>& bundles);
 
-/// A block of a head's keys and values, copied to fp32 rows. In place, the rows lie far apart, and often all in the
-/// same few cache sets.
-class KeyBlock {
- public:
-  /// The floats of a block's keys, or values.
-  static Index size(const AttentionProblem& problem) { return block_keys * problem.head_size; }
+/// A block of a head's keys and values, laid out for the products.
+struct KeyBlock {
+  /// It is given memory for `keys` and `values`, and the products with it will fetch the `next` block.
+  KeyBlock(const AttentionProblem& problem, const QueryTile& tile, Range own, Range next, Heads key_memory,
+           Heads value_memory);
 
-  /// `memory` has room for both. The products with this block will fetch the `next` one.
-  KeyBlock(const AttentionProblem& problem, const QueryTile& tile, Range keys, Range next, float* memory);
-
-  /// Of its first key in [keys, kv_heads, head_size].
-  Index offset() const { return offset_; }
-  /// The rows from that key on of any [block_keys, head_size].
-  Rows rows_from(Index key, float* block) const { return {block + (key - first_) * head_size_, head_size_}; }
-  Rows keys_from(Index key) const { return rows_from(key, keys_); }
-  Rows values_from(Index key) const { return rows_from(key, values_); }
-
-  /// Has `product` fetch some of the next block.
-  void look_ahead(BlockProduct& product);
-
- private:
-  Index first_;
-  Index head_size_;
-  Index offset_;
-  float* keys_;
-  float* values_;
-  Lookahead next_keys_;
-  Lookahead next_values_;
+  Range range;
+  Index offset;  ///< Of its first key in [keys, kv_heads, head_size].
+  Heads keys;
+  Heads values;
+  Lookahead next_keys;
+  Lookahead next_values;
 };
 
-/// The steps that the forward and backward passes take on a tile. It handles two layouts: "rows" are
-/// [tile_lanes, row_size], and "columns" are [head_size or keys, tile_lanes].
+/// The steps that the forward and backward passes take on a tile, in the layouts of TileProducts.
 class TileMath {
  public:
   TileMath(const AttentionProblem& problem, const QueryTile& tile);
 
-  /// The floats that hold a tile's heads in either layout.
-  static Index heads_size(const AttentionProblem& problem) { return tile_lanes * row_size(problem); }
+  /// The floats that hold a tile's heads as rows or as columns.
+  static Index heads_size(const AttentionProblem& problem) { return tile_lanes * problem.products->row_size(); }
   /// Likewise for a block's scores.
   static constexpr Index scores_size = block_keys * tile_lanes;
 
-  Rows as_rows(float* memory) const { return {memory, row_size(problem_)}; }
+  Rows as_rows(float* memory) const { return {memory, problem_.products->row_size()}; }
 
   /// The lane's index in [queries, heads].
   Index pair_index(Index lane) const { return pair_indices_[lane]; }
 
   /// Asks for the tile's share of [queries, heads, head_size] at once, so that the waits for its rows overlap.
   void prefetch(const StridedArray& from) const;
-  /// Reads the tile's share of `from` [queries, heads, head_size], times `factor`, into both layouts.
-  void gather(const StridedArray& from, float factor, Rows rows, float* columns) const;
+  /// Reads the tile's share of `from` [queries, heads, head_size] into `rows`, and lays it out.
+  void gather(const StridedArray& from, Rows rows, const Heads& to) const;
   void columns_to_rows(float* columns, Rows rows) const;
 
-  /// Chooses the keys that the steps below work on, and returns them: those of `keys` that the tile sees.
-  Range meet(KeyBlock& block, Range keys);
-
-  /// out [keys, lanes] = by_key [keys, head_size] x columns [head_size, lanes]
-  void match(Rows by_key, const float* columns, float* out) const;
-  /// columns [head_size, lanes] += transposed by_key [keys, head_size] x weights [keys, lanes]
-  void sum_over_keys(Rows by_key, const float* weights, float* columns) const;
-  /// by_key [keys, head_size] += weights [keys, lanes] x rows [lanes, head_size]
-  void sum_over_lanes(const float* weights, Rows rows, Rows by_key) const;
-
-  ScoreBlock score_block(float* scores) const;
+  /// Nothing, if the tile sees none of the block's keys. `scratch` is for the products.
+  std::optional<Meeting> meet(KeyBlock& block, float* scratch) const;
+  ScoreBlock score_block(const KeyBlock& block, const Meeting& meeting, float* scores) const;
 
  private:
-  static Index row_size(const AttentionProblem& problem) { return round_up(problem.head_size, line_floats); }
-
-  /// Calls `step(lanes, keys)` for each run of lanes that need equally many of the keys.
-  template <typename Step>
-  void for_each_run(const Step& step) const;
-  void multiply(BlockProduct product) const;
-
-  const MatrixOps& matrix_ = matrix_ops();
   const AttentionProblem& problem_;
   const QueryTile& tile_;
   Index padded_lanes_;
   Range keys_seen_by_all_;
   PerLane<Index> pair_indices_{};
   LaneMasks masks_{};
-  KeyBlock* block_ = nullptr;
-  Range keys_;
-  decltype(ScoreBlock::keys) needed_keys_{};
 };
 
 }  // namespace keel::cpu

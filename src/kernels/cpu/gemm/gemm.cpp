@@ -1,11 +1,13 @@
 #include "kernels/cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
-#include "kernels/cpu/gemm/blocked_product.h"
+#include "kernels/cpu/amx/tile_product.h"
 #include "kernels/cpu/gemm/patch_work.h"
 #include "kernels/cpu/gemm/stage.h"
+#include "kernels/cpu/gemm/vector_product.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/workspace.h"
 
@@ -49,8 +51,8 @@ void multiply_by_dots(const Gemm& gemm, Crew crew) {
 
 /// As for the gradient of LoRA's second matrix. Vectors run along the rows of the result, which here are too short.
 bool is_better_transposed(const Gemm& gemm) {
-  return !gemm.left.lines_are_contiguous && gemm.out.is_fp32() && gemm.columns <= BlockedProduct::few_rows &&
-         gemm.rows > BlockedProduct::few_rows && gemm.rows % line_floats == 0;
+  return !gemm.left.lines_are_contiguous && gemm.out.is_fp32() && gemm.columns <= VectorProduct::few_rows &&
+         gemm.rows > VectorProduct::few_rows && gemm.rows % line_floats == 0;
 }
 
 void multiply_transposed(const Gemm& gemm, Crew crew) {
@@ -58,16 +60,23 @@ void multiply_transposed(const Gemm& gemm, Crew crew) {
   const Rows out{gemm.out.floats(), gemm.out_stride()};
   const Rows turned{crew.rehearses ? nullptr : memory.part(0), gemm.rows};
   const Gemm swapped{gemm.right, gemm.left,  {turned.data},   gemm.columns,
-                     gemm.rows,  gemm.depth, gemm.accumulate, gemm.in_pairs};
+                     gemm.rows,  gemm.depth, gemm.accumulate, gemm.units};
   if (!crew.rehearses && gemm.accumulate) matrix_ops().transpose(out, gemm.rows, gemm.columns, turned);
   multiply({&swapped, 1}, crew);
   if (!crew.rehearses) matrix_ops().transpose(turned, gemm.columns, gemm.rows, out);
 }
 
+std::unique_ptr<BlockedProduct> in_blocks(const Gemm& gemm) {
+  if (amx::TileProduct::suits(gemm)) return std::make_unique<amx::TileProduct>(gemm);
+  return std::make_unique<VectorProduct>(gemm);
+}
+
 }  // namespace
 
+Units Units::find() { return {amx::ops(), pairs_are_faster()}; }
+
 void multiply(std::span<const Gemm> products, Crew crew) {
-  std::vector<BlockedProduct> blocked;
+  std::vector<std::unique_ptr<BlockedProduct>> blocked;
   Index work = 0;
   Index most_work = 0;
   for (const Gemm& gemm : products) {
@@ -76,7 +85,7 @@ void multiply(std::span<const Gemm> products, Crew crew) {
     } else if (is_better_transposed(gemm)) {
       multiply_transposed(gemm, crew);
     } else {
-      blocked.emplace_back(gemm);
+      blocked.push_back(in_blocks(gemm));
       work += work_of(gemm);
       most_work = std::max(most_work, work_of(gemm));
     }
@@ -86,9 +95,10 @@ void multiply(std::span<const Gemm> products, Crew crew) {
   crew = crew_for(most_work, crew);
   std::vector<Patch> patches;
   Index scratch = 0;
-  for (const BlockedProduct& product : blocked) {
-    product.list_patches(divide_up(crew.threads * work_of(product.gemm()), work), patches);
-    scratch = std::max(scratch, product.most_scratch());
+  for (const auto& product : blocked) {
+    product->list_patches(divide_up(crew.threads * work_of(product->gemm()), work), patches);
+    // With fewer rows it could go to the vector unit.
+    scratch = std::max({scratch, product->most_scratch(), VectorProduct(product->gemm()).most_scratch()});
   }
   compute_patches(patches, Workspace(crew, crew.threads, scratch), crew);
 }

@@ -6,6 +6,24 @@
 
 namespace keel::cpu {
 
+namespace amx {
+struct Ops;
+}
+
+/// What may multiply, beside the fp32 vector unit.
+struct Units {
+  const amx::Ops* tiles = nullptr;
+  bool pairs = false;  ///< The factors go to pair_ops() instead of being widened.
+
+  /// The fastest of this processor.
+  static Units find();
+  /// Those of them that take such factors.
+  Units for_factors(Storage left, Storage right) const {
+    if (left != right || left == Storage::fp16) return {};
+    return {tiles, pairs && left == Storage::bf16};
+  }
+};
+
 /// A factor of a product, as lines that run along the depth: the rows of the left one, the columns of the right.
 struct Factor {
   Array data;
@@ -15,6 +33,7 @@ struct Factor {
   Array at(Index line, Index depth) const {
     return data + (lines_are_contiguous ? line * stride + depth : depth * stride + line);
   }
+  Factor from(Index line, Index depth) const { return {at(line, depth), lines_are_contiguous, stride}; }
 };
 
 /// out [rows, columns] = left [rows, depth] x right [depth, columns], plus `out` if `accumulate`. No size is 0.
@@ -26,8 +45,8 @@ struct Gemm {
   Index columns = 0;
   Index depth = 0;
   bool accumulate = false;
-  bool in_pairs = false;  ///< Both factors are bf16, and go to pair_ops() instead of being widened.
-  Index out_gap = 0;      ///< The elements between two rows of `out`.
+  Units units;
+  Index out_gap = 0;  ///< The elements between two rows of `out`.
 
   Index out_stride() const { return columns + out_gap; }
 };

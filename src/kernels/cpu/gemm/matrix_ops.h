@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/array.h"
+#include "kernels/cpu/gemm/lookahead.h"
 
 namespace keel::cpu {
 
@@ -22,42 +22,6 @@ struct RightOperand {
   const float* data = nullptr;
   Index depth_stride = 0;
   Index panel_stride = 0;
-};
-
-/// Rows of memory that will be needed next, which a product fetches into the cache a line at a time as it works.
-class Lookahead {
- public:
-  Lookahead() = default;
-  Lookahead(Array first, Index stride, Index rows, Index width)
-      : row_(static_cast<const std::byte*>(first.data)),
-        stride_(stride * first.element_bytes()),
-        width_(width * first.element_bytes() + static_cast<Index>(reinterpret_cast<std::uintptr_t>(row_) % line_bytes)),
-        rows_(rows) {}
-
-  bool is_done() const { return rows_ <= 0; }
-
-  void fetch_line() {
-    if (is_done()) return;
-    __builtin_prefetch(row_ + offset_, 0, 2);
-    offset_ += line_bytes;
-    if (offset_ < width_) return;
-    offset_ = 0;
-    row_ += stride_;
-    --rows_;
-  }
-
-  void fetch_all() {
-    while (!is_done()) fetch_line();
-  }
-
- private:
-  static constexpr Index line_bytes = 64;
-
-  const std::byte* row_ = nullptr;
-  Index stride_ = 0;
-  Index width_ = 0;
-  Index rows_ = 0;
-  Index offset_ = 0;
 };
 
 /// out [rows, columns] = left [rows, depth] x right [depth, columns], plus `out` if `accumulate`.

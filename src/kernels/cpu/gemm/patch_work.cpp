@@ -10,9 +10,6 @@
 namespace keel::cpu {
 namespace {
 
-/// Whoever takes rows over must pack the right factor again, which costs about half as much as multiplying this many.
-constexpr Index least_rows_taken_over = 8 * tile_rows;
-
 /// A patch in progress.
 struct Job {
   Patch patch;
@@ -38,7 +35,7 @@ std::optional<Job> split(Job& job) {
       first + (rows.end - first + product.block_rows()) / 2 / product.block_rows() * product.block_rows();
   const bool takes_end = middle >= job.next_row;
   const Range taken = takes_end ? Range{middle, rows.end} : Range{rows.begin, middle};
-  if (taken.size() < least_rows_taken_over || middle <= first || middle >= rows.end) return std::nullopt;
+  if (taken.size() < product.least_rows_taken_over() || middle <= first || middle >= rows.end) return std::nullopt;
   (takes_end ? rows.end : rows.begin) = middle;
   return Job{{&product, taken, job.patch.columns}, job.part + (takes_end ? 0 : 1), taken.begin, taken.begin};
 }
@@ -128,10 +125,11 @@ class PatchWork {
         sweep.next_right = next.product->right_ahead(next.columns, 0);
       }
       lock.unlock();
-      sweep.right = product.pack_right(sweep.columns, sweep.part, sweep.scratch);
+      product.pack_right(sweep);
       lock.lock();
       while (job.next_row < job.patch.rows.end) {
         const Range rows = block_at(job.next_row);
+        sweep.rows_left = job.patch.rows.end - rows.begin;
         job.next_row += product.block_rows();
         const Range next_rows = block_at(job.next_row < job.patch.rows.end ? job.next_row : job.patch.rows.begin);
         const Index sums_row = rows.begin - job.first_sums_row;

@@ -45,9 +45,9 @@ float* Stage::write(const StridedArray& array) {
   return destination.is_fp32() ? destination.floats() : take_slot(destination);
 }
 
-float* Stage::change(Array array) {
+float* Stage::change(const StridedArray& array) {
   float* values = write(array);
-  if (!array.is_fp32()) ops_.widen(array + span_.begin, values, size());
+  if (array && !array.start.is_fp32()) ops_.widen(array.at(span_.begin), values, size());
   return values;
 }
 

@@ -35,7 +35,7 @@ class Stage {
   /// What is written reaches the array at the next flush.
   float* write(const StridedArray& array);
   /// Both reads and writes.
-  float* change(Array array);
+  float* change(const StridedArray& array);
   /// Also ends the life of every pointer handed out.
   void flush();
 
