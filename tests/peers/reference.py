@@ -71,13 +71,13 @@ def make_records(count=21, seed=0):
     return records
 
 
-def load_model(folder):
+def load_model(folder, dtype=torch.float32, attention="eager"):
     has_towers = hasattr(transformers.AutoConfig.from_pretrained(folder), "vision_config")
     kind = transformers.AutoModelForImageTextToText if has_towers else transformers.AutoModelForCausalLM
     model, report = kind.from_pretrained(
         folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
+        dtype=dtype,
+        attn_implementation=attention,
         experts_implementation="eager",
         output_loading_info=True,
     )

@@ -106,8 +106,8 @@ def forward(weights, config, window, memory=None):
     records = torch.cat([memory.records, window.records])
     distance = torch.arange(len(x))[:, None] + len(memory.records) - torch.arange(len(records))
     visible = (distance >= 0) & (distance < span) & (window.records[:, None] == records)
-    angles = torch.arange(span, dtype=x.dtype)[:, None] * 10000 ** (-torch.arange(0, hidden, 2, dtype=x.dtype) / hidden)
-    sinusoids = torch.cat([angles.sin(), angles.cos()], 1)
+    angles = torch.arange(span)[:, None] * 10000 ** (-torch.arange(0, hidden, 2).double() / hidden)
+    sinusoids = torch.cat([angles.sin(), angles.cos()], 1).to(x.dtype)
     last, inputs = slice(max(0, len(records) - config["mem_length"]), None), []
     for layer, earlier in enumerate(memory.inputs):
         at = f"layers.{layer}."
@@ -128,7 +128,7 @@ def forward(weights, config, window, memory=None):
 
 def loss_sum(weights, config, window, memory):
     logits, memory = forward(weights, config, window, memory)
-    return functional.cross_entropy(logits, window.targets, reduction="sum"), memory
+    return functional.cross_entropy(logits.double(), window.targets, reduction="sum"), memory
 
 
 def count_targets(windows):

@@ -25,6 +25,8 @@ Tensor memory_dropout_keys(const Pass& pass, const std::vector<Range>& of_window
 const Pass& side_pass(const Pass& pass, MicroBatch rows) {
   auto side = std::make_shared<Pass>(pass);
   side->batch = std::move(rows);
+  // Every context rank has these rows but only a term of their gradient, and quantised terms would not add up.
+  side->converted = nullptr;
   side->derived.clear();
   side->parts.clear();
   return *pass.parts.emplace_back(std::move(side));

@@ -60,7 +60,9 @@ Tensor ConvertedWeights::convert(const Kernels& kernels, const LinearTerm& weigh
 }
 
 bool is_converted(const Pass& pass, const ParameterSpec& weight, ProductKind kind) {
-  return weight.is_converted() && kind != ProductKind::weight_gradient && pass.purpose != Purpose::generate;
+  // A pass that a block makes for rows of its own may have no converted weights.
+  const bool converts = pass.converted != nullptr && pass.purpose != Purpose::generate;
+  return converts && weight.is_converted() && kind != ProductKind::weight_gradient;
 }
 
 void multiply_converted(const Pass& pass, const LinearTerm& weight, ProductKind kind, const Product& product,

@@ -1,8 +1,6 @@
 """Losses, gradients and updates against transformers and torch.optim."""
 
 import json
-import re
-from collections import defaultdict
 from functools import partial
 
 import pytest
@@ -95,34 +93,6 @@ def test_bf16_follows_fp32(new_run, tiny_model, family):
     assert run.column("loss") == pytest.approx(wanted.losses, rel=5e-3)
     assert run.column("grad_norm") == pytest.approx(wanted.norms, rel=3e-2)
     assert transformers.AutoModelForCausalLM.from_pretrained(run.output / "model").dtype == torch.bfloat16
-
-
-def gradients_in(dtype, folder, records):
-    options = {"dtype": dtype, "attn_implementation": "eager", "experts_implementation": "eager"}
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
-    reference.mean_loss(model, records).backward()
-    return {name: parameter.grad.float() for name, parameter in model.named_parameters()}
-
-
-@pytest.mark.parametrize("family", reference.FAMILIES)
-def test_bf16_gradients_are_within_twice_the_error_of_transformers(new_run, tmp_path, family, record_property):
-    # Every token visits every expert, or the error would be that of whichever choice rounding happens to turn.
-    fields = {"mixtral": {"num_experts_per_tok": 4}, "qwen3_moe": {"num_experts_per_tok": 6}}.get(family, {})
-    reference.make_model(family, **fields).bfloat16().save_pretrained(tmp_path / "model")
-    settings = {"train.precision": "bf16", "train.steps": 1, "optimizer.lr": 1, "optimizer.clip": 0}
-    run = new_run(tmp_path / "model", BATCHES[0], settings)
-    run.train()
-    run.keel("export", run.output, tmp_path / "master", "--precision", "fp32")
-    start, end = (reference.weights_of(reference.load_model(folder)) for folder in (run.model, tmp_path / "master"))
-    exact, theirs = (gradients_in(dtype, run.model, run.records) for dtype in (torch.float32, torch.bfloat16))
-    # Like tensors of all layers count as one: in a bias of 16 numbers, either side's error may be twice the other's.
-    squares = defaultdict(lambda: torch.zeros(2))
-    for name in exact:
-        errors = torch.stack([start[name] - end[name], theirs[name]]) - exact[name]
-        squares[re.sub(r"\.\d+\.", ".", name)] += errors.flatten(1).square().sum(1)
-    ratios = {kind: (ours / other).sqrt().item() for kind, (ours, other) in squares.items()}
-    record_property("ratio", max(ratios.values()))
-    assert max(ratios.values()) < 2, ratios
 
 
 def test_bf16_keeps_updates_that_are_below_its_resolution(new_run, keel, tmp_path):

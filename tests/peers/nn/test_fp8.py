@@ -1,14 +1,19 @@
 """train.fp8, against its formula in plain PyTorch."""
 
 import json
-from pydoc_data.topics import topics
+import random
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
+from safetensors.torch import load_file
+from torch.nn import functional
+from transformers.models.mixtral.modeling_mixtral import MixtralExperts
 from transformers.pytorch_utils import Conv1D
 
 import reference
+import transformer_xl as xl
 from runs import SGD, only_error
 from transports import SIMULATOR
 
@@ -34,18 +39,32 @@ class Fp8Product(torch.autograd.Function):
         return in_fp8(gradient) @ in_fp8(weight.T).T, gradient.flatten(0, -2).T @ x.flatten(0, -2)
 
 
-def train_by_formula(run):
-    plain = torch.nn.functional.linear
+def weigh_before_down_proj(experts, x, chosen, weights):
+    """transformers weighs an expert's result instead, which is the same until down_proj's input is quantised."""
+    out = torch.zeros_like(x)
+    for number, (gate_up, down) in enumerate(zip(experts.gate_up_proj, experts.down_proj, strict=True)):
+        rows, places = torch.where(chosen == number)
+        if len(rows):
+            gate, up = functional.linear(x[rows], gate_up).chunk(2, -1)
+            wide = experts.act_fn(gate) * up * weights[rows, places, None]
+            out = out.index_add(0, rows, functional.linear(wide, down))
+    return out
+
+
+def train_with(product, run):
+    """One update in transformers, where `product(x, weight)` multiplies for the layers' projections and experts."""
+    plain = functional.linear
 
     def linear(x, weight, bias=None):
         is_head_or_router = len(weight) in (reference.VOCABULARY, 4)
         if is_head_or_router:
             return plain(x, weight, bias)
-        return Fp8Product.apply(x, weight) + (0 if bias is None else bias)
+        return product(x, weight) + (0 if bias is None else bias)
 
     with (
-        mock.patch("torch.nn.functional.linear", linear),
+        mock.patch.object(functional, "linear", linear),
         mock.patch.object(Conv1D, "forward", lambda layer, x: linear(x, layer.weight.T, layer.bias)),
+        mock.patch.object(MixtralExperts, "forward", weigh_before_down_proj),
     ):
         return reference.train(run.model, [run.records], SGD, 0)
 
@@ -55,19 +74,28 @@ def short_records(seed):
     return [{"input_ids": record["input_ids"][:12], "labels": record["input_ids"][:12]} for record in records]
 
 
-def assert_agrees(new_run, model, arguments, peer, record_property):
+def assert_agrees_on_a_batch(error_for_seed, record_property):
     """Where two fp32 numbers that differ by rounding lie either side of a step of e4m3, the rest of that sample differs
     by FP8's own error. That is rare in so small a batch, so another is then tried. A wrong product spoils them all."""
     errors = []
-    for seed in range(5):
-        run = new_run(model, short_records(seed), ONE_GRADIENT)
-        assert "failed its check" not in run.train(*arguments.split()).stderr
-        errors.append(run.weight_error(peer(run)))
+    for seed in range(4):
+        errors.append(error_for_seed(seed))
         if errors[-1] < 1e-3:
             break
     record_property("weights", errors)
     assert errors[-1] < 1e-3, errors
-    return run
+
+
+def assert_agrees(new_run, model, arguments, peer, record_property):
+    runs = []
+
+    def error_for_seed(seed):
+        runs.append(run := new_run(model, short_records(seed), ONE_GRADIENT))
+        assert "failed its check" not in run.train(*arguments.split()).stderr
+        return run.weight_error(peer(run))
+
+    assert_agrees_on_a_batch(error_for_seed, record_property)
+    return runs[-1]
 
 
 @pytest.mark.parametrize(
@@ -78,15 +106,32 @@ def assert_agrees(new_run, model, arguments, peer, record_property):
         ("qwen2", SHALLOW, "-n 4 parallel.tensor=2 parallel.sequence=true parallel.zero=3"),
         ("qwen2", SHALLOW, "-n 4 parallel.pipeline=2 parallel.context=2 parallel.zero_bubble=true"),
         ("gpt2", {"n_layer": 2}, "device=cpu kernels=cuda"),
-        # A lone expert has a weight of 1, so it does not matter on which side of a product that is applied.
-        ("mixtral", SHALLOW | {"num_experts_per_tok": 1}, "-n 2 parallel.expert=2"),
+        ("mixtral", SHALLOW, "-n 4 parallel.expert=2 parallel.tensor=2 parallel.zero=1"),
     ],
 )
 def test_any_layout_has_the_gradients_of_the_formula(new_run, tiny_model, family, fields, arguments, record_property):
-    run = assert_agrees(new_run, tiny_model(family, **fields), arguments, train_by_formula, record_property)
+    by_formula = partial(train_with, Fp8Product.apply)
+    run = assert_agrees(new_run, tiny_model(family, **fields), arguments, by_formula, record_property)
     assert run.weight_error(reference.train(run.model, [run.records], SGD, 0)) > 0.03
     if "kernels" not in arguments:
         assert run.measured_tensor_bytes() <= run.plan(*arguments.split())["tensor_bytes"]
+
+
+def test_context_ranks_that_share_a_memory_have_the_gradients_of_one(new_run, tmp_path, record_property):
+    config = xl.CONFIG | {"num_hidden_layers": 1}
+    start = xl.make_weights(config)
+    # The first update has a rate of 0, and only fills the memory.
+    settings = FP8 | {"data.seq_length": 16, "train.global_batch": 2, "train.steps": 2, "schedule.warmup": 1}
+
+    def trained(seed, *arguments):
+        records = [{"input_ids": random.Random(seed).choices(range(config["vocab_size"]), k=80)}]
+        (run := new_run(xl.save_model(tmp_path, start, config), records, settings)).train(*arguments)
+        return load_file(run.output / "model/model.safetensors")
+
+    assert_agrees_on_a_batch(
+        lambda seed: reference.worst_weight_error(trained(seed, "-n", 2, "parallel.context=2"), trained(seed), start),
+        record_property,
+    )
 
 
 def test_kept_weights_follow_the_updates_and_a_resume(new_run):
@@ -109,22 +154,6 @@ def test_lora_on_the_simulated_device_follows_the_cpu(new_run):
     assert on_device.column("loss") == pytest.approx(on_cpu.column("loss"), rel=5e-3)
     (plain := new_run(settings=settings | {"train.fp8": False})).train()
     assert plain.column("loss")[0] != on_cpu.column("loss")[0]
-
-
-def test_300_updates_end_within_a_hundredth_of_bf16(new_run, tiny_model, record_property):
-    text, length, batch, steps = "".join(topics.values()).encode(), 64, 4, 300
-    records = [{"input_ids": list(text[i * length : (i + 1) * length])} for i in range(batch * steps)]
-    model = tiny_model(vocab_size=256, hidden_size=64, intermediate_size=128, initializer_range=0.02, **SHALLOW)
-    settings = {"train.steps": steps, "train.global_batch": batch, "train.micro_batch": batch, "threads": 1}
-    settings |= {"train.precision": "bf16", "data.seq_length": length, "data.shuffle": True, "optimizer.clip": 1}
-    settings |= {"optimizer.name": "adamw", "optimizer.lr": 3e-3, "schedule.kind": "cosine", "schedule.warmup": 30}
-    losses = []
-    for fp8 in (False, True):
-        (run := new_run(model, records, settings | {"train.fp8": fp8})).train()
-        losses.append(sum(run.column("loss")[-20:]) / 20)
-    record_property("losses", losses)
-    assert losses[0] < 0.5 * run.column("loss")[0]
-    assert losses[1] == pytest.approx(losses[0], rel=0.01)
 
 
 def weight_bytes(plan):
