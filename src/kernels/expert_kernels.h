@@ -74,7 +74,7 @@ class ExpertKernels {
 
   /// out [rows, width] = activation(gate) * up * weights [rows] (fp32), where `gate_up` is [rows, 2 * width].
   virtual void activate(Activation activation, const Tensor& gate_up, const Tensor& weights, const Tensor& out) const;
-  /// Replaces `gate_up` by its gradient, and writes that of the weights.
+  /// Replaces `gate_up` by its gradient and `out_gradient` by what activate() gave, and writes the weights' gradients.
   virtual void activate_backward(Activation activation, const Tensor& gate_up, const Tensor& weights,
                                  const Tensor& out_gradient, const Tensor& weight_gradients) const;
 

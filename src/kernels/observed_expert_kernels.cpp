@@ -47,8 +47,9 @@ class ObservedExpertKernels final : public ExpertKernels {
 
   void activate_backward(Activation activation, const Tensor& gate_up, const Tensor& weights,
                          const Tensor& out_gradient, const Tensor& weight_gradients) const override {
-    observe_({"activate_weighted_backward", {gate_up, out_gradient, gate_up}, static_cast<int>(activation)},
-             [&] { inner_.activate_backward(activation, gate_up, weights, out_gradient, weight_gradients); });
+    observe_(
+        {"activate_weighted_backward", {gate_up, out_gradient, gate_up, out_gradient}, static_cast<int>(activation)},
+        [&] { inner_.activate_backward(activation, gate_up, weights, out_gradient, weight_gradients); });
   }
 
   bool groups_on_device(const Tensor& weights) const override { return inner_.groups_on_device(weights); }

@@ -75,7 +75,8 @@ class StoreBackend final : public c10d::Backend {
     });
   }
 
-  Work alltoall(Tensors& received, Tensors& sent, const c10d::AllToAllOptions& /*options*/) override {
+  Work alltoall(Tensors& received, Tensors& sent, const c10d::AllToAllOptions& options) override {
+    if (environment_variable("KEEL_SIMULATED_NO_ALLTOALL")) return Backend::alltoall(received, sent, options);
     TORCH_CHECK(std::ssize(sent) == size_ && std::ssize(received) == size_,
                 "an all-to-all needs a tensor for each rank");
     const Clock done = start("all-to-all", sent, received);
@@ -84,11 +85,14 @@ class StoreBackend final : public c10d::Backend {
     };
     Counts& counts = Machine::get().counts;
     ++counts.all_to_alls;
+    std::int64_t bytes = 0;
     for (int rank = 0; rank < size_; ++rank) {
       post(key_of(rank_, rank), {sent[rank]}, done.reached_at);
-      if (rank != rank_) counts.all_to_all_bytes += static_cast<std::int64_t>(sent[rank].nbytes());
+      if (rank != rank_) bytes += static_cast<std::int64_t>(sent[rank].nbytes());
     }
-    return c10::make_intrusive<OpenCall>(done, [=, this] {
+    counts.all_to_all_bytes += bytes;
+    return c10::make_intrusive<OpenCall>(done, [=, this, &counts, products = counts.products] {
+      if (counts.products > products) counts.overlapped_all_to_all_bytes += bytes;
       Time latest;
       for (int rank = 0; rank < size_; ++rank) {
         const auto [given, sent_at] = collect(key_of(rank, rank_), {received[rank]}, /*readers=*/1);

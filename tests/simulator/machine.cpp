@@ -123,6 +123,7 @@ bool Machine::comes_before(const Use& use, int stream) const {
 void Machine::begin(const std::string& name) {
   TORCH_CHECK(fault_.empty(), std::exchange(fault_, ""));
   ++counts.operations;
+  if (name.starts_with("aten::mm") || name.starts_with("aten::addmm")) ++counts.products;
   operation_ = &*counts.operators.insert(name).first;
   if (faults.each_operation.count() > 0) delay(faults.each_operation);
   const std::lock_guard lock(streams_mutex_);

@@ -40,8 +40,10 @@ struct Counts {
   std::int64_t side_uploads = 0;  ///< Those that are not on the computation's stream.
   std::int64_t side_downloads = 0;
   std::int64_t collectives = 0;
+  std::int64_t products = 0;
   std::int64_t all_to_alls = 0;
   std::int64_t all_to_all_bytes = 0;             ///< Sent to other ranks.
+  std::int64_t overlapped_all_to_all_bytes = 0;  ///< Of calls that are awaited only after a matrix product.
   std::int64_t synchronisations = 0;             ///< Waits of the thread that opened the device.
   std::int64_t background_synchronisations = 0;  ///< Those of any other.
   std::int64_t live_bytes = 0;

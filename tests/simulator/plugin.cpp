@@ -2,9 +2,10 @@
 //   KEEL_SIMULATED_DEVICES  how many there are (8)
 //   KEEL_SIMULATED_NO_FP64  if set, it lacks fp64, as an Ascend NPU does
 //   KEEL_SIMULATED_NO_BF16  if set, it says that it lacks bf16, as a V100 does
+//   KEEL_SIMULATED_NO_ALLTOALL  if set, its groups have no all-to-all
 //   KEEL_SIMULATED_GROUP_BYTES  what each group takes of the free memory, as a communicator does (0)
 //   KEEL_SIMULATED_HUNG     if set, it finishes no work from the start
-//   KEEL_SIMULATED_REPORT   a folder, which gets the counts of each device as INDEX.json
+//   KEEL_SIMULATED_REPORT   a folder, which gets the counts of each device as RANK.json
 //   KEEL_SIMULATED_ALIAS    a second name, under which `device: auto` may choose it
 //   KEEL_SIMULATED_KERNELS  if set, it has kernels that take only contiguous tensors; if `strided`, it claims more
 #include <fstream>
@@ -42,6 +43,7 @@ std::vector<std::pair<std::string, std::string>> list_counts() {
           {"collectives", std::to_string(counts.collectives)},
           {"all-to-alls", std::to_string(counts.all_to_alls)},
           {"all-to-all bytes", std::to_string(counts.all_to_all_bytes)},
+          {"overlapped all-to-all bytes", std::to_string(counts.overlapped_all_to_all_bytes)},
           {"waits", std::to_string(counts.synchronisations)},
           {"background waits", std::to_string(counts.background_synchronisations)},
           {"peak bytes", std::to_string(counts.peak_bytes)}};
@@ -51,7 +53,7 @@ void write_report() {
   const std::optional<std::string> folder = environment_variable("KEEL_SIMULATED_REPORT");
   if (!folder) return;
   const Machine& machine = Machine::get();
-  std::ofstream report(fmt::format("{}/{}.json", *folder, static_cast<int>(machine.device().index())));
+  std::ofstream report(fmt::format("{}/{}.json", *folder, environment_variable("RANK").value_or("0")));
   report << "{";
   for (const auto& [name, count] : list_counts()) report << fmt::format(R"("{}": {}, )", name, count);
   const std::set<std::string>& operators = machine.counts.operators;

@@ -56,8 +56,10 @@ class BackendGroup final : public Group {
     try {
       return pending({backend_->alltoall(received, sent)}, exchange);
     } catch (const c10::Error& error) {
-      // c10d has no other way to ask whether a back end has a collective.
-      if (error.msg().find("does not support alltoall") == std::string::npos) throw;
+      // c10d has no other way to ask whether a back end has a collective. Its refusal names the back end, and fails
+      // on one that has no name.
+      const auto says = [&](const char* words) { return error.msg().find(words) != std::string::npos; };
+      if (!says("does not support alltoall") && !says("getBackendName is not implemented")) throw;
     }
     has_all_to_all_ = false;
     return Group::all_to_all(exchange);

@@ -70,15 +70,17 @@ class CpuExpertKernels final : public ExpertKernels {
     const RowLoop loop = staged_loop(out_gradient);
     const Workspace scratch(loop.crew(), loop.shares(), width);
     loop.run([&, scales = floats(weights), dots = floats(weight_gradients)](Stage& stage, Index row, Index share) {
+      const float* gates = stage.read(gate);
       const float* factors = stage.read(up);
       float* of_gate = stage.write(gate);
       float* of_up = scratch.part(share);
+      float* shared = stage.change(upstream);  // the result's gradient, and then the result
       // Before the weight is applied, up's gradient times up is the weight's.
-      ops_.activate_backward(activation, stage.read(gate), factors, stage.read(upstream), of_gate, of_up, nullptr,
-                             width);
+      ops_.activate_backward(activation, gates, factors, shared, of_gate, of_up, shared, width);
       dots[row] = ops_.dot(of_up, factors, width);
       ops_.scale(of_gate, scales[row], of_gate, width);
       ops_.scale(of_up, scales[row], stage.write(up), width);
+      ops_.scale(shared, scales[row], shared, width);
     });
   }
 

@@ -134,8 +134,10 @@ void ExpertKernels::activate_backward(Activation activation, const Tensor& gate_
   const Tensor up = right_half(both);
   const Tensor scratch = at::empty(out_gradient.sizes(), both.options());
   portable->activate(activation, gate, up, scratch);
-  weight_gradients.copy_(scratch.mul_(out_gradient).sum(1));
-  portable->activate_backward(activation, gate, up, scratch.copy_(out_gradient).mul_(weights.unsqueeze(1)), gate, up);
+  const Tensor upstream = out_gradient.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  weight_gradients.copy_(scratch.mul(upstream).sum(1));
+  out_gradient.copy_(scratch.mul_(weights.unsqueeze(1)));
+  portable->activate_backward(activation, gate, up, upstream.mul_(weights.unsqueeze(1)), gate, up);
   gate_up.copy_(both);
 }
 

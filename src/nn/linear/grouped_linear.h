@@ -25,6 +25,8 @@ class GroupedLinear {
   }
   /// That parameter, if the layer is nothing but a product with it: no format, bias or adapter. Otherwise null.
   Parameter* plain_stack() const;
+  bool has_adapters() const;
+  bool trains_a_weight() const { return held_.front().trains_a_weight(); }
 
  private:
   friend class LinearWork;

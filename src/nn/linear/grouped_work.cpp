@@ -13,6 +13,10 @@ Parameter* GroupedLinear::plain_stack() const {
   return std::ranges::all_of(held_, is_plain) ? held_.front().weights_.front().parameter : nullptr;
 }
 
+bool GroupedLinear::has_adapters() const {
+  return std::ranges::any_of(held_, [](const Linear& expert) { return !expert.adapters_.empty(); });
+}
+
 bool groups_on_device(const Pass& pass, const GroupedLinear& layer) {
   const Parameter* stack = layer.plain_stack();
   return stack != nullptr && pass.kernels.experts().groups_on_device(stack->value);
@@ -28,19 +32,23 @@ Tensor GroupedWork::forward(const Tensor& x, const Tensor& place, int pieces) co
   return place;
 }
 
-void GroupedWork::backward(const Tensor& x, const Tensor& out_gradient, const Tensor& place,
-                           const std::function<void(const Tensor&)>& use) const {
-  if (!rows_.stay_on_device()) {
-    LinearWork(pass_, layer_, rows_.runs, capacity_)
-        .backward({.x = x, .out_gradient = out_gradient, .x_gradient = place});
-    return use(place);
-  }
-  const Parameter& stack = *layer_.plain_stack();
-  use(multiply(out_gradient, stack.value));
-  if (!stack.gradient.defined()) return;
+Tensor GroupedWork::input_gradient(const Saved& x, const Tensor& out_gradient, const Tensor& place) const {
+  if (rows_.stay_on_device()) return multiply(out_gradient, layer_.plain_stack()->value);
+  Tensor result = place.narrow(0, 0, out_gradient.size(0));
+  LinearWork(pass_, layer_, rows_.runs, capacity_)
+      .pass_back({.x = layer_.has_adapters() ? x() : Tensor(), .out_gradient = out_gradient, .x_gradient = result});
+  return result;
+}
+
+void GroupedWork::add_gradients(const Saved& x, const Tensor& out_gradient) const {
+  const Tensor inputs = layer_.trains_a_weight() ? x() : Tensor();
+  if (!rows_.stay_on_device())
+    return LinearWork(pass_, layer_, rows_.runs, capacity_)
+        .add_or_defer_weight_gradients(inputs, out_gradient, /*may_defer=*/false);
+  const Tensor& sums = layer_.plain_stack()->gradient;
+  if (!sums.defined()) return;
   const ExpertKernels& kernels = pass_.kernels.experts();
-  kernels.add_groups(kernels.grouped_product(whole(out_gradient).t(), whole(x), rows_.groups), rows_.groups,
-                     stack.gradient);
+  kernels.add_groups(kernels.grouped_product(whole(out_gradient).t(), whole(inputs), rows_.groups), rows_.groups, sums);
 }
 
 }  // namespace keel

@@ -28,10 +28,11 @@ class GroupedWork {
 
   /// `pieces` is LinearWork's.
   Tensor forward(const Tensor& x, const Tensor& place, int pieces = 1) const;
-  /// Adds to the gradients of the layer's parameters. `use` gets x's as early as can be, so that its travel may overlap
-  /// that work. `place` may be `x`.
-  void backward(const Tensor& x, const Tensor& out_gradient, const Tensor& place,
-                const std::function<void(const Tensor&)>& use) const;
+  /// The first half of the backward pass, after which x's gradient can travel. `place` has room for it. Only adapters
+  /// ask for `x`, which may be put there too, and they get their gradients here.
+  Tensor input_gradient(const Saved& x, const Tensor& out_gradient, const Tensor& place) const;
+  /// The second half adds to the gradients of the weights and biases. It asks for `x` if a weight is trained.
+  void add_gradients(const Saved& x, const Tensor& out_gradient) const;
 
  private:
   /// With the unused rows, so that no allocation depends on the routing.

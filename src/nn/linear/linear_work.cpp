@@ -133,9 +133,12 @@ void LinearWork::backward_through(const Tensor& out_gradient, const Tensor& x,
 }
 
 void LinearWork::backward(const LinearBackward& tensors) const {
-  const auto& [x, out_gradient, x_gradient, accumulates, narrowed, may_defer] = tensors;
-  add_or_defer_weight_gradients(x, out_gradient, may_defer);
+  add_or_defer_weight_gradients(tensors.x, tensors.out_gradient, tensors.may_defer);
+  pass_back(tensors);
+}
 
+void LinearWork::pass_back(const LinearBackward& tensors) const {
+  const auto& [x, out_gradient, x_gradient, accumulates, narrowed, may_defer] = tensors;
   // All that reads x comes before x's gradient, which may take its place.
   std::vector<Tensor> narrow_gradients;
   for (const Run& run : runs_) {

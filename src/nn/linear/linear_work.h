@@ -31,8 +31,12 @@ class LinearWork {
   std::vector<Tensor> forward(const Tensor& x, const Tensor& out, int pieces = 1) const;
   /// Adds to the gradients of the layer's parameters, and computes x's.
   void backward(const LinearBackward& tensors) const;
-  /// The same for a layer that trains only its own weights, and whose input is yet to be computed again. `x` first gets
-  /// its gradient, which `turn_into_x` passes on and replaces. The weight's gradient may be deferred.
+  /// The two halves of backward(), for a caller that sends x's gradient in between. The second needs `x` only for
+  /// adapters and trained token rows.
+  void add_or_defer_weight_gradients(const Tensor& x, const Tensor& out_gradient, bool may_defer) const;
+  void pass_back(const LinearBackward& tensors) const;
+  /// The same as backward(), for a layer that trains only its own weights, and whose input is yet to be computed again.
+  /// `x` first gets its gradient, which `turn_into_x` passes on and replaces. The weight's gradient may be deferred.
   void backward_through(const Tensor& out_gradient, const Tensor& x, const std::function<void()>& turn_into_x) const;
 
  private:
@@ -54,7 +58,6 @@ class LinearWork {
   void multiply(ProductKind kind, bool accumulate,
                 const std::function<Product(const Run&, const LinearTerm&)>& operands_of, int pieces = 1) const;
   void add_weight_gradients(const Tensor& x, const Tensor& out_gradient) const;
-  void add_or_defer_weight_gradients(const Tensor& x, const Tensor& out_gradient, bool may_defer) const;
   /// Whether the forward product adds the bias.
   bool fuses_bias() const;
   void pass_through_weights(const LinearBackward& tensors) const;

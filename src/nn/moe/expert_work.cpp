@@ -10,13 +10,13 @@
 namespace keel {
 namespace {
 
-/// A rank's even share of the `copies` of its `tokens`. The first expert fills a chunk, which takes the most memory, and
-/// the others are balanced, which gives the usual time.
+/// Shares out the `copies` of `tokens`. The first expert has the `longest` run, which takes the most memory, and the
+/// others are balanced, which gives the usual time.
 std::vector<std::int64_t> rehearsed_counts(std::int64_t experts, std::int64_t tokens, std::int64_t copies,
-                                           std::int64_t chunk) {
+                                           std::int64_t longest) {
   std::vector<std::int64_t> counts(experts);
   for (std::int64_t expert = 0; expert < experts; ++expert) {
-    const std::int64_t share = std::max(copies / (experts - expert), expert == 0 ? chunk : 0);
+    const std::int64_t share = std::max(copies / (experts - expert), expert == 0 ? longest : 0);
     copies -= counts[expert] = std::min(share, tokens);
   }
   return counts;
@@ -24,17 +24,19 @@ std::vector<std::int64_t> rehearsed_counts(std::int64_t experts, std::int64_t to
 
 }  // namespace
 
-ExpertWork::ExpertWork(const Pass& pass, const HeldExperts& held, std::int64_t rows, std::int64_t top, bool saves)
+ExpertWork::ExpertWork(const Pass& pass, const HeldExperts& held, Sizes sizes, bool saves)
     : pass_(pass),
       kernels_(pass.kernels.experts()),
       held_(held),
+      tokens_(sizes.tokens),
       width_(held.gate_up.outputs() / 2),
       groups_on_device_(groups_on_device(pass, held.gate_up) && groups_on_device(pass, held.down)),
-      sorted_(rows, top, held.numbers.size(), pass.options) {
+      sorted_(sizes.rows, sizes.top, held.numbers.size(), pass.options) {
   const std::int64_t most = sorted_.sources.size(0);
-  const std::int64_t usual = std::min(most, with_slack(pass.batch.capacity * top));
-  // Where a launch is cheap, small chunks save memory.
-  chunk_rows_ = groups_on_device_ ? usual : pass.batch.capacity;
+  const std::int64_t usual = std::min(most, with_slack(tokens_ * sizes.top));
+  // A workspace may grow with its chunk, so a rehearsal must meet the fullest. A rank with all the experts always has
+  // the same number of copies. Any other can count only on a run as long as its own tokens.
+  chunk_rows_ = groups_on_device_ || held.numbers.size() == held.all ? usual : tokens_;
   saved_rows_ = saves ? usual : 0;
   if (!groups_on_device_) saved_ = at::empty({std::max(saved_rows_, chunk_rows_), 2 * width_}, pass.options);
   if (held.down.bias_of(0) != nullptr) bias_weights_ = at::empty({most, 1}, pass.options);
@@ -50,9 +52,8 @@ void ExpertWork::sort(const Tensor& routes, std::int64_t rows) {
   if (groups_on_device_ && chunk_rows_ == sorted_.sources.size(0))
     return cut_evenly(rows * std::min(sorted_.places.size(1), experts));
 
-  const std::int64_t own = pass_.batch.capacity;
   const std::vector<std::int64_t> counts = pass_.device.read_counts(
-      sorted_.counts, rehearsed_counts(experts, routes.size(0), own * sorted_.places.size(1), own));
+      sorted_.counts, rehearsed_counts(experts, routes.size(0), tokens_ * sorted_.places.size(1), tokens_));
   groups_on_device_ ? cut_evenly(std::reduce(counts.begin(), counts.end())) : cut_into_runs(counts);
 }
 
@@ -141,8 +142,9 @@ void ExpertWork::run(const Tensor& x, const Tensor& out) {
 
 void ExpertWork::pass_back(const ExpertBackward& tensors) {
   const std::int64_t hidden = tensors.out_gradient.size(1);
-  const std::array narrow_buffers{scratch(hidden), scratch(hidden)};
-  const Tensor wide_buffer = scratch(width_);
+  const Tensor gradient_buffer = scratch(hidden);
+  const Tensor narrow_place = place_for(hidden);
+  const Tensor wide_place = place_for(width_);
   const Tensor weight_gradients = at::empty(sorted_.weights.sizes(), sorted_.weights.options());
   const auto finish = [&] {
     kernels_.permute(weight_gradients.unsqueeze(1), sorted_.places.view(-1), tensors.weight_gradients.view({-1, 1}));
@@ -156,27 +158,24 @@ void ExpertWork::pass_back(const ExpertBackward& tensors) {
   for (const Chunk& chunk : chunks_) {
     const ExpertRows rows = rows_of(chunk);
     const GroupedWork widening(pass_, held_.gate_up, rows, chunk_rows_);
-    Tensor inputs;
+    const GroupedWork down(pass_, held_.down, rows, chunk_rows_);
+    const auto inputs_in = [&](const Tensor& buffer) { return gather(tensors.x(), chunk, buffer); };
     Tensor gate_up = groups_on_device_ ? std::exchange(saved_, {}) : place_in_saved(chunk);
-    if (!has_run_ || !is_saved(chunk)) {
-      inputs = gather(tensors.x(), chunk, narrow_buffers[0]);
-      // A rehearsal saves every chunk. In halves, this takes no more workspace than down_proj's input gradient.
-      gate_up = widening.forward(inputs, gate_up, /*pieces=*/2);
-    }
-    const Tensor gradient = gather(tensors.out_gradient, chunk, narrow_buffers[1]);
-    const Tensor wide = activate(chunk, gate_up, wide_buffer);
-    GroupedWork(pass_, held_.down, rows, chunk_rows_).backward(wide, gradient, wide, [&](const Tensor& of_wide) {
-      kernels_.activate_backward(held_.activation, gate_up, rows_in(sorted_.weights, chunk.copies), of_wide,
-                                 rows_in(weight_gradients, chunk.copies));
-    });
-    if (bias_weights_.defined()) pass_back_biases(chunk, gradient, weight_gradients);
+    // A rehearsal saves every chunk. In halves, this takes no more workspace than down_proj's input gradient.
+    if (!has_run_ || !is_saved(chunk)) gate_up = widening.forward(inputs_in(gradient_buffer), gate_up, /*pieces=*/2);
 
-    // `gate_up` now holds its gradient.
-    if (!inputs.defined()) inputs = gather(tensors.x(), chunk, narrow_buffers[0]);
-    widening.backward(inputs, gate_up, gradient, [&](const Tensor& of_inputs) {
-      kernels_.combine(of_inputs, sorted_, chunk.copies.begin, tensors.x_gradient, &chunk != &chunks_.front());
-      if (&chunk == &chunks_.back()) finish();
-    });
+    const Tensor gradient = gather(tensors.out_gradient, chunk, gradient_buffer);
+    const Tensor wide = down.input_gradient([&] { return activate(chunk, gate_up, wide_place); }, gradient, wide_place);
+    // From here on `gate_up` holds its gradient, and `wide` down_proj's input.
+    kernels_.activate_backward(held_.activation, gate_up, rows_in(sorted_.weights, chunk.copies), wide,
+                               rows_in(weight_gradients, chunk.copies));
+    if (bias_weights_.defined()) pass_back_biases(chunk, gradient, weight_gradients);
+    kernels_.combine(widening.input_gradient([&] { return inputs_in(narrow_place); }, gate_up, narrow_place), sorted_,
+                     chunk.copies.begin, tensors.x_gradient, /*accumulate=*/&chunk != &chunks_.front());
+    if (&chunk == &chunks_.back()) finish();
+
+    down.add_gradients([&] { return Tensor(wide); }, gradient);
+    widening.add_gradients([&] { return inputs_in(gradient_buffer); }, gate_up);
   }
 }
 

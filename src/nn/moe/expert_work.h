@@ -24,7 +24,7 @@ struct ExpertBackward {
   Tensor out_gradient;
   Tensor x_gradient;        ///< Overwritten
   Tensor weight_gradients;  ///< [rows, top] fp32, overwritten; 0 for other ranks' experts
-  /// Optional. It is called once those two are complete, which may be before the experts' own gradients are.
+  /// Optional. It is called once those two are complete, before the experts' own gradients are.
   std::function<void()> on_written;
 };
 
@@ -32,8 +32,14 @@ struct ExpertBackward {
 /// sorted by expert and taken a chunk at a time, so no token is dropped and the memory does not depend on the routing.
 class ExpertWork {
  public:
-  /// For up to `rows` tokens at a time. With `saves`, run() keeps activations for pass_back().
-  ExpertWork(const Pass& pass, const HeldExperts& held, std::int64_t rows, std::int64_t top, bool saves);
+  struct Sizes {
+    std::int64_t rows = 0;    ///< The most tokens at a time.
+    std::int64_t tokens = 0;  ///< Under an even load, the work is that of all the copies of so many tokens.
+    std::int64_t top = 0;
+  };
+
+  /// With `saves`, run() keeps activations for pass_back().
+  ExpertWork(const Pass& pass, const HeldExperts& held, Sizes sizes, bool saves);
 
   /// Turns to the tokens of the first `rows` of `routes`, and forgets what was saved. It waits for the device, unless
   /// the products are grouped there and any routing fits in one chunk.
@@ -54,10 +60,12 @@ class ExpertWork {
   bool is_saved(const Chunk& chunk) const { return chunk.copies.end <= saved_rows_; }
   ExpertRows rows_of(const Chunk& chunk) const;
   Tensor scratch(std::int64_t width) const;
+  /// For the result of a product. Undefined if that makes its own, as in the next.
+  Tensor place_for(std::int64_t width) const { return groups_on_device_ ? Tensor() : scratch(width); }
+  /// For the results of gate_proj and up_proj.
+  Tensor place_in_saved(const Chunk& chunk) const;
   Tensor gather(const Tensor& x, const Chunk& chunk, const Tensor& buffer) const;
   Tensor activate(const Chunk& chunk, const Tensor& gate_up, const Tensor& buffer) const;
-  /// For the results of gate_proj and up_proj. Undefined if the product makes its own.
-  Tensor place_in_saved(const Chunk& chunk) const;
   // A token's weight is applied before down_proj, and so to that one's bias apart.
   void add_biases(const Chunk& chunk, const Tensor& results) const;
   void pass_back_biases(const Chunk& chunk, const Tensor& gradient, const Tensor& weight_gradients) const;
@@ -65,6 +73,7 @@ class ExpertWork {
   const Pass& pass_;
   const ExpertKernels& kernels_;
   const HeldExperts& held_;
+  std::int64_t tokens_;
   std::int64_t width_;
   bool groups_on_device_;
   Permutation sorted_;

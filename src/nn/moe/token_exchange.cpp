@@ -19,64 +19,78 @@ std::int64_t balanced_count(std::int64_t tokens, std::int64_t top, std::int64_t 
 
 }  // namespace
 
-TokenExchange::TokenExchange(const Pass& pass, const Tensor& routes, std::int64_t experts)
+TokenExchange::TokenExchange(const Pass& pass, const Tensor& routes, std::int64_t experts, std::int64_t pieces)
     : pass_(pass),
       group_(pass.mesh.experts()),
       sorted_(routes.size(0), routes.size(1) / 2, group_.size(), pass.options),
-      capacity_(std::min(routes.size(0) * group_.size(), with_slack(sorted_.sources.size(0)))) {
+      pieces_(pieces),
+      capacity_(divide_up(std::min(routes.size(0) * group_.size(), with_slack(sorted_.sources.size(0))), pieces)) {
   const std::int64_t ranks = group_.size();
   pass.kernels.experts().sort_tokens(routes, pass.batch.rows, {0, experts / ranks, ranks}, sorted_);
   const Tensor counts = at::empty({ranks * ranks}, sorted_.counts.options());
   group_.all_gather({{counts, sorted_.counts}}).wait();
   // No memory depends on the counts, so a rehearsal takes those that give the usual time.
   const std::int64_t usual = balanced_count(routes.size(0), routes.size(1) / 2, experts, experts / ranks);
-  find_rounds(pass.device.read_counts(counts, std::vector<std::int64_t>(ranks * ranks, usual)));
+  find_transfers(pass.device.read_counts(counts, std::vector<std::int64_t>(ranks * ranks, usual)));
 }
 
-void TokenExchange::find_rounds(const std::vector<std::int64_t>& counts) {
+void TokenExchange::find_transfers(std::vector<std::int64_t> counts) {
   const std::size_t ranks = group_.size();
   const std::size_t own = group_.rank();
+  const Transfer blank{std::vector<Range>(ranks), std::vector<Range>(ranks)};
+  transfers_.assign(pieces_, blank);
   std::int64_t sent = 0;
   for (std::size_t receiver = 0; receiver < ranks; ++receiver) {
-    std::size_t number = 0;
-    std::int64_t filled = 0;
-    for (std::size_t sender = 0; sender < ranks; ++sender) {
-      // The capacity is at least a micro-batch, so no message need be cut.
-      const std::int64_t count = counts[sender * ranks + receiver];
-      if (filled + count > capacity_) {
-        ++number;
-        filled = 0;
+    std::int64_t left = 0;
+    for (std::size_t sender = 0; sender < ranks; ++sender) left += counts[sender * ranks + receiver];
+    const std::int64_t most = std::min(capacity_, divide_up(left, pieces_));
+    for (std::size_t number = 0; left > 0; ++number) {
+      if (number == transfers_.size()) transfers_.resize(number + pieces_, blank);
+      // Each sender gives the same share of what it has left, which keeps all their links busy.
+      const std::int64_t size = std::min(most, left);
+      std::int64_t seen = 0;
+      Range rows;
+      for (std::size_t sender = 0; sender < ranks; ++sender) {
+        std::int64_t& count = counts[sender * ranks + receiver];
+        seen += count;
+        rows = {rows.end, seen * size / left};
+        count -= rows.size();
+        if (receiver == own) transfers_[number].received[sender] = rows;
+        if (sender != own) continue;
+        transfers_[number].sent[receiver] = {sent, sent + rows.size()};
+        sent += rows.size();
       }
-      if (number == rounds_.size()) rounds_.push_back({std::vector<Range>(ranks), std::vector<Range>(ranks)});
-      Round& round = rounds_[number];
-      if (sender == own) {
-        round.sent[receiver] = {sent, sent + count};
-        sent += count;
-      }
-      if (receiver == own) {
-        round.received[sender] = {filled, filled + count};
-        round.arrivals += count;
-      }
-      filled += count;
+      left -= size;
     }
   }
 }
 
-TokenExchange::Buffers TokenExchange::buffers_for(const Tensor& like) const {
-  return {at::empty({sorted_.sources.size(0), like.size(1)}, like.options()),
-          at::empty({capacity_, like.size(1)}, like.options())};
+Tensor TokenExchange::new_own(const Tensor& like) const {
+  return at::empty({sorted_.sources.size(0), like.size(1)}, like.options());
+}
+
+std::vector<Tensor> TokenExchange::new_arrived(const Tensor& like) const {
+  std::vector<Tensor> arrived(pieces_);
+  for (Tensor& piece : arrived) piece = at::empty({capacity_, like.size(1)}, like.options());
+  return arrived;
 }
 
 void TokenExchange::permute(const Tensor& x, const Buffers& buffers) const {
   pass_.kernels.experts().permute(x, sorted_.sources, buffers.own);
 }
 
-Pending TokenExchange::dispatch(std::int64_t round, const Buffers& buffers) const {
-  return group_.all_to_all({buffers.own, rounds_[round].sent, buffers.arrived, rounds_[round].received});
+std::vector<Pending> TokenExchange::dispatch(std::int64_t round, const Buffers& buffers) const {
+  std::vector<Pending> started(pieces_);
+  for (std::int64_t piece = 0; piece < pieces_; ++piece) {
+    const auto& [sent, received] = transfer(round, piece);
+    started[piece] = group_.all_to_all({buffers.own, sent, buffers.arrived[piece], received});
+  }
+  return started;
 }
 
-Pending TokenExchange::give_back(std::int64_t round, const Buffers& buffers) const {
-  return group_.all_to_all({buffers.arrived, rounds_[round].received, buffers.own, rounds_[round].sent});
+Pending TokenExchange::give_back(std::int64_t round, std::int64_t piece, const Buffers& buffers) const {
+  const auto& [sent, received] = transfer(round, piece);
+  return group_.all_to_all({buffers.arrived[piece], received, buffers.own, sent});
 }
 
 void TokenExchange::combine(const Buffers& buffers, const Tensor& out) const {

@@ -272,9 +272,9 @@ TEST_P(Cpu, PermuteAndCombine) {
 TEST_P(Cpu, WeightedActivation) {
   expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& x) -> Results {
     const Tensor weights = random.fp32({x.size(0)});
-    Results results{random.normal({x.size(0), 2 * x.size(1)}), random.normal(x.sizes()), weights.clone()};
+    Results results{random.normal({x.size(0), 2 * x.size(1)}), random.normal(x.sizes()), weights.clone(), x.clone()};
     kernels.experts().activate(Activation::silu, results[0], weights, results[1]);
-    kernels.experts().activate_backward(Activation::silu, results[0], weights, x, results[2]);
+    kernels.experts().activate_backward(Activation::silu, results[0], weights, results[3], results[2]);
     return results;
   });
 }

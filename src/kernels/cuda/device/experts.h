@@ -34,7 +34,7 @@ struct WeightedActivateBackwardKernel {
   Activation activation;
   void* gate_up;
   const float* weights;
-  const void* out_gradient;
+  void* out_gradient;
   float* weight_gradients;
   Index width;
 
@@ -54,6 +54,7 @@ struct WeightedActivateBackwardKernel {
       });
       store<T, N>(gate_up, at, [&](int i) { return upstream[i] * weight * ups[i] * results[i].slope; });
       store<T, N>(gate_up, at + packs, [&](int i) { return upstream[i] * weight * results[i].value; });
+      store<T, N>(out_gradient, row * packs + column, [&](int i) { return results[i].value * ups[i] * weight; });
       float sum = 0;
       for_lanes<N>([&](int i) { sum += upstream[i] * ups[i] * results[i].value; });
       return sum;
