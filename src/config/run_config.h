@@ -222,6 +222,7 @@ struct ParallelConfig {
   std::int64_t zero = 0;
   ShardScope shard_within;
   bool overlap = true;
+  std::optional<std::int64_t> overlap_pieces;
   bool zero_bubble = false;
   double timeout = 60;
 };
@@ -229,6 +230,7 @@ struct ParallelConfig {
 struct MemoryConfig {
   Recompute recompute = Recompute::none;
   std::optional<std::int64_t> recompute_layers;
+  std::optional<double> whole_gradients;  ///< If it is not set, the plan chooses.
   Offload offload = Offload::none;
   std::optional<std::string> offload_dir;
   std::optional<ByteCount> limit;

@@ -206,6 +206,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "The ranks that ZeRO shards over. Such groups hold copies of one another.");
   add("parallel.overlap", field(parallel.overlap), free,
       "Gather and reduce while computing, for one more block of memory.");
+  add("parallel.overlap_pieces", field(parallel.overlap_pieces, 1, 16), free,
+      "Tensor and context ranks send one piece while they compute on another. By default up to 4, on an accelerator.");
   add("parallel.timeout", field(parallel.timeout, positive), free,
       "The seconds after which a rank that makes no progress ends the run.");
 
@@ -213,6 +215,9 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Gradient checkpointing: `selective` redoes norms in the backward pass; `full` redoes whole layers.");
   add("memory.recompute_layers", field(memory.recompute_layers, 0, million), free,
       "Recompute only this many leading layers of each stage.");
+  add("memory.whole_gradients", field(memory.whole_gradients, Bounds{.most = 1}), free,
+      "The share of blocks whose gradients ZeRO 2 and 3 reduce only once an update. By default, what fits on an "
+      "accelerator or in `memory.limit`.");
   add("memory.offload", choice(memory.offload, {"none", "optimizer", "all"}), free,
       "Keep optimizer state, or weights too, in host memory.");
   add("memory.offload_dir", field(memory.offload_dir), free, "Offload to a file in this folder instead.");

@@ -105,6 +105,11 @@ void warn_of_idle_settings(const RunFile& run, int shards, Reporter& reporter,
   idle_if(shards == 1, "parallel.zero", "the ranks and parallel.shard_within leave only one rank to shard over");
   idle_if(parallel.zero == 0, "parallel.shard_within", "parallel.zero is 0");
   idle_if(config.memory.recompute == Recompute::none, "memory.recompute_layers", "memory.recompute is none");
+  idle_if(!parallel.overlap, "parallel.overlap_pieces", "parallel.overlap is false");
+  idle_if(parallel.overlap && parallel.tensor == 1 && parallel.context == 1, "parallel.overlap_pieces",
+          "parallel.tensor and parallel.context are 1");
+  idle_if((parallel.zero < 2 || shards == 1) && config.memory.offload != Offload::all, "memory.whole_gradients",
+          "only ZeRO 2, ZeRO 3 and memory.offload=all give up whole gradients");
   idle_if(config.memory.offload == Offload::none, "memory.offload_dir", "memory.offload is none");
   idle_if(config.launch.hostfile.has_value(), "launch.machines", "the hostfile names the machines");
 }

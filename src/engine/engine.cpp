@@ -51,6 +51,7 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
       update_policy_(optimizer ? optimizer->policy() : UpdatePolicy()),
       settings_(program_settings(config, layout, mesh_->here().pipeline, update_policy_.keeps_gradients)),
       dtype_(dtype_of(config.train.precision)),
+      overlap_(model_, config.parallel, device),
       optimizer_(std::move(optimizer)),
       state_(model_, outline_,
              {device, *mesh_, dtype_, optimizer_.get(), config.memory.offload, config.memory.offload_dir.has_value(),
@@ -65,6 +66,7 @@ Engine::Engine(Model model, const RunConfig& config, const Layout& layout, const
     const std::int64_t bytes =
         optimizer_ && parameter->value.defined() ? kept_conversion_bytes(parameter->spec, settings_) : 0;
     if (bytes > 0) converted_.keep(*parameter, device.allocate(bytes, at::kByte, Location::device, Role::weights));
+    if (parameter->spec.format && parameter->value.defined() && bytes == 0) overlap_.keep_products_whole();
   }
 }
 
@@ -84,13 +86,15 @@ double Engine::attention_weight() const {
 }
 
 Pass Engine::new_pass(MicroBatch batch, Purpose purpose) const {
+  const Overlap overlap = overlap_.for_rows(batch.capacity);
   return {.device = device_,
           .kernels = device_.kernels(),
           .mesh = *mesh_,
           .batch = std::move(batch),
           .options = at::TensorOptions(device_.where()).dtype(dtype_),
           .purpose = purpose,
-          .converted = &converted_};
+          .converted = &converted_,
+          .overlap = overlap};
 }
 
 Tensor Engine::run(const Workload& workload, Purpose purpose) {
@@ -132,6 +136,7 @@ void Engine::update(const Workload& workload, const UpdateSettings& settings) {
       if (wanted != update_policy_.keeps_gradients)
         throw failure("the optimizer's update does not suit its policy's keeps_gradients. Make them agree.");
       wanted ? state_.update(own) : state_.update_during([&] { run(workload, Purpose::train); }, own);
+      if (!settings_.overlap) state_.gather_updates();
     };
   };
   update_policy_.update({.from_kept_gradients = step_if_kept(true), .in_another_pass = step_if_kept(false)}, settings);

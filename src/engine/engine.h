@@ -12,6 +12,7 @@
 #include "engine/executor.h"
 #include "engine/generation_states.h"
 #include "engine/model_state.h"
+#include "engine/overlap_rule.h"
 #include "engine/program.h"
 #include "engine/stream_states.h"
 #include "nn/block.h"
@@ -110,6 +111,7 @@ class Engine {
   Program program_;
   std::pair<int, Purpose> program_use_{-1, Purpose::train};
   at::ScalarType dtype_;
+  OverlapRule overlap_;
   std::unique_ptr<Optimizer> optimizer_;
   ModelState state_;
   StreamStates streams_;

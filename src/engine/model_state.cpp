@@ -77,6 +77,8 @@ ModelState::ModelState(const Model& model, const Outline& outline, const StatePo
     }
     group_by_tensor(held, tensors, is_second_copy);
   }
+  // A rehearsal loads no weights, and its one update must gather them as any later one does.
+  if (policy.optimizer != nullptr) mark_updated();
 }
 
 std::optional<TensorState> ModelState::whole_state_of(const TensorFacts& tensor) const {
@@ -145,7 +147,10 @@ void ModelState::group_by_tensor(HeldUnit& unit, const std::map<std::string, Ten
 }
 
 Pending ModelState::gather(int unit) {
-  return gather_weights(units_.at(unit).parameters, *units_.at(unit).holders->shards, policy_);
+  HeldUnit& held = units_.at(unit);
+  if (held.residency.whole_weights_are_transient)
+    return gather_weights(held.parameters, *held.holders->shards, policy_);
+  return std::exchange(held.is_stale, false) ? gather_weights(held.trained, *held.holders->shards, policy_) : Pending();
 }
 
 void ModelState::release(int unit) {
@@ -248,14 +253,26 @@ void ModelState::update_unit(HeldUnit& unit, const UpdateSettings& settings) {
 
 void ModelState::update(const UpdateSettings& settings) {
   for (auto& [index, unit] : units_) update_unit(unit, settings);
-  share_weights(/*trained_only=*/true);
+  mark_updated();
 }
 
 void ModelState::update_during(const std::function<void()>& pass, const UpdateSettings& settings) {
   update_under_way_ = settings;
   pass();
   update_under_way_.reset();
-  share_weights(/*trained_only=*/true);
+  mark_updated();
+}
+
+void ModelState::mark_updated() {
+  for (auto& [index, unit] : units_) unit.is_stale = unit.residency.gathers_updates;
+}
+
+void ModelState::gather_updates() {
+  std::vector<Pending> gathers;
+  for (const auto& [index, unit] : units_) {
+    if (unit.is_stale) gathers.push_back(gather(index));
+  }
+  std::ranges::for_each(gathers, &Pending::wait);
 }
 
 void ModelState::zero_gradients() { for_each_trained(&ShardedParameter::zero_gradient); }
@@ -270,14 +287,11 @@ void ModelState::blend(const ParameterSpec& spec, double keep, std::span<const f
 
 void ModelState::weights_were_written() {
   for_each_trained(&ShardedParameter::refresh_from_master);
-  share_weights(/*trained_only=*/false);
-}
-
-void ModelState::share_weights(bool trained_only) {
   std::vector<Pending> gathers;
   for (auto& [index, unit] : units_) {
-    if (!unit.residency.whole_weights_are_transient)
-      gathers.push_back(gather_weights(trained_only ? unit.trained : unit.parameters, *unit.holders->shards, policy_));
+    unit.is_stale = false;
+    if (unit.residency.gathers_updates)
+      gathers.push_back(gather_weights(unit.parameters, *unit.holders->shards, policy_));
   }
   std::ranges::for_each(gathers, &Pending::wait);
 }

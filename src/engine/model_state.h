@@ -26,6 +26,7 @@ class ModelState {
   ModelState& operator=(const ModelState&) = delete;
 
   // The step program's actions on a unit.
+  /// Weights that stay whole are gathered only if they have been updated since.
   Pending gather(int unit);
   void release(int unit);
   void open_gradients(int unit);
@@ -41,9 +42,12 @@ class ModelState {
   Tensor gradient_squares() const;
   /// The same for each of a unit's tensors, on the host. It is for reports, as it reads the device once for each.
   std::map<std::string, double> gradient_squares_by_name(int unit) const;
+  /// Under ZeRO 1 and 2 it leaves the other ranks' parts of the weights to gather() or gather_updates().
   void update(const UpdateSettings& settings);
   /// For an optimizer that keeps no gradients. `pass` runs the step program.
   void update_during(const std::function<void()>& pass, const UpdateSettings& settings);
+  /// Gathers at once what the next step program would. All ranks call it.
+  void gather_updates();
   void zero_gradients();
   /// Sets that frozen fp32 parameter to keep * itself + addend, if this rank holds any of it. It does not communicate.
   void blend(const ParameterSpec& spec, double keep, std::span<const float> addend);
@@ -89,6 +93,7 @@ class ModelState {
     Residency residency;
     Group* stages = nullptr;           // The pipeline ranks that hold it, if there are several.
     bool reduces_over_copies = false;  // reduce() does, overlapped with the backward pass
+    bool is_stale = false;             // Its whole weights lack the other ranks' parts of the last update.
   };
 
   /// Empty if the optimizer updates it element by element.
@@ -101,8 +106,7 @@ class ModelState {
   static void update_unit(HeldUnit& unit, const UpdateSettings& settings);
 
   std::vector<StatePiece> pieces(Portion portion) const;
-  /// Gathers the weights that stay whole.
-  void share_weights(bool trained_only);
+  void mark_updated();
   template <typename Visit>
   void for_each_trained(const Visit& visit) const {
     for (const auto& [index, unit] : units_) std::ranges::for_each(unit.trained, visit);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <deque>
 #include <functional>
 #include <map>
@@ -169,8 +170,9 @@ class StateWriter {
 
   Program write(bool settles) {
     move_weights();
+    if (settings_.overlap) gather_updates();
     settles ? settle_gradients() : move_gradients();
-    std::size_t size = passes_.size() + at_end_.size();
+    std::size_t size = at_start_.size() + passes_.size() + at_end_.size();
     for (const Step& step : steps_) size += step.before.size() + step.after.size();
     Program program;
     program.reserve(size);
@@ -178,6 +180,7 @@ class StateWriter {
     const auto append = [&program](const Program& actions) {
       program.insert(program.end(), actions.begin(), actions.end());
     };
+    append(at_start_);
     for (const Action& action : passes_) {
       if (action.computes()) append(step->before);
       program.push_back(action);
@@ -249,6 +252,34 @@ class StateWriter {
     }
   }
 
+  /// Under ZeRO 1 and 2, the other ranks' parts of the last update arrive while the first micro-batch goes forward.
+  void gather_updates() {
+    const auto reads = [this](const Action& /*action*/, int unit) {
+      return outline_.units[unit].is_trained && residency_of(unit).gathers_updates;
+    };
+    for (const Lease& lease : find_leases(reads, [this](int /*unit*/) { return static_cast<int>(steps_.size()); })) {
+      at_start_.push_back({Kind::gather, lease.unit});
+      steps_[lease.first].before.push_back({Kind::await_gather, lease.unit});
+    }
+  }
+
+  /// The units of that share of this rank's trained blocks. They are the first, as a backward pass ends with those and
+  /// has nothing left to hide their reductions behind.
+  std::set<int> units_reduced_once() const {
+    const auto is_sharded = [this](int unit) { return outline_.units[unit].is_trained && shards_gradients(unit); };
+    std::vector<int> blocks;
+    for (int stage = settings_.pipeline_rank; stage < std::ssize(outline_.stages); stage += settings_.layout.pipeline) {
+      for (auto block = static_cast<int>(outline_.stages[stage].begin); block < outline_.stages[stage].end; ++block) {
+        if (std::ranges::any_of(outline_.blocks[block].units, is_sharded)) blocks.push_back(block);
+      }
+    }
+    blocks.resize(std::lround(settings_.whole_gradients * static_cast<double>(blocks.size())));
+    std::set<int> units;
+    for (const int block : blocks)
+      std::ranges::copy_if(outline_.blocks[block].units, std::inserter(units, units.end()), is_sharded);
+    return units;
+  }
+
   /// By last step, so that a step ends the reductions before it and only then starts its own.
   std::vector<Lease> find_gradient_leases(const std::function<int(int unit)>& reach) const {
     const auto writes = [this](const Action& action, int unit) {
@@ -265,12 +296,17 @@ class StateWriter {
 
   void move_gradients() {
     const int count = static_cast<int>(steps_.size());
-    const auto reach = [&](int unit) { return shards_gradients(unit) ? 1 : count; };
-    for (const Lease& lease : find_gradient_leases(reach)) {
-      const bool transient = shards_gradients(lease.unit);
-      if (transient) steps_[lease.first].before.push_back({Kind::open_gradients, lease.unit});
+    const std::set<int> once = units_reduced_once();
+    const auto is_transient = [&](int unit) { return shards_gradients(unit) && !once.contains(unit); };
+    for (const Lease& lease : find_gradient_leases([&](int unit) { return is_transient(unit) ? 1 : count; })) {
+      const bool transient = is_transient(lease.unit);
+      // Those that last come before any activation, so they leave no gaps and every micro-batch has the same peak.
+      if (shards_gradients(lease.unit))
+        (transient ? steps_[lease.first].before : at_start_).push_back({Kind::open_gradients, lease.unit});
       steps_[lease.last].after.push_back({Kind::reduce, lease.unit});
-      const bool can_last_to_end = !transient || lease.last + 1 == count;
+      // An offloaded gradient holds pinned memory until it is awaited.
+      const bool is_downloaded = shards_gradients(lease.unit) && settings_.offload != Offload::none;
+      const bool can_last_to_end = !(transient || is_downloaded) || lease.last + 1 == count;
       Program& ending = !settings_.overlap ? steps_[lease.last].after
                         : can_last_to_end  ? at_end_
                                            : steps_[lease.last + 1].after;
@@ -309,6 +345,7 @@ class StateWriter {
   const ProgramSettings& settings_;
   const Program& passes_;
   std::vector<Step> steps_;
+  Program at_start_;
   Program at_end_;
 };
 
@@ -330,8 +367,10 @@ Program settling_program(const Outline& outline, ProgramSettings settings, int m
 Residency residency_for(const Layout& layout, Offload offload, bool of_experts, bool keeps_gradients) {
   const int zero = (of_experts ? layout.expert_shards() : layout.shards) > 1 ? layout.zero : 0;
   const GradientStorage kept = zero >= 2 || offload == Offload::all ? GradientStorage::shard : GradientStorage::whole;
-  return {.whole_weights_are_transient = zero >= 3 || offload == Offload::all,
-          .gradients = keeps_gradients ? kept : GradientStorage::none};
+  const bool is_transient = zero >= 3 || offload == Offload::all;
+  return {.whole_weights_are_transient = is_transient,
+          .gradients = keeps_gradients ? kept : GradientStorage::none,
+          .gathers_updates = zero > 0 && !is_transient};
 }
 
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,
@@ -343,7 +382,8 @@ ProgramSettings program_settings(const RunConfig& config, const Layout& layout, 
           .recompute = config.memory.recompute,
           .recompute_layers = config.memory.recompute_layers,
           .keeps_gradients = keeps_gradients,
-          .zero_bubble = config.parallel.zero_bubble};
+          .zero_bubble = config.parallel.zero_bubble,
+          .whole_gradients = config.memory.whole_gradients.value_or(0)};
 }
 
 Saving saving_of(const BlockOutline& block, Recompute recompute) {

@@ -19,6 +19,7 @@ enum class GradientStorage {
 struct Residency {
   bool whole_weights_are_transient = false;
   GradientStorage gradients = GradientStorage::whole;
+  bool gathers_updates = false;  ///< The whole weights last, but each rank updates only its part of them.
 };
 
 Residency residency_for(const Layout& layout, Offload offload, bool of_experts, bool keeps_gradients);
@@ -32,6 +33,8 @@ struct ProgramSettings {
   std::optional<std::int64_t> recompute_layers;
   bool keeps_gradients = true;  ///< As in UpdatePolicy.
   bool zero_bubble = false;
+  /// The share of a rank's blocks whose sharded gradients stay whole over all micro-batches, and are reduced once.
+  double whole_gradients = 0;
 };
 
 ProgramSettings program_settings(const RunConfig& config, const Layout& layout, int pipeline_rank,

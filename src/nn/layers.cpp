@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "nn/architecture/split_dimension.h"
-#include "nn/tensor_parallel.h"
+#include "nn/linear/split_products.h"
 
 namespace keel {
 namespace {
@@ -36,8 +36,8 @@ BranchTraits FeedForward::traits(const FeedForwardSpec& spec, std::int64_t hidde
 }
 
 Tensor FeedForward::operator()(const Pass& pass, const Features& x) const {
-  const Tensor wide = inputs_(pass, ops::enter_split(pass, x));
-  return output_.after_activation(pass, activation_, wide, is_gated_);
+  const Tensor wide = ops::enter_through(pass, inputs_, x);
+  return ops::leave_through(pass, output_, activation_, wide, is_gated_);
 }
 
 std::uint32_t dropout_site(const std::string& name) { return static_cast<std::uint32_t>(hash64(name)); }

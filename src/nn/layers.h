@@ -141,6 +141,9 @@ class SelfAttention : public Branch {
                  const Tensor& gradient) const;
   /// `projected` has the queries, keys and values side by side. They are used where they lie, and may be overwritten.
   Tensor attend(const Pass& pass, const Tensor& projected) const;
+  /// The same with the keys and values of all context ranks, and then the output projection.
+  Tensor attend_over_context(const Pass& pass, const Tensor& projected) const;
+  Attention settings_for(const Pass& pass) const;
   /// Views of the three in such a tensor.
   std::array<Tensor, 3> parts_of(const Tensor& projected) const;
 

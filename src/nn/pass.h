@@ -77,6 +77,13 @@ struct PassLoss {
   Tensor seed;              ///< The 1 that the engine gives as the gradient of the head's result.
 };
 
+/// How a layer hides its tensor and context ranks' exchanges behind its own work.
+struct Overlap {
+  bool is_on = false;
+  int row_pieces = 1;   ///< Tensor ranks send one piece of the rows while they multiply another.
+  int head_pieces = 1;  ///< Context ranks do the same with attention's heads.
+};
+
 /// One micro-batch's trip through the blocks. It lives until the backward pass ends, so operations may refer to
 /// it from their backward closures.
 struct Pass {
@@ -94,6 +101,7 @@ struct Pass {
   /// later. Such work reads no weights and does not communicate.
   std::vector<std::function<void()>>* deferred = nullptr;
   ConvertedWeights* converted = nullptr;  ///< The engine's.
+  Overlap overlap;
   /// Tensors that several layers derive from the batch, by the object that derives them.
   mutable std::map<const void*, Tensor> derived;
   mutable std::vector<std::shared_ptr<const Pass>> parts;

@@ -56,25 +56,30 @@ Tensor leave_split(const Pass& pass, const Tensor& partial) {
 Features gather_context(const Pass& pass, const Tensor& own) {
   if (pass.mesh.context().size() == 1) return own;
   Operation operation({own});
-  const Saved gather = [&pass, own] { return keys_of_context(pass, own); };
-  const Tensors outputs = operation.finish(
-      {gather()}, [&pass](const Tensors& gradients) { return Tensors{own_gradient_of_context(pass, gradients[0])}; });
+  const Saved gather = [&pass, own] { return in_key_order(pass, gather_by_rank(pass, own).take()); };
+  const Tensors outputs = operation.finish({gather()}, [&pass](const Tensors& gradients) {
+    return Tensors{reduce_over_context(pass, gradients[0]).take()};
+  });
   return {outputs[0], gather};
 }
 
-Tensor keys_of_context(const Pass& pass, const Tensor& own) {
+Arriving gather_by_rank(const Pass& pass, const Tensor& own) {
   Group& group = pass.mesh.context();
-  if (group.size() == 1) return own;
   const Tensor by_rank = pass.new_rows(own.size(0) * group.size(), own.size(1));
   const Tensor part = by_rank.narrow(0, group.rank() * own.size(0), own.size(0)).copy_(own);
-  group.all_gather({{by_rank, part}}).wait();
+  return {pass, by_rank, group.all_gather({{by_rank, part}})};
+}
+
+Tensor in_key_order(const Pass& pass, const Tensor& by_rank) {
   Tensor in_order = pass.new_like(by_rank);
   return at::index_select_out(in_order, by_rank, 0, pass.batch.key_order);
 }
 
-Tensor own_gradient_of_context(const Pass& pass, const Tensor& gradient) {
-  return scatter_rows(pass, pass.mesh.context(),
-                      pass.new_like(gradient).index_copy_(0, pass.batch.key_order, gradient));
+Arriving reduce_over_context(const Pass& pass, const Tensor& gradient) {
+  Group& group = pass.mesh.context();
+  const Tensor by_rank = pass.new_like(gradient).index_copy_(0, pass.batch.key_order, gradient);
+  const Tensor own = pass.new_rows(gradient.size(0) / group.size(), gradient.size(1));
+  return {pass, own, group.reduce_scatter({{by_rank, own}})};
 }
 
 }  // namespace keel::ops

@@ -67,6 +67,7 @@ std::vector<IdleSetting> idle_optimizer_settings(const RunConfig& config, const 
                                                                [&] { return entry.is_stateless(config.optimizer); });
   if (is_stateless) idle.push_back({"optimizer.state", "this optimizer keeps none"});
   if (!!make_optimizer(config.optimizer, registry)->policy().keeps_gradients) return idle;
+  idle.push_back({"memory.whole_gradients", "this optimizer keeps no gradients"});
   // There are no master weights to offload either.
   if (is_stateless && config.memory.offload == Offload::optimizer)
     idle.push_back({"memory.offload", name + " keeps no state"});

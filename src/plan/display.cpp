@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config/scalars.h"
 #include "config/settings.h"
+#include "plan/search/whole_gradients.h"
 
 namespace keel {
 namespace {
@@ -142,6 +143,16 @@ std::string describe_micro_batch(const Job& job) {
   return fmt::format("train.micro_batch={}, the fastest that fits", job.config.train.micro_batch);
 }
 
+std::string describe_reductions(const Job& job) {
+  const double share = job.whole_gradients();
+  if (!job.shards_gradients() || (job.micro_batches() == 1 && share == 0)) return "";
+  const std::string when = share == 0   ? "after every micro-batch"
+                           : share == 1 ? "once an update"
+                                        : fmt::format("once an update in {:.0f}% of the blocks", 100 * share);
+  return fmt::format("{} (memory.whole_gradients={}{})", when, share,
+                     chooses_whole_gradients(job) ? ", the most that fits" : "");
+}
+
 std::string plan_as_table(const PlanReport& report) {
   const Plan& plan = report.plan;
   const Job& job = plan.job;
@@ -176,6 +187,7 @@ std::string plan_as_table(const PlanReport& report) {
            (plan.offload_bytes > 0 ? fmt::format(", and {} offloaded on each machine", format_bytes(plan.offload_bytes))
                                    : ""));
   line("Traffic", describe_traffic(plan.timing));
+  if (const std::string when = describe_reductions(job); !when.empty()) line("Gradients", "reduced " + when);
   if (job.layout.pipeline > 1) line("Bubble", fmt::format("{:.0f}% of an update", 100 * plan.timing.bubble));
   line("Time", fmt::format("about {:.{}f} s an update, or {} tokens/s (an estimate)", plan.timing.seconds,
                            plan.timing.seconds < 1 ? 3 : 1, describe_speed(plan)));
@@ -220,6 +232,7 @@ std::string plan_as_json(const PlanReport& report) {
                                                 {"micro_batch", job.config.train.micro_batch},
                                                 {"micro_batches", job.micro_batches()},
                                                 {"micro_batch_tokens", job.micro_batch_tokens()}}))
+                  .set("whole_gradients", real(job.shards_gradients() ? job.whole_gradients() : 1))
                   .set("rank_kinds", kinds)
                   .set("bytes_sent", sent)
                   .set("pipeline_bubble", real(plan.timing.bubble))

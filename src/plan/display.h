@@ -21,6 +21,9 @@ std::string plan_as_json(const PlanReport& report);
 /// "train.micro_batch=4, the fastest that fits"
 std::string describe_micro_batch(const Job& job);
 
+/// "once an update (memory.whole_gradients=1, the most that fits)". It is empty where there is nothing to choose.
+std::string describe_reductions(const Job& job);
+
 /// "parallel: auto chose parallel.zero=1."
 std::string describe_choice(const std::vector<Assignment>& chosen);
 

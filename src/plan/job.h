@@ -38,10 +38,27 @@ struct Job {
   bool keeps_gradients = true;       ///< As in its optimizer's UpdatePolicy.
   bool chooses_micro_batch = false;  ///< The run leaves it to the plan. Until that is made, it is 1.
 
+  double chosen_whole_gradients = 0;  ///< Stands for `memory.whole_gradients`, if the run leaves that to the plan.
+
   std::int64_t micro_batch_tokens() const;
   std::int64_t micro_batches() const;
+  double whole_gradients() const { return config.memory.whole_gradients.value_or(chosen_whole_gradients); }
+  /// Whether the gradients are whole only in passing, so that `memory.whole_gradients` has a say.
+  bool shards_gradients() const {
+    return residency_for(layout, config.memory.offload, /*of_experts=*/false, keeps_gradients).gradients ==
+           GradientStorage::shard;
+  }
+  /// The run's settings as an engine takes them.
+  RunConfig with_choices(RunConfig settings) const {
+    settings.memory.whole_gradients = whole_gradients();
+    return settings;
+  }
   /// Of the first pipeline rank.
-  ProgramSettings program_settings() const { return keel::program_settings(config, layout, 0, keeps_gradients); }
+  ProgramSettings program_settings() const {
+    ProgramSettings settings = keel::program_settings(config, layout, 0, keeps_gradients);
+    settings.whole_gradients = whole_gradients();
+    return settings;
+  }
   /// The trained one first.
   std::vector<Model> models(int rank, const BlockFilter& wants_block = nullptr) const {
     return method.build_models(*architecture, config.model, layout, rank, wants_block);

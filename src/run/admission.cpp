@@ -2,10 +2,13 @@
 
 #include <malloc.h>
 
+#include <cmath>
+
 #include "base/text.h"
 #include "plan/clusters.h"
 #include "plan/display.h"
 #include "plan/search/micro_batch.h"
+#include "plan/search/whole_gradients.h"
 
 namespace keel {
 namespace {
@@ -28,6 +31,17 @@ std::string choose_layout(const PreparedRun& prepared, const RankContext& contex
   return as_overrides(chosen->changes);
 }
 
+void agree_on_whole_gradients(Plan& plan, const World& world, Rehearser& rehearser) {
+  double& share = plan.job.chosen_whole_gradients;
+  const std::int64_t own = std::llround(share * whole_gradient_steps);
+  const std::int64_t steps = smallest_on_any_rank(world, own);
+  world.together([&] {
+    if (steps == own) return;
+    share = static_cast<double>(steps) / whole_gradient_steps;
+    plan = make_plan(plan.job, rehearser);
+  });
+}
+
 /// From each rank's own plan to the one that all follow.
 void agree_or_refuse(Plan plan, PreparedRun& prepared, const World& world, Rehearser& rehearser) {
   const std::int64_t size = smallest_on_any_rank(world, plan.job.config.train.micro_batch);
@@ -35,8 +49,10 @@ void agree_or_refuse(Plan plan, PreparedRun& prepared, const World& world, Rehea
     // A size that the run gives stays. If ranks were given different ones, a later check names them.
     if (!plan.job.chooses_micro_batch || size == plan.job.config.train.micro_batch) return;
     plan.job.config.train.micro_batch = size;
-    plan = make_plan(plan.job, rehearser);
+    plan.job.chosen_whole_gradients = 0;
+    plan = with_whole_gradients(make_plan(plan.job, rehearser), rehearser);
   });
+  agree_on_whole_gradients(plan, world, rehearser);
   prepared.adopt(plan);
   // One rank's search is enough.
   const std::optional<World::Report> first_short = world.first_report(plan.fits() ? "" : "short");
@@ -54,17 +70,23 @@ void announce(const Plan& plan, Reporter& reporter) {
 
 /// `plan` has the memory that is free now.
 void plan_again(Plan plan, PreparedRun& prepared, const RankContext& context) {
-  const std::int64_t planned = plan.job.config.train.micro_batch;
+  const Job planned = plan.job;
   Rehearser rehearser(plan.job.cluster, plan.job.config.kernels);
   context.world.together([&] {
-    if (!plan.fits() && plan.job.chooses_micro_batch) plan = plan_with_micro_batch(plan.job, rehearser);
+    if (!plan.fits()) plan = plan_with_micro_batch(plan.job, rehearser);
   });
   agree_or_refuse(std::move(plan), prepared, context.world, rehearser);
   context.world.together([&] {
     if (context.world.is_first()) check_schedule(prepared.plan().job, rehearser);
   });
-  context.observer.note(fmt::format("Less memory is free than planned, so train.micro_batch falls from {} to {}.",
-                                    planned, context.run.config.train.micro_batch));
+  const auto report = [&](SettingKey key, auto before, auto after) {
+    if (before == after) return;
+    context.observer.note(fmt::format("Less memory is free than planned, so {} {} from {} to {}.", std::string(key),
+                                      after < before ? "falls" : "rises", before, after));
+  };
+  const Job& job = prepared.plan().job;
+  report("train.micro_batch", planned.config.train.micro_batch, job.config.train.micro_batch);
+  report("memory.whole_gradients", planned.whole_gradients(), job.whole_gradients());
   announce(prepared.plan(), context.observer);
 }
 

@@ -304,6 +304,8 @@ void TrainingLoop::save(bool is_doubtful) {
     if (world_.is_first()) steps = list_checkpoints(output_.checkpoints());
   });
   steps.push_back(position_.step);
+  // The next update would gather into tensors that the writer's thread is reading.
+  engine_.state().gather_updates();
   writer_.start({position_, job_.identity, job_.config.train.precision},
                 {.newest = is_doubtful ? 0 : job_.config.checkpoint.keep, .others = best_.among(steps)});
 }

@@ -1,8 +1,9 @@
 #include "kernels/autograd.h"
 #include "nn/architecture/split_dimension.h"
+#include "nn/attention/context_attention.h"
 #include "nn/attention/rotary.h"
 #include "nn/layers.h"
-#include "nn/tensor_parallel.h"
+#include "nn/linear/split_products.h"
 
 namespace keel {
 namespace {
@@ -65,8 +66,17 @@ BranchTraits SelfAttention::traits(const AttentionSpec& spec, std::int64_t hidde
 }
 
 Tensor SelfAttention::operator()(const Pass& pass, const Features& x) const {
-  const Tensor projected = inputs_(pass, ops::enter_split(pass, x));
-  return output_(pass, attend(pass, projected));
+  const Tensor projected = ops::in_token_order(pass, ops::enter_through(pass, inputs_, x));
+  if (pass.mesh.context().size() > 1) return attend_over_context(pass, projected);
+  return ops::leave_through(pass, output_, ops::in_piece_order(pass, attend(pass, projected)));
+}
+
+Attention SelfAttention::settings_for(const Pass& pass) const {
+  Attention settings = settings_;
+  settings.segments = pass.batch.segments;
+  settings.dropout.row_keys = pass.batch.dropout_keys;
+  if (pass.purpose != Purpose::train) settings.dropout.rate = 0;
+  return settings;
 }
 
 std::array<Tensor, 3> SelfAttention::parts_of(const Tensor& projected) const {
@@ -97,44 +107,49 @@ void SelfAttention::pass_back(const Pass& pass, const Prepared& prepared, const 
 
 Tensor SelfAttention::attend(const Pass& pass, const Tensor& projected) const {
   Operation operation({projected});
-  Attention settings = settings_;
-  settings.segments = pass.batch.segments;
-  settings.dropout.row_keys = pass.batch.dropout_keys;
-  if (pass.purpose != Purpose::train) settings.dropout.rate = 0;
-
+  const Attention settings = settings_for(pass);
   const std::array parts = parts_of(projected.detach());
   const Prepared query = prepare(pass, parts[0], query_norm_);
   Prepared key = prepare(pass, parts[1], key_norm_);
   Tensor value = parts[2];
   if (cache_) cache_->extend(pass, key.values, value);
-  // Only this context rank's keys and values are saved. The backward pass gathers them again.
-  const auto gather = [this, &pass, query, key, value] {
-    const Tensor all_keys = ops::keys_of_context(pass, key.values);
-    return by_head(head_size_, query.values, all_keys, ops::keys_of_context(pass, value));
-  };
-  const QueryKeyValue heads = gather();
+  const QueryKeyValue heads = by_head(head_size_, query.values, key.values, value);
   const Tensor out = pass.new_like(query.values);
   const Tensor log_sum = pass.new_rows(out.size(0), heads.query.size(1), at::kFloat);
   pass.kernels.attend(settings, heads, by_head(head_size_, out), log_sum);
 
-  return operation.finish({out}, [this, &pass, settings, query, key, gather, out, log_sum](const Tensors& gradients) {
+  return operation.finish({out}, [this, &pass, settings, query, key, heads, out, log_sum](const Tensors& gradients) {
     const Tensor joined = pass.new_rows(out.size(0), inputs_.outputs());
     const auto [of_query, of_key, of_value] = parts_of(joined);
-    const std::int64_t contexts = pass.mesh.context().size();
-    const auto of_all = [&](const Tensor& own) {
-      return contexts == 1 ? own : pass.new_rows(own.size(0) * contexts, own.size(1));
-    };
-    const Tensor of_keys = of_all(of_key);
-    const Tensor of_values = of_all(of_value);
-    pass.kernels.attend_backward(settings, gather(), by_head(head_size_, out), log_sum,
-                                 by_head(head_size_, gradients[0]), by_head(head_size_, of_query, of_keys, of_values));
-    if (contexts > 1) {
-      of_key.copy_(ops::own_gradient_of_context(pass, of_keys));
-      of_value.copy_(ops::own_gradient_of_context(pass, of_values));
-    }
+    pass.kernels.attend_backward(settings, heads, by_head(head_size_, out), log_sum, by_head(head_size_, gradients[0]),
+                                 by_head(head_size_, of_query, of_key, of_value));
     pass_back(pass, query, query_norm_, of_query);
     pass_back(pass, key, key_norm_, of_key);
     return Tensors{joined};
+  })[0];
+}
+
+Tensor SelfAttention::attend_over_context(const Pass& pass, const Tensor& projected) const {
+  Operation operation({projected});
+  const std::array parts = parts_of(projected.detach());
+  const Prepared key = prepare(pass, parts[1], key_norm_);
+  const auto work = std::make_shared<ContextAttention>(pass, settings_for(pass), head_size_, key.values, parts[2]);
+  work->prefetch();
+  const Prepared query = prepare(pass, parts[0], query_norm_);
+  const Backward backward = [this, &pass, work, query, key](const Tensors& gradients) {
+    const Tensor joined = pass.new_rows(gradients[0].size(0), inputs_.outputs());
+    const std::array of_parts = parts_of(joined);
+    work->backward(gradients[0], of_parts, [&] { pass_back(pass, query, query_norm_, of_parts[0]); });
+    pass_back(pass, key, key_norm_, of_parts[1]);
+    return Tensors{joined};
+  };
+  const Tensor out = operation.finish({work->forward(query.values)}, backward)[0];
+  Tensor result = ops::leave_through(pass, output_, ops::in_piece_order(pass, out));
+  if (!pass.overlap.is_on) return result;
+  // The keys and values come again while the output projection's gradients are computed.
+  return Operation({result}).finish({result}, [work](const Tensors& gradients) {
+    work->prefetch();
+    return gradients;
   })[0];
 }
 

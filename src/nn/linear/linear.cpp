@@ -120,7 +120,8 @@ Tensor Linear::operator()(const Pass& pass, const Features& x) const { return op
 
 Tensor Linear::after_activation(const Pass& pass, Activation activation, const Tensor& wide, bool is_gated) const {
   if (!pass.kernels.has(FastPath::activation) || !trains_a_weight() || !adapters_.empty() || token_rows_)
-    return (*this)(pass, is_gated ? ops::activate_gated(pass, activation, wide) : ops::activate(pass, activation, wide));
+    return (*this)(pass,
+                   is_gated ? ops::activate_gated(pass, activation, wide) : ops::activate(pass, activation, wide));
 
   // The weight's gradient needs the activation's result, which the activation's backward kernel gives on its way.
   Operation operation({wide});
@@ -145,7 +146,11 @@ Tensor Linear::after_activation(const Pass& pass, Activation activation, const T
 Tensor Linear::join(const Pass& pass, Tensor own) const {
   if (!is_row_parallel_) return own;
   own = ops::leave_split(pass, own);
-  return biases_.empty() ? own : ops::add_bias(pass, own, *biases_.front().parameter);
+  return add_bias(pass, own);
+}
+
+Tensor Linear::add_bias(const Pass& pass, const Tensor& sum) const {
+  return biases_.empty() ? sum : ops::add_bias(pass, sum, *biases_.front().parameter);
 }
 
 Linear split_outputs(ModelBuilder& builder, const LinearSpec& spec, std::int64_t in, std::int64_t out,

@@ -63,6 +63,8 @@ class Linear {
   Tensor after_activation(const Pass& pass, Activation activation, const Tensor& wide, bool is_gated) const;
   /// Completes this rank's result of a row-parallel layer: the sum over the ranks, and then the bias.
   Tensor join(const Pass& pass, Tensor own) const;
+  /// The last of those steps.
+  Tensor add_bias(const Pass& pass, const Tensor& sum) const;
 
   /// Of a layer that has only one.
   Parameter& weight() const { return *weights_.front().parameter; }
@@ -72,6 +74,7 @@ class Linear {
   bool trains_a_weight() const;
   /// If not, its backward pass needs no input.
   bool trains_a_matrix() const { return trains_a_weight() || !adapters_.empty() || token_rows_; }
+  bool has_adapters() const { return !adapters_.empty(); }
   bool has_dropout() const { return !adapters_.empty() && adapters_.front().first.dropout > 0; }
 
  private:

@@ -29,6 +29,9 @@ struct Call {
   Axis axis = Axis::data;
   double bytes_sent = 0;  ///< By this rank.
   double seconds = 0;
+  std::int64_t number = 0;  ///< Among the rank's calls.
+  double ends_at = 0;       ///< Counted from the start of its action.
+  bool is_awaited = false;  ///< Within that action.
 };
 
 /// What a rehearsal saw an action do.
@@ -36,6 +39,7 @@ struct Cost {
   double seconds = 0;    ///< Apart from its calls.
   double launching = 0;  ///< What the host takes to start an accelerator's work, which runs meanwhile.
   std::vector<Call> calls;
+  double waiting = 0;      ///< For the calls that it awaits itself: what its own work does not hide of them.
   std::int64_t kept = 0;   ///< The change in the device's live bytes.
   std::int64_t crest = 0;  ///< How far they rose meanwhile.
   bool is_known = false;

@@ -65,13 +65,10 @@ class Recorder::RecordingGroup final : public Group {
       if (member != rank()) sent += share;
       if (machine_of(member) != machine_of(rank())) sent_far += share;
     }
-    Pending pending = record(Call::Kind::all_to_all, {exchange.from}, sent, exchange);
     // Unlike a ring's, all that goes to other machines takes this rank's own link.
-    Call& call = recorder_.cost_.calls.back();
-    if (sent_far > 0)
-      call.seconds =
-          std::max(call.seconds, sent_far * static_cast<double>(call.bytes) / cluster.hardware.far_link_rate);
-    return pending;
+    const double least_seconds =
+        sent_far * static_cast<double>(exchange.from.nbytes()) / cluster.hardware.far_link_rate;
+    return record(Call::Kind::all_to_all, {exchange.from}, sent, exchange, least_seconds);
   }
 
   Pending send(const std::vector<Tensor>& tensors, int /*to*/) override {
@@ -87,21 +84,41 @@ class Recorder::RecordingGroup final : public Group {
 
   /// Like a real group, it holds the tensors until the caller waits.
   template <typename Tensors>
-  Pending record(Call::Kind kind, const std::vector<Tensor>& wholes, double share_sent, const Tensors& kept_alive) {
-    Call& call = recorder_.cost_.calls.emplace_back(blank_);
+  Pending record(Call::Kind kind, const std::vector<Tensor>& wholes, double share_sent, const Tensors& kept_alive,
+                 double least_seconds = 0) {
+    Call call = blank_;
     call.kind = kind;
     for (const Tensor& whole : wholes) {
       call.bytes += whole.numel() * whole.element_size();
       call.layout = subkey(subkey(call.layout, whole.numel()), static_cast<int>(whole.scalar_type()));
     }
     call.bytes_sent = share_sent * static_cast<double>(call.bytes);
-    call.seconds = seconds_to_send(call.bytes_sent, call.stride, size(), recorder_.cluster_);
-    return Pending([kept_alive] {});
+    call.seconds = std::max(least_seconds, seconds_to_send(call.bytes_sent, call.stride, size(), recorder_.cluster_));
+    recorder_.start(std::move(call));
+    return Pending([&recorder = recorder_, number = recorder_.calls_, kept_alive] { recorder.await(number); });
   }
 
   Recorder& recorder_;
   Call blank_;
 };
+
+void Recorder::start(Call call) {
+  call.number = ++calls_;
+  // A rank's calls take its links in turn.
+  const double link_is_free = cost_.calls.empty() ? 0 : cost_.calls.back().ends_at;
+  call.ends_at = std::max(link_is_free, cost_.seconds + cost_.waiting) + call.seconds;
+  // A CPU's cores move the bytes themselves.
+  if (!cluster_.hardware.is_accelerator) cost_.waiting += call.seconds;
+  cost_.calls.push_back(std::move(call));
+}
+
+void Recorder::await(std::int64_t number) {
+  const auto call = std::ranges::find(cost_.calls, number, &Call::number);
+  // The timeline follows a call from one action to another.
+  if (call == cost_.calls.end()) return;
+  call->is_awaited = true;
+  cost_.waiting = std::max(cost_.waiting, call->ends_at - cost_.seconds);
+}
 
 std::unique_ptr<Group> Recorder::make_group(const std::string& name, const std::vector<int>& ranks) {
   const int stride = ranks[1] - ranks[0];

@@ -27,11 +27,15 @@ class Recorder final : public Transport {
  private:
   class RecordingGroup;
 
+  void start(Call call);
+  void await(std::int64_t number);
+
   int rank_;
   int ranks_;
   const Cluster& cluster_;
   Cost& cost_;
   std::int64_t group_bytes_ = 0;
+  std::int64_t calls_ = 0;
   std::set<const Group*> summing_;
 };
 

@@ -225,7 +225,7 @@ Rehearsal Rehearser::rehearse(const Job& job, std::vector<Model> models, int ran
   const std::size_t model_count = models.size();
   std::int64_t parameter_tensors = 0;
   for (const Model& model : models) parameter_tensors += std::ssize(model.shapes);
-  Trainer trainer(job.method, std::move(models), job.config, job.layout, world, device,
+  Trainer trainer(job.method, std::move(models), job.with_choices(job.config), job.layout, world, device,
                   make_optimizer(job.config.optimizer, *job.registry), *job.config.data.seq_length);
   const Engine& engine = trainer.engine();
   // keel's optimizers keep at most two extras for a parameter.

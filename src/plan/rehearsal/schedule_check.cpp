@@ -168,11 +168,26 @@ void check_awaits(const Script& script, const Outline& outline) {
                                     describe({kind, subject, micro_batch, direction}, outline)));
 }
 
+/// A block may compute while its calls are under way, but no later action would wait for them.
+void check_blocks_await(const Script& script, const Outline& outline, const Kinds& kinds) {
+  for (const Action& action : script.program) {
+    if (!action.computes()) continue;
+    const std::vector<Call>& calls = script.book->of(action, kinds).calls;
+    const auto open = std::ranges::find_if_not(calls, &Call::is_awaited);
+    if (open == calls.end()) continue;
+    throw broken_schedule(fmt::format("rank {} ends `{}` without waiting for a call in its {} group", script.rank,
+                                      describe(action, outline), open->group));
+  }
+}
+
 }  // namespace
 
 void check_scripts(const std::vector<Script>& scripts, const Outline& outline, const Kinds& kinds) {
   ScriptPlayer(scripts, outline, kinds).play();
-  for (const Script& script : scripts) check_awaits(script, outline);
+  for (const Script& script : scripts) {
+    check_awaits(script, outline);
+    check_blocks_await(script, outline, kinds);
+  }
 }
 
 }  // namespace keel

@@ -91,7 +91,7 @@ class Timeline {
       clock.link_is_free = std::max(clock.link_is_free, clock.now) + in_calls;
       (action.kind == Kind::gather ? clock.gathered : clock.reduced)[action.subject] = clock.link_is_free;
     } else {
-      clock.now += in_calls;
+      clock.now += action.computes() ? cost.waiting : in_calls;
     }
     return true;
   }

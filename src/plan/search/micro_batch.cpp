@@ -3,6 +3,7 @@
 #include <map>
 
 #include "plan/search/sketch.h"
+#include "plan/search/whole_gradients.h"
 
 namespace keel {
 namespace {
@@ -57,7 +58,7 @@ Job with_usual_batch(Job job) {
 
 class SizeTimer {
  public:
-  SizeTimer(const Job& job, Rehearser& rehearser) : usual_(with_usual_batch(job)), sketcher_(rehearser) {}
+  SizeTimer(const Job& job, Sketcher& sketcher) : usual_(with_usual_batch(job)), sketcher_(sketcher) {}
 
   /// The smallest size up to `largest` that is about as fast as any.
   std::int64_t fastest(std::int64_t largest) {
@@ -71,9 +72,13 @@ class SizeTimer {
     return *std::ranges::find_if(sizes, [&](std::int64_t size) { return seconds(size) <= best * about_as_fast; });
   }
 
+  /// Of the job with other choices.
+  double seconds_of(const Job& other) { return seconds(other.config.train.micro_batch, other.chosen_whole_gradients); }
+
  private:
-  double seconds(std::int64_t size) {
-    const Job job = with_size(usual_, size);
+  double seconds(std::int64_t size, double whole_gradients = 0) {
+    Job job = with_size(usual_, size);
+    job.chosen_whole_gradients = whole_gradients;
     // A sketch takes every micro-batch to be full, but a run computes only the tokens that there are.
     const double filled = static_cast<double>(share_of_a_rank(job) * job.longest) /
                           static_cast<double>(job.micro_batches() * job.micro_batch_tokens());
@@ -81,21 +86,16 @@ class SizeTimer {
   }
 
   Job usual_;
-  Sketcher sketcher_;
+  Sketcher& sketcher_;
 };
 
-}  // namespace
-
-std::vector<std::int64_t> micro_batch_ladder(const Job& job) { return ladder_up_to(job, largest_useful_size(job)); }
-
-Plan plan_with_micro_batch(const Job& job, Rehearser& rehearser) {
-  if (!job.chooses_micro_batch) return make_plan(job, rehearser);
+/// With no whole gradients but those that the run asks for.
+Plan plan_with_fastest_size(const Job& job, SizeTimer& timer, Rehearser& rehearser) {
   std::map<std::int64_t, Plan> plans;
   const auto plan_for = [&](std::int64_t size) -> const Plan& {
     if (!plans.contains(size)) plans.emplace(size, make_plan(with_size(job, size), rehearser));
     return plans.at(size);
   };
-  SizeTimer timer(job, rehearser);
   std::int64_t too_large = timer.fastest(largest_useful_size(job));
   if (plan_for(too_large).fits()) return plan_for(too_large);
   if (!plan_for(1).fits()) return plan_for(1);
@@ -107,6 +107,32 @@ Plan plan_with_micro_batch(const Job& job, Rehearser& rehearser) {
   }
   const Plan& plan = plan_for(timer.fastest(fitting));
   return plan.fits() ? plan : plan_for(fitting);
+}
+
+}  // namespace
+
+std::vector<std::int64_t> micro_batch_ladder(const Job& job) { return ladder_up_to(job, largest_useful_size(job)); }
+
+Plan plan_with_micro_batch(Job job, Rehearser& rehearser) {
+  job.chosen_whole_gradients = 0;
+  if (!job.chooses_micro_batch) return with_whole_gradients(make_plan(job, rehearser), rehearser);
+  Sketcher sketcher(rehearser);
+  SizeTimer timer(job, sketcher);
+  Plan plan = with_whole_gradients(plan_with_fastest_size(job, timer, rehearser), rehearser);
+  const std::int64_t chosen = plan.job.config.train.micro_batch;
+  if (chosen == 1 || !chooses_whole_gradients(plan.job) || plan.job.whole_gradients() == 1) return plan;
+
+  // Whole gradients may make better use of the memory than large micro-batches do.
+  const double to_beat = timer.seconds_of(plan.job) / about_as_fast;
+  double best = to_beat;
+  std::int64_t best_size = 0;
+  for (const std::int64_t size : ladder_up_to(job, chosen - 1)) {
+    const double seconds = timer.seconds_of(with_whole_gradients(with_size(job, size), sketcher));
+    if (seconds < best) std::tie(best, best_size) = std::pair(seconds, size);
+  }
+  if (best_size == 0) return plan;
+  Plan smaller = with_whole_gradients(make_plan(with_size(job, best_size), rehearser), rehearser);
+  return smaller.fits() && timer.seconds_of(smaller.job) < to_beat ? smaller : plan;
 }
 
 }  // namespace keel

@@ -9,7 +9,7 @@ namespace keel {
 std::vector<std::int64_t> micro_batch_ladder(const Job& job);
 
 /// The job's plan. If the job leaves the micro-batch open, it has the smallest that is about as fast as any that fits,
-/// or 1 if none does.
-Plan plan_with_micro_batch(const Job& job, Rehearser& rehearser);
+/// or 1 if none does. Whole gradients are chosen with it.
+Plan plan_with_micro_batch(Job job, Rehearser& rehearser);
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 
 #include "plan/search/micro_batch.h"
 #include "plan/search/sketch.h"
+#include "plan/search/whole_gradients.h"
 
 namespace keel {
 namespace {
@@ -69,7 +70,7 @@ class Search {
 
   /// A run that leaves the micro-batch open chooses it for its layout when it starts, so the plan has that one.
   Plan with_final_micro_batch(Plan plan) {
-    if (!given_.chooses_micro_batch) return plan;
+    if (!given_.chooses_micro_batch) return with_whole_gradients(std::move(plan), rehearser_);
     Job open = plan.job;
     open.chooses_micro_batch = true;
     Plan chosen = plan_with_micro_batch(open, rehearser_);
@@ -103,6 +104,7 @@ class Search {
     ParallelConfig& grid = config.parallel;
     if (!is_held_("parallel.shard_within")) grid.shard_within = {};
     if (!is_held_("memory.recompute_layers")) config.memory.recompute_layers.reset();
+    if (!is_held_("memory.whole_gradients") && config.memory.whole_gradients > 0) config.memory.whole_gradients.reset();
     const auto axis = [&](SettingKey key, std::int64_t value, std::int64_t most) {
       return options(key, value, divisors_up_to(cluster.ranks, most));
     };
@@ -184,6 +186,9 @@ class Search {
     return seconds * (job.config.memory.offload > given_.config.memory.offload ? 1 + worth_of_offload : 1);
   }
 
+  /// With the whole gradients that the job would choose.
+  double seconds_of(const Job& job) { return weighted(job, sketcher_.seconds(with_whole_gradients(job, sketcher_))); }
+
   bool fits(const Job& job) { return !refuted_.contains(choices_of(job.config)) && sketcher_.fits(job); }
 
   /// Recomputes no more layers than it must.
@@ -214,7 +219,7 @@ class Search {
           if (!sketcher_.state_fits(job)) continue;
           if (best && sketcher_.least_seconds(job) >= best->seconds) return;
           if (!fits(job)) continue;
-          const double seconds = weighted(job, sketcher_.seconds(job));
+          const double seconds = seconds_of(job);
           if (!best || seconds < best->seconds) best = {job, seconds};
           any_fits = true;
           break;
@@ -240,8 +245,10 @@ class Search {
     if (rival) rival->seconds *= 4.0 / 3;
     rival = fastest_where(/*recomputes_layers=*/true, rival);
     if (!rival) return std::nullopt;
-    const Job job = with_least_recomputation(rival->job);
-    return plain && plain->seconds <= weighted(job, sketcher_.seconds(job)) ? plain->job : job;
+    Job job = with_least_recomputation(rival->job);
+    // The activations of the other layers may have taken the room of whole gradients.
+    if (chooses_whole_gradients(job) && seconds_of(rival->job) < seconds_of(job)) job = rival->job;
+    return plain && plain->seconds <= seconds_of(job) ? plain->job : job;
   }
 
   const Job& given_;

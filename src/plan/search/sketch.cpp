@@ -57,11 +57,7 @@ std::int64_t highest_point(const Program& program, const CostBook& book, const K
   return std::max(highest, book.ending.crest);
 }
 
-double seconds_with_calls(const Cost& cost) {
-  double seconds = cost.seconds;
-  for (const Call& call : cost.calls) seconds += call.seconds;
-  return seconds;
-}
+double seconds_with_calls(const Cost& cost) { return cost.seconds + cost.waiting; }
 
 /// The least time of a pipeline whose ranks take `loads` for each micro-batch.
 double least_pipeline_seconds(const Job& job, const std::vector<double>& loads) {

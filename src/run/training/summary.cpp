@@ -1,6 +1,7 @@
 #include "run/training/summary.h"
 
 #include "base/text.h"
+#include "plan/display.h"
 #include "run/precision.h"
 
 namespace keel {
@@ -46,6 +47,8 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
   const RunConfig& config = context.run.config;
   if (config.train.fp8 && (!context.device.where().is_cuda() || config.kernels == KernelChoice::portable))
     context.observer.note("       FP8 is emulated here: it has a GPU's values, but is slower than a run without it");
+  if (const std::string when = describe_reductions(prepared.plan().job); !when.empty())
+    context.observer.note("       gradients are reduced " + when);
 }
 
 }  // namespace keel

@@ -100,8 +100,9 @@ class Training {
     if (device.trace() != nullptr) output.open_trace(*device.trace(), world);
     liveness.entering("loading");
     device.reserve(planned_bytes_);
-    Trainer trainer(prepared_.method(), own_models(), job_.config, prepared_.layout(), world, device,
-                    make_optimizer(job_.config.optimizer, *run.registry), prepared_.seq_length(), std::move(mesh_));
+    Trainer trainer(prepared_.method(), own_models(), prepared_.plan().job.with_choices(job_.config),
+                    prepared_.layout(), world, device, make_optimizer(job_.config.optimizer, *run.registry),
+                    prepared_.seq_length(), std::move(mesh_));
     trainer.watch(liveness);
     const std::int64_t state_bytes = device.tensor_bytes().live;
     start_.load_into(trainer);

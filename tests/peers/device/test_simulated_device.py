@@ -61,6 +61,8 @@ def on_the_cpu(new_run, run, settings):
         ("gpt2", "-n 2 parallel.pipeline=2 parallel.zero_bubble=true memory.offload=all", {}),
         ("mixtral", "-n 2 parallel.expert=2 parallel.zero=2 memory.offload=optimizer", NO_FP64),
         ("qwen3_moe", "model.balance_loss=0", {}),
+        ("qwen2", "-n 2 parallel.tensor=2 parallel.sequence=true parallel.overlap_pieces=3", {}),
+        ("qwen3", "-n 2 parallel.context=2 parallel.overlap_pieces=2 parallel.zero=2 checkpoint.every=1", {}),
     ],
 )
 def test_each_family_matches_transformers(new_run, tiny_model, family, arguments, env, record_property):
@@ -113,6 +115,13 @@ def test_lora_with_bf16_state_gives_the_cpus_adapter(new_run, tiny_model):
     wanted = test_lora.adapter_of(on_the_cpu(new_run, run, settings))
     start = test_lora.adapter_of(test_lora.untrained(new_run, run.model, settings))
     assert reference.worst_weight_error(test_lora.adapter_of(run), wanted, start) < 1e-3
+
+
+def test_an_adapter_s_dropout_follows_its_rows_into_pieces(new_run, tiny_model):
+    settings = test_lora.LORA | {"lora.dropout": 0.2, "train.micro_batch": 4, "train.steps": 2}
+    run = new_run(tiny_model("llama3"), settings=settings)
+    train(run, "-n 2 parallel.tensor=2 parallel.sequence=true parallel.overlap_pieces=3")
+    assert run.column("grad_norm") == pytest.approx(on_the_cpu(new_run, run, settings).column("grad_norm"), rel=1e-5)
 
 
 def test_transformer_xl_carries_its_memory_across_a_resume(new_run, tmp_path):
@@ -229,6 +238,20 @@ def test_a_steady_update_waits_for_the_device_once(new_run, tiny_model, argument
     for added in added_by_more_updates(new_run, tiny_model(num_hidden_layers=2), arguments, 11):
         assert (added["waits"], added["downloads"]) == (11, 11)
         assert added["uploads"] > 11
+
+
+def test_gradients_are_reduced_once_an_update_where_they_fit(new_run, tiny_model):
+    def calls(micro_batches, arguments=""):
+        settings = {"train.global_batch": 2 * micro_batches, "train.steps": 1}
+        run = new_run(
+            tiny_model(num_hidden_layers=2), [{"input_ids": [*range(40)], "labels": [*range(40)]}] * 8, settings
+        )
+        return train(run, f"-n 2 parallel.zero=2 {arguments}")[0]["collectives"]
+
+    once = calls(1)
+    assert calls(4) == once
+    # The embedding, two layers and the head, in three more micro-batches.
+    assert calls(4, "memory.whole_gradients=0") == once + 4 * 3
 
 
 def test_a_checkpoint_under_way_adds_no_wait(new_run, tiny_model):

@@ -137,6 +137,24 @@ def test_layout_matches_one_process(new_run, tiny_model, one_process, case, reco
     assert run.column("eval_loss") == pytest.approx([wanted_loss], rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "arguments"),
+    [
+        ("gpt2", "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.overlap_pieces=3"),
+        ("qwen3", "parallel.tensor=2 parallel.pipeline=2 parallel.zero_bubble=true parallel.overlap_pieces=3"),
+        ("mixtral", "parallel.pipeline=2 parallel.zero_bubble=true parallel.zero=3 memory.whole_gradients=0.5"),
+    ],
+)
+def test_pieces_and_whole_gradients_match_one_process(
+    new_run, tiny_model, one_process, family, arguments, record_property
+):
+    case = PLAIN | {"family": family, "model.dropout": 0.2}
+    run = new_run(tiny_model(family), settings=settings_of(case) | {"model.dropout": 0.2})
+    assert "no effect" not in run.train("-n", 4, *arguments.split()).stderr
+    assert run.measured_tensor_bytes() <= run.plan("-n", 4, *arguments.split())["tensor_bytes"]
+    assert_matches(run, one_process(case), record_property)
+
+
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt2"])
 def test_resuming_on_other_layouts(new_run, tiny_model, family, record_property):
     settings = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "optimizer.eps": 1e-4, "model.dropout": 0.1}

@@ -72,6 +72,7 @@ def large_run(new_run, tmp_path):
         ("llama", "optimizer.state=bf16 parallel.zero=3 -n 3"),
         ("mistral", "parallel.tensor=2 parallel.sequence=true parallel.context=2 parallel.zero=2 -n 4"),
         ("mixtral", "parallel.expert=2 parallel.zero=3 -n 4"),
+        ("qwen3", "parallel.context=2 parallel.overlap_pieces=2 parallel.zero=3 memory.whole_gradients=0.5 -n 2"),
         ("llama3", "parallel.pipeline=2 parallel.interleave=2 memory.offload=optimizer -n 2"),
     ],
 )
@@ -151,6 +152,18 @@ def test_a_run_just_over_its_limit_starts_with_the_suggested_change(new_run, tin
     changes = re.search(r"The fastest change that fits is (.*), which", only_error(run.train(limit, status=3)))[1]
     assert not run.output.exists()
     run.train(limit, *changes.split())
+
+
+def test_a_cpu_keeps_whole_gradients_only_within_a_limit_and_may_resume_without(new_run):
+    alone, run = new_run(), new_run()
+    alone.train()
+    layout = ["-n", 2, "parallel.zero=3"]
+    said = run.train(*layout, "memory.limit=1GiB", "train.stop_after=1").stdout
+    assert "reduced once an update (memory.whole_gradients=1, the most that fits)" in said
+    assert "whole_gradients: null" in (run.output / "run.yaml").read_text()
+    said = run.train(*layout).stdout
+    assert "Resuming" in said and "reduced after every micro-batch" in said
+    assert run.weight_error(alone.outcome()) < 1e-3
 
 
 def test_auto_says_what_it_chose_and_gives_the_same_result(new_run):

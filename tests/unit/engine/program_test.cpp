@@ -223,6 +223,7 @@ TEST(Program, ShardedStateIsWholeOnlyAroundItsUses) {
       ProgramSettings settings{layout, rank, Offload::all, micro_batches != 3,
                                rank % 2 == 0 ? Recompute::full : Recompute::none};
       settings.zero_bubble = micro_batches % 2 == 1;
+      settings.whole_gradients = micro_batches % 3 / 2.0;
       expect_state_is_there_when_used(write_program(outline, settings, micro_batches, true), outline);
     }
   });
@@ -237,6 +238,20 @@ TEST(Program, GathersAndReductionsOverlapTheNeighbouringBlock) {
                         "gather layer 3; await gather layer 2; forward layer 2, micro-batch 0; release layer 2;"));
   EXPECT_THAT(text, ::testing::HasSubstr(
                         "backward layer 2, micro-batch 0; release layer 2; await reduce layer 3; reduce layer 2;"));
+}
+
+TEST(Program, WholeGradientsAreReducedOnceAnUpdate) {
+  const auto reductions_by_unit = [](double share) {
+    const ProgramSettings settings{.layout = {.data = 2, .zero = 3, .shards = 2}, .whole_gradients = share};
+    std::vector<int> counts(5);
+    for (const Action& action : write_program(make_outline(4, 1), settings, 6, true)) {
+      if (action.kind == Kind::reduce) ++counts[action.subject];
+    }
+    return counts;
+  };
+  EXPECT_THAT(reductions_by_unit(0), ElementsAre(6, 6, 6, 6, 6));
+  EXPECT_THAT(reductions_by_unit(0.5), ElementsAre(1, 1, 1, 6, 6));
+  EXPECT_THAT(reductions_by_unit(1), ElementsAre(1, 1, 1, 1, 1));
 }
 
 TEST(Program, OnlyTheFirstLayersOfAStageAreRecomputed) {

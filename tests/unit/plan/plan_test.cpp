@@ -42,6 +42,14 @@ class Troupe {
   }
   Program& program(int rank) { return scripts_[rank].program; }
   Program::iterator first(int rank, Kind kind) { return std::ranges::find(program(rank), kind, &Action::kind); }
+  /// Changes what the first action of that kind was seen to do.
+  void spoil(int rank, Kind kind, const std::function<void(Cost&)>& change) {
+    CostBook& book = rehearsals_[rank].update.back().book;
+    const Kinds kinds = find_kinds(model_, outline_);
+    Cost cost = book.of(*first(rank, kind), kinds);
+    change(cost);
+    book.set(*first(rank, kind), kinds, std::move(cost));
+  }
   void check() const { check_scripts(scripts_, outline_, find_kinds(model_, outline_)); }
   std::string fault() const {
     return error_of([this] { check(); }, ExitStatus::failed);
@@ -60,7 +68,8 @@ class Troupe {
 
 TEST(ScheduleCheck, PassesEveryAxisAtOnce) {
   const Troupe troupe(16, {"parallel.tensor=2", "parallel.sequence=true", "parallel.context=2", "parallel.pipeline=2",
-                           "parallel.interleave=2", "parallel.zero=3", "memory.recompute=full"});
+                           "parallel.interleave=2", "parallel.zero=3", "memory.recompute=full",
+                           "parallel.overlap_pieces=2", "memory.whole_gradients=0.5"});
   EXPECT_NO_THROW(troupe.check());
 }
 
@@ -90,9 +99,17 @@ TEST(ScheduleCheck, NamesACallThatIsNeverAwaited) {
   EXPECT_THAT(troupe.fault(), HasSubstr("rank 1 never comes to `await reduce"));
 }
 
+TEST(ScheduleCheck, NamesABlockThatLeavesACallUnderWay) {
+  Troupe troupe(2, {"parallel.tensor=2"});
+  troupe.spoil(1, Kind::forward, [](Cost& cost) { cost.calls.back().is_awaited = false; });
+  EXPECT_THAT(troupe.fault(), HasSubstr("rank 1 ends `forward embedding, micro-batch 0` without waiting"));
+}
+
 TEST(Rehearsal, AFewMicroBatchesReachThePeakOfMany) {
   for (const auto& [ranks, layout] : std::vector<std::pair<int, std::vector<std::string>>>{
            {2, {"parallel.zero=3"}},
+           {2, {"parallel.zero=3", "memory.whole_gradients=0.5"}},
+           {4, {"parallel.pipeline=2", "parallel.zero=2", "memory.whole_gradients=1"}},
            {4, {"parallel.pipeline=4"}},
            {4, {"parallel.pipeline=2", "parallel.interleave=4", "parallel.zero=2"}}}) {
     std::vector<std::string> overrides = layout;

@@ -83,14 +83,17 @@ TEST_P(Sketch, LearnsOnlyFromAHigherPeakAndNeverPassesIt) {
 
 INSTANTIATE_TEST_SUITE_P(
     Layouts, Sketch,
-    ::testing::Values(SketchCase{1, {"optimizer.name=adamw"}},
-                      SketchCase{2, {"parallel.zero=3", "memory.recompute=full"}},
-                      SketchCase{4, {"parallel.tensor=2", "parallel.pipeline=2", "memory.recompute=selective"}},
-                      // Frozen and trained weights differ in bytes by a factor that depends on all of these.
-                      SketchCase{1, {"model.freeze=[embed_tokens]", "optimizer.name=sgd"}},
-                      SketchCase{8, {"model.freeze=[embed_tokens]", "parallel.zero=1", "parallel.pipeline=2"}},
-                      SketchCase{2, {"model.freeze=[embed_tokens]", "parallel.zero=2", "memory.offload=optimizer"}},
-                      SketchCase{2, {"lora.rank=64", "parallel.pipeline=2"}}));
+    ::testing::Values(
+        SketchCase{1, {"optimizer.name=adamw"}}, SketchCase{2, {"parallel.zero=3", "memory.recompute=full"}},
+        SketchCase{4, {"parallel.tensor=2", "parallel.pipeline=2", "memory.recompute=selective"}},
+        SketchCase{4, {"parallel.zero=2", "memory.whole_gradients=0.5"}},
+        SketchCase{8,
+                   {"parallel.tensor=2", "parallel.sequence=true", "parallel.context=2", "parallel.overlap_pieces=2"}},
+        // Frozen and trained weights differ in bytes by a factor that depends on all of these.
+        SketchCase{1, {"model.freeze=[embed_tokens]", "optimizer.name=sgd"}},
+        SketchCase{8, {"model.freeze=[embed_tokens]", "parallel.zero=1", "parallel.pipeline=2"}},
+        SketchCase{2, {"model.freeze=[embed_tokens]", "parallel.zero=2", "memory.offload=optimizer"}},
+        SketchCase{2, {"lora.rank=64", "parallel.pipeline=2"}}));
 
 }  // namespace
 }  // namespace keel::testing
