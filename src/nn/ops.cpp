@@ -27,6 +27,13 @@ namespace {
 
 Tensor in_runs_of(std::int64_t width, const Tensor& x) { return x.defined() ? x.view({-1, width}) : x; }
 
+/// Whether a norm takes so little time beside the fp32 products that read its result that saving that gains nothing.
+/// Its time grows with the width, and theirs with the square.
+bool is_free_to_rebuild(const Tensor& normalised) {
+  constexpr std::int64_t least_width = 512;
+  return normalised.scalar_type() == at::kFloat && normalised.size(1) >= least_width;
+}
+
 /// An accelerator adds the terms of one row in turn. So the zeros of the `unused` tokens, which under tensor
 /// parallelism are most, are dealt out over the table's rows.
 Tensor spread(const Tensor& rows, const Tensor& unused, std::int64_t table_rows) {
@@ -89,7 +96,7 @@ Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor&
   };
   const Tensors outputs = operation.finish({input, run(x, branch)}, backward);
   const Saved rebuild = [run, input] { return run(input, {}); };
-  return {outputs[0], {outputs[1], pass.rebuild_cheap_results ? rebuild : nullptr}};
+  return {outputs[0], {outputs[1], pass.rebuild_cheap_results || is_free_to_rebuild(input) ? rebuild : nullptr}};
 }
 
 Features activate(const Pass& pass, Activation activation, const Tensor& x, const Tensor& up) {

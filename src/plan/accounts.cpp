@@ -56,7 +56,7 @@ std::int64_t update_bytes(const Job& job) {
   const std::int64_t moved_units = !moves ? 0 : architecture.experts > 0 ? 2 : 1;
   return job.micro_batches() *
              (steps * (step_bytes + moved_units * moved_unit_bytes) + (job.layout.stages() - 1) * stage_bytes) +
-         batch_bookkeeping_bytes(job.config.train, *job.config.data.seq_length, job.longest, job.layout.data);
+         batch_bookkeeping_bytes(job.batches());
 }
 
 std::int64_t host_runtime(const Rehearsal& rehearsal, const Job& job) {

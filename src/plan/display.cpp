@@ -132,6 +132,14 @@ Node object(const RankKind& kind, const Layout& layout) {
       .set("phases", object(phases_of(memory)));
 }
 
+std::string remark_on_micro_batch(const Plan& plan) {
+  const std::int64_t size = plan.job.config.train.micro_batch;
+  if (const std::string pieces = describe_pieces(plan.job); !pieces.empty())
+    return fmt::format(" (train.micro_batch={} {})", size, pieces);
+  if (!plan.job.chooses_micro_batch || !plan.fits()) return "";
+  return fmt::format(" (train.micro_batch={}, the fastest that fits)", size);
+}
+
 }  // namespace
 
 std::string describe_choice(const std::vector<Assignment>& chosen) {
@@ -139,8 +147,11 @@ std::string describe_choice(const std::vector<Assignment>& chosen) {
                         : fmt::format("parallel: auto chose {}.", as_overrides(chosen));
 }
 
-std::string describe_micro_batch(const Job& job) {
-  return fmt::format("train.micro_batch={}, the fastest that fits", job.config.train.micro_batch);
+std::string describe_pieces(const Job& job) {
+  Job whole = job;
+  whole.largest_piece.reset();
+  if (job.micro_batch_tokens() == whole.micro_batch_tokens()) return "";
+  return fmt::format("in pieces of up to {}, to save memory", counted(job.micro_batch_tokens(), "token"));
 }
 
 std::string describe_reductions(const Job& job) {
@@ -169,10 +180,10 @@ std::string plan_as_table(const PlanReport& report) {
                    cluster.hardware.is_accelerator ? cluster.hardware.name : counted(cluster.threads, "CPU thread"),
                    counted(divide_up(cluster.ranks, cluster.ranks_per_machine), "machine")));
   line("Layout", describe_layout(job));
-  line("Update", fmt::format("{} of up to {}; on each rank, {} of {}{}\n",
-                             counted(job.config.train.global_batch, "sample"), counted(job.longest, "token"),
-                             counted(job.micro_batches(), "micro-batch"), counted(job.micro_batch_tokens(), "token"),
-                             job.chooses_micro_batch && plan.fits() ? " (" + describe_micro_batch(job) + ")" : ""));
+  line("Update",
+       fmt::format("{} of up to {}; on each rank, {} of {}{}\n", counted(job.config.train.global_batch, "sample"),
+                   counted(job.longest, "token"), counted(job.micro_batches(), "micro-batch"),
+                   counted(job.micro_batch_tokens(), "token"), remark_on_micro_batch(plan)));
   for (const RankKind& kind : plan.kinds) text += table_of(kind, plan);
   line("Overhead", fmt::format("runtime {}, gaps {}, and a margin of {} ({:.0f}% of activations and buffers){}",
                                format_bytes(fullest.runtime), format_bytes(fullest.gaps), format_bytes(fullest.margin),

@@ -18,8 +18,8 @@ struct PlanReport {
 std::string plan_as_table(const PlanReport& report);
 std::string plan_as_json(const PlanReport& report);
 
-/// "train.micro_batch=4, the fastest that fits"
-std::string describe_micro_batch(const Job& job);
+/// "in pieces of up to 1,024 tokens, to save memory", or nothing if the job's micro-batches run whole.
+std::string describe_pieces(const Job& job);
 
 /// "once an update (memory.whole_gradients=1, the most that fits)". It is empty where there is nothing to choose.
 std::string describe_reductions(const Job& job);

@@ -2,7 +2,7 @@
 
 #include "optim/choice.h"
 #include "optim/optimizer.h"
-#include "train/batch_feed.h"
+#include "plan/pieces.h"
 
 namespace keel {
 namespace {
@@ -23,12 +23,12 @@ void check_fp8_on(const Hardware& hardware, const RunFile& run) {
 
 }  // namespace
 
-std::int64_t Job::micro_batch_tokens() const {
-  return keel::micro_batch_tokens(config.train, *config.data.seq_length, longest, layout.data);
-}
-
-std::int64_t Job::micro_batches() const {
-  return most_micro_batches(config.train, *config.data.seq_length, longest, layout.data);
+BatchBounds Job::batches() const {
+  return {.global_batch = config.train.global_batch,
+          .micro_batch = std::min(config.train.micro_batch, largest_piece.value_or(config.train.micro_batch)),
+          .seq_length = config.data.seq_length.value(),
+          .longest = longest,
+          .data_ranks = layout.data};
 }
 
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture) {
@@ -46,6 +46,7 @@ Job make_job(const RunFile& run, const Architecture& architecture, const MethodS
   if (job.chooses_micro_batch) job.config.train.micro_batch = 1;
   job.registry = run.registry;
   job.keeps_gradients = make_optimizer(run.config.optimizer, *run.registry)->policy().keeps_gradients;
+  job.largest_piece = largest_useful_piece(job);
   return job;
 }
 

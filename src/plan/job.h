@@ -7,6 +7,7 @@
 #include "methods/method_setup.h"
 #include "plan/hardware.h"
 #include "plan/machine.h"
+#include "train/batch_bounds.h"
 
 namespace keel {
 
@@ -35,13 +36,14 @@ struct Job {
   std::int64_t decoding_bytes = 100'000'000;
 
   std::shared_ptr<const Registry> registry;
-  bool keeps_gradients = true;       ///< As in its optimizer's UpdatePolicy.
-  bool chooses_micro_batch = false;  ///< The run leaves it to the plan. Until that is made, it is 1.
-
+  bool keeps_gradients = true;                ///< As in its optimizer's UpdatePolicy.
+  bool chooses_micro_batch = false;           ///< The run leaves it to the plan. Until that is made, it is 1.
+  std::optional<std::int64_t> largest_piece;  ///< A larger `train.micro_batch` runs in pieces of this size.
   double chosen_whole_gradients = 0;  ///< Stands for `memory.whole_gradients`, if the run leaves that to the plan.
 
-  std::int64_t micro_batch_tokens() const;
-  std::int64_t micro_batches() const;
+  BatchBounds batches() const;
+  std::int64_t micro_batch_tokens() const { return batches().micro_batch_tokens(); }
+  std::int64_t micro_batches() const { return batches().most_micro_batches(); }
   double whole_gradients() const { return config.memory.whole_gradients.value_or(chosen_whole_gradients); }
   /// Whether the gradients are whole only in passing, so that `memory.whole_gradients` has a say.
   bool shards_gradients() const {

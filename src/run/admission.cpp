@@ -17,7 +17,7 @@ Cluster cluster_of(const RankContext& context) {
   return running_cluster(context.run, context.placement, context.device);
 }
 
-/// Ranks may have different memory free, and what fits the poorest fits all.
+/// Ranks may differ in their free memory and their threads, and what fits the poorest fits all.
 std::int64_t smallest_on_any_rank(const World& world, std::int64_t size) { return -world.largest(-size); }
 
 /// The overrides that `parallel: auto` comes to. If nothing fits there are none, and admit() refuses the run.
@@ -44,11 +44,13 @@ void agree_on_whole_gradients(Plan& plan, const World& world, Rehearser& rehears
 
 /// From each rank's own plan to the one that all follow.
 void agree_or_refuse(Plan plan, PreparedRun& prepared, const World& world, Rehearser& rehearser) {
-  const std::int64_t size = smallest_on_any_rank(world, plan.job.config.train.micro_batch);
+  const std::int64_t own_size = plan.job.batches().micro_batch;
+  const std::int64_t size = smallest_on_any_rank(world, own_size);
   world.together([&] {
+    if (size == own_size) return;
     // A size that the run gives stays. If ranks were given different ones, a later check names them.
-    if (!plan.job.chooses_micro_batch || size == plan.job.config.train.micro_batch) return;
-    plan.job.config.train.micro_batch = size;
+    if (plan.job.chooses_micro_batch) plan.job.config.train.micro_batch = size;
+    plan.job.largest_piece = size;
     plan.job.chosen_whole_gradients = 0;
     plan = with_whole_gradients(make_plan(plan.job, rehearser), rehearser);
   });
@@ -92,11 +94,12 @@ void plan_again(Plan plan, PreparedRun& prepared, const RankContext& context) {
 
 std::int64_t micro_batch_for_evaluation(const PreparedRun& prepared, const RankContext& context) try {
   const Job job = prepared.job_on(cluster_of(context));
+  if (!job.chooses_micro_batch) return job.batches().micro_batch;
   Rehearser rehearser(job.cluster, job.config.kernels);
-  return plan_with_micro_batch(job, rehearser).job.config.train.micro_batch;
+  return plan_with_micro_batch(job, rehearser).job.batches().micro_batch;
 } catch (const Error&) {
   // Settings with which it could not train do not keep a model from being evaluated.
-  return 1;
+  return std::max<std::int64_t>(1, prepared.run().config.train.micro_batch);
 }
 
 }  // namespace
@@ -174,9 +177,12 @@ std::int64_t confirm_admission(PreparedRun& prepared, const RankContext& context
   return prepared.plan().kind_of(rank).memory.reserved;
 }
 
-void plan_evaluation(PreparedRun& prepared, const RankContext& context) {
-  std::int64_t& size = prepared.run().config.train.micro_batch;
-  if (size == 0) size = smallest_on_any_rank(context.world, micro_batch_for_evaluation(prepared, context));
+BatchBounds plan_evaluation(const PreparedRun& prepared, const RankContext& context) {
+  return {.global_batch = prepared.run().config.train.global_batch,
+          .micro_batch = smallest_on_any_rank(context.world, micro_batch_for_evaluation(prepared, context)),
+          .seq_length = prepared.seq_length(),
+          .longest = longest_sample(prepared.data()),
+          .data_ranks = prepared.layout().data};
 }
 
 }  // namespace keel

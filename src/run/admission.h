@@ -27,7 +27,7 @@ void admit(PreparedRun& prepared, const RankContext& context, const std::functio
 /// memory to hold for its tensors.
 std::int64_t confirm_admission(PreparedRun& prepared, const RankContext& context);
 
-/// Gives an evaluation the micro-batch that training would take. It needs less memory, so it is never refused.
-void plan_evaluation(PreparedRun& prepared, const RankContext& context);
+/// Gives an evaluation the micro-batches that training would take. It needs less memory, so it is never refused.
+BatchBounds plan_evaluation(const PreparedRun& prepared, const RankContext& context);
 
 }  // namespace keel

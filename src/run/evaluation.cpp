@@ -37,7 +37,7 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
                        {initial_weights_key, weights ? weights->fingerprint() : ""}};
   first_rank_first(world, [&] { further.open_weights(identity); });
   require_same_inputs(world, prepared.method().without_model_paths(config), {data.eval.get()}, identity);
-  plan_evaluation(prepared, context);
+  const BatchBounds batches = plan_evaluation(prepared, context);
   run.report_remarks(observer);
   observer.note(fmt::format("Evaluating {} in {}",
                             checkpoint ? checkpoint->folder().string() : "the untrained " + config.model.path,
@@ -49,7 +49,7 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
   trainer.watch(context.liveness);
   load_state(context, checkpoint, weights, trainer.engine().state());
   further.load_into(trainer, context, weights);
-  const BatchFeed feed(context, trainer, prepared.seq_length(), longest_sample(data), data.side_inputs);
+  const BatchFeed feed(context, trainer, batches, data.side_inputs);
   const Evaluation result = evaluate(trainer, feed, *data.eval, config.eval.batches);
   const std::string perplexity =
       method.traits.is_cross_entropy ? R"(, "perplexity": )" + json_number(std::exp(result.loss)) : "";

@@ -11,13 +11,11 @@
 namespace keel {
 namespace {
 
-BatchPlanner make_planner(const RunFile& run, const Engine& engine, std::int64_t seq_length, std::int64_t longest) {
-  const TrainConfig& config = run.config.train;
-  const int data_ranks = engine.mesh().layout().data;
-  BatchLayout layout{.data_ranks = data_ranks,
-                     .micro_batch_tokens = micro_batch_tokens(config, seq_length, longest, data_ranks),
+BatchPlanner make_planner(const RunFile& run, const Engine& engine, const BatchBounds& bounds) {
+  BatchLayout layout{.data_ranks = bounds.data_ranks,
+                     .micro_batch_tokens = bounds.micro_batch_tokens(),
                      .attention_weight = engine.attention_weight(),
-                     .most_micro_batches = most_micro_batches(config, seq_length, longest, data_ranks)};
+                     .most_micro_batches = bounds.most_micro_batches()};
   layout.streams_per_rank = engine.streams().per_rank();
   // A plug-in's dataset need not be safe to share between threads.
   const bool is_built_in = run.registry->describe_foreign<DatasetProvider>(run.config.data.provider).empty();
@@ -41,41 +39,28 @@ std::vector<std::string> FedBatch::origins() const {
   return places;
 }
 
-std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                int data_ranks) {
-  return std::min(config.micro_batch * seq_length, divide_up(config.global_batch, data_ranks) * longest);
-}
-
-std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                int data_ranks) {
-  return divide_up(divide_up(config.global_batch, data_ranks),
-                   micro_batch_tokens(config, seq_length, longest, data_ranks) / longest);
-}
-
-std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                     int data_ranks) {
+std::int64_t batch_bookkeeping_bytes(const BatchBounds& bounds) {
   // Every rank shares out the whole batch: the plan of this update, and the lists from which it makes the next one's.
   constexpr std::int64_t per_sample = 160;
   constexpr std::int64_t per_rank = 192;
   constexpr std::int64_t per_micro_batch = 192;
   // Its vectors, its attention segment and its window, while its micro-batch is made and run.
   constexpr std::int64_t per_fed_sample = 384;
-  const std::int64_t fed =
-      std::min(divide_up(config.global_batch, data_ranks), micro_batch_tokens(config, seq_length, longest, data_ranks));
-  return config.global_batch * per_sample + fed * per_fed_sample + data_ranks * per_rank +
-         most_micro_batches(config, seq_length, longest, data_ranks) * per_micro_batch;
+  const std::int64_t fed = std::min(bounds.samples_of_a_rank(), bounds.micro_batch_tokens());
+  return bounds.global_batch * per_sample + fed * per_fed_sample + bounds.data_ranks * per_rank +
+         bounds.most_micro_batches() * per_micro_batch;
 }
 
-BatchFeed::BatchFeed(const RankContext& context, const Trainer& trainer, std::int64_t seq_length, std::int64_t longest,
+BatchFeed::BatchFeed(const RankContext& context, const Trainer& trainer, const BatchBounds& bounds,
                      const SideInputReaders& side_inputs)
     : method_(trainer.method()),
       mesh_(trainer.engine().mesh()),
       device_(context.device),
-      global_batch_(context.run.config.train.global_batch),
+      global_batch_(bounds.global_batch),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
-      planner_(make_planner(context.run, trainer.engine(), seq_length, longest)),
+      planner_(make_planner(context.run, trainer.engine(), bounds)),
       side_inputs_(std::make_unique<SideInputFeed>(context, side_inputs, mesh_.here().pipeline == 0)),
-      transformer_(context.run, method_, context.world, seq_length, trainer.engine().model().vocabulary,
+      transformer_(context.run, method_, context.world, bounds.seq_length, trainer.engine().model().vocabulary,
                    trainer.engine().streams().carry_anything()) {
   const DataConfig& data = context.run.config.data;
   attends_across_ = data.restart_positions && !data.isolate_documents && !trainer.engine().streams().per_rank() &&

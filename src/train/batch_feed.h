@@ -5,6 +5,7 @@
 #include "data/batching/batch_order.h"
 #include "data/batching/batch_planner.h"
 #include "methods/trainer.h"
+#include "train/batch_bounds.h"
 #include "train/batch_transformer.h"
 #include "train/side_input_feed.h"
 
@@ -20,21 +21,13 @@ struct FedBatch {
   std::vector<std::string> origins() const;
 };
 
-/// The tokens of a full micro-batch, whose memory every micro-batch takes. No sample has more than `longest`.
-std::int64_t micro_batch_tokens(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                int data_ranks);
-/// Those of an update whose samples are all that long. No other update has more.
-std::int64_t most_micro_batches(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                int data_ranks);
 /// The most host memory that the lists of one global batch take on a rank.
-std::int64_t batch_bookkeeping_bytes(const TrainConfig& config, std::int64_t seq_length, std::int64_t longest,
-                                     int data_ranks);
+std::int64_t batch_bookkeeping_bytes(const BatchBounds& bounds);
 
 /// Turns a global batch into this rank's micro-batches.
 class BatchFeed {
  public:
-  /// No sample that it will be given has more than `longest` tokens.
-  BatchFeed(const RankContext& context, const Trainer& trainer, std::int64_t seq_length, std::int64_t longest,
+  BatchFeed(const RankContext& context, const Trainer& trainer, const BatchBounds& bounds,
             const SideInputReaders& side_inputs);
 
   /// The batch of update `step`, transformed. Unless that `is_last`, threads then plan the next and load its side

@@ -35,7 +35,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, T
       writer_(output.checkpoints(), job.model_files, engine_, context.world, [&output] { output.require_held(); }),
       position_(std::move(position)),
       order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
-      feed_(context, trainer, job.config.data.seq_length.value(), longest_sample(job.data), job.data.side_inputs),
+      feed_(context, trainer, job.batches, job.data.side_inputs),
       guard_(context, job.config, trainer, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
       mfu_(engine_.model(), context.device.measure_peak(job.config.train.precision) * context.world.size()),

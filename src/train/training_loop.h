@@ -25,6 +25,7 @@ struct TrainingJob {
   const RunData& data;
   const ModelFiles& model_files;
   RunIdentity identity;
+  BatchBounds batches;  ///< As planned.
 
   Cadence cadence_of(const Interval& interval) const { return {interval, data.steps_per_epoch, data.total_steps}; }
   std::int64_t last_step() const {

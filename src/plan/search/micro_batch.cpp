@@ -20,7 +20,7 @@ Job with_size(Job job, std::int64_t size) {
   return job;
 }
 
-std::int64_t share_of_a_rank(const Job& job) { return divide_up(job.config.train.global_batch, job.layout.data); }
+std::int64_t share_of_a_rank(const Job& job) { return job.batches().samples_of_a_rank(); }
 
 /// The smallest size that makes no more than `count` micro-batches.
 std::int64_t size_for_count(const Job& job, std::int64_t count) {
@@ -111,7 +111,11 @@ Plan plan_with_fastest_size(const Job& job, SizeTimer& timer, Rehearser& rehears
 
 }  // namespace
 
-std::vector<std::int64_t> micro_batch_ladder(const Job& job) { return ladder_up_to(job, largest_useful_size(job)); }
+std::vector<std::int64_t> micro_batch_ladder(Job job) {
+  // Another sharding may not run in pieces.
+  job.largest_piece.reset();
+  return ladder_up_to(job, largest_useful_size(job));
+}
 
 Plan plan_with_micro_batch(Job job, Rehearser& rehearser) {
   job.chosen_whole_gradients = 0;

@@ -6,7 +6,7 @@
 namespace keel {
 
 /// The sizes worth trying, from 1 up. Each is about twice the last, and cuts a rank's share of the batch evenly.
-std::vector<std::int64_t> micro_batch_ladder(const Job& job);
+std::vector<std::int64_t> micro_batch_ladder(Job job);
 
 /// The job's plan. If the job leaves the micro-batch open, it has the smallest that is about as fast as any that fits,
 /// or 1 if none does. Whole gradients are chosen with it.

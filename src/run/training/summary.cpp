@@ -40,10 +40,11 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
                                     counted(job.data.total_steps, "update"),
                                     counted(job.config.train.global_batch, "sample")));
   context.observer.note(fmt::format("Ranks: {}; {}", describe_ranks(prepared.layout()), context.device.description()));
+  const std::string pieces = describe_pieces(prepared.plan().job);
   // The job keeps the run's own setting, which is what the output folder records.
-  context.observer.note(fmt::format("       {}; train.micro_batch={}{}", describe_precision(context.run),
-                                    context.run.config.train.micro_batch,
-                                    job.config.train.micro_batch == 0 ? " (the fastest that fits)" : ""));
+  context.observer.note(fmt::format(
+      "       {}; train.micro_batch={}{}{}", describe_precision(context.run), context.run.config.train.micro_batch,
+      job.config.train.micro_batch == 0 ? " (the fastest that fits)" : "", pieces.empty() ? "" : " " + pieces));
   const RunConfig& config = context.run.config;
   if (config.train.fp8 && (!context.device.where().is_cuda() || config.kernels == KernelChoice::portable))
     context.observer.note("       FP8 is emulated here: it has a GPU's values, but is slower than a run without it");

@@ -66,6 +66,7 @@ class Training {
     require_same_inputs(context_.world, compared_config(), {job_.data.eval.get(), job_.data.test.get()}, job_.identity);
     mesh_ = connect_mesh(own_models(), prepared_.layout(), context_.world, prepared_.seq_length());
     planned_bytes_ = confirm_admission(prepared_, context_);
+    job_.batches = prepared_.plan().job.batches();
   }
 
   void train_in(const OutputFolder& output) {
