@@ -44,9 +44,10 @@ def measure(ranks: Ranks, output: Path, tokens: int) -> float:
     return float(tokens / min(update["seconds"] for update in updates[1:]))
 
 
-def time_keel(setup: Setup, run: Path, tokens: int) -> tuple[float, str]:
-    ranks = Ranks(setup, ["train", run, *setup.settings])
-    rate = measure(ranks, run.parent / "out", tokens)
+def time_keel(setup: Setup, run: Path, tokens: int, name: str = "bf16", *settings: str) -> tuple[float, str]:
+    output = run.parent / name
+    ranks = Ranks(setup, ["train", run, f"output.dir={output}", *settings, *setup.settings])
+    rate = measure(ranks, output, tokens)
     remark = ", without some of its kernels" * (DROPPED_KERNEL in ranks.output()) + ", on a tiny model" * (
         not setup.on_gpu
     )
@@ -61,6 +62,8 @@ def check_speed(setup: Setup) -> Iterator[tuple[str, bool]]:
     run, tokens = write_workload(setup, 512 if setup.on_gpu else 32)
     ours, finding = time_keel(setup, run, tokens)
     yield finding, True
+    # llmq's published tokens/s for this workload on one H100 are 59,000, and 73,000 in FP8.
+    yield "in FP8, " + time_keel(setup, run, tokens, "fp8", "train.fp8=true")[1], True
     # Compiling for a CPU would take minutes, and say nothing of a GPU.
     for mode in ("eager", "compiled") if setup.on_gpu else ("eager",):
         output = run.parent / mode

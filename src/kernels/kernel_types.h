@@ -20,6 +20,8 @@ struct AttentionSegment {
   std::int64_t queries = 0;
   std::int64_t first_key = 0;
   std::int64_t keys = 0;
+
+  bool operator==(const AttentionSegment&) const = default;
 };
 
 /// One AdamW update with torch.optim.AdamW's arithmetic.

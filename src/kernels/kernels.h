@@ -51,6 +51,8 @@ struct Attention {
   /// head_site(dropout.site, first_head + head).
   Dropout dropout;
   std::int64_t first_head = 0;
+  /// Optional, if queries and keys have the same rows: attend_backward() turns their gradients back, as rotary() does.
+  Tensor angles;
 };
 
 /// Query head h reads key/value head h / (heads / kv_heads). Each is strided.
@@ -85,10 +87,11 @@ struct RoundedMoment {
 
 /// Work that a back end does faster in another form. Callers use that form only if Kernels::has() says so.
 enum class FastPath {
-  bias,           ///< matmul_with_bias()
-  padded_logits,  ///< cross_entropy() takes strided logits, and products are faster if their rows start on 16 bytes.
-  activation,     ///< activate_backward_with_output()
-  rounding,       ///< adamw_rounded()
+  bias,              ///< matmul_with_bias()
+  padded_logits,     ///< cross_entropy() takes strided logits, and products are faster if their rows start on 16 bytes.
+  activation,        ///< activate_backward_with_output()
+  rounding,          ///< adamw_rounded()
+  turned_attention,  ///< Attention::angles
 };
 
 /// The operands of one matmul().
@@ -170,7 +173,7 @@ class Kernels {
   virtual const ExpertKernels& experts() const;
 
   /// `out` is shaped like the query; log_sum [queries, heads] (fp32) is of the scaled scores. Memory is linear
-  /// in the length.
+  /// in the length. `out` and its views may get other memory.
   virtual void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
                       const Tensor& log_sum) const = 0;
   /// Overwrites all of `gradients`.

@@ -78,11 +78,11 @@ class Rotary {
   /// Turns each head of the strided x [rows, heads * head_size] by its row's position, or back, in place. It is for
   /// use inside an Operation.
   void turn(const Pass& pass, const Tensor& x, bool inverse) const;
+  const Tensor& angles(const Pass& pass) const;
 
  private:
   void scale_like_llama3(const HfConfig& scaling, double length);
   void scale_like_yarn(const HfConfig& scaling, double length, std::int64_t max_positions, double theta);
-  const Tensor& angles(const Pass& pass) const;
 
   std::vector<float> frequencies_;  // [head_size / 2]
   double amplitude_ = 1;

@@ -23,8 +23,8 @@ constexpr std::int64_t context_bytes = 1024 * mebibyte;
 constexpr std::int64_t accelerator_process_bytes = 3072 * mebibyte;
 /// The workspaces of cuBLAS and cuBLASLt on an H100, which LibTorch takes at the first product and keeps.
 constexpr std::int64_t cublas_bytes = 33 * mebibyte;
-/// Flash attention keeps a micro-batch's boundaries between its calls, which a rehearsal does not.
-constexpr std::int64_t boundary_bytes_per_token = 32;
+/// Fused attention keeps a micro-batch's boundaries between its calls, which a rehearsal does not.
+constexpr std::int64_t boundary_bytes_per_token = 64;
 
 /// The decoders, and the files of two batches that are nothing but side inputs.
 std::int64_t side_input_bytes(const Job& job) {

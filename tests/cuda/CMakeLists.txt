@@ -7,8 +7,8 @@ if(NOT KEEL_WITH_NCCL)
 endif()
 
 add_library(keel_cuda_stand_ins SHARED
-  stand_ins/cublas.cpp stand_ins/driver.cpp stand_ins/machine.cpp stand_ins/nccl.cpp stand_ins/runtime_devices.cpp
-  stand_ins/runtime_launches.cpp stand_ins/runtime_memory.cpp stand_ins/runtime_streams.cpp)
+  stand_ins/cublas.cpp stand_ins/cudnn.cpp stand_ins/driver.cpp stand_ins/machine.cpp stand_ins/nccl.cpp
+  stand_ins/runtime_devices.cpp stand_ins/runtime_launches.cpp stand_ins/runtime_memory.cpp stand_ins/runtime_streams.cpp)
 target_include_directories(keel_cuda_stand_ins SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${LibTorch_NVIDIA_INCLUDE_DIRS})
 target_compile_definitions(keel_cuda_stand_ins PRIVATE KEEL_WITH_CUDA)
 target_compile_options(keel_cuda_stand_ins PRIVATE -O0)

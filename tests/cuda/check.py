@@ -109,6 +109,10 @@ def describe(update: Counter[str]) -> str:
     return f"launches: {total:,} ({launches}); copies and fills: {copies:,}; waits: {update['waits']}"
 
 
+def launches_of(kernel: str, update: Counter[str]) -> int:
+    return sum(count for name, count in update.items() if kernel in name)
+
+
 def compare_with_plan(run: Run, record: Record) -> Iterator[str]:
     plan = json.loads(run.succeed("plan", "--json").out)
     planned, peak = plan["tensor_bytes"], max(line["tensor_bytes"] for line in run.log("memory"))
@@ -146,7 +150,7 @@ def check_stand_ins(runs: Runs) -> Iterator[str]:
 def check_dense(runs: Runs) -> Iterator[str]:
     run = runs.new(QWEN, 1, "train.micro_batch=16 optimizer.state=bf16", length=1024, batch=32)
     record = run.train()
-    yield from check_update(record, waits=1, kernel="flash_bwd")
+    yield from check_update(record, waits=1, kernel="of cuDNN")
     update = steady_update(record)
     # A layer stores 12 tensors, and the embedding and the last norm are the other two.
     layers, micro_batches = QWEN["num_hidden_layers"], 2
@@ -155,9 +159,28 @@ def check_dense(runs: Runs) -> Iterator[str]:
         ("ActivateKernel", layers * micro_batches),  # None in the backward pass.
         ("StripSumsKernel", layers * micro_batches),  # For the biases, and none for the norms.
     ]:
-        launched = sum(count for name, count in update.items() if kernel in name)
+        launched = launches_of(kernel, update)
         expect(launched == wanted, f"it launched {kernel} {launched} times, and not {wanted}")
     yield from compare_with_plan(run, record)
+
+
+def check_attention(runs: Runs) -> Iterator[str]:
+    layers = 2
+    qwen = QWEN | {"num_hidden_layers": layers, "intermediate_size": 256, "vocab_size": 1000}
+    gpt2 = GPT2 | {"n_embd": 768, "n_head": 12}
+    for model, length, kernel, per_layer in [
+        (qwen, 2048, "of cuDNN", 2),
+        (qwen, 2000, "flash_fwd", 1),
+        (gpt2, 1024, "KeyGradientKernel", 1),
+    ]:
+        run = runs.new(model, 1, "train.micro_batch=8", length=length)
+        record = run.train()
+        update = steady_update(record)
+        yield f"{model['model_type']} with samples of {length:,} tokens, by the kernel {kernel}:"
+        yield from check_update(record, waits=1, kernel=kernel)
+        expect(launches_of(kernel, update) == layers * per_layer, "not every layer launched it")
+        expect(update["cuDNN compilations"] == 0, "cuDNN compiled a kernel again")
+        yield from compare_with_plan(run, record)
 
 
 def check_fp8(runs: Runs) -> Iterator[str]:
@@ -169,7 +192,7 @@ def check_fp8(runs: Runs) -> Iterator[str]:
     update = steady_update(record)
     # A layer has four joined projections.
     expect(update["FP8 products"] == 2 * 4 * layers * micro_batches, f"it had {update['FP8 products']} FP8 products")
-    transposed = sum(count for name, count in update.items() if "QuantizeColumns" in name)
+    transposed = launches_of("QuantizeColumns", update)
     expect(transposed == 4 * layers, f"it quantised {transposed} transposed weights, and not each one once")
     yield from compare_with_plan(run, record)
 
@@ -238,6 +261,7 @@ PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     "settings": check_settings,
     "failures": check_failures,
     "experts": check_experts,
+    "attention": check_attention,
     "fp8": check_fp8,
     "layer": check_layer,
     "dense": check_dense,

@@ -7,7 +7,7 @@ if(KEEL_WITH_CUDA)
   if(NOT LibTorch_CUDA_LIBRARY)
     message(FATAL_ERROR "KEEL_WITH_CUDA needs the CUDA build of LibTorch, but ${LibTorch_CPU_LIBRARY} is for CPUs.")
   endif()
-  keel_layer(kernels_cuda_device SOURCES device/launch_on_gpu.cu)
+  keel_layer(kernels_cuda_device SOURCES device/*.cu)
   # Lets device code use std::array and dropout_mask.h.
   target_compile_options(keel_kernels_cuda_device PRIVATE --expt-relaxed-constexpr)
   target_link_libraries(keel_kernels_cuda PRIVATE keel_kernels_cuda_device)

@@ -33,12 +33,14 @@ std::optional<AlignedSplit> split_for_alignment(const Product& product) {
   if (!by_rows && !by_columns && !by_terms) return std::nullopt;
   if (!has_aligned_lines(a) || !has_aligned_lines(b) || !has_aligned_lines(out)) return std::nullopt;
   if (by_rows)
-    return cut_at_multiple(a.size(0), false, [&](Range rows) { return Product{rows_in(a, rows), b, rows_in(out, rows)}; });
+    return cut_at_multiple(a.size(0), false,
+                           [&](Range rows) { return Product{rows_in(a, rows), b, rows_in(out, rows)}; });
   if (by_columns) {
     return cut_at_multiple(b.size(1), false,
                            [&](Range columns) { return Product{a, columns_in(b, columns), columns_in(out, columns)}; });
   }
-  return cut_at_multiple(a.size(1), true, [&](Range terms) { return Product{columns_in(a, terms), rows_in(b, terms), out}; });
+  return cut_at_multiple(a.size(1), true,
+                         [&](Range terms) { return Product{columns_in(a, terms), rows_in(b, terms), out}; });
 }
 
 }  // namespace keel::cuda

@@ -3,8 +3,8 @@
 #include <ATen/ops/empty.h>
 
 #include "kernels/cuda/aligned_products.h"
+#include "kernels/cuda/attention/attention_back_end.h"
 #include "kernels/cuda/experts/expert_back_end.h"
-#include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/fused.h"
 
 namespace keel::cuda {
@@ -16,7 +16,7 @@ class BackEnd final : public Kernels {
       : gpu_(std::move(gpu)),
         dropped_(std::move(dropped)),
         portable_(make_portable_kernels(/*on_cpu=*/gpu_->where().is_cpu())),
-        flash_(*gpu_) {}
+        attention_(*gpu_, dropped_, *this) {}
 
   const Parts& dropped() const { return dropped_; }
 
@@ -30,6 +30,8 @@ class BackEnd final : public Kernels {
         return uses(Part::activate_backward);
       case FastPath::rounding:
         return uses(Part::adamw) && uses(Part::rounding);
+      case FastPath::turned_attention:
+        return true;
     }
     return false;
   }
@@ -117,16 +119,13 @@ class BackEnd final : public Kernels {
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
-    if (!uses_flash(attention, inputs)) return portable_->attend(attention, inputs, out, log_sum);
-    flash_.forward(attention, inputs, out, log_sum);
+    attention_.forward(attention, inputs, out, log_sum);
   }
 
   void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
-    if (!uses_flash(attention, inputs) || !is_aligned(out) || !is_aligned(out_gradient))
-      return portable_->attend_backward(attention, inputs, out, log_sum, out_gradient, gradients);
-    flash_.backward(attention, inputs, out, log_sum, out_gradient, gradients);
+    attention_.backward(attention, inputs, out, log_sum, out_gradient, gradients);
   }
 
   void cross_entropy(const CrossEntropy& tensors) const override {
@@ -144,13 +143,15 @@ class BackEnd final : public Kernels {
 
   void round_stochastically(const Tensor& values, const Box& box, at::ScalarType dtype,
                             std::uint64_t key) const override {
-    if (!has(FastPath::rounding) || !fused::can_round(box)) return portable_->round_stochastically(values, box, dtype, key);
+    if (!has(FastPath::rounding) || !fused::can_round(box))
+      return portable_->round_stochastically(values, box, dtype, key);
     fused::round_stochastically(*gpu_, values, box, dtype, key);
   }
 
   void adamw_rounded(const AdamWStep& step, const UpdateTensors& tensors, const Box& box, const RoundedMoment& mean,
                      const RoundedMoment& variance) const override {
-    if (!has(FastPath::rounding) || !fused::can_round(box)) return Kernels::adamw_rounded(step, tensors, box, mean, variance);
+    if (!has(FastPath::rounding) || !fused::can_round(box))
+      return Kernels::adamw_rounded(step, tensors, box, mean, variance);
     fused::adamw_rounded(*gpu_, step, tensors, box, mean, variance);
   }
 
@@ -161,12 +162,8 @@ class BackEnd final : public Kernels {
  private:
   bool uses(Part part) const { return !dropped_.contains(part); }
 
-  bool uses_flash(const Attention& attention, const QueryKeyValue& inputs) const {
-    return uses(Part::attention) && suits_flash_attention(attention, inputs, gpu_->architecture());
-  }
-
-  template <typename Own, typename Portable, typename... Arguments>
-  void route(Part part, Own own, Portable portable, const Arguments&... arguments) const {
+  template <typename Fused, typename Portable, typename... Arguments>
+  void route(Part part, Fused own, Portable portable, const Arguments&... arguments) const {
     uses(part) ? own(*gpu_, arguments...) : (*portable_.*portable)(arguments...);
   }
 
@@ -174,7 +171,7 @@ class BackEnd final : public Kernels {
   Parts dropped_;
   std::unique_ptr<ExpertKernels> experts_ = make_expert_back_end(*gpu_, dropped_);
   std::unique_ptr<Kernels> portable_;
-  mutable FlashAttention flash_;
+  mutable AttentionBackEnd attention_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "kernels/cuda/attention/attention_back_end.h"
 #include "kernels/cuda/back_end.h"
-#include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/trials.h"
 
 namespace keel {
@@ -22,8 +22,8 @@ std::unique_ptr<Kernels> cuda::make_checked_back_end(const std::shared_ptr<const
     if (!fault) continue;
     dropped.insert(trial.part);
     reporter.warn(
-        fmt::format("the CUDA kernel for {} failed its check ({}). Its portable version is used instead, which is "
-                    "slower, and the plan counts its memory. Check this GPU and its driver.",
+        fmt::format("the CUDA kernel for {} failed its check ({}). A slower one is used instead, "
+                    "and the plan counts its memory. Check this GPU and its driver.",
                     trial.name, *fault));
   }
   return make_back_end(gpu, dropped);
@@ -59,8 +59,9 @@ double nominal_peak(std::string_view device_name, at::ScalarType dtype) {
   return 0;
 }
 
-bool cuda_fuses_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {
-  return cuda::suits_flash_attention(attention, inputs, architecture);
+cuda::AttentionKernel cuda_attention_kernel(const Attention& attention, const QueryKeyValue& inputs, int architecture,
+                                            const cuda::Parts& dropped) {
+  return cuda::choose_attention_kernel(attention, inputs, architecture, dropped);
 }
 
 }  // namespace keel

@@ -28,7 +28,8 @@ std::unique_ptr<Kernels> make_cuda_kernels(at::Device device, at::ScalarType dty
 /// that compute capability, such as 90.
 std::unique_ptr<Kernels> make_cuda_kernels_for_rehearsal(int architecture, const cuda::Parts& dropped = {});
 
-/// Whether such a GPU runs this attention in ATen's fused kernel, and not in the portable one.
-bool cuda_fuses_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture);
+/// The kernel in which such a GPU runs this attention.
+cuda::AttentionKernel cuda_attention_kernel(const Attention& attention, const QueryKeyValue& inputs, int architecture,
+                                            const cuda::Parts& dropped = {});
 
 }  // namespace keel

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/cuda/device/attention.h"
 #include "kernels/cuda/device/launch.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/parts.h"
@@ -41,6 +42,29 @@ Attention as_attention(const FlashCall& call) {
   return attention;
 }
 
+/// [samples, heads, length, width] as contiguous [rows, heads, width].
+Tensor flat_rows(const Tensor& x) {
+  require(x.dim() == 4 && x.stride(3) == 1 && is_aligned(x), "four dimensions, of which the last is contiguous");
+  return x.transpose(1, 2).flatten(0, 1).contiguous();
+}
+
+Tensor in_samples(const CudnnCall& call, const Tensor& x) {
+  return x.unflatten(0, {call.inputs.query.size(0), -1}).transpose(1, 2);
+}
+
+/// The same for cuDNN, with its inputs.
+std::pair<Attention, QueryKeyValue> as_attention(const CudnnCall& call) {
+  const auto& [query, key, value] = call.inputs;
+  require(is_16_bit(query.scalar_type()) && query.size(3) % 8 == 0 && query.size(3) <= 128,
+          "16-bit heads of up to 128");
+  const std::int64_t length = query.size(2);
+  require(key.size(2) == length, "as many keys as queries, as its mask starts at the first of each");
+  Attention attention{.scale = call.scale};
+  for (std::int64_t i = 0; i < query.size(0); ++i)
+    attention.segments.push_back({i * length, length, i * length, length});
+  return {attention, {flat_rows(query), flat_rows(key), flat_rows(value)}};
+}
+
 class EmulatedGpu final : public Gpu {
  public:
   explicit EmulatedGpu(int architecture) : architecture_(architecture) {}
@@ -49,6 +73,11 @@ class EmulatedGpu final : public Gpu {
   int architecture() const override { return architecture_; }
 
   void launch(const Launch& launch) const override { launch_on_host(launch); }
+
+  void launch_attention(const AttentionLaunch& launch) const override {
+    require(architecture_ >= 80, "sm_80");
+    launch_on_host(launch);
+  }
 
   Tensor upload(const std::vector<std::int32_t>& numbers) const override {
     Tensor copy = at::empty({std::ssize(numbers)}, at::kInt);
@@ -95,6 +124,24 @@ class EmulatedGpu final : public Gpu {
     portable_->attend_backward(as_attention(call), call.inputs, result.out, result.log_sum.t().contiguous(),
                                out_gradient, gradients);
     return gradients;
+  }
+
+  FlashResult cudnn(const CudnnCall& call) const override {
+    const auto [attention, inputs] = as_attention(call);
+    const Tensor out = like(inputs.query);
+    const Tensor log_sum = at::empty({out.size(0), out.size(1)}, at::kFloat);
+    portable_->attend(attention, inputs, out, log_sum);
+    return {in_samples(call, out), in_samples(call, log_sum.unsqueeze(2)).contiguous()};
+  }
+
+  QueryKeyValue cudnn_backward(const CudnnCall& call, const FlashResult& result,
+                               const Tensor& out_gradient) const override {
+    require(result.log_sum.is_contiguous(), "a contiguous log-sum");
+    const auto [attention, inputs] = as_attention(call);
+    const QueryKeyValue gradients{like(inputs.query), like(inputs.key), like(inputs.value)};
+    portable_->attend_backward(attention, inputs, flat_rows(result.out), flat_rows(result.log_sum).squeeze(2),
+                               flat_rows(out_gradient), gradients);
+    return {in_samples(call, gradients.query), in_samples(call, gradients.key), in_samples(call, gradients.value)};
   }
 
  private:

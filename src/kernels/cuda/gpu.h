@@ -7,6 +7,7 @@
 
 namespace keel::cuda {
 
+struct AttentionLaunch;
 struct Launch;
 
 /// One call of ATen's variable-length flash attention. Sequence i has the queries from query_starts[i] to
@@ -22,9 +23,15 @@ struct FlashCall {
   std::int64_t keys_to_the_left = -1;  ///< How many a query sees besides its own; -1 for all.
 };
 
+/// One call of cuDNN's causal attention. The inputs are views of [samples, heads, length, head_size].
+struct CudnnCall {
+  QueryKeyValue inputs;
+  double scale = 1;
+};
+
 struct FlashResult {
   Tensor out;
-  Tensor log_sum;  ///< [heads, queries] fp32
+  Tensor log_sum;  ///< fp32: [heads, queries], or from cuDNN [samples, heads, length, 1]
 };
 
 /// All that the back end asks of a GPU, so that the rest of it can be run and rehearsed without one.
@@ -37,6 +44,7 @@ class Gpu {
   virtual int architecture() const = 0;
 
   virtual void launch(const Launch& launch) const = 0;
+  virtual void launch_attention(const AttentionLaunch& launch) const = 0;
   /// Does not wait for the GPU.
   virtual Tensor upload(const std::vector<std::int32_t>& numbers) const = 0;
   /// Kernels::matmul_with_bias() in one cuBLASLt call. `out` is contiguous, and has the factors' dtype.
@@ -47,6 +55,10 @@ class Gpu {
   virtual void fp8_matmul(const Fp8Rows& a, const Fp8Rows& b, const Tensor& out) const = 0;
   virtual FlashResult flash(const FlashCall& call) const = 0;
   virtual QueryKeyValue flash_backward(const FlashCall& call, const FlashResult& result,
+                                       const Tensor& out_gradient) const = 0;
+  /// The results' dimensions lie in memory in the order of the inputs'.
+  virtual FlashResult cudnn(const CudnnCall& call) const = 0;
+  virtual QueryKeyValue cudnn_backward(const CudnnCall& call, const FlashResult& result,
                                        const Tensor& out_gradient) const = 0;
 };
 

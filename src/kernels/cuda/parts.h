@@ -23,6 +23,8 @@ enum class Part {
   permutation,
   weighted_activation,
   attention,
+  cudnn_attention,
+  dropout_attention,
   cross_entropy,
   sum_of_squares,
   adamw,
@@ -31,6 +33,9 @@ enum class Part {
 };
 
 using Parts = std::set<Part>;
+
+/// ATen has the two in the middle. The last is keel's own.
+enum class AttentionKernel { portable, flash, cudnn, dropout };
 
 /// The first compute capability with FP8 products.
 constexpr int first_with_fp8 = 89;

@@ -1,6 +1,8 @@
 #include <ATen/Context.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
@@ -9,6 +11,7 @@
 
 #include "base/error.h"
 #include "kernels/cuda/cuda_kernels.h"
+#include "kernels/cuda/device/attention.h"
 #include "kernels/cuda/device/launch.h"
 #include "kernels/cuda/gpu.h"
 
@@ -33,7 +36,7 @@ int architecture_of(int index) {
   return architecture;
 }
 
-void launch_on_current_stream(const Launch& launch, at::Device device) {
+void launch_on_current_stream(const auto& launch, at::Device device) {
   const c10::cuda::CUDAGuard guard(device);
   if (const char* complaint = launch_on_gpu(launch, c10::cuda::getCurrentCUDAStream(device.index()).stream()))
     throw failure("a CUDA kernel could not be started: {}. Try kernels=portable.", complaint);
@@ -45,7 +48,7 @@ std::string name_of(int /*index*/) { return {}; }
 
 int architecture_of(int /*index*/) { return 0; }
 
-void launch_on_current_stream(const Launch& /*launch*/, at::Device /*device*/) {
+void launch_on_current_stream(const auto& /*launch*/, at::Device /*device*/) {
   throw failure("this keel was built without its CUDA kernels. Build it with `make cuda`.");
 }
 #endif
@@ -70,6 +73,7 @@ class RealGpu final : public Gpu {
   int architecture() const override { return architecture_; }
 
   void launch(const Launch& launch) const override { launch_on_current_stream(launch, device_); }
+  void launch_attention(const AttentionLaunch& launch) const override { launch_on_current_stream(launch, device_); }
 
   Tensor upload(const std::vector<std::int32_t>& numbers) const override {
     // LibTorch does not hand pinned memory out again before the copies from it have ended.
@@ -117,6 +121,25 @@ class RealGpu final : public Gpu {
         out_gradient, query, key, value, result.out, result.log_sum, call.query_starts, call.key_starts,
         call.most_queries, call.most_keys, /*dropout_p=*/0, call.causal, /*rng_state=*/unread, /*unused=*/unread,
         call.scale, left_window(call), right_window(call));
+    return {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
+  }
+
+  FlashResult cudnn(const CudnnCall& call) const override {
+    const auto& [query, key, value] = call.inputs;
+    const auto results = at::_scaled_dot_product_cudnn_attention(
+        query, key, value, /*attn_bias=*/std::nullopt, /*compute_log_sumexp=*/true, /*dropout_p=*/0, /*is_causal=*/true,
+        /*return_debug_mask=*/false, call.scale);
+    return {std::get<0>(results), std::get<1>(results)};
+  }
+
+  QueryKeyValue cudnn_backward(const CudnnCall& call, const FlashResult& result,
+                               const Tensor& out_gradient) const override {
+    const auto& [query, key, value] = call.inputs;
+    const Tensor unread = at::empty({}, query.options().dtype(at::kLong));
+    const auto results = at::_scaled_dot_product_cudnn_attention_backward(
+        out_gradient, query, key, value, result.out, result.log_sum, /*philox_seed=*/unread, /*philox_offset=*/unread,
+        /*attn_bias=*/{}, /*cum_seq_q=*/{}, /*cum_seq_k=*/{}, query.size(2), key.size(2), /*dropout_p=*/0,
+        /*is_causal=*/true, call.scale);
     return {std::get<0>(results), std::get<1>(results), std::get<2>(results)};
   }
 

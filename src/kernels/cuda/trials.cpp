@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/cuda/attention/attention_trials.h"
 #include "kernels/cuda/experts/expert_trials.h"
 
 namespace keel::cuda {
@@ -181,45 +182,6 @@ void try_dropout(const Kernels& kernels, TrialTensors& make) {
   kernels.dropout({0.3, 0xfffffffd, row_keys}, x, x);
 }
 
-void try_attention_of(const Kernels& kernels, TrialTensors& make, const Attention& attention, std::int64_t keys,
-                      std::int64_t heads, std::int64_t head_size) {
-  std::int64_t queries = 0;
-  for (const AttentionSegment& segment : attention.segments) queries += segment.queries;
-  const auto draw = [&](std::int64_t rows, std::int64_t count) {
-    return make.draw({rows, count, head_size}).to(make.dtype());
-  };
-  const auto place = [&](const QueryKeyValue& x) {
-    // The trials with GQA also stand for the columns of a joined projection.
-    const auto put = [&](const Tensor& part) { return heads > 2 ? make.place_strided(part) : make.place(part); };
-    return QueryKeyValue{put(x.query), put(x.key), put(x.value)};
-  };
-  // Every back end goes backward from the same forward result, whose rounding would otherwise set them apart.
-  const QueryKeyValue on_host{draw(queries, heads), draw(keys, 2), draw(keys, 2)};
-  const Tensor out = draw(queries, heads);
-  const Tensor log_sum = make.draw({queries, heads});
-  const std::array results{make.place(out), make.place(log_sum)};
-  make_portable_kernels()->attend(attention, on_host, out, log_sum);
-  const std::array given{make.place(out), make.place(log_sum), make.normal(out.sizes())};
-  const QueryKeyValue inputs = place(on_host);
-  kernels.attend(attention, inputs, results[0], results[1]);
-  kernels.attend_backward(attention, inputs, given[0], given[1], given[2], place(on_host));
-}
-
-void try_attention(const Kernels& kernels, TrialTensors& make) {
-  const std::int64_t head_size = std::min<std::int64_t>(make.size().width, 128);
-  const double scale = 0.8 / std::sqrt(head_size);
-  const std::int64_t rows = make.size().rows;
-  const std::vector<AttentionSegment> samples{{0, 1, 0, 1}, {1, rows, 1, rows}, {1 + rows, 131, 1 + rows, 131}};
-  try_attention_of(kernels, make, {samples, scale}, 132 + rows, 4, head_size);
-  try_attention_of(kernels, make, {samples, scale, /*causal=*/false}, 132 + rows, 2, head_size);
-  // As under context parallelism: keys that are shared or left over, and a filler row. Then in a window.
-  const std::vector<AttentionSegment> shares{{0, 9, 2, 20}, {9, 21, 2, 170}, {30, 1, 0, 1}};
-  try_attention_of(kernels, make, {shares, scale}, 180, 4, head_size);
-  try_attention_of(kernels, make, {shares, scale, /*causal=*/true, /*window=*/5}, 180, 4, head_size);
-  // Generation.
-  try_attention_of(kernels, make, {{{0, 1, 0, 7}}, scale}, 7, 4, head_size);
-}
-
 void try_cross_entropy(const Kernels& kernels, TrialTensors& make) {
   const std::int64_t rows = make.size().rows;
   const std::int64_t vocabulary = make.size().width;
@@ -296,8 +258,10 @@ constexpr std::array all_trials{
     Trial{Part::routing, "routing", try_routing},
     Trial{Part::permutation, "permuting and combining tokens", try_permutation},
     Trial{Part::weighted_activation, "the activations of experts", try_weighted_activation},
-    // Flash attention rounds the probabilities and their gradients to 16 bits.
-    Trial{Part::attention, "attention", try_attention, /*slack=*/4},
+    // Fused attention rounds the probabilities and their gradients to 16 bits.
+    Trial{Part::attention, "attention", try_flash_attention, /*slack=*/4},
+    Trial{Part::cudnn_attention, "cuDNN's attention", try_cudnn_attention, /*slack=*/4},
+    Trial{Part::dropout_attention, "attention with dropout", try_dropout_attention, /*slack=*/4},
     Trial{Part::cross_entropy, "cross-entropy", try_cross_entropy},
     Trial{Part::sum_of_squares, "the sum of squares", try_sum_of_squares},
     Trial{Part::adamw, "AdamW", try_adamw},

@@ -133,4 +133,10 @@ void attend_backward(const Attention& attention, const QueryKeyValue& inputs, co
   gradients.value.copy_(value_sums);
 }
 
+void turn_back(const Kernels& kernels, const Attention& attention, const QueryKeyValue& gradients) {
+  if (!attention.angles.defined()) return;
+  for (const Tensor& gradient : {gradients.query, gradients.key})
+    kernels.rotary(gradient, attention.angles, /*inverse=*/true, gradient);
+}
+
 }  // namespace keel::portable

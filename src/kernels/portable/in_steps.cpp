@@ -1,6 +1,8 @@
 // The kernels that a back end need not have, each as several steps.
 #include <ATen/ops/empty.h>
 
+#include <limits>
+
 #include "base/random.h"
 #include "device/storage.h"
 #include "kernels/kernels.h"
@@ -35,6 +37,9 @@ void Kernels::round_stochastically(const Tensor& values, const Box& box, at::Sca
     const Tensor line = tensor_from(draws, values.device()).to(at::kInt);
     noise = noise.defined() ? noise.unsqueeze(-1).bitwise_xor(line) : line;
   }
+  // A GPU's NaN has all its low bits set, and noise would carry it over to -0. The usual one has none set.
+  using Limits = std::numeric_limits<double>;
+  values.nan_to_num_(Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity());
   values.view(at::kInt).add_(noise.view(values.sizes())).bitwise_and_(-(1 << dropped_bits));
 }
 

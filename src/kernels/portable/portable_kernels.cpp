@@ -140,6 +140,7 @@ class PortableKernels final : public Kernels {
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
     portable::attend_backward(attention, inputs, out, log_sum, out_gradient, gradients);
+    portable::turn_back(*this, attention, gradients);
   }
 
   void cross_entropy(const CrossEntropy& tensors) const override {

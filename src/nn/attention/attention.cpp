@@ -30,6 +30,11 @@ QueryKeyValue by_head(std::int64_t head_size, const Tensor& query, const Tensor&
   return {by_head(head_size, query), by_head(head_size, key), by_head(head_size, value)};
 }
 
+/// Whether attention's backward kernel undoes RoPE. Under context parallelism its keys are also other ranks'.
+bool attention_turns_back(const Pass& pass) {
+  return pass.kernels.has(FastPath::turned_attention) && pass.mesh.context().size() == 1;
+}
+
 }  // namespace
 
 KvCache::KvCache(ModelBuilder& builder, std::int64_t kv_heads, std::int64_t head_size)
@@ -76,6 +81,7 @@ Attention SelfAttention::settings_for(const Pass& pass) const {
   settings.segments = pass.batch.segments;
   settings.dropout.row_keys = pass.batch.dropout_keys;
   if (pass.purpose != Purpose::train) settings.dropout.rate = 0;
+  if (rotary_ && attention_turns_back(pass)) settings.angles = rotary_->angles(pass);
   return settings;
 }
 
@@ -98,7 +104,7 @@ SelfAttention::Prepared SelfAttention::prepare(const Pass& pass, const Tensor& x
 
 void SelfAttention::pass_back(const Pass& pass, const Prepared& prepared, const std::optional<ops::NormWeights>& norm,
                               const Tensor& gradient) const {
-  if (rotary_) rotary_->turn(pass, gradient, /*inverse=*/true);
+  if (rotary_ && !attention_turns_back(pass)) rotary_->turn(pass, gradient, /*inverse=*/true);
   if (!norm) return;
   const Tensor heads = by_head(head_size_, gradient);
   pass.kernels.norm_backward(norm->values(), prepared.norm_input, prepared.norm_statistics, heads, {},

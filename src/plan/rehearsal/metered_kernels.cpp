@@ -194,16 +194,26 @@ class MeteredKernels final : public Kernels {
 
   Effort attention_effort(const Attention& attention, const QueryKeyValue& inputs, int products) const {
     const Tensor& query = inputs.query;
-    const bool is_portable = back_end_.is_cuda
-                                 ? !cuda_fuses_attention(attention, inputs, back_end_.hardware.architecture)
-                                 : back_end_.is_portable;
+    const Hardware& hardware = back_end_.hardware;
+    using cuda::AttentionKernel;
+    const auto kernel = back_end_.is_cuda
+                            ? cuda_attention_kernel(attention, inputs, hardware.architecture, hardware.dropped_kernels)
+                            : AttentionKernel::flash;
+    const bool is_portable = back_end_.is_portable || kernel == AttentionKernel::portable;
     const double operations = 2.0 * products * attended_pairs(attention) * query.size(1) * query.size(2);
-    // The portable version multiplies in fp32, and a fused one spends about a third of its time on the softmax.
-    const double rate = is_portable ? rate_for(at::kFloat) : rate_for(query.scalar_type()) * 2 / 3;
+    // A fused kernel spends about a third of its time on the softmax. FlashAttention-2 also lacks the instructions
+    // that Hopper added, and keel's own draws a number for each score. The portable version multiplies in fp32.
+    const bool lacks_instructions =
+        back_end_.is_cuda && kernel == AttentionKernel::flash && hardware.architecture >= 90;
+    const double share = kernel == AttentionKernel::dropout ? 0.25 : lacks_instructions ? 0.45 : 2.0 / 3;
+    const double rate = is_portable ? rate_for(at::kFloat) : rate_for(query.scalar_type()) * share;
+    const double turning = products > 2 && attention.angles.defined()
+                               ? 2.0 * static_cast<double>(query.nbytes() + inputs.key.nbytes()) / hardware.memory_rate
+                               : 0;
     std::uint64_t digest = subkey(attention.window, attention.dropout.rate > 0);
     for (const AttentionSegment& segment : attention.segments)
       digest = subkey(subkey(digest, segment.queries), segment.keys);
-    return {operations / rate, digest, is_portable, /*multiplies=*/true};
+    return {operations / rate + turning, digest, is_portable, /*multiplies=*/true};
   }
 
   void meter_experts(const ExpertKernelCall& call, const std::function<void()>& run) const {

@@ -74,7 +74,7 @@ std::shared_ptr<void> register_shape_kernels() {
     if (!operation.hasKernelForDispatchKey(c10::DispatchKey::Meta)) library->impl(name.c_str(), std::move(kernel));
   };
   for (const char* name : {"index_select.out", "masked_fill_.Scalar", "masked_fill_.Tensor", "_index_put_impl_",
-                           "index_fill_.int_Scalar", "relu_"})
+                           "index_fill_.int_Scalar", "relu_", "nan_to_num.out"})
     add(name, torch::CppFunction::makeFromBoxedFunction<&return_what_is_written>());
   for (const char* name : {"relu", "flip", "roll", "log_sigmoid_backward"})
     add(name, torch::CppFunction::makeFromBoxedFunction<&return_one_like_the_first>());

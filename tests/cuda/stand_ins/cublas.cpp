@@ -49,7 +49,8 @@ bool is_large_and_unaligned(const Matrix& a, const Matrix& b, const Matrix& c) {
   bool is_unaligned = false;
   for (const Matrix& matrix : {a, b, c}) {
     if (matrix.rows < 8 || matrix.columns < 8) return false;
-    is_unaligned |= reinterpret_cast<std::uintptr_t>(matrix.data) % 16 != 0 || matrix.leading % 8 != 0 || matrix.rows % 8 != 0;
+    is_unaligned |=
+        reinterpret_cast<std::uintptr_t>(matrix.data) % 16 != 0 || matrix.leading % 8 != 0 || matrix.rows % 8 != 0;
   }
   return is_unaligned && element_bytes(a.type) == 2;
 }

@@ -42,6 +42,22 @@ def test_flash_attention_on_shared_keys_is_as_near_transformers_as_the_portable_
     assert errors["cuda"] < 1.5 * errors["portable"]
 
 
+@pytest.mark.parametrize("layout", [{"parallel.tensor": 2}, {"parallel.context": 2}], ids=["tensor", "context"])
+def test_fused_attention_drops_what_the_portable_kernels_drop_in_any_layout(new_run, tiny_model, layout):
+    # transformers draws other masks, so the reference is one process in fp32.
+    model = tiny_model("llama", attention_dropout=0.3)
+    settings = {"device": "cpu", "train.precision": "bf16"}
+    runs = {
+        "fp32": new_run(model, settings={"kernels": "portable"}),
+        "portable": new_run(model, settings=settings | {"kernels": "portable"}),
+        "cuda": new_run(model, settings=settings | layout | {"kernels": "cuda", "train.micro_batch": 1}),
+    }
+    for name, run in runs.items():
+        assert "failed its check" not in run.train("-n", 2 if name == "cuda" else 1).stderr
+    wanted = runs["fp32"].outcome()
+    assert runs["cuda"].weight_error(wanted) < 1.5 * runs["portable"].weight_error(wanted)
+
+
 def test_a_plan_for_a_gpu_rehearses_the_kernels_that_it_would_run(new_run, tiny_model):
     model = tiny_model("llama", max_position_embeddings=4096, attention_dropout=0.0)
     run = new_run(model, settings={"data.seq_length": 4096, "train.precision": "bf16"})

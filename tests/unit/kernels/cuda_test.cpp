@@ -4,10 +4,11 @@
 #include <functional>
 
 #include "kernels/cuda/aligned_products.h"
+#include "kernels/cuda/attention/flash_attention.h"
 #include "kernels/cuda/cuda_kernels.h"
+#include "kernels/cuda/device/attention.h"
 #include "kernels/cuda/device/launch.h"
 #include "kernels/cuda/experts/grouped_products.h"
-#include "kernels/cuda/flash_attention.h"
 #include "kernels/cuda/trials.h"
 #include "kernels/expert_kernels.h"
 #include "kernels/random_tensors.h"
@@ -16,6 +17,7 @@
 namespace keel::testing {
 namespace {
 
+using cuda::AttentionKernel;
 using cuda::Launch;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -33,6 +35,12 @@ class WatchedGpu final : public cuda::Gpu {
     if (tamper) tamper(changed);
     launches.push_back(changed);
     if (changed.teams > 0) gpu_->launch(changed);
+  }
+  void launch_attention(const cuda::AttentionLaunch& launch) const override {
+    cuda::AttentionLaunch changed = launch;
+    if (tamper_with_attention) tamper_with_attention(changed);
+    ++attention_launches;
+    gpu_->launch_attention(changed);
   }
   Tensor upload(const std::vector<std::int32_t>& numbers) const override {
     ++uploads;
@@ -54,15 +62,31 @@ class WatchedGpu final : public cuda::Gpu {
     ++flash_calls;
     cuda::FlashCall changed = call;
     if (changed.keys_to_the_left >= 0) changed.keys_to_the_left += extra_window;
-    return gpu_->flash(changed);
+    cuda::FlashResult result = gpu_->flash(changed);
+    last_result = result.out.const_data_ptr();
+    return result;
   }
   QueryKeyValue flash_backward(const cuda::FlashCall& call, const cuda::FlashResult& result,
                                const Tensor& out_gradient) const override {
     ++flash_calls;
     return gpu_->flash_backward(call, result, out_gradient);
   }
+  cuda::FlashResult cudnn(const cuda::CudnnCall& call) const override {
+    if (lacks_cudnn) throw failure("no execution plans support the graph");
+    ++cudnn_calls;
+    cuda::FlashResult result = gpu_->cudnn(call);
+    last_result = result.out.const_data_ptr();
+    return result;
+  }
+  QueryKeyValue cudnn_backward(const cuda::CudnnCall& call, const cuda::FlashResult& result,
+                               const Tensor& out_gradient) const override {
+    ++cudnn_calls;
+    return gpu_->cudnn_backward(call, result, out_gradient);
+  }
 
   std::function<void(Launch&)> tamper;
+  std::function<void(cuda::AttentionLaunch&)> tamper_with_attention;
+  bool lacks_cudnn = false;
   bool rounds_products = false;
   bool drops_biases = false;
   int extra_window = 0;
@@ -71,6 +95,9 @@ class WatchedGpu final : public cuda::Gpu {
   mutable int products = 0;
   mutable int fp8_products = 0;
   mutable int flash_calls = 0;
+  mutable int cudnn_calls = 0;
+  mutable int attention_launches = 0;
+  mutable const void* last_result = nullptr;
 
  private:
   std::unique_ptr<Gpu> gpu_;
@@ -102,7 +129,8 @@ TEST_P(Cuda, EveryPartAgreesWithPortable) {
   std::set<std::pair<std::size_t, bool>> forms;
   for (const Launch& launch : gpu->launches) forms.emplace(launch.kernel.index(), launch.is_packed);
   EXPECT_EQ(forms.size(), 2 * std::variant_size_v<cuda::AnyKernel>) << "each kernel ran with packs and without";
-  EXPECT_EQ(gpu->flash_calls > 0, GetParam() != at::kFloat);
+  for (const int calls : {gpu->flash_calls, gpu->cudnn_calls, gpu->attention_launches})
+    EXPECT_EQ(calls > 0, GetParam() != at::kFloat);
   EXPECT_EQ(gpu->fp8_products > 0, GetParam() == at::kBFloat16);
 }
 
@@ -163,9 +191,20 @@ TEST(CudaKernels, RoundWithThePortableKernelsBits) {
       EXPECT_TRUE(got.equal(wanted)) << box.size();
     }
   }
-  const Tensor gpus_nan = at::empty({8}, at::kInt).fill_(0x7fffffff).view(at::kFloat);
-  kernels->round_stochastically(gpus_nan, {{0, 8}}, at::kBFloat16, 9);
-  EXPECT_TRUE(gpus_nan.isnan().all().item<bool>());
+}
+
+TEST(CudaKernels, RoundNoNaNToANumber) {
+  // A GPU's own, its negative, and one whose only set bit would be dropped. The infinities stay as they are.
+  for (const auto& kernels : {make_portable_kernels(), cuda::make_back_end(cuda::make_emulated_gpu(90))}) {
+    for (const std::uint32_t bits : {0x7fffffffU, 0xffffffffU, 0x7f800001U, 0x7f800000U, 0xff800000U}) {
+      for (const at::ScalarType dtype : {at::kBFloat16, at::kHalf}) {
+        const Tensor values = at::empty({64}, at::kInt).fill_(static_cast<std::int32_t>(bits)).view(at::kFloat);
+        const Tensor before = values.clone();
+        kernels->round_stochastically(values, {{0, 64}}, dtype, 9);
+        EXPECT_TRUE(is_close(values.to(dtype), before, 0)) << std::hex << bits;
+      }
+    }
+  }
 }
 
 TEST(CudaMatmul, GivesCublasAllButTheLastTokenOfGpt2sVocabularyAligned) {
@@ -209,7 +248,8 @@ TEST(CudaStartUp, NoticesAnyKernelThatLeavesItsLastTeamOut) {
     gpu->tamper = [&](Launch& launch) { launch.teams -= launch.kernel.index() == kernel ? 1 : 0; };
     const auto kernels = cuda::make_back_end(gpu);
     EXPECT_TRUE(std::ranges::any_of(cuda::trials(), [&](const cuda::Trial& trial) {
-      return trial.part != cuda::Part::attention && find_fault(trial, *kernels, at::kCPU, at::kBFloat16, {{{41, 64}}});
+      return !std::string_view(trial.name).ends_with("attention") && trial.part != cuda::Part::dropout_attention &&
+             find_fault(trial, *kernels, at::kCPU, at::kBFloat16, {{{41, 64}}});
     })) << kernel;
   }
 }
@@ -240,19 +280,34 @@ TEST(CudaStartUp, LeavesTheFastPathsOfALostBiasAndOfWrongDraws) {
   EXPECT_TRUE(kernels->has(FastPath::activation) && kernels->has(FastPath::padded_logits));
 }
 
+TEST(CudaStartUp, KeepsFlashAttentionIfCudnnFailsOrTheBackwardMaskIsWrong) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  gpu->lacks_cudnn = true;
+  gpu->tamper_with_attention = [](cuda::AttentionLaunch& launch) {
+    if (auto* kernel = std::get_if<cuda::KeyGradientKernel>(&launch.kernel)) kernel->problem.threshold = 0;
+  };
+  RecordingReporter reporter;
+  const auto kernels = cuda::make_checked_back_end(gpu, at::kBFloat16, reporter);
+  EXPECT_THAT(cuda::dropped_parts(*kernels), ElementsAre(cuda::Part::cudnn_attention, cuda::Part::dropout_attention));
+  gpu->flash_calls = 0;
+  RandomTensors random(at::kBFloat16);
+  AttentionCase(random, {samples_of(1, 512)}, 512, 1, 1, 64).forward(*kernels);
+  EXPECT_EQ(gpu->flash_calls, 1);
+}
+
 TEST(CudaStartUp, DropsKernelsThatCannotStart) {
   const auto gpu = std::make_shared<WatchedGpu>();
   gpu->tamper = [](Launch& /*launch*/) { throw failure("no kernel image\nstack trace"); };
   const std::vector<std::string> warnings = start_up_warnings(gpu);
   EXPECT_EQ(warnings.size(), 17);
-  EXPECT_THAT(warnings, ::testing::Each(HasSubstr("no kernel image). Its portable version")));
+  EXPECT_THAT(warnings, ::testing::Each(HasSubstr("no kernel image). A slower one")));
 }
 
 TEST(FlashAttention, IsUsedOnlyWhereItsConditionsHold) {
   const auto suits = [](const Attention& attention, at::ScalarType dtype, std::int64_t head_size, int architecture,
                         std::int64_t offset = 0) {
     const Tensor x = at::empty({offset + 8 * head_size}, dtype).narrow(0, offset, 8 * head_size).view({4, 2, -1});
-    return cuda_fuses_attention(attention, {x, x, x}, architecture);
+    return cuda_attention_kernel(attention, {x, x, x}, architecture) == AttentionKernel::flash;
   };
   const Attention plain{samples_of(1, 4)};
   EXPECT_TRUE(suits(plain, at::kBFloat16, 128, 90));
@@ -298,6 +353,98 @@ TEST(FlashAttention, SplitsManyShortSamplesAndUploadsTheirBoundariesOnce) {
   }
   EXPECT_EQ(gpu->uploads, 2);
   EXPECT_EQ(gpu->flash_calls, 2 * (3 * 3 + 1));
+}
+
+TEST(CudaAttention, GoesToCudnnForSamplesOfOneRoundLengthAndToKeelsKernelForDropout) {
+  const auto kernel = [](const Attention& attention, std::int64_t head_size = 128, int architecture = 90) {
+    const AttentionSegment last = attention.segments.back();
+    const Tensor x =
+        at::empty({last.first_query + last.queries, 2, head_size}, at::TensorOptions(at::kMeta).dtype(at::kHalf));
+    return cuda_attention_kernel(attention, {x, x, x}, architecture);
+  };
+  const std::vector<AttentionSegment> round = samples_of(3, 1024);
+  EXPECT_EQ(kernel({round}), AttentionKernel::cudnn);
+  EXPECT_EQ(kernel({.segments = round, .window = 1024}, 64, 100), AttentionKernel::cudnn);
+  for (const int architecture : {80, 89, 120}) EXPECT_EQ(kernel({round}, 128, architecture), AttentionKernel::flash);
+  EXPECT_EQ(kernel({round}, 96), AttentionKernel::flash);
+  EXPECT_EQ(kernel({.segments = round, .window = 1023}), AttentionKernel::flash);
+  EXPECT_EQ(kernel({.segments = round, .causal = false}), AttentionKernel::flash);
+  EXPECT_EQ(kernel({samples_of(3, 1000)}), AttentionKernel::flash);
+  EXPECT_EQ(kernel({{{0, 512, 0, 512}, {512, 1536, 512, 1536}}}), AttentionKernel::flash);
+  EXPECT_EQ(kernel({samples_of(256, 32768)}), AttentionKernel::flash) << "over 4 GiB";
+
+  const Attention dropped{.segments = round, .dropout = {.rate = 0.1}};
+  EXPECT_EQ(kernel(dropped, 64, 80), AttentionKernel::dropout);
+  EXPECT_EQ(kernel(dropped, 64, 75), AttentionKernel::portable);
+  EXPECT_EQ(kernel(dropped, 136), AttentionKernel::portable);
+}
+
+TEST(CudaAttention, TakesOverATensResultUnlessTheMicroBatchHasSpareRows) {
+  for (const auto& [length, spare] : {std::pair(512, 0), std::pair(512, 1), std::pair(20, 0), std::pair(20, 1)}) {
+    const auto gpu = std::make_shared<WatchedGpu>();
+    RandomTensors random(at::kBFloat16);
+    AttentionCase problem(random, {samples_of(2, length), 0.1}, 2 * length, 2, 1, 64);
+    problem.forward(*make_portable_kernels());
+    const Tensor wanted = problem.out;
+    const Tensor rows = blank({2 * length + spare, 128}, at::kBFloat16).narrow(0, 0, 2 * length);
+    problem.out = rows.view(wanted.sizes());
+    problem.forward(*cuda::make_back_end(gpu));
+    EXPECT_TRUE(rows.equal(wanted.flatten(1)));
+    EXPECT_EQ(rows.const_data_ptr() == gpu->last_result, spare == 0);
+    EXPECT_EQ(gpu->cudnn_calls, length == 512 ? 1 : 0);
+  }
+}
+
+/// The result and the three gradients.
+std::vector<Tensor> results_of(const Kernels& kernels, const AttentionCase& problem) {
+  problem.forward(kernels);
+  problem.backward(kernels);
+  const auto& [query, key, value] = problem.gradients;
+  return {problem.out.clone(), query.clone(), key.clone(), value.clone()};
+}
+
+TEST(DropoutAttention, IsWithinRoundingOfFp32) {
+  const auto kernels = cuda::make_back_end(cuda::make_emulated_gpu(80));
+  // Several tiles each way, with keys that two segments share and some that none sees.
+  const std::vector<AttentionSegment> segments{{0, 70, 3, 100}, {70, 0, 0, 0}, {70, 130, 3, 200}, {200, 65, 150, 65}};
+  for (const auto& [head_size, window] : {std::pair(64, 0), std::pair(80, 70)}) {
+    RandomTensors random(at::kHalf);
+    const Attention attention{.segments = segments, .scale = -0.2, .window = window, .dropout = {0.1}, .first_head = 5};
+    const AttentionCase narrow(random, attention, 290, 2, 1, head_size);
+    AttentionCase wide = narrow;
+    for (Tensor* x : {&wide.inputs.query, &wide.inputs.key, &wide.inputs.value, &wide.out, &wide.out_gradient,
+                      &wide.gradients.query, &wide.gradients.key, &wide.gradients.value})
+      *x = x->to(at::kFloat);
+    const std::vector<Tensor> wanted = results_of(*make_portable_kernels(), wide);
+    const std::vector<Tensor> got = results_of(*kernels, narrow);
+    for (std::size_t i = 0; i < got.size(); ++i)
+      EXPECT_LT(got[i].sub(wanted[i]).norm().item<double>(), 0x1p-10 * wanted[i].norm().item<double>()) << i;
+  }
+}
+
+TEST(DropoutAttention, GivesASampleTheSameBitsAnywhereInABatchAndKeepsANaNInItsOwn) {
+  const auto gpu = std::make_shared<WatchedGpu>();
+  const auto kernels = cuda::make_back_end(gpu);
+  RandomTensors random(at::kBFloat16);
+  const AttentionCase both(random, {.segments = {{0, 37, 0, 37}, {37, 70, 37, 70}}, .scale = 0.2, .dropout = {0.5}},
+                           107, 2, 2, 32);
+  both.inputs.key[5][1][7].fill_(not_a_number);
+  const std::vector<Tensor> together = results_of(*kernels, both);
+  EXPECT_EQ(gpu->uploads, 1);
+
+  const Range second{37, 107};
+  AttentionCase alone = both;
+  alone.attention.segments = samples_of(1, 70);
+  for (Tensor* x :
+       {&alone.inputs.query, &alone.inputs.key, &alone.inputs.value, &alone.out, &alone.out_gradient, &alone.log_sum,
+        &alone.gradients.query, &alone.gradients.key, &alone.gradients.value, &alone.attention.dropout.row_keys})
+    *x = rows_in(*x, second).clone();
+  const std::vector<Tensor> apart = results_of(*kernels, alone);
+  for (std::size_t i = 0; i < apart.size(); ++i) {
+    EXPECT_TRUE(rows_in(together[i], second).equal(apart[i])) << i;
+    EXPECT_TRUE(together[i][5][1].isnan().all().item<bool>()) << i;
+  }
+  EXPECT_EQ(gpu->attention_launches, 6);
 }
 
 TEST(GroupedProducts, AreForSmallAlignedBf16ExpertsOnHopperOrLater) {

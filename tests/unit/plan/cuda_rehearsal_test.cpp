@@ -32,20 +32,23 @@ TEST(CudaRehearsal, TakesFlashAttentionsWorkspaceForAnySamplesOrThatOfTheFallBac
   const Tensor query = shaped({8192, 8, 128});
   const Tensor key = shaped({8192, 2, 128});
   const Tensor log_sum = shaped({8192, 8}, at::kFloat);
-  const auto workspace = [&](const Attention& attention) {
-    return workspace_on("h100", [&](const Kernels& kernels) {
+  const auto workspace = [&](const Attention& attention, const cuda::Parts& dropped = {}) {
+    const auto go_back = [&](const Kernels& kernels) {
       kernels.attend_backward(attention, {query, key, key}, query, log_sum, query, {query, key, key});
-    });
+    };
+    return workspace_on("h100", go_back, dropped);
   };
   const std::int64_t one_sample = workspace({{{0, 8192, 0, 8192}}});
   // In MiB: the three gradients 24, the queries' in fp32 with as much padding 64, those of ungrouped keys and
   // values 32.
   EXPECT_EQ(one_sample / mebibyte, 24 + 64 + 32);
-  EXPECT_EQ(workspace({{{0, 192, 0, 192}, {192, 8000, 192, 8000}}}), one_sample);
+  EXPECT_EQ(workspace({{{0, 192, 0, 192}, {192, 8000, 192, 8000}}}), one_sample) << "cuDNN takes no more";
   // Copies of the keys and values 8, and fp32 sums of their gradients 16.
   EXPECT_EQ(workspace({{{0, 192, 0, 192}, {192, 8000, 0, 8192}}}) / mebibyte, 120 + 8 + 16);
-  const Dropout dropout{0.1, 0, shaped({8192}, at::kLong)};
-  EXPECT_GT(workspace({.segments = {{0, 8192, 0, 8192}}, .dropout = dropout}), 2 * one_sample);
+  // keel's own kernel has a note of 16 bytes for each query and head, and its lists.
+  const Attention with_dropout{.segments = {{0, 8192, 0, 8192}}, .dropout = {0.1, 0, shaped({8192}, at::kLong)}};
+  EXPECT_EQ(workspace(with_dropout) / mebibyte, 1);
+  EXPECT_GT(workspace(with_dropout, {cuda::Part::dropout_attention}), 2 * one_sample);
 }
 
 TEST(CudaRehearsal, TakesThePortableWorkspaceOfAKernelThatWasDropped) {

@@ -16,11 +16,12 @@
 namespace keel::cuda {
 
 using AnyKernel =
-    std::variant<QuantizeRowsKernel, QuantizeColumnsKernel, AddKernel, DropoutKernel, RotaryKernel, ActivateKernel, ActivateBackwardKernel, NormKernel,
-                 NormBackwardKernel, CrossEntropyKernel, RouteKernel, BalanceKernel, RouteBackwardKernel,
-                 CountCopiesKernel, ScanCopiesKernel, PlaceCopiesKernel, PermuteKernel, CombineKernel,
-                 WeightedActivateKernel, WeightedActivateBackwardKernel, AddGroupsKernel, StripSumsKernel,
-                 AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, RoundKernel, RoundedAdamWKernel, SgdKernel>;
+    std::variant<QuantizeRowsKernel, QuantizeColumnsKernel, AddKernel, DropoutKernel, RotaryKernel, ActivateKernel,
+                 ActivateBackwardKernel, NormKernel, NormBackwardKernel, CrossEntropyKernel, RouteKernel, BalanceKernel,
+                 RouteBackwardKernel, CountCopiesKernel, ScanCopiesKernel, PlaceCopiesKernel, PermuteKernel,
+                 CombineKernel, WeightedActivateKernel, WeightedActivateBackwardKernel, AddGroupsKernel,
+                 StripSumsKernel, AddStripsKernel, SquaresKernel, AddSquaresKernel, AdamWKernel, RoundKernel,
+                 RoundedAdamWKernel, SgdKernel>;
 
 enum class Element { fp32, bf16, fp16 };
 

@@ -63,7 +63,7 @@ struct Rounding {
       const std::uint32_t bits = bits_of(values[i]);
       // A GPU's NaN has all its low bits set, and noise would carry it over to -0.
       const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
-      rounded[i] = (is_nan ? bits : bits + noise) >> dropped_bits << dropped_bits;
+      rounded[i] = (is_nan ? 0x7fc00000U : bits + noise) >> dropped_bits << dropped_bits;
     });
     return rounded;
   }

@@ -8,6 +8,8 @@
 
 namespace keel::cuda {
 
+/// What every fused attention needs.
+bool suits_tensor_cores(const Attention& attention, const QueryKeyValue& inputs, int architecture);
 /// Whether ATen's flash attention can do it, both forward and backward.
 bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture);
 
@@ -38,7 +40,8 @@ constexpr std::int64_t most_sequences(std::int64_t queries) {
 /// Kernels::attend() and attend_backward(), for what suits flash attention.
 class FlashAttention {
  public:
-  explicit FlashAttention(const Gpu& gpu) : gpu_(gpu) {}
+  /// `kernels` turns the gradients back.
+  FlashAttention(const Gpu& gpu, const Kernels& kernels) : gpu_(gpu), kernels_(kernels) {}
 
   void forward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out, const Tensor& log_sum);
   void backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out, const Tensor& log_sum,
@@ -57,6 +60,7 @@ class FlashAttention {
   std::shared_ptr<const Uploaded> prepare(const Attention& attention, const QueryKeyValue& inputs);
 
   const Gpu& gpu_;
+  const Kernels& kernels_;
   std::shared_ptr<const Uploaded> last_;  // All layers of a micro-batch have the same segments.
 };
 

@@ -1,4 +1,4 @@
-#include "kernels/cuda/flash_attention.h"
+#include "kernels/cuda/attention/flash_attention.h"
 
 #include <ATen/ops/empty.h>
 
@@ -6,12 +6,11 @@
 #include <limits>
 #include <span>
 
+#include "kernels/cuda/attention/aten_results.h"
+#include "kernels/portable/attention.h"
+
 namespace keel::cuda {
 namespace {
-
-bool same_segment(const AttentionSegment& a, const AttentionSegment& b) {
-  return a.first_query == b.first_query && a.queries == b.queries && a.first_key == b.first_key && a.keys == b.keys;
-}
 
 bool tile_the_keys(const std::vector<AttentionSegment>& segments, std::int64_t keys) {
   std::int64_t next = 0;
@@ -59,19 +58,22 @@ FlashLayout fullest_layout(bool gathers, std::int64_t queries, std::int64_t keys
 
 }  // namespace
 
-bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {
+bool suits_tensor_cores(const Attention& attention, const QueryKeyValue& inputs, int architecture) {
   const auto& [query, key, value] = inputs;
-  const std::int64_t head_size = query.size(2);
-  // The backward pass of wider heads needs more shared memory than consumer cards have.
-  const std::int64_t widest_head = architecture == 80 || architecture == 90 || architecture == 100 ? 256 : 192;
   const auto is_usable = [](const Tensor& x) {
     return x.size(0) > 0 && x.size(0) <= std::numeric_limits<std::int32_t>::max() && has_aligned_rows(x);
   };
   const auto sees_keys = [](const AttentionSegment& segment) { return segment.queries == 0 || segment.keys > 0; };
-  // Its dropout takes no seed, and its running maximum assumes a positive scale.
-  return architecture >= 80 && architecture <= 121 && is_16_bit(query.scalar_type()) && head_size % 8 == 0 &&
-         head_size <= widest_head && attention.dropout.rate == 0 && attention.scale > 0 && is_usable(query) &&
+  return architecture >= 80 && is_16_bit(query.scalar_type()) && query.size(2) % 8 == 0 && is_usable(query) &&
          is_usable(key) && is_usable(value) && std::ranges::all_of(attention.segments, sees_keys);
+}
+
+bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {
+  // The backward pass of wider heads needs more shared memory than consumer cards have.
+  const std::int64_t widest_head = architecture == 80 || architecture == 90 || architecture == 100 ? 256 : 192;
+  // Its dropout takes no seed, and its running maximum assumes a positive scale.
+  return architecture <= 121 && inputs.query.size(2) <= widest_head && attention.dropout.rate == 0 &&
+         attention.scale > 0 && suits_tensor_cores(attention, inputs, architecture);
 }
 
 FlashLayout lay_out(std::vector<AttentionSegment> segments, std::int64_t queries, std::int64_t keys) {
@@ -109,8 +111,7 @@ std::shared_ptr<const FlashAttention::Uploaded> FlashAttention::prepare(const At
                                                                         const QueryKeyValue& inputs) {
   const std::int64_t queries = inputs.query.size(0);
   const std::int64_t keys = inputs.key.size(0);
-  if (last_ && last_->keys == keys && std::ranges::equal(last_->segments, attention.segments, same_segment))
-    return last_;
+  if (last_ && last_->keys == keys && last_->segments == attention.segments) return last_;
   const auto fresh = std::make_shared<Uploaded>();
   if (gpu_.where().is_meta()) {
     // A rehearsal stands for samples of any lengths, and may keep nothing.
@@ -130,9 +131,11 @@ void FlashAttention::forward(const Attention& attention, const QueryKeyValue& in
                              const Tensor& log_sum) {
   const auto uploaded = prepare(attention, inputs);
   for (const FlashLayout::Call& part : uploaded->layout.calls) {
-    const FlashResult result = gpu_.flash(uploaded->call(part, attention, inputs));
-    rows_in(out, part.queries).copy_(result.out);
-    rows_in(log_sum, part.queries).copy_(result.log_sum.t());
+    adopt_or_copy(rows_in(out, part.queries), [&] {
+      const FlashResult result = gpu_.flash(uploaded->call(part, attention, inputs));
+      rows_in(log_sum, part.queries).copy_(result.log_sum.t());
+      return result.out;
+    });
   }
 }
 
@@ -140,6 +143,10 @@ void FlashAttention::backward(const Attention& attention, const QueryKeyValue& i
                               const Tensor& log_sum, const Tensor& out_gradient, const QueryKeyValue& gradients) {
   const auto uploaded = prepare(attention, inputs);
   const bool gathers = uploaded->layout.gathers;
+  const bool turns_each_call = attention.angles.defined() && !gathers &&
+                               std::ranges::all_of(uploaded->layout.calls, [](const FlashLayout::Call& part) {
+                                 return part.queries == part.keys;
+                               });
   const auto new_sums = [&] {
     return gathers ? at::empty(inputs.key.sizes(), inputs.key.options().dtype(at::kFloat)).zero_() : Tensor();
   };
@@ -149,19 +156,22 @@ void FlashAttention::backward(const Attention& attention, const QueryKeyValue& i
     const FlashResult result{rows_in(out, part.queries), rows_in(log_sum, part.queries).t().contiguous()};
     const QueryKeyValue found =
         gpu_.flash_backward(uploaded->call(part, attention, inputs), result, rows_in(out_gradient, part.queries));
-    rows_in(gradients.query, part.queries).copy_(found.query);
+    const Tensor of_queries = rows_in(gradients.query, part.queries);
     if (gathers) {
       const Tensor rows = rows_in(uploaded->numbers, part.keys);
+      of_queries.copy_(found.query);
       key_sums.index_add_(0, rows, found.key.to(at::kFloat));
       value_sums.index_add_(0, rows, found.value.to(at::kFloat));
     } else {
-      rows_in(gradients.key, part.keys).copy_(found.key);
-      rows_in(gradients.value, part.keys).copy_(found.value);
+      place_gradients(kernels_, turns_each_call ? rows_in(attention.angles, part.queries) : Tensor(), found,
+                      {of_queries, rows_in(gradients.key, part.keys), rows_in(gradients.value, part.keys)});
     }
   }
-  if (!gathers) return;
-  gradients.key.copy_(key_sums);
-  gradients.value.copy_(value_sums);
+  if (gathers) {
+    gradients.key.copy_(key_sums);
+    gradients.value.copy_(value_sums);
+  }
+  if (!turns_each_call) portable::turn_back(kernels_, attention, gradients);
 }
 
 }  // namespace keel::cuda
