@@ -123,7 +123,7 @@ void ShardedParameter::for_each_chunk(const Member& member, ChunkUse use, Locati
     const auto store = [&](const Tensor& values, const Tensor& flat, const std::string& slot) {
       if (flat.scalar_type() != at::kFloat)
         kernels.round_stochastically(values, chunk.box, flat.scalar_type(),
-                             rounding_key(policy_.seed, count, member.spec->name, slot));
+                                     rounding_key(policy_.seed, count, member.spec->name, slot));
       if (!values.is_alias_of(flat)) place_in(flat).copy_(values);
     };
 

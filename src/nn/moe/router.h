@@ -12,8 +12,8 @@ struct Routing {
   Tensor balance_slope;  ///< Like those, in training: the derivative of the balance losses by the probabilities.
 };
 
-/// Sends each token to its top-k experts, in fp32. A sample's auxiliary (balance) loss is experts * sum(f * p), where f is an
-/// expert's share of the sample's choices and p its mean probability. It is 1 when the load is even.
+/// Sends each token to its top-k experts, in fp32. A sample's auxiliary (balance) loss is experts * sum(f * p), where f
+/// is an expert's share of the sample's choices and p its mean probability. It is 1 when the load is even.
 class Router {
  public:
   Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidden);
