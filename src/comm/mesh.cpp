@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "comm/pipeline_links.h"
+#include "comm/group_kinds.h"
 #include "comm/world.h"
 
 namespace keel {
@@ -29,7 +29,7 @@ Mesh::Mesh(const World& world, const Layout& layout, const std::vector<int>& ten
   context_ = line("context", layout.tensor, layout.context);
   of_rest_ = {line("shards", layout.tensor, layout.shards),
               line("copies", layout.tensor * layout.shards, layout.replicas() / layout.shards)};
-  experts_ = line("experts", layout.tensor, layout.expert);
+  experts_ = line(expert_group, layout.tensor, layout.expert);
   if (layout.expert > 1) {
     const int span = layout.expert * layout.expert_shards();
     of_experts_ = {line("expert shards", layout.tensor * layout.expert, layout.expert_shards()),

@@ -171,7 +171,8 @@ BatchTotals Engine::add_up(const Tensor& terms, const Workload& workload) const 
           .votes = votes};
 }
 
-GenerationStates Engine::start_generating(std::int64_t texts, std::int64_t length) const {
+GenerationStates Engine::start_generating(std::int64_t texts, std::int64_t length) {
+  state_.gather_updates();
   return {model_, at::TensorOptions(device_.where()).dtype(dtype_), texts, length};
 }
 

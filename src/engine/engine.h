@@ -90,7 +90,7 @@ class Engine {
   /// Only the sums of the losses and of the statistics.
   BatchTotals evaluate(const Workload& workload);
   /// Gives the blocks the state that they have declared for generating, for that many texts of up to that length.
-  [[nodiscard]] GenerationStates start_generating(std::int64_t texts, std::int64_t length) const;
+  [[nodiscard]] GenerationStates start_generating(std::int64_t texts, std::int64_t length);
   /// While that lives, on one rank: the logits [vocabulary] that follow the last of the new tokens.
   Tensor next_logits(MicroBatch tokens);
 

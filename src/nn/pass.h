@@ -77,7 +77,7 @@ struct PassLoss {
   Tensor seed;              ///< The 1 that the engine gives as the gradient of the head's result.
 };
 
-/// How a layer hides its tensor and context ranks' exchanges behind its own work.
+/// How a layer hides its exchanges behind its own work.
 struct Overlap {
   bool is_on = false;
   int row_pieces = 1;   ///< Tensor ranks send one piece of the rows while they multiply another.

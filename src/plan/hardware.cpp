@@ -62,7 +62,7 @@ Hardware cpu_hardware(double cores) {
   return {.name = "cpu",
           .is_accelerator = false,
           .fp32_rate = rate,
-          .narrow_rate = rate * (cpu_has_matrix_unit() ? 4 : 0.95),
+          .narrow_rate = rate * cpu_bf16_speedup(),
           .memory_rate = memory_rate,
           .host_link_rate = memory_rate,
           .near_link_rate = std::min(cores, 1.0) * 3e9,

@@ -5,9 +5,7 @@
 #include "plan/pieces.h"
 
 namespace keel {
-namespace {
 
-/// Other devices emulate FP8, for tests. On a GPU that would only hide a mistake.
 void check_fp8_on(const Hardware& hardware, const RunFile& run) {
   if (!run.config.train.fp8 || !hardware.is_cuda || hardware.architecture == 0) return;
   if (!hardware.has_fp8()) {
@@ -20,8 +18,6 @@ void check_fp8_on(const Hardware& hardware, const RunFile& run) {
                     run.cite("train.precision"));
   }
 }
-
-}  // namespace
 
 BatchBounds Job::batches() const {
   return {.global_batch = config.train.global_batch,

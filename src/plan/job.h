@@ -45,11 +45,12 @@ struct Job {
   std::int64_t micro_batch_tokens() const { return batches().micro_batch_tokens(); }
   std::int64_t micro_batches() const { return batches().most_micro_batches(); }
   double whole_gradients() const { return config.memory.whole_gradients.value_or(chosen_whole_gradients); }
-  /// Whether the gradients are whole only in passing, so that `memory.whole_gradients` has a say.
-  bool shards_gradients() const {
-    return residency_for(layout, config.memory.offload, /*of_experts=*/false, keeps_gradients).gradients ==
-           GradientStorage::shard;
+  /// Of all but the experts.
+  Residency residency() const {
+    return residency_for(layout, config.memory.offload, /*of_experts=*/false, keeps_gradients);
   }
+  /// Whether the gradients are whole only in passing, so that `memory.whole_gradients` has a say.
+  bool shards_gradients() const { return residency().gradients == GradientStorage::shard; }
   /// The run's settings as an engine takes them.
   RunConfig with_choices(RunConfig settings) const {
     settings.memory.whole_gradients = whole_gradients();
@@ -75,6 +76,9 @@ struct Job {
 
 /// `data.seq_length`, or its default for this model.
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture);
+
+/// Refuses `train.fp8` on a GPU that cannot multiply in it. Other devices emulate it, which there would hide a mistake.
+void check_fp8_on(const Hardware& hardware, const RunFile& run);
 
 /// Refuses a layout that the ranks or the models do not divide over. Samples are taken to fill `data.seq_length`.
 Job make_job(const RunFile& run, const Architecture& architecture, const MethodSetup& method, const Cluster& cluster);

@@ -15,10 +15,7 @@ constexpr int threads_for_full_speed_rows = 16;
 
 /// Whether each further piece would send anything, or move weights or gradients.
 bool pieces_move_data(const Job& job) {
-  const Layout& layout = job.layout;
-  const Residency residency =
-      residency_for(layout, job.config.memory.offload, /*of_experts=*/false, job.keeps_gradients);
-  return layout.ranks() > layout.data || residency.gradients != GradientStorage::whole;
+  return job.layout.ranks() > job.layout.data || job.residency().gradients != GradientStorage::whole;
 }
 
 /// An expert multiplies only its own rows, and a weight format converts its weights for each product.

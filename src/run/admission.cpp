@@ -178,6 +178,8 @@ std::int64_t confirm_admission(PreparedRun& prepared, const RankContext& context
 }
 
 BatchBounds plan_evaluation(const PreparedRun& prepared, const RankContext& context) {
+  const Hardware hardware = cluster_of(context).hardware;
+  context.world.together([&] { check_fp8_on(hardware, prepared.run()); });
   return {.global_batch = prepared.run().config.train.global_batch,
           .micro_batch = smallest_on_any_rank(context.world, micro_batch_for_evaluation(prepared, context)),
           .seq_length = prepared.seq_length(),

@@ -227,6 +227,8 @@ def check_settings(runs: Runs) -> Iterator[str]:
         expect(steady_update(record)["allocations"] > 0, "the allocator still cached, so bounds were not exact")
         unaligned = steady_update(record)["unaligned products"]
         expect(unaligned == 0, f"with {settings}, {unaligned} products cannot take cuBLAS's aligned kernels")
+        late = sum(counts["peers connected"] for rank in record.ranks for at, counts in rank.items() if at != "start")
+        expect(late == 0, f"with {settings}, NCCL took buffers for {late} peers after the free memory was measured")
         splits = record.ranks[0]["start"]["communicators split"]
         yield f"{model['model_type']} -n {ranks} {settings}: {len(record.calls)} communicators, {splits} split"
     run = runs.new(TINY, 2, "")

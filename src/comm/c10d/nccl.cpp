@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
-#include "comm/pipeline_links.h"
+#include "comm/group_kinds.h"
 
 namespace keel {
 namespace {
@@ -31,6 +31,12 @@ void set_nccl_defaults(const Placement& placement) {
   suggest("TORCH_NCCL_SHOW_EAGER_INIT_P2P_SERIALIZATION_WARNING", "false");
 }
 
+void send_to_every_member(Group& group, const Tensor& row) {
+  RowExchange exchange{row, std::vector<Range>(group.size(), {0, 1}), at::zeros({group.size()}, row.options())};
+  for (int member = 0; member < group.size(); ++member) exchange.received.push_back({member, member + 1});
+  group.all_to_all(exchange).wait();
+}
+
 /// A group that it returns is connected, and holds all the memory that it will take.
 class NcclTransport final : public Transport {
  public:
@@ -41,15 +47,16 @@ class NcclTransport final : public Transport {
   int size() const override { return c10d_->size(); }
 
   std::unique_ptr<Group> make_group(const std::string& name, const std::vector<int>& ranks) override {
-    is_making_link_ = is_pipeline_link(name);
+    name_in_making_ = name;
     std::unique_ptr<Group> group = c10d_->make_group(name, ranks);
     // Sends connect at their first use whatever NCCL is told, and its kernels load at theirs.
     const Tensor probe = at::zeros({1}, at::TensorOptions(device_));
-    if (!is_making_link_) {
-      group->all_reduce({probe}).wait();
-    } else {
+    if (is_pipeline_link(name)) {
       (group->rank() == 0 ? group->send({probe}, 1) : group->receive({probe}, 0)).wait();
+    } else {
+      group->all_reduce({probe}).wait();
     }
+    if (name == expert_group) send_to_every_member(*group, probe);
     probe.cpu();
     return group;
   }
@@ -69,7 +76,8 @@ class NcclTransport final : public Transport {
     options->timeout = std::chrono::hours(48);
     options->global_ranks_in_group.assign(members.begin(), members.end());
     options->group_name = std::to_string(groups_++);
-    if (is_making_link_) options->config.maxCTAs = channels_of_pipeline_link;
+    if (is_pipeline_link(name_in_making_)) options->config.maxCTAs = channels_of_pipeline_link;
+    if (name_in_making_ == expert_group) options->config.maxCTAs = channels_of_expert_group;
     // Splitting is a call of all ranks. A pair may be made by its members alone, and starts quickly anyway.
     if (world_ != nullptr && members.size() > 2) {
       options->split_from = c10::intrusive_ptr<c10d::ProcessGroupNCCL>::reclaim_copy(world_);
@@ -85,7 +93,7 @@ class NcclTransport final : public Transport {
 
   at::Device device_;
   int groups_ = 0;
-  bool is_making_link_ = false;
+  std::string name_in_making_;
   c10d::ProcessGroupNCCL* world_ = nullptr;  // The first group, which c10d_ owns.
   std::unique_ptr<Transport> c10d_;
 };

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "kernels/cpu/amx/amx.h"
 #include "kernels/cpu/attention/attention.h"
 #include "kernels/cpu/expert_kernels.h"
 #include "kernels/cpu/gemm/gemm.h"
@@ -42,7 +41,7 @@ AttentionProblem describe(const Units& units, const Attention& attention, const 
           .value = strided(inputs.value),
           .out = array(out),
           .log_sum = floats(log_sum),
-          .tiles = units.for_factors(storage_of(out), storage_of(out)).tiles};
+          .units = units.for_factors(storage_of(out), storage_of(out))};
 }
 
 /// Returns the sum of exp(x - shift), and writes the terms to the optional `out`. The pieces are added in fp64
@@ -311,4 +310,7 @@ std::unique_ptr<keel::Kernels> keel::make_cpu_kernels_for_rehearsal(int threads)
 
 int keel::cpu_vector_floats() { return static_cast<int>(cpu::matrix_ops().vector_floats); }
 
-bool keel::cpu_has_matrix_unit() { return cpu::amx::ops() != nullptr; }
+double keel::cpu_bf16_speedup() {
+  const cpu::Units units = cpu::Units::find();
+  return units.tiles != nullptr ? 4 : units.pairs ? 1.8 : 0.95;
+}

@@ -10,7 +10,7 @@ std::unique_ptr<Kernels> make_cpu_kernels();
 std::unique_ptr<Kernels> make_cpu_kernels_for_rehearsal(int threads);
 /// The floats in one of this processor's vectors.
 int cpu_vector_floats();
-/// Whether the kernels multiply on AMX.
-bool cpu_has_matrix_unit();
+/// About how many times as fast products are in bf16 as on its fp32 vectors.
+double cpu_bf16_speedup();
 
 }  // namespace keel

@@ -9,7 +9,10 @@ namespace {
 /// experts' fp32 gradients, which on a GPU takes as long as multiplying about a thousand rows.
 std::int64_t count_pieces(const Pass& pass, const HeldExperts& held, std::int64_t top) {
   constexpr std::int64_t least_rows = 2048;  // for an expert in a piece
-  return pass.device.copies_beside() && pass.batch.capacity * top >= 2 * least_rows * held.numbers.size() ? 2 : 1;
+  return pass.overlap.is_on && pass.device.copies_beside() &&
+                 pass.batch.capacity * top >= 2 * least_rows * held.numbers.size()
+             ? 2
+             : 1;
 }
 
 void wait_for_all(std::vector<Pending>& transfers) { std::ranges::for_each(transfers, &Pending::wait); }

@@ -79,18 +79,24 @@ void TokenExchange::permute(const Tensor& x, const Buffers& buffers) const {
   pass_.kernels.experts().permute(x, sorted_.sources, buffers.own);
 }
 
+Pending TokenExchange::start(const RowExchange& exchange) const {
+  Pending pending = group_.all_to_all(exchange);
+  if (!pass_.overlap.is_on) pending.wait();
+  return pending;
+}
+
 std::vector<Pending> TokenExchange::dispatch(std::int64_t round, const Buffers& buffers) const {
   std::vector<Pending> started(pieces_);
   for (std::int64_t piece = 0; piece < pieces_; ++piece) {
     const auto& [sent, received] = transfer(round, piece);
-    started[piece] = group_.all_to_all({buffers.own, sent, buffers.arrived[piece], received});
+    started[piece] = start({buffers.own, sent, buffers.arrived[piece], received});
   }
   return started;
 }
 
 Pending TokenExchange::give_back(std::int64_t round, std::int64_t piece, const Buffers& buffers) const {
   const auto& [sent, received] = transfer(round, piece);
-  return group_.all_to_all({buffers.arrived[piece], received, buffers.own, sent});
+  return start({buffers.arrived[piece], received, buffers.own, sent});
 }
 
 void TokenExchange::combine(const Buffers& buffers, const Tensor& out) const {

@@ -50,6 +50,7 @@ class TokenExchange {
 
   /// From the tokens that each rank sends to each, [sender, receiver].
   void find_transfers(std::vector<std::int64_t> counts);
+  Pending start(const RowExchange& exchange) const;
   const Transfer& transfer(std::int64_t round, std::int64_t piece) const { return transfers_[round * pieces_ + piece]; }
 
   const Pass& pass_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/pipeline_links.h"
+#include "comm/group_kinds.h"
 
 namespace keel {
 namespace {
@@ -19,11 +19,18 @@ constexpr std::int64_t bookkeeping_bytes = mebibytes_of(16);
 /// An allowance, as keel knows nothing of a plug-in's library.
 constexpr std::int64_t foreign_communicator_bytes = mebibytes_of(400);
 
+int members_on_a_machine(const Cluster& cluster, int members, int stride) {
+  return std::clamp(cluster.ranks_per_machine / std::abs(stride), 1, members);
+}
+
+/// The ring connects a rank to the next, and the tree to the one before as well. In a pair those are the same.
+int collective_connections(int channels, int members) { return channels * (members > 2 ? 2 : 1); }
+
 std::int64_t bytes_with(const Cluster& cluster, int members, int stride, int connections) {
   const Hardware& hardware = cluster.hardware;
   if (!hardware.is_accelerator || members == 1) return 0;
   if (!hardware.is_cuda) return foreign_communicator_bytes;
-  const int here = std::min(members, cluster.ranks_per_machine / std::abs(stride));
+  const int here = members_on_a_machine(cluster, members, stride);
   const bool has_sharp = hardware.architecture >= 90 && here > 1;
   return bookkeeping_bytes + connections * connection_bytes + (has_sharp ? here * sharp_member_bytes : 0);
 }
@@ -31,8 +38,15 @@ std::int64_t bytes_with(const Cluster& cluster, int members, int stride, int con
 }  // namespace
 
 std::int64_t communicator_bytes(const Cluster& cluster, int members, int stride) {
-  // The ring connects a rank to the next, and the tree to the one before as well. In a pair those are the same.
-  return bytes_with(cluster, members, stride, cluster.hardware.channels * (members > 2 ? 2 : 1));
+  return bytes_with(cluster, members, stride, collective_connections(cluster.hardware.channels, members));
+}
+
+std::int64_t expert_group_bytes(const Cluster& cluster, int members, int stride) {
+  const int channels = std::min(cluster.hardware.channels, channels_of_expert_group);
+  const int here = members_on_a_machine(cluster, members, stride);
+  // Sends to a peer on this machine take every channel. Those to all other machines share one buffer a channel.
+  const int peers = here - 1 + (here < members ? 1 : 0);
+  return bytes_with(cluster, members, stride, collective_connections(channels, members) + peers * channels);
 }
 
 std::int64_t pipeline_link_bytes(const Cluster& cluster, int stride) {

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/random.h"
-#include "comm/pipeline_links.h"
+#include "comm/group_kinds.h"
 #include "plan/rehearsal/communicators.h"
 
 namespace keel {
@@ -11,7 +11,7 @@ namespace {
 
 Axis axis_of(const std::string& group) {
   if (group == "tensor") return Axis::tensor;
-  if (group == "experts") return Axis::expert;
+  if (group == expert_group) return Axis::expert;
   if (group == "context") return Axis::context;
   return group == "forward" || group == "backward" || group == "ends" || group == "pipeline" ? Axis::pipeline
                                                                                              : Axis::data;
@@ -122,8 +122,10 @@ void Recorder::await(std::int64_t number) {
 
 std::unique_ptr<Group> Recorder::make_group(const std::string& name, const std::vector<int>& ranks) {
   const int stride = ranks[1] - ranks[0];
+  const auto members = static_cast<int>(ranks.size());
   group_bytes_ += is_pipeline_link(name) ? pipeline_link_bytes(cluster_, stride)
-                                         : communicator_bytes(cluster_, static_cast<int>(ranks.size()), stride);
+                  : name == expert_group ? expert_group_bytes(cluster_, members, stride)
+                                         : communicator_bytes(cluster_, members, stride);
   return std::make_unique<RecordingGroup>(*this, name, ranks);
 }
 

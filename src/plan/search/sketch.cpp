@@ -142,11 +142,13 @@ const Rehearsal& Sketcher::computations(const Job& job) {
   Job unsharded = job;
   unsharded.layout.zero = 0;
   unsharded.layout.shards = 1;
-  unsharded.config.memory.offload = Offload::none;
+  // Where whole weights come and go, as under offload, each product converts its own.
+  const bool converts_anew = job.architecture->weight_format && job.residency().whole_weights_are_transient;
+  unsharded.config.memory.offload = converts_anew ? Offload::all : Offload::none;
   unsharded.config.memory.recompute_layers.reset();
   return rehearse_shortened(unsharded, 1, job.method.model_count(),
                             {-1, layout.tensor, layout.expert, layout.sequence, layout.context,
-                             job.micro_batch_tokens(), static_cast<int>(job.config.memory.recompute)});
+                             job.micro_batch_tokens(), static_cast<int>(job.config.memory.recompute), converts_anew});
 }
 
 const Rehearsal& Sketcher::state_movements(const Job& job, int micro_batches, std::size_t models) {

@@ -42,6 +42,7 @@ struct ncclComm {
   int gpu;
   Board& board;
   bool has_buffers = false;
+  std::array<bool, gpu_count> sends_to{};
   std::atomic<bool> has_ended = false;
 };
 
@@ -138,6 +139,8 @@ ncclResult_t transfer(const char* name, bool sends, const void* buffer, std::siz
     machine.require_on_gpu("the buffer", buffer, bytes_of(count, type), comm.gpu);
     Progress& progress =
         enqueue(machine, comm, stream, fmt::format("{} {} of {}, type {}", name, peer, count, int{type}));
+    // NCCL takes a peer's buffers only now, whatever it was told.
+    if (sends && peer != comm.rank && !std::exchange(comm.sends_to[peer], true)) machine.count("peers connected");
     if (progress.is_hung()) return;
     Tally& own = comm.board[comm.rank];
     const Tally& other = comm.board[peer];

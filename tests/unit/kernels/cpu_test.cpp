@@ -42,10 +42,12 @@ Tensor poisoned(const Tensor& x) {
   return x;
 }
 
-/// Each target that there is vector code for, and 0 for all that the processor has, if that includes AMX.
+bool multiplies_bf16() { return cpu::Units::find().tiles != nullptr || cpu::Units::find().pairs; }
+
+/// Each target that there is vector code for, and 0 for all that the processor has, if that includes a unit for bf16.
 std::vector<std::int64_t> targets() {
   std::vector<std::int64_t> all = hwy::SupportedAndGeneratedTargets();
-  if (cpu::Units::find().tiles != nullptr) all.push_back(0);
+  if (multiplies_bf16()) all.push_back(0);
   return all;
 }
 
@@ -73,9 +75,9 @@ class Cpu : public ::testing::TestWithParam<at::ScalarType> {
         const Results again = threads > 1 ? play(scenario, *make_cpu_kernels()) : got;
         at::set_num_threads(1);
         for (std::size_t i = 0; i < wanted.size(); ++i) {
-          SCOPED_TRACE(fmt::format("result {} on {} with {} threads", i, target == 0 ? "AMX" : hwy::TargetName(target),
-                                   threads));
-          if (attends && target == 0 && wanted[i].scalar_type() == at::kBFloat16) {
+          SCOPED_TRACE(fmt::format("result {} on {} with {} threads", i,
+                                   target == 0 ? "all units" : hwy::TargetName(target), threads));
+          if (attends && multiplies_bf16() && wanted[i].scalar_type() == at::kBFloat16) {
             // Like flash attention it rounds the probabilities, so an element's error follows its terms, not itself.
             EXPECT_LE(distance(got[i], wanted[i]), 0x1p-8 * distance(wanted[i], wanted[i].mul(0)));
           } else {

@@ -89,6 +89,7 @@ INSTANTIATE_TEST_SUITE_P(
         SketchCase{4, {"parallel.zero=2", "memory.whole_gradients=0.5"}},
         SketchCase{8,
                    {"parallel.tensor=2", "parallel.sequence=true", "parallel.context=2", "parallel.overlap_pieces=2"}},
+        SketchCase{2, {"parallel.zero=3", "train.fp8=true"}},
         // Frozen and trained weights differ in bytes by a factor that depends on all of these.
         SketchCase{1, {"model.freeze=[embed_tokens]", "optimizer.name=sgd"}},
         SketchCase{8, {"model.freeze=[embed_tokens]", "parallel.zero=1", "parallel.pipeline=2"}},

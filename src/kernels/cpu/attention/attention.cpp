@@ -81,7 +81,7 @@ class ForwardTile {
 };
 
 void attend_bundle(const AttentionProblem& problem, const Bundle& bundle, Carver memory) {
-  const amx::TileScope scope(problem.tiles);
+  const amx::TileScope scope(problem.units.tiles);
   const SharedScratch shared(problem, memory);
   std::vector<ForwardTile> tiles;
   tiles.reserve(bundle.count);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/attention/tile_products.h"
+#include "kernels/cpu/gemm/gemm.h"
 #include "kernels/kernel_types.h"
 
 namespace keel::cpu {
@@ -26,9 +27,11 @@ struct AttentionProblem {
   StridedArray value;
   Array out;
   float* log_sum = nullptr;
-  const amx::Ops* tiles = nullptr;  ///< If the products are on the matrix unit.
-  std::unique_ptr<TileProducts> products =
-      tiles != nullptr ? make_amx_products(*tiles, head_size, out.storage) : make_vector_products(head_size);
+  Units units;
+  std::unique_ptr<TileProducts> products = units.tiles != nullptr
+                                               ? make_amx_products(*units.tiles, head_size, out.storage)
+                                           : units.pairs ? make_pair_products(head_size)
+                                                         : make_vector_products(head_size);
 
   Index group_size() const { return heads / kv_heads; }
   Index key_width() const { return kv_heads * head_size; }

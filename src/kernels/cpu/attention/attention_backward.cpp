@@ -184,7 +184,7 @@ class Backward {
 
  private:
   void run_bundle(const Bundle& bundle, Index first_key, Index period, Carver memory) const {
-    const amx::TileScope scope(problem_.tiles);
+    const amx::TileScope scope(problem_.units.tiles);
     const SharedScratch shared(problem_, memory);
     std::vector<BackwardTile> tiles;
     tiles.reserve(bundle.count);

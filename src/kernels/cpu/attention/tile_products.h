@@ -57,7 +57,8 @@ class TileProducts {
 };
 
 std::unique_ptr<TileProducts> make_vector_products(Index head_size);
-/// In bf16 the weights are rounded to it before they are multiplied, as in flash attention.
+// In bf16 these two round the weights to it before they multiply them, as flash attention does.
+std::unique_ptr<TileProducts> make_pair_products(Index head_size);
 std::unique_ptr<TileProducts> make_amx_products(const amx::Ops& ops, Index head_size, Storage storage);
 
 }  // namespace keel::cpu

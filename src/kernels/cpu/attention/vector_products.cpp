@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cpu/attention/tile_products.h"
-#include "kernels/cpu/gemm/matrix_ops.h"
+#include "kernels/cpu/attention/lane_runs.h"
 #include "kernels/cpu/gemm/stage.h"
 
 namespace keel::cpu {
@@ -31,7 +30,7 @@ class VectorProducts final : public TileProducts {
   }
 
   void match(const Meeting& meeting, const Heads& keys, const Heads& lanes, float* out) const override {
-    for_each_run(meeting, [&](Range run, Index count) {
+    multiply_runs(matrix_, meeting, [&](Range run, Index count) {
       return BlockProduct{.left = {.data = keys.along + meeting.first_key * head_size_, .row_stride = head_size_},
                           .right = {lanes.along + run.begin, tile_lanes, matrix_.tile_columns},
                           .out = {out + run.begin, tile_lanes},
@@ -43,7 +42,7 @@ class VectorProducts final : public TileProducts {
 
   void sum_over_keys(const Meeting& meeting, const Heads& keys, float* weights, float* columns) const override {
     const float* first = keys.across + meeting.first_key * head_size_;
-    for_each_run(meeting, [&](Range run, Index count) {
+    multiply_runs(matrix_, meeting, [&](Range run, Index count) {
       return BlockProduct{.left = {.data = first, .row_stride = 1, .depth_stride = head_size_},
                           .right = {weights + run.begin, tile_lanes, matrix_.tile_columns},
                           .out = {columns + run.begin, tile_lanes},
@@ -57,7 +56,7 @@ class VectorProducts final : public TileProducts {
   void sum_over_lanes(const Meeting& meeting, float* weights, const Heads& lanes, Rows by_key) const override {
     Index needed = 0;
     // The keys that a run is the first to need are summed over it and all later lanes.
-    for_each_run(meeting, [&](Range run, Index count) {
+    multiply_runs(matrix_, meeting, [&](Range run, Index count) {
       const Index done = std::exchange(needed, count);
       return BlockProduct{.left = {.data = weights + done * tile_lanes + run.begin, .row_stride = tile_lanes},
                           .right = {lanes.across + run.begin * row_size(), row_size(), matrix_.tile_columns},
@@ -70,23 +69,6 @@ class VectorProducts final : public TileProducts {
   }
 
  private:
-  /// Computes `describe(lanes, keys)` for each run of lanes that need equally many of the keys.
-  template <typename Describe>
-  void for_each_run(const Meeting& meeting, const Describe& describe) const {
-    for (Index first = 0, end = line_floats; first < meeting.lanes; end += line_floats) {
-      const Index keys = meeting.keys[first / line_floats];
-      if (end < meeting.lanes && meeting.keys[end / line_floats] == keys) continue;
-      const Range run{std::exchange(first, end), end};
-      if (keys == 0) continue;
-      BlockProduct product = describe(run, keys);
-      if (!meeting.next_values->is_done()) {
-        product.first_ahead = meeting.next_keys;
-        product.second_ahead = meeting.next_values;
-      }
-      matrix_.multiply(product);
-    }
-  }
-
   const MatrixOps& matrix_ = matrix_ops();
   Index head_size_;
 };

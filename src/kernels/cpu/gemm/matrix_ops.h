@@ -61,6 +61,15 @@ const MatrixOps& matrix_ops();
 /// The same for operands in which each float's bits are a pair of bf16 numbers: two steps of depth. The sums are fp32.
 /// Highway emulates the instruction where the processor has none.
 const MatrixOps& pair_ops();
+
+/// Rounds fp32 [rows, width] to such pairs: of two neighbours in a row, or in a column. An odd one out is paired with
+/// zero.
+struct PairRounding {
+  void (*along_rows)(Rows from, Index rows, Index width, Rows to);
+  void (*across_rows)(Rows from, Index rows, Index width, Rows to);
+};
+const PairRounding& pair_rounding();
+
 /// Whether the processor should multiply bf16 faster in pairs than widened.
 bool pairs_are_faster();
 

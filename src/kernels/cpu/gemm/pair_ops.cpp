@@ -31,6 +31,39 @@ struct PairArithmetic {
 
 const MatrixOps* list_pair_ops() { return list_ops_of<PairArithmetic>(); }
 
+template <typename At>
+HWY_INLINE auto load_rounded(At at, const float* from) {
+  return hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, FloatTag>(), at.load(from));
+}
+
+void round_along_rows(Rows from, Index rows, Index width, Rows to) {
+  for (Index row = 0; row < rows; ++row) {
+    if (width % 2 != 0) to[row][width / 2] = 0;
+    auto* halves = reinterpret_cast<hwy::bfloat16_t*>(to[row]);
+    for_each_vector(width, [&](auto at) HWY_ATTR { at.store(load_rounded(at, from[row]), halves); });
+  }
+}
+
+void round_across_rows(Rows from, Index rows, Index width, Rows to) {
+  for (Index row = 0; row < rows; row += 2) {
+    for_each_vector(width, [&](auto at) HWY_ATTR {
+      const auto bits_of = [&](Index which) HWY_ATTR {
+        if (which == rows) return splat_bits(0);
+        return hn::PromoteTo(bits_tag,
+                             hn::BitCast(hn::Rebind<std::uint16_t, FloatTag>(), load_rounded(at, from[which])));
+      };
+      const Bits low = bits_of(HWY_IS_LITTLE_ENDIAN ? row : row + 1);
+      const Bits high = bits_of(HWY_IS_LITTLE_ENDIAN ? row + 1 : row);
+      at.store(hn::BitCast(float_tag, hn::Or(low, hn::ShiftLeft<16>(high))), to[row / 2]);
+    });
+  }
+}
+
+const PairRounding* list_pair_rounding() {
+  static constexpr PairRounding rounding{round_along_rows, round_across_rows};
+  return &rounding;
+}
+
 bool has_pair_instruction() { return HWY_NATIVE_DOT_BF16 != 0; }
 
 }  // namespace
@@ -41,9 +74,12 @@ HWY_AFTER_NAMESPACE();
 namespace keel::cpu {
 
 HWY_EXPORT(list_pair_ops);
+HWY_EXPORT(list_pair_rounding);
 HWY_EXPORT(has_pair_instruction);
 
 const MatrixOps& pair_ops() { return *HWY_DYNAMIC_DISPATCH(list_pair_ops)(); }
+
+const PairRounding& pair_rounding() { return *HWY_DYNAMIC_DISPATCH(list_pair_rounding)(); }
 
 bool pairs_are_faster() {
 #if HWY_ARCH_X86
