@@ -88,7 +88,7 @@ struct RoundedMoment {
 /// Work that a back end does faster in another form. Callers use that form only if Kernels::has() says so.
 enum class FastPath {
   bias,              ///< matmul_with_bias()
-  padded_logits,     ///< cross_entropy() takes strided logits, and products are faster if their rows start on 16 bytes.
+  padded_logits,     ///< cross_entropy() takes strided logits, and products gain by padding between their rows.
   activation,        ///< activate_backward_with_output()
   rounding,          ///< adamw_rounded()
   turned_attention,  ///< Attention::angles

@@ -60,7 +60,7 @@ class CpuKernels final : public Kernels {
  public:
   explicit CpuKernels(std::optional<int> rehearsed_threads) : rehearsed_threads_(rehearsed_threads) {}
 
-  bool has(FastPath path) const override { return path == FastPath::activation; }
+  bool has(FastPath path) const override { return path == FastPath::activation || path == FastPath::padded_logits; }
 
   void matmul(const Tensor& a, const Tensor& b, const Tensor& out, bool accumulate) const override {
     grouped_matmul({{a, b, out}}, accumulate);
@@ -212,7 +212,7 @@ class CpuKernels final : public Kernels {
 
   void cross_entropy(const CrossEntropy& tensors) const override {
     const Index vocabulary = tensors.logits.size(1);
-    const Array all_logits = array(tensors.logits);
+    const StridedArray all_logits = strided(tensors.logits);
     const std::int64_t* targets = integers(tensors.targets);
     float* log_sums = floats(tensors.log_sum);
     float* target_logits = floats(tensors.target_logit);

@@ -54,15 +54,22 @@ void narrow(const float* from, Array to, Index count) {
   });
 }
 
-void pair(Array first, Array second, float* to, Index count) {
-  for_each_vector(count, [=](auto at) HWY_ATTR {
-    const auto load = [&](Array halves) HWY_ATTR {
-      return halves ? hn::PromoteTo(bits_tag, at.load(static_cast<const std::uint16_t*>(halves.data))) : splat_bits(0);
-    };
-    const Bits low = load(HWY_IS_LITTLE_ENDIAN ? first : second);
-    const Bits high = load(HWY_IS_LITTLE_ENDIAN ? second : first);
-    at.store(hn::BitCast(float_tag, hn::Or(low, hn::ShiftLeft<16>(high))), to);
-  });
+void pair(Array from, Index stride, Index rows, Index width, Rows to) {
+  // Short pieces of distant rows defeat the hardware's prefetcher.
+  constexpr Index rows_ahead = 16;
+  const auto* const first = static_cast<const std::uint16_t*>(from.data);
+  for (Index row = 0; row < rows; row += 2) {
+    for_each_vector(width, [=](auto at) HWY_ATTR {
+      const auto load = [&](Index which) HWY_ATTR {
+        const std::uint16_t* halves = first + which * stride;
+        __builtin_prefetch(halves + rows_ahead * stride + at.first);
+        return which < rows ? hn::PromoteTo(bits_tag, at.load(halves)) : splat_bits(0);
+      };
+      const Bits low = load(HWY_IS_LITTLE_ENDIAN ? row : row + 1);
+      const Bits high = load(HWY_IS_LITTLE_ENDIAN ? row + 1 : row);
+      at.store(hn::BitCast(float_tag, hn::Or(low, hn::ShiftLeft<16>(high))), to[row / 2]);
+    });
+  }
 }
 
 void add(const float* a, const float* b, float* out, Index count) {

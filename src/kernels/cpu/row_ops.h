@@ -40,8 +40,8 @@ struct RowOps {
   void (*widen)(Array from, float* to, Index count);
   /// To any storage, rounding to the nearest.
   void (*narrow)(const float* from, Array to, Index count);
-  /// Puts two 16-bit arrays into the halves of floats, in the order of memory. An absent `second` gives zeros.
-  void (*pair)(Array first, Array second, float* to, Index count);
+  /// Puts each two rows of 16-bit [rows, width] into the halves of a row of floats. An odd one out gets zeros.
+  void (*pair)(Array from, Index stride, Index rows, Index width, Rows to);
   void (*add)(const float* a, const float* b, float* out, Index count);
   void (*scale)(const float* x, float factor, float* out, Index count);
   float (*dot)(const float* a, const float* b, Index count);

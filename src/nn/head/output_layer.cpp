@@ -13,9 +13,9 @@ namespace keel::ops {
 namespace {
 
 /// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
-/// worth it. Beyond that, about 2^24 logits bound its memory, or for a large micro-batch an eighth of its rows.
-std::int64_t most_rows_in_chunk(std::int64_t vocabulary, std::int64_t capacity) {
-  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 24) / vocabulary, capacity / 8), 256, 4096));
+/// worth it. Beyond that, about 64 MiB of logits bound its memory, or for a large micro-batch an eighth of its rows.
+std::int64_t most_rows_in_chunk(std::int64_t row_bytes, std::int64_t capacity) {
+  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 26) / row_bytes, capacity / 8), 256, 4096));
 }
 
 /// The gradient of an unlikely token's logit is its probability over the batch's tokens, which underflows fp16 long
@@ -27,8 +27,10 @@ double logit_gradient_lift(double loss_scale) {
 
 /// Any padding lies outside the view, so nothing reads it.
 Tensor new_logits(const Pass& pass, std::int64_t rows, std::int64_t vocabulary) {
-  const bool pads = pass.kernels.has(FastPath::padded_logits);
-  return columns_in(at::empty({rows, pads ? round_up(vocabulary, 8) : vocabulary}, pass.options), {0, vocabulary});
+  std::int64_t stride = vocabulary;
+  // Rows that lie a multiple of a large power of two apart would all fall into the same few sets of a cache.
+  if (pass.kernels.has(FastPath::padded_logits)) stride = round_up(vocabulary, 8) + (vocabulary % 1024 == 0 ? 64 : 0);
+  return columns_in(at::empty({rows, stride}, pass.options), {0, vocabulary});
 }
 
 /// Runs the kernel when the vocabulary is split over `group`, whose ranks must first agree on each row's log-sum.
@@ -66,7 +68,8 @@ class Sweep {
         weight_(layer_.weight().spec),
         lift_(goes_back && x_.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss.scale) : 1),
         // Tensor ranks must cut the same chunks, although their shares of the vocabulary may differ by one.
-        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()), pass.batch.capacity)),
+        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()) * x_.element_size(),
+                                      pass.batch.capacity)),
         x_gradient_(goes_back ? pass.new_like(x_).zero_() : Tensor()),
         hidden_(at::empty({most_rows_, x_.size(1)}, pass.options)),
         statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),

@@ -25,11 +25,14 @@ Rows pair_along_rows(Array from, Index stride, Index rows, Index width, float* s
 }
 
 Rows pair_across_rows(Array from, Index stride, Index rows, Index width, float* scratch) {
-  const RowOps& ops = row_ops();
-  const Rows pairs{scratch, width};
-  for (Index row = 0; row < rows; row += 2)
-    ops.pair(from + row * stride, row + 1 < rows ? from + (row + 1) * stride : Array{}, pairs[row / 2], width);
-  return pairs;
+  row_ops().pair(from, stride, rows, width, {scratch, width});
+  return {scratch, width};
+}
+
+Rows as_pair_rows(Array from, Index stride, Index rows, Index width, float* scratch) {
+  const bool is_in_pairs =
+      width % 2 == 0 && stride % 2 == 0 && reinterpret_cast<std::uintptr_t>(from.data) % alignof(float) == 0;
+  return is_in_pairs ? Rows{from.floats(), stride / 2} : pair_along_rows(from, stride, rows, width, scratch);
 }
 
 const float* Stage::read_start(Array array) {

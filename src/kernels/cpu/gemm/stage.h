@@ -18,6 +18,8 @@ Rows as_fp32_rows(Array from, Index stride, Index rows, Index width, float* scra
 /// one out is paired with zero.
 Rows pair_along_rows(Array from, Index stride, Index rows, Index width, float* scratch);
 Rows pair_across_rows(Array from, Index stride, Index rows, Index width, float* scratch);
+/// `from` itself if its rows are whole, aligned pairs, or else pair_along_rows().
+Rows as_pair_rows(Array from, Index stride, Index rows, Index width, float* scratch);
 
 /// Stages one span of several arrays, which crosses no gap. Absent arrays give null.
 class Stage {

@@ -99,7 +99,7 @@ Rows VectorProduct::read(const Factor& factor, Range lines, Range depth, float* 
   const Index steps = std::min(gemm_.depth, depth.end * steps_per_float_) - first_step;
   const Array first = factor.at(lines.begin, first_step);
   if (factor.lines_are_contiguous)
-    return (gemm_.units.pairs ? pair_along_rows : as_fp32_rows)(first, factor.stride, lines.size(), steps, scratch);
+    return (gemm_.units.pairs ? as_pair_rows : as_fp32_rows)(first, factor.stride, lines.size(), steps, scratch);
   return (gemm_.units.pairs ? pair_across_rows : as_fp32_rows)(first, factor.stride, steps, lines.size(), scratch);
 }
 
@@ -134,7 +134,7 @@ LeftOperand VectorProduct::left_block(Range rows, Range depth, const Scratch& sc
   const Factor& left = gemm_.left;
   if (left.lines_are_contiguous) {
     const Rows block = read(left, rows, depth, scratch.left);
-    return {.data = block.data, .row_stride = block.stride, .is_cold = left.data.is_fp32()};
+    return {.data = block.data, .row_stride = block.stride, .is_cold = block.data != scratch.left};
   }
   pack_interleaved(left, rows, depth, ops_.pack_left, tile_rows, {scratch.left, left_panel_stride()}, scratch.strip);
   return {.data = scratch.left, .row_stride = 1, .depth_stride = tile_rows, .panel_stride = left_panel_stride()};
