@@ -1,4 +1,4 @@
-// Two weight formats: one that packs frozen weights, and one with products of its own.
+// Three weight formats: one packs frozen weights, one has products of its own, and one converts their factors.
 #include <ATen/ops/stack.h>
 #include <keel/plugin.h>
 
@@ -34,9 +34,24 @@ void multiply_scaled(const Kernels& kernels, ProductKind kind, const Product& pr
   kernels.matmul(product.a.mul(factor), product.b, product.out, accumulate);
 }
 
+// A converted matrix holds half of each value in fp32, and pads its rows with zeros.
+std::int64_t halved_bytes(std::int64_t rows, std::int64_t width) { return rows * ((width + 3) / 4) * 16; }
+
+Tensor halved_in(const Tensor& converted, std::int64_t rows) { return converted.view(at::kFloat).view({rows, -1}); }
+
+void halve(const Kernels& /*kernels*/, const Tensor& matrix, const Tensor& converted) {
+  halved_in(converted, matrix.size(0)).zero_().narrow(1, 0, matrix.size(1)).copy_(matrix).mul_(0.5);
+}
+
+void multiply_halved(const Kernels& kernels, const Product& product, bool accumulate) {
+  const auto& [a, b, out] = product;
+  kernels.matmul(halved_in(a, out.size(0)), halved_in(b, out.size(1)).t(), out, accumulate);
+}
+
 }  // namespace
 
 KEEL_PLUGIN(registry, options) {
   registry.add("int4", WeightFormat{.packing = Packing{block, scale_bytes + block / 2, pack, unpack}});
   registry.add("scaled", WeightFormat{.multiply = multiply_scaled});
+  registry.add("halved", WeightFormat{.conversion = Conversion{halved_bytes, halve, multiply_halved}});
 }

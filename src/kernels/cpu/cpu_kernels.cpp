@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu_kernels.h"
 
+#include <ATen/ops/empty.h>
+
 #include <cmath>
 #include <numeric>
 
@@ -201,7 +203,10 @@ class CpuKernels final : public Kernels {
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
     // An fp32 gradient is its own sum, and copying it to itself is free.
-    const auto zeroed_sum = [](const Tensor& gradient) { return gradient.to(at::kFloat).zero_(); };
+    const auto zeroed_sum = [](const Tensor& gradient) {
+      const bool is_fp32 = gradient.scalar_type() == at::kFloat;
+      return (is_fp32 ? gradient : at::empty(gradient.sizes(), gradient.options().dtype(at::kFloat))).zero_();
+    };
     const QueryKeyValue sums{zeroed_sum(gradients.query), zeroed_sum(gradients.key), zeroed_sum(gradients.value)};
     cpu::attend_backward(describe(units_, attention, inputs, out, log_sum), array(out_gradient),
                          {strided(sums.query), strided(sums.key), strided(sums.value)}, crew());

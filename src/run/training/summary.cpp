@@ -46,7 +46,7 @@ void introduce(const RankContext& context, const PreparedRun& prepared, const Tr
       "       {}; train.micro_batch={}{}{}", describe_precision(context.run), context.run.config.train.micro_batch,
       job.config.train.micro_batch == 0 ? " (the fastest that fits)" : "", pieces.empty() ? "" : " " + pieces));
   const RunConfig& config = context.run.config;
-  if (config.train.fp8 && (!context.device.where().is_cuda() || config.kernels == KernelChoice::portable))
+  if (config.train.fp8 && (!prepared.plan().job.cluster.hardware.has_fp8() || config.kernels == KernelChoice::portable))
     context.observer.note("       FP8 is emulated here: it has a GPU's values, but is slower than a run without it");
   if (const std::string when = describe_reductions(prepared.plan().job); !when.empty())
     context.observer.note("       gradients are reduced " + when);

@@ -98,25 +98,28 @@ def test_a_resumed_run_in_bf16_has_the_bits_of_one_that_never_stopped(new_run, d
 
 class ScaledProduct(torch.autograd.Function):
     @staticmethod
-    def forward(context, x, weight):
+    def forward(context, x, weight, factors):
         context.save_for_backward(x, weight)
-        return 0.5 * x @ weight.T
+        context.factors = factors
+        return factors[0] * x @ weight.T
 
     @staticmethod
     def backward(context, gradient):
         x, weight = context.saved_tensors
-        return 0.25 * gradient @ weight, 2 * gradient.flatten(0, -2).T @ x.flatten(0, -2)
+        _, of_input, of_weight = context.factors
+        return of_input * gradient @ weight, of_weight * gradient.flatten(0, -2).T @ x.flatten(0, -2), None
 
 
-def test_a_format_s_products_replace_those_of_trained_layers(new_run, tiny_model, record_property):
+@pytest.mark.parametrize(("name", "factors"), [("scaled", (0.5, 0.25, 2)), ("halved", (0.25, 0.25, 1))])
+def test_a_format_s_products_replace_those_of_trained_layers(new_run, tiny_model, name, factors, record_property):
     def scale_products(model):
         for module in model.model.layers.modules():
             if isinstance(module, torch.nn.Linear):
-                module.forward = lambda x, module=module: ScaledProduct.apply(x, module.weight)
+                module.forward = lambda x, module=module: ScaledProduct.apply(x, module.weight, factors)
 
     wanted = reference.train(tiny_model(), BATCHES, SGD, CLIP, prepare=scale_products)
     for layout in ("-n 4 parallel.tensor=2 parallel.pipeline=2 parallel.zero_bubble=true", ZERO3):
-        run = new_run(settings=PLUGIN | {"model.quantize": "scaled"})
+        run = new_run(settings=PLUGIN | {"model.quantize": name})
         run.train(*layout.split())
         assert_matches(run, wanted, record_property)
         assert run.measured_tensor_bytes() <= run.plan(*layout.split())["tensor_bytes"]
@@ -125,6 +128,8 @@ def test_a_format_s_products_replace_those_of_trained_layers(new_run, tiny_model
 def test_a_format_that_cannot_apply_is_refused(new_run):
     run = new_run(settings=INT4)
     assert "applies to no weight" in only_error(run.train(status=2))
-    assert "no such weight format. Choose int4 or scaled" in only_error(run.train("model.quantize=int3", status=2))
+    assert "no such weight format. Choose halved, int4 or scaled" in only_error(
+        run.train("model.quantize=int3", status=2)
+    )
     run.train("lora.rank=2", "train.stop_after=1")
     assert "model.quantize" in only_error(run.train("lora.rank=2", "model.quantize=null", status=2))

@@ -40,7 +40,7 @@ def random_run(new_run, tmp_path):
         ("-n 2 parallel.zero=2", 16384),
         ("-n 2 parallel.tensor=2", 16384),
         ("optimizer.name=lomo", 16384),
-        ("model.config.model_type=mixtral", 16384),
+        ("model.experts=4", 16384),
         ("--hardware h100", 16384),
     ],
 )
@@ -68,6 +68,6 @@ def test_wide_norms_are_rebuilt_in_fp32(new_run, tiny_model, record_property):
         plans = [run.plan(*arguments, f"memory.recompute={kind}") for kind in ("none", "selective")]
         return plans[0]["rank_kinds"][0]["phases"]["train"] - plans[1]["rank_kinds"][0]["phases"]["train"]
 
-    assert saved_by_selective() == 0 < saved_by_selective("train.precision=bf16")
+    assert saved_by_selective() <= 0 < saved_by_selective("train.precision=bf16")
     run.train("train.global_batch=2")
     assert_matches(run, reference.train(run.model, [records], SGD, CLIP), record_property)

@@ -140,7 +140,7 @@ def test_bf16_is_advised_before_offload(plan):
         "train.precision=fp32",
         "data.seq_length=32768",
         "train.global_batch=1",
-        "memory.limit=36GiB",
+        "memory.limit=34GiB",
         *H100,
     ]
     suggestion = plan(*run, status=3)["suggestion"]

@@ -2,6 +2,7 @@
 #include "plan/search/sketch.h"
 
 #include "methods/methods.h"
+#include "nn/linear/weight_format.h"
 #include "plan/plan.h"
 #include "support/fixtures.h"
 #include "support/runs.h"
@@ -29,13 +30,14 @@ class Sketch : public ::testing::TestWithParam<SketchCase> {
         "vocab_size": 16384, "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 8,
         "num_attention_heads": 8, "max_position_embeddings": 1024, "tie_word_embeddings": true})")));
     llama.lora = run.config.lora;
+    llama.weight_format = find_weight_format(run);
     return llama;
   }
 
   RunFile run_ = run_with(GetParam().settings);
   Architecture architecture_ = llama_for(run_);
   Job job_ = make_job(run_, architecture_, set_up_method(run_),
-                      {accelerator_named("a100"), GetParam().ranks, GetParam().ranks});
+                      {accelerator_named(run_.config.train.fp8 ? "h100" : "a100"), GetParam().ranks, GetParam().ranks});
   Rehearser rehearser_{job_.cluster, job_.config.kernels};
   Sketcher sketcher_{rehearser_};
 };

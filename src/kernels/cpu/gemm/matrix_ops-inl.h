@@ -34,6 +34,7 @@ struct Tiles {
   Index count;
   bool accumulate;
   Lookahead* lookahead;  ///< Null if everything is in the cache.
+  Rows rounded;
 };
 
 template <typename Arithmetic, Index rows, Index vectors>
@@ -78,6 +79,8 @@ HWY_FLATTEN void multiply_tiles(const BlockProduct& product, const Tiles& tiles)
         if (round < rows) {
           for (Index column = 0; column < vectors * lanes; column += line_floats)
             prefetch_to_level_2(out[round] + column);
+          for (Index column = 0; tiles.rounded.data != nullptr && column < vectors * lanes; column += 2 * line_floats)
+            prefetch_to_level_2(tiles.rounded[round] + (tile * tile_columns + column) / 2);
         }
         for (Index row = 0; row < next_rows; ++row) prefetch_to_level_2(upcoming + row * row_stride + done);
         tiles.lookahead->fetch_line();
@@ -142,10 +145,12 @@ void multiply_block(const BlockProduct& product) {
                 .count = whole_tiles,
                 .accumulate = product.accumulate,
                 .lookahead = lookahead};
+    if (product.rounded.data != nullptr) tiles.rounded = {product.rounded[row], product.rounded.stride};
     if (whole_tiles > 0) multiply_any_tiles<Arithmetic>(product, tiles, rows, tile_columns);
     if (last_columns == 0) continue;
     tiles.right += whole_tiles * product.right.panel_stride;
     tiles.out.data += whole_tiles * tile_columns;
+    if (tiles.rounded.data != nullptr) tiles.rounded.data += whole_tiles * tile_columns / 2;
     tiles.count = 1;
     multiply_any_tiles<Arithmetic>(product, tiles, rows, last_columns);
   }

@@ -36,6 +36,8 @@ struct BlockProduct {
   /// Fetched in this order. Both are null if the operands and the result stay in the cache.
   Lookahead* first_ahead = nullptr;
   Lookahead* second_ahead = nullptr;
+  /// Optional: the 16-bit rows into which the caller will round `out`, as floats. They are fetched too.
+  Rows rounded;
 };
 
 /// Single-threaded work on fp32 blocks that fit in the cache.

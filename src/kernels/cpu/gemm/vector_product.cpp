@@ -112,6 +112,7 @@ void VectorProduct::multiply(Sweep& sweep, Range rows, Range next_rows, Index su
   const Rows sums = out.is_fp32() ? Rows{out.floats(), stride} : staged;
   if (!out.is_fp32() && gemm_.accumulate && sweep.part == 0) widen_rows(out, stride, rows.size(), columns, sums);
 
+  const bool rounds = !out.is_fp32() && sweep.part + 1 == parts();
   const LeftOperand left = left_block(rows, depth, sweep.scratch);
   Lookahead next_left;
   if (!left.is_cold) next_left = left_ahead(sweep, rows, next_rows);
@@ -123,9 +124,10 @@ void VectorProduct::multiply(Sweep& sweep, Range rows, Range next_rows, Index su
                  .depth = depth.size(),
                  .accumulate = gemm_.accumulate || sweep.part > 0,
                  .first_ahead = &next_left,
-                 .second_ahead = &sweep.next_right});
+                 .second_ahead = &sweep.next_right,
+                 .rounded = rounds ? Rows{out.floats(), stride / 2} : Rows{}});
 
-  if (out.is_fp32() || sweep.part + 1 < parts()) return;
+  if (!rounds) return;
   const RowOps& convert = row_ops();
   for (Index row = 0; row < rows.size(); ++row) convert.narrow(sums[row], out + row * stride, columns);
 }
