@@ -168,17 +168,19 @@ def check_attention(runs: Runs) -> Iterator[str]:
     layers = 2
     qwen = QWEN | {"num_hidden_layers": layers, "intermediate_size": 256, "vocab_size": 1000}
     gpt2 = GPT2 | {"n_embd": 768, "n_head": 12}
-    for model, length, kernel, per_layer in [
-        (qwen, 2048, "of cuDNN", 2),
-        (qwen, 2000, "flash_fwd", 1),
-        (gpt2, 1024, "KeyGradientKernel", 1),
+    for model, length, per_layer in [
+        (qwen, 2048, {"of cuDNN": 2, "flash_fwd": 1}),
+        (gpt2, 1024, {"KeyGradientKernel": 2}),
     ]:
-        run = runs.new(model, 1, "train.micro_batch=8", length=length)
+        run = runs.new(model, 1, "train.micro_batch=8 data.shuffle=false", length=length, batch=16)
+        # The data chooses the kernel, so the plan must cover both. One of each update's two micro-batches is uneven.
+        run.shorten_samples(every=16)
         record = run.train()
         update = steady_update(record)
-        yield f"{model['model_type']} with samples of {length:,} tokens, by the kernel {kernel}:"
-        yield from check_update(record, waits=1, kernel=kernel)
-        expect(launches_of(kernel, update) == layers * per_layer, "not every layer launched it")
+        yield f"{model['model_type']}, by the kernels {' and '.join(per_layer)}:"
+        yield from check_update(record, waits=1, kernel=next(iter(per_layer)))
+        for kernel, count in per_layer.items():
+            expect(launches_of(kernel, update) == layers * count, f"not every layer launched {kernel}")
         expect(update["cuDNN compilations"] == 0, "cuDNN compiled a kernel again")
         yield from compare_with_plan(run, record)
 

@@ -116,6 +116,12 @@ class Run:
         for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
             (self.folder / name).symlink_to(stand_ins_in(self.build))
 
+    def shorten_samples(self, every: int) -> None:
+        data = self.folder / "data.jsonl"
+        records = [json.loads(line) for line in data.read_text().splitlines()]
+        records[::every] = [{key: ids[:-1] for key, ids in record.items()} for record in records[::every]]
+        data.write_text("".join(json.dumps(record) + "\n" for record in records))
+
     def keel(self, command: str, *arguments: str, variables: dict[str, str] | None = None) -> Outcome:
         records = self.folder / f"record-{len(list(self.folder.glob('record-*')))}"
         records.mkdir()

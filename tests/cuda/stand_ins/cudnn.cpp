@@ -125,7 +125,9 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
           {{CUDNN_ATTR_ENGINE_GLOBAL_INDEX, zero}},
           {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, finished.parts[CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH]}}};
       finished.parts[CUDNN_ATTR_ENGINEHEUR_RESULTS] = {
-          {CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, {}, {{CUDNN_ATTR_ENGINECFG_ENGINE, {engine}}}}};
+          {CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+           {{CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, zero}, {CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED, zero}},
+           {{CUDNN_ATTR_ENGINECFG_ENGINE, {engine}}}}};
     } else if (finished.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
       finished.values[CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE] = zero;
       machine.count("cuDNN compilations");
