@@ -63,9 +63,9 @@ Pending Group::all_to_all(const RowExchange& exchange) {
   exchange.received_from(rank()).copy_(exchange.sent_to(rank()));
   // All members take the pairs in one order, and the lower of each sends first, so none waits in a cycle.
   for (int member = 0; member < size(); ++member) {
-    const bool sends = exchange.sent[member].size() > 0;
+    const bool sends = !exchange.sent[member].empty();
     if (sends && member > rank()) send({exchange.sent_to(member)}, member).wait();
-    if (exchange.received[member].size() > 0 && member != rank())
+    if (!exchange.received[member].empty() && member != rank())
       receive({exchange.received_from(member)}, member).wait();
     if (sends && member < rank()) send({exchange.sent_to(member)}, member).wait();
   }

@@ -160,7 +160,7 @@ Tensor ExpertKernels::grouped_product(const Tensor& a, const Tensor& b, const Gr
 void ExpertKernels::add_groups(const Tensor& terms, const Groups& groups, const Tensor& sums) const {
   const std::vector<Range> ranges = read_groups(groups);
   for (std::int64_t expert = 0; expert < std::ssize(ranges); ++expert) {
-    if (ranges[expert].size() > 0) sums[expert].add_(terms[expert]);
+    if (!ranges[expert].empty()) sums[expert].add_(terms[expert]);
   }
 }
 

@@ -380,7 +380,7 @@ TEST(CudaAttention, GoesToCudnnForSamplesOfOneRoundLengthAndToKeelsKernelForDrop
 }
 
 TEST(CudaAttention, TakesOverATensResultUnlessTheMicroBatchHasSpareRows) {
-  for (const auto& [length, spare] : {std::pair(512, 0), std::pair(512, 1), std::pair(20, 0), std::pair(20, 1)}) {
+  for (const auto& [length, spare] : {std::array<std::int64_t, 2>{512, 0}, {512, 1}, {20, 0}, {20, 1}}) {
     const auto gpu = std::make_shared<WatchedGpu>();
     RandomTensors random(at::kBFloat16);
     AttentionCase problem(random, {samples_of(2, length), 0.1}, 2 * length, 2, 1, 64);

@@ -108,7 +108,7 @@ struct NormBackwardKernel {
         // The last row stands in for those past it, so that no branch keeps the loads apart.
         const Terms<N> terms = terms_at<T, N>(first + member < rows ? first + member : rows - 1, column);
         for_lanes<N>([&](int i) {
-          partial[2 * member] += terms.upstream[i] * gains[i] * terms.normalised[i];
+          partial[Index{2} * member] += terms.upstream[i] * gains[i] * terms.normalised[i];
           partial[2 * member + 1] += terms.upstream[i] * gains[i];
         });
       });
@@ -127,7 +127,7 @@ struct NormBackwardKernel {
         if (row >= rows) return;
         const Terms<N> terms = terms_at<T, N>(row, column);
         const Floats<N> residual = load_or<T, N>(residual_gradient, row * packs + column, 0);
-        const float stretch = totals[2 * member] / static_cast<float>(width);
+        const float stretch = totals[Index{2} * member] / static_cast<float>(width);
         const float shift = centres ? totals[2 * member + 1] / static_cast<float>(width) : 0;
         const float inverse_deviation = statistics[2 * row + 1];
         store<T, N>(input_gradient, row * packs + column, [&](int i) {
