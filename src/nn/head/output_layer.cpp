@@ -12,10 +12,12 @@
 namespace keel::ops {
 namespace {
 
-/// Every chunk reads the weight twice and rewrites its gradient, so a chunk needs a few hundred rows to be
-/// worth it. Beyond that, about 64 MiB of logits bound its memory, or for a large micro-batch an eighth of its rows.
-std::int64_t most_rows_in_chunk(std::int64_t row_bytes, std::int64_t capacity) {
-  return std::min(capacity, std::clamp<std::int64_t>(std::max((1 << 26) / row_bytes, capacity / 8), 256, 4096));
+/// Every chunk reads the weight twice and rewrites its fp32 gradient, so a chunk needs a few hundred rows to be worth
+/// it, and more in 16 bits, where its products are faster. Beyond that, a number of logits bounds its memory, or for a
+/// large micro-batch an eighth of its rows.
+std::int64_t most_rows_in_chunk(std::int64_t vocabulary, std::int64_t capacity, bool is_fp32) {
+  const std::int64_t rows = std::max((is_fp32 ? 1 << 23 : 1 << 25) / vocabulary, capacity / 8);
+  return std::min(capacity, std::clamp<std::int64_t>(rows, is_fp32 ? 208 : 256, 4096));
 }
 
 /// The gradient of an unlikely token's logit is its probability over the batch's tokens, which underflows fp16 long
@@ -68,8 +70,8 @@ class Sweep {
         weight_(layer_.weight().spec),
         lift_(goes_back && x_.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss.scale) : 1),
         // Tensor ranks must cut the same chunks, although their shares of the vocabulary may differ by one.
-        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()) * x_.element_size(),
-                                      pass.batch.capacity)),
+        most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()), pass.batch.capacity,
+                                      x_.scalar_type() == at::kFloat)),
         x_gradient_(goes_back ? pass.new_like(x_).zero_() : Tensor()),
         hidden_(at::empty({most_rows_, x_.size(1)}, pass.options)),
         statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
