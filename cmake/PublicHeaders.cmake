@@ -13,7 +13,7 @@ set(KEEL_INTERNAL_HEADERS
   # What a block runs on, and what it declares
   comm/mesh.h nn/block.h nn/builder.h nn/parameter.h nn/pass.h nn/state/declared_state.h
   # The parts of a model
-  nn/architecture/architecture.h nn/blocks.h nn/layers.h nn/linear/linear.h nn/ops.h)
+  nn/architecture/architecture.h nn/attention/rotary.h nn/blocks.h nn/layers.h nn/linear/linear.h nn/ops.h)
 
 include("${CMAKE_CURRENT_LIST_DIR}/CheckPublicHeaders.cmake")
 keel_check_public_headers("${PROJECT_SOURCE_DIR}" ${KEEL_INTERNAL_HEADERS})

@@ -62,9 +62,12 @@ Json peft_targets(const Model& model, const Architecture& architecture) {
     last_names.insert(last_name(layer));
     whole_names.insert(module_of(loaded_name(layer + ".weight", architecture, /*is_adapted=*/true)));
   }
-  const bool are_ambiguous = std::ranges::any_of(model.shapes, [&](const auto& entry) {
-    return last_names.contains(last_name(module_of(entry.first))) && !model.adapted.contains(module_of(entry.first));
-  });
+  // A tower that is only carried may have layers of any name.
+  const bool are_ambiguous = (architecture.loaded_name && !architecture.carried.empty()) ||
+                             std::ranges::any_of(model.shapes, [&](const auto& entry) {
+                               return last_names.contains(last_name(module_of(entry.first))) &&
+                                      !model.adapted.contains(module_of(entry.first));
+                             });
   return are_ambiguous ? whole_names : last_names;
 }
 

@@ -65,11 +65,12 @@ std::string clear_up_after_failure(const fs::path& parent, std::int64_t step) {
 
 }  // namespace
 
-CheckpointWriter::CheckpointWriter(fs::path parent, const ModelFiles& model_files, Engine& engine, const World& world,
-                                   std::function<void()> require_parent)
+CheckpointWriter::CheckpointWriter(fs::path parent, const ModelFiles& model_files, const CarriedTensors& carried,
+                                   Engine& engine, const World& world, std::function<void()> require_parent)
     : parent_(std::move(parent)),
       require_parent_(std::move(require_parent)),
       model_files_(model_files),
+      carried_(carried),
       world_(world),
       pieces_(engine.state().owned_pieces()),
       staging_(make_staging(pieces_)),
@@ -190,6 +191,7 @@ FileDigest CheckpointWriter::write_own_files(std::promise<void> state_is_read) c
   const std::int64_t bytes = writer.finish();
   if (world_.is_first()) {
     for (const ModelFiles* files : {&model_files_, &index_}) write_model_files(*files, folder / model_files_name);
+    carried_digest_ = carried_.save(folder / model_files_name);
     withdraw_unless_held();
   }
   return {bytes, hasher.digest()};
@@ -202,6 +204,7 @@ void CheckpointWriter::commit(std::vector<FileDigest> shards) const {
     for (const auto& [name, contents] : *files)
       manifest.model_files[name] = {std::ssize(contents), Hasher().add_bytes(contents).digest()};
   }
+  if (carried_digest_) manifest.model_files[carried_file_name] = *carried_digest_;
   write_manifest(unfinished_folder(parent_, step()), manifest);
   commit_checkpoint(parent_, step());
   prune_checkpoints(parent_, kept_);

@@ -6,6 +6,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/checkpoint_folders.h"
+#include "checkpoint/weights/carried_tensors.h"
 
 namespace keel {
 
@@ -15,7 +16,7 @@ class CheckpointWriter {
  public:
   /// `require_parent` throws if that folder is no longer this run's. Any thread may call it.
   CheckpointWriter(
-      fs::path parent, const ModelFiles& model_files, Engine& engine, const World& world,
+      fs::path parent, const ModelFiles& model_files, const CarriedTensors& carried, Engine& engine, const World& world,
       std::function<void()> require_parent = [] {});
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
@@ -52,6 +53,8 @@ class CheckpointWriter {
   std::function<void()> require_parent_;
   Retention kept_;
   const ModelFiles& model_files_;
+  const CarriedTensors& carried_;
+  mutable std::optional<FileDigest> carried_digest_;  // from the thread's last writing
   const World& world_;
   std::vector<StatePiece> pieces_;
   Tensor staging_;  // for pieces on an accelerator

@@ -47,6 +47,10 @@ class [[nodiscard]] Pending {
   std::function<void()> finish_;
 };
 
+inline void wait_for_all(std::vector<Pending>& calls) {
+  for (Pending& call : calls) call.wait();
+}
+
 /// A tensor of group-size equal parts, and this rank's part. The part may be a view of its place in the whole.
 struct WholeAndPart {
   Tensor whole;

@@ -110,6 +110,7 @@ struct ModelConfig {
   LayerChoice expert_layers;
   std::optional<double> balance_loss;
   bool balance_if_asked = false;
+  double router_bias_rate = 0;
   std::optional<std::string> vision_tower;
   std::optional<std::string> video_tower;
   NameList add_tokens;

@@ -12,7 +12,7 @@ inline constexpr std::string_view setting_keys[] = {
     "model.path", "model.revision", "model.init", "model.tokenizer", "model.add_tokens", "model.dropout",
     "model.attention_dropout", "model.scale_residual_init", "model.style", "model.config", "model.trainable",
     "model.freeze", "model.quantize", "model.experts", "model.experts_per_token", "model.expert_layers",
-    "model.balance_loss", "model.balance_if_asked", "model.vision_tower", "model.video_tower",
+    "model.balance_loss", "model.balance_if_asked", "model.router_bias_rate", "model.vision_tower", "model.video_tower",
     "data.train", "data.eval", "data.test", "data.split", "data.eval_size", "data.seq_length", "data.shuffle",
     "data.seed", "data.max_samples", "data.epoch", "data.pack", "data.pack_whole", "data.isolate_documents",
     "data.restart_positions", "data.label_after_end", "data.template", "data.template_kwargs", "data.end_token",

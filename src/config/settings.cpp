@@ -49,6 +49,8 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "The weight of each layer's auxiliary loss. By default it follows `router_aux_loss_coef`.");
   add("model.balance_if_asked", field(model.balance_if_asked), free,
       "As in Trainer, that default holds only if `config.json` sets `output_router_logits`, and is otherwise 0.");
+  add("model.router_bias_rate", field(model.router_bias_rate, Bounds{}), fixed,
+      "How far each update moves a sigmoid router's bias toward even loads. DeepSeek-V3 was pre-trained with 0.001.");
   add("model.vision_tower", field(model.vision_tower), free,
       "A CLIP folder or hub id. With a new projector, it makes the model a LLaVA.");
   add("model.video_tower", field(model.video_tower), free, "Likewise for videos, as a CLIP or LanguageBind tower.");

@@ -44,7 +44,7 @@ struct DeviceKind {
   /// `count`, it is called before `open`.
   std::function<bool()> has_bf16;
   /// Whether `make_kernels` gives kernels that take all that kernels.h calls strided. If not, they get only contiguous
-  /// tensors, and the portable ones do the rest.
+  /// tensors, with no `weight_offset`, `soft_cap` or activation after `quick_gelu`, and the portable ones do the rest.
   bool kernels_take_strides = false;
 };
 

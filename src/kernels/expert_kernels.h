@@ -16,6 +16,13 @@ struct RouteTensors {
   Tensor counts;           ///< [over `samples`, experts] fp32, to which each choice adds 1; optional
 };
 
+/// [rows, top] int64, with expert 0 in a row with no token.
+inline Tensor chosen_experts(const Tensor& routes) {
+  return routes.narrow(1, 0, routes.size(1) / 2).clamp_min(0).to(at::kLong);
+}
+/// Fills `routes` and adds to `counts`, from `choices` (int64) and `weights`, each [rows, top].
+void write_routes(const RouteTensors& tensors, const Tensor& choices, const Tensor& weights);
+
 struct RouteGradients {
   Tensor weights;  ///< [rows, top] fp32
   Tensor slope;    ///< [rows, experts] fp32. Times `slope_scale`, it is the gradient of the probabilities.

@@ -7,7 +7,10 @@ namespace keel {
 
 enum class NormKind { rms, layer };
 
-enum class Activation { silu, gelu, gelu_tanh, relu, quick_gelu };
+/// `clamped_swiglu` is gpt-oss's: quick_gelu(min(x, limit)), whose multiplier counts as clamp(up, -limit, limit) + 1.
+enum class Activation { silu, gelu, gelu_tanh, relu, quick_gelu, sigmoid, clamped_swiglu };
+
+constexpr float swiglu_limit = 7;
 
 /// quick_gelu(x) is x * sigmoid(this * x).
 constexpr float quick_gelu_steepness = 1.702F;

@@ -14,6 +14,7 @@ namespace keel {
 using Tensor = at::Tensor;
 
 class ExpertKernels;
+class RecurrentKernels;
 
 /// A view of those rows, or of those elements of a flat tensor.
 inline Tensor rows_in(const Tensor& x, Range rows) { return x.narrow(0, rows.begin, rows.size()); }
@@ -32,8 +33,9 @@ struct Dropout {
 struct Norm {
   NormKind kind = NormKind::rms;
   double eps = 0;
-  Tensor weight;  ///< [width]
-  Tensor bias;    ///< [width], optional
+  Tensor weight;            ///< [width]
+  Tensor bias;              ///< [width], optional
+  float weight_offset = 0;  ///< Added to the weight, in fp32.
 };
 
 struct NormGradients {
@@ -53,6 +55,7 @@ struct Attention {
   std::int64_t first_head = 0;
   /// Optional, if queries and keys have the same rows: attend_backward() turns their gradients back, as rotary() does.
   Tensor angles;
+  double soft_cap = 0;  ///< If above 0, each scaled score s becomes soft_cap * tanh(s / soft_cap).
 };
 
 /// Query head h reads key/value head h / (heads / kv_heads). Each is strided.
@@ -171,6 +174,8 @@ class Kernels {
 
   /// Routing, and the work around the products of experts. Unless it is overridden, they are the portable ones.
   virtual const ExpertKernels& experts() const;
+  /// Likewise for recurrent layers.
+  virtual const RecurrentKernels& recurrent() const;
 
   /// `out` is shaped like the query; log_sum [queries, heads] (fp32) is of the scaled scores. Memory is linear
   /// in the length. `out` and its views may get other memory.

@@ -17,6 +17,8 @@ bool is_contiguous_product(const Product& product) {
   return is_whole(product.a) && is_whole(product.b) && product.out.is_contiguous();
 }
 
+bool is_plain(Activation activation) { return activation <= Activation::quick_gelu; }
+
 class StrideFallback final : public Kernels {
  public:
   explicit StrideFallback(std::unique_ptr<Kernels> own) : own_(std::move(own)) {}
@@ -39,13 +41,13 @@ class StrideFallback final : public Kernels {
 
   void norm(const Norm& norm, const Tensor& x, const Tensor& branch, const Tensor& sum, const Tensor& out,
             const Tensor& statistics) const override {
-    own_if(x.dim() == 2 && x.is_contiguous()).norm(norm, x, branch, sum, out, statistics);
+    own_if(x.dim() == 2 && x.is_contiguous() && norm.weight_offset == 0).norm(norm, x, branch, sum, out, statistics);
   }
 
   void norm_backward(const Norm& norm, const Tensor& input, const Tensor& statistics, const Tensor& out_gradient,
                      const Tensor& residual_gradient, const NormGradients& gradients) const override {
     own_if(input.dim() == 2 && are_contiguous({input, out_gradient, gradients.input}) &&
-           !gradients.input.is_alias_of(out_gradient))
+           !gradients.input.is_alias_of(out_gradient) && norm.weight_offset == 0)
         .norm_backward(norm, input, statistics, out_gradient, residual_gradient, gradients);
   }
 
@@ -54,12 +56,12 @@ class StrideFallback final : public Kernels {
   }
 
   void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const override {
-    own_if(are_contiguous({x, up})).activate(activation, x, up, out);
+    own_if(are_contiguous({x, up}) && is_plain(activation)).activate(activation, x, up, out);
   }
 
   void activate_backward(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out_gradient,
                          const Tensor& x_gradient, const Tensor& up_gradient) const override {
-    own_if(are_contiguous({x, up, x_gradient, up_gradient}))
+    own_if(are_contiguous({x, up, x_gradient, up_gradient}) && is_plain(activation))
         .activate_backward(activation, x, up, out_gradient, x_gradient, up_gradient);
   }
 
@@ -69,13 +71,13 @@ class StrideFallback final : public Kernels {
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
-    own_if(are_contiguous_heads(inputs)).attend(attention, inputs, out, log_sum);
+    own_if(are_contiguous_heads(inputs) && attention.soft_cap == 0).attend(attention, inputs, out, log_sum);
   }
 
   void attend_backward(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
                        const Tensor& log_sum, const Tensor& out_gradient,
                        const QueryKeyValue& gradients) const override {
-    own_if(are_contiguous_heads(inputs) && are_contiguous_heads(gradients))
+    own_if(are_contiguous_heads(inputs) && are_contiguous_heads(gradients) && attention.soft_cap == 0)
         .attend_backward(attention, inputs, out, log_sum, out_gradient, gradients);
   }
 

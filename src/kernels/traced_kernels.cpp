@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "kernels/observed_expert_kernels.h"
+#include "kernels/observed_kernels.h"
 
 namespace keel {
 namespace {
@@ -79,6 +79,7 @@ class TracedKernels final : public Kernels {
   }
 
   const ExpertKernels& experts() const override { return *experts_; }
+  const RecurrentKernels& recurrent() const override { return *recurrent_; }
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
@@ -135,9 +136,9 @@ class TracedKernels final : public Kernels {
   std::unique_ptr<Kernels> inner_;
   TraceFile& trace_;
   const Device& device_;
-  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(
-      inner_->experts(),
-      [this](const ExpertKernelCall& call, const auto& run) { record(call.name, call.operands, run); });
+  KernelObserver observer_ = [this](const KernelCall& call, const auto& run) { record(call.name, call.operands, run); };
+  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(inner_->experts(), observer_);
+  std::unique_ptr<RecurrentKernels> recurrent_ = make_observed_recurrent_kernels(inner_->recurrent(), observer_);
 };
 
 }  // namespace

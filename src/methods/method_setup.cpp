@@ -83,18 +83,20 @@ const Architecture& MethodSetup::architecture_of(std::size_t model, const Archit
 }
 
 std::vector<Model> MethodSetup::build_models(const Architecture& trained, const ModelConfig& settings,
-                                             const Layout& layout, int rank, const BlockFilter& wants_block) const {
+                                             const Layout& layout, int rank, const BuildExtent& extent) const {
   std::vector<Model> models;
   models.reserve(model_count());
-  models.push_back(build_model(trained, layout, rank, settings, wants_block));
+  models.push_back(build_model(trained, layout, rank, settings, extent));
   if (!traits.statistics.empty())
     call_foreign(culprit, [&] { models[0].statistics.declare(means_over_groups(traits.statistics)); });
   for (const auto& [role, path] : traits.models) {
     const Architecture& architecture = architecture_of(models.size(), trained);
     const auto in_role = [&](const std::string& block) { return fmt::format("{} {}", role, block); };
-    const auto is_wanted = [&](const std::string& block) { return !wants_block || wants_block(in_role(block)); };
-    models.push_back(
-        build_model(architecture, layout, rank, path.empty() ? settings : others.at(role).settings, is_wanted));
+    const auto is_wanted = [&](const std::string& block) {
+      return !extent.wants_block || extent.wants_block(in_role(block));
+    };
+    models.push_back(build_model(architecture, layout, rank, path.empty() ? settings : others.at(role).settings,
+                                 {is_wanted, extent.names_all_experts}));
     for (ModelBlock& block : models.back().blocks) block.name = in_role(block.name);
   }
   return models;

@@ -32,7 +32,7 @@ struct MethodSetup {
   const Architecture& architecture_of(std::size_t model, Architecture&& trained) const = delete;
   /// As the rank of that number sees them. The trained one has the method's statistics last.
   std::vector<Model> build_models(const Architecture& trained, const ModelConfig& settings, const Layout& layout,
-                                  int rank, const BlockFilter& wants_block = nullptr) const;
+                                  int rank, const BuildExtent& extent = {}) const;
   /// Refuses a further model that cannot run on the trained one's batches.
   void check_models(const Architecture& trained) const;
   /// Refuses a layout that any of the models does not divide over.

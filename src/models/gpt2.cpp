@@ -20,8 +20,9 @@ DecoderLayerSpec read_layer(const HfConfig& config, const Architecture& model, s
   const auto norm = [&](const char* name) {
     return NormSpec{prefix + name, NormKind::layer, config.positive("layer_norm_epsilon", 1e-5)};
   };
-  const auto linear = [&](const char* name, int part = 0, int parts = 1) {
-    return LinearSpec{prefix + name, true, deviation, true, part, parts};
+  const auto linear = [&](const char* name) { return LinearSpec{prefix + name, true, deviation, true}; };
+  const auto fused = [&](int part) {
+    return LinearSpec{prefix + "attn.c_attn", true, deviation, true, 3 * hidden, part * hidden};
   };
   const auto into_residual = [&](const char* name) {
     return LinearSpec{prefix + name, true, deviation / std::sqrt(2.0 * static_cast<double>(model.layers)), true};
@@ -42,9 +43,9 @@ DecoderLayerSpec read_layer(const HfConfig& config, const Architecture& model, s
                         .head_size = head_size,
                         .scale = scale,
                         .dropout = attention_dropout,
-                        .query = linear("attn.c_attn", 0, 3),
-                        .key = linear("attn.c_attn", 1, 3),
-                        .value = linear("attn.c_attn", 2, 3),
+                        .query = fused(0),
+                        .key = fused(1),
+                        .value = fused(2),
                         .output = into_residual("attn.c_proj")},
           .feed_forward_norm = norm("ln_2"),
           .feed_forward = {.width = model.feed_forward_width,

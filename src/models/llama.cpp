@@ -10,8 +10,7 @@ Architecture read_llama(const HfConfig& config) {
   return parts.decoder([&](std::int64_t number) {
     DecoderLayerSpec layer = parts.layer(number);
     set_biases(layer.attention, attention_bias, attention_bias);
-    FeedForwardSpec& mlp = layer.feed_forward;
-    mlp.activated.bias = mlp.multiplier->bias = mlp.output.bias = mlp_bias;
+    set_biases(layer.feed_forward, mlp_bias);
     return as_branches(layer);
   });
 }

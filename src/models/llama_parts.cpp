@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "nn/architecture/size_limits.h"
-#include "nn/attention/rotary.h"
 
 namespace keel {
 namespace {
@@ -40,20 +39,22 @@ std::optional<std::int64_t> read_padding_id(const HfConfig& config, std::int64_t
 
 LlamaParts::LlamaParts(const HfConfig& config, const LlamaDefaults& defaults)
     : config_(config),
+      defaults_(defaults),
       hidden_(config.size("hidden_size")),
       attention_(read_heads(config, defaults)),
       deviation_(config.positive("initializer_range", 0.02)),
       eps_(config.positive("rms_norm_eps", 1e-6)),
-      activation_(config.activation("hidden_act", "silu")) {
+      activation_(config.activation(defaults.activation_field, "silu")) {
   sizes_ = {.vocabulary = config.size("vocab_size"),
             .layers = read_layer_count(config),
             .heads = attention_.heads,
             .kv_heads = attention_.kv_heads,
             .feed_forward_width = config.size("intermediate_size"),
             .max_positions = config.size("max_position_embeddings", defaults.max_positions),
-            .base_prefix = "model."};
+            .base_prefix = defaults.prefix};
   require_countable(config, sizes_, "hidden_size", attention_.head_size);
-  attention_.rotary = std::make_shared<const Rotary>(config, attention_.head_size, sizes_.max_positions);
+  attention_.rotary = rotary(config, attention_.head_size);
+  sizes_.short_length = attention_.rotary->short_length();
   sizes_.positions_are_limited = attention_.rotary->is_length_bound();
 }
 
@@ -66,7 +67,20 @@ LinearSpec LlamaParts::linear(std::int64_t layer, const std::string& name, bool 
 }
 
 NormSpec LlamaParts::norm(std::int64_t layer, const std::string& name) const {
-  return {name_in(layer, name), NormKind::rms, eps_};
+  return norm_named(name_in(layer, name));
+}
+
+NormSpec LlamaParts::norm_named(std::string name) const {
+  return {std::move(name), NormKind::rms, eps_, defaults_.has_zero_centred_norms};
+}
+
+std::shared_ptr<const Rotary> LlamaParts::rotary(const HfConfig& config, std::int64_t head_size) const {
+  return std::make_shared<const Rotary>(config, head_size, sizes_.max_positions, defaults_.rotary);
+}
+
+void LlamaParts::add_head_norms(AttentionSpec& attention, std::int64_t layer) const {
+  attention.query_norm = norm(layer, "self_attn.q_norm");
+  attention.key_norm = norm(layer, "self_attn.k_norm");
 }
 
 FeedForwardSpec LlamaParts::gated_mlp(std::int64_t layer, const std::string& name, std::int64_t width,
@@ -89,8 +103,9 @@ DecoderLayerSpec LlamaParts::layer(std::int64_t number) const {
 }
 
 RouterSpec LlamaParts::router(std::int64_t default_top, std::int64_t width, std::int64_t sparse_layers) const {
-  // transformers takes either name.
+  // transformers takes either of a family's two names.
   const char* count_field = config_.has("num_experts") ? "num_experts" : "num_local_experts";
+  if (!config_.has(count_field) && config_.has("n_routed_experts")) count_field = "n_routed_experts";
   RouterSpec router{.experts = config_.size(count_field), .top = config_.size("num_experts_per_tok", default_top)};
   if (router.top > router.experts)
     throw config_.refuse("num_experts_per_tok", fmt::format("a layer has only {} experts.", router.experts));
@@ -105,15 +120,31 @@ RouterSpec LlamaParts::router(std::int64_t default_top, std::int64_t width, std:
   return router;
 }
 
-Architecture LlamaParts::decoder(const std::function<LayerSpec(std::int64_t)>& layer_of) const {
+EmbeddingSpec LlamaParts::embedding() const {
   const std::optional<std::int64_t> padding_id = read_padding_id(config_, sizes_.vocabulary);
-  const Stored tokens{
-      "model.embed_tokens.weight", {sizes_.vocabulary, hidden_}, {.deviation = deviation_, .zero_row = padding_id}};
+  const Stored tokens{sizes_.base_prefix + "embed_tokens.weight",
+                      {sizes_.vocabulary, hidden_},
+                      {.deviation = deviation_, .zero_row = padding_id}};
+  return {.words = tokens,
+          .padding_id = padding_id,
+          .scale = defaults_.scales_embedding ? std::sqrt(static_cast<double>(hidden_)) : 1};
+}
+
+Architecture LlamaParts::decoder(const std::function<LayerSpec(std::int64_t)>& layer_of) const {
   std::vector<LayerSpec> all;
   all.reserve(layers());
   for (std::int64_t number = 0; number < layers(); ++number) all.push_back(layer_of(number));
-  return as_decoder(sizes_, {.words = tokens, .padding_id = padding_id}, all, {"model.norm", NormKind::rms, eps_},
-                    config_.flag("tie_word_embeddings", false));
+  return as_decoder(sizes_, embedding(), all, norm_named(sizes_.base_prefix + "norm"),
+                    config_.flag("tie_word_embeddings", false), defaults_.logit_cap);
+}
+
+Architecture LlamaParts::decoder_of_blocks(const std::function<void(ModelBuilder&)>& add_layers) const {
+  return as_decoder(sizes_, embedding(), add_layers, norm_named(sizes_.base_prefix + "norm"),
+                    config_.flag("tie_word_embeddings", false), defaults_.logit_cap);
+}
+
+void set_biases(FeedForwardSpec& mlp, bool has_them) {
+  mlp.activated.bias = mlp.multiplier->bias = mlp.output.bias = has_them;
 }
 
 void set_biases(AttentionSpec& attention, bool on_inputs, bool on_output) {

@@ -27,8 +27,7 @@ DecoderLayerSpec qwen3_layer(const HfConfig& config, const LlamaParts& parts, st
   DecoderLayerSpec layer = parts.layer(number);
   const bool bias = config.flag("attention_bias", false);
   set_biases(layer.attention, bias, bias);
-  layer.attention.query_norm = parts.norm(number, "self_attn.q_norm");
-  layer.attention.key_norm = parts.norm(number, "self_attn.k_norm");
+  parts.add_head_norms(layer.attention, number);
   return layer;
 }
 
@@ -45,6 +44,20 @@ void QwenExperts::add_to(DecoderLayerSpec& layer, std::int64_t number) const {
   if (!is_sparse_[number]) return;
   layer.router.emplace(router_).linear = parts_.linear(number, "mlp.gate");
   layer.feed_forward = parts_.gated_mlp(number, "mlp.experts.{}", width_);
+}
+
+void QwenExperts::add_shared_to(DecoderLayerSpec& layer, std::int64_t number, std::int64_t width) const {
+  if (!layer.router) return;
+  const SharedExpertSpec shared{parts_.gated_mlp(number, "mlp.shared_expert", width),
+                                parts_.linear(number, "mlp.shared_expert_gate")};
+  if (width > 0) {
+    layer.shared_expert = shared;
+    return;
+  }
+  layer.unused = {{shared.mlp.activated.name + ".weight", {0, layer.hidden}},
+                  {shared.mlp.multiplier->name + ".weight", {0, layer.hidden}},
+                  {shared.mlp.output.name + ".weight", {layer.hidden, 0}},
+                  {shared.gate->name + ".weight", {1, layer.hidden}}};
 }
 
 }  // namespace keel

@@ -17,6 +17,8 @@ class QwenExperts {
 
   /// Puts experts in the place of the MLP, if the layer of that number has them.
   void add_to(DecoderLayerSpec& layer, std::int64_t number) const;
+  /// Gives a layer that has experts its gated shared one.
+  void add_shared_to(DecoderLayerSpec& layer, std::int64_t number, std::int64_t width) const;
 
  private:
   const LlamaParts& parts_;

@@ -8,8 +8,6 @@
 #include "nn/tuning/token_rows.h"
 
 namespace keel {
-namespace {
-
 void add_splits(Architecture& model, const BranchTraits& branch) {
   for (const SplitDimension& dimension : branch.splits) {
     if (std::ranges::count(model.splits, dimension) == 0) model.splits.push_back(dimension);
@@ -17,20 +15,29 @@ void add_splits(Architecture& model, const BranchTraits& branch) {
   }
 }
 
-}  // namespace
+Tensor scale_embedding(const Pass& pass, double scale, const Tensor& rows) {
+  const auto narrow = static_cast<float>(scale);
+  const at::ScalarType dtype = pass.options.dtype().toScalarType();
+  const float rounded = dtype == at::kBFloat16 ? static_cast<float>(at::BFloat16(narrow))
+                        : dtype == at::kHalf   ? static_cast<float>(at::Half(narrow))
+                                               : narrow;
+  return ops::scale(pass, rounded, rows);
+}
 
 EmbeddingBlock::EmbeddingBlock(ModelBuilder& builder, const EmbeddingSpec& spec)
     : tokens_(std::make_shared<const TokenRows>(builder, spec.words)),
       positions_(spec.positions ? builder.replicated(*spec.positions) : nullptr),
       padding_id_(spec.padding_id),
-      dropout_(builder.dropout_rate(spec.dropout)) {}
+      dropout_(builder.dropout_rate(spec.dropout)),
+      scale_(spec.scale) {}
 
 BlockTraits EmbeddingBlock::traits() const {
   return {.outputs = {{hidden_name, tokens_->table().spec.shape[1]}}, .backward_reads_weights = false};
 }
 
 Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*inputs*/) const {
-  Tensor x = ops::leave_split(pass, tokens_->look_up(pass, pass.batch.tokens, padding_id_));
+  Tensor x =
+      scale_embedding(pass, scale_, ops::leave_split(pass, tokens_->look_up(pass, pass.batch.tokens, padding_id_)));
   if (positions_ != nullptr) {
     const Range rows = pass.residual_rows();
     x = ops::add(pass, x, ops::look_up(pass, *positions_, rows_in(pass.batch.positions, rows)));
@@ -38,11 +45,13 @@ Activations EmbeddingBlock::forward(const Pass& pass, const Activations& /*input
   return {{hidden_name, ops::dropout(pass, dropout_, dropout_site(tokens_->table().spec.name), x)}};
 }
 
-HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale)
+HeadBlock::HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale,
+                     double logit_cap)
     : norm_(declare_norm(builder, norm, table.shape[1])),
       output_(builder, "lm_head", table),
       objective_(std::make_shared<const DeclaredObjective>(builder)),
-      logit_scale_(logit_scale) {}
+      logit_scale_(logit_scale),
+      logit_cap_(logit_cap) {}
 
 BlockTraits HeadBlock::traits() const {
   return {.cost = static_cast<double>(volume(whole_box(output_.weight().spec.shape))),
@@ -52,32 +61,39 @@ BlockTraits HeadBlock::traits() const {
 Activations HeadBlock::forward(const Pass& pass, const Activations& inputs) const {
   Tensor x = ops::enter_split(pass, ops::normalise(pass, norm_, inputs.at(hidden_name)).features).tensor;
   if (logit_scale_ != 1) x = x.mul(logit_scale_);
-  if (pass.purpose == Purpose::generate) return {{"logits", output_(pass, x.narrow(0, -1, 1))}};
-  return {{"loss", (*pass.loss.head)(pass, {x, output_, *objective_})}};
+  if (pass.purpose != Purpose::generate)
+    return {{"loss", (*pass.loss.head)(pass, {x, output_, *objective_, logit_cap_})}};
+  const Tensor logits = output_(pass, x.narrow(0, -1, 1));
+  return {{"logits", logit_cap_ > 0 ? logits.div_(logit_cap_).tanh_().mul_(logit_cap_) : logits}};
 }
 
-Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,
-                        const NormSpec& final_norm, bool tied) {
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding,
+                        const std::function<void(ModelBuilder&)>& add_layers, const NormSpec& final_norm, bool tied,
+                        double logit_cap) {
   Stored output_table = embedding.words;
   output_table.initialiser.zero_row.reset();
   (tied ? model.tied_names[embedding.words.name] : output_table.name) = "lm_head.weight";
+  model.add_blocks = [=, layers = static_cast<double>(model.layers)](ModelBuilder& builder) {
+    builder.add_block<EmbeddingBlock>("embedding", embedding);
+    Scope in_layers;
+    if (builder.settings().scale_residual_init)
+      in_layers.residual_deviation = embedding.words.initialiser.deviation / std::sqrt(2 * layers);
+    builder.within(in_layers, [&] { add_layers(builder); });
+    builder.add_block<HeadBlock>("head", final_norm, output_table, /*logit_scale=*/1, logit_cap);
+  };
+  return model;
+}
+
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,
+                        const NormSpec& final_norm, bool tied, double logit_cap) {
   for (const LayerSpec& layer : layers) {
     for (const BranchSpec& branch : layer.branches) add_splits(model, branch.traits);
   }
-  model.add_blocks = [=](ModelBuilder& builder) {
-    builder.add_block<EmbeddingBlock>("embedding", embedding);
-    Scope in_layers;
-    if (builder.settings().scale_residual_init) {
-      in_layers.residual_deviation =
-          embedding.words.initialiser.deviation / std::sqrt(2.0 * static_cast<double>(layers.size()));
-    }
-    builder.within(in_layers, [&] {
-      for (std::size_t i = 0; i < layers.size(); ++i)
-        builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
-    });
-    builder.add_block<HeadBlock>("head", final_norm, output_table);
+  const auto add_layers = [layers](ModelBuilder& builder) {
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      builder.add_block<DecoderLayer>(fmt::format("layer {}", i), layers[i]);
   };
-  return model;
+  return as_decoder(std::move(model), embedding, add_layers, final_norm, tied, logit_cap);
 }
 
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,

@@ -51,6 +51,7 @@ struct DecoderLayerSpec {
   double residual_dropout = 0;
   std::optional<RouterSpec> router;  ///< Makes `feed_forward` the form of each expert.
   std::vector<Stored> unused;        ///< As in a LayerSpec.
+  std::optional<SharedExpertSpec> shared_expert;
 };
 
 LayerSpec as_branches(const DecoderLayerSpec& spec);
@@ -91,7 +92,11 @@ struct EmbeddingSpec {
   /// As in torch.nn.Embedding, this token's row gets no gradient from being looked up.
   std::optional<std::int64_t> padding_id;
   double dropout = 0;
+  double scale = 1;  ///< Of the token's row.
 };
+
+/// As in transformers, the scale is first rounded to the training precision.
+Tensor scale_embedding(const Pass& pass, double scale, const Tensor& rows);
 
 class EmbeddingBlock final : public Block {
  public:
@@ -104,12 +109,15 @@ class EmbeddingBlock final : public Block {
   Parameter* positions_;
   std::optional<std::int64_t> padding_id_;
   double dropout_;
+  double scale_;
 };
 
 /// The final norm, the output layer and the loss. Giving it the embedding's own `table` ties the two.
 class HeadBlock final : public Block {
  public:
-  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale = 1);
+  /// With a `logit_cap` above 0, each logit z becomes logit_cap * tanh(z / logit_cap).
+  HeadBlock(ModelBuilder& builder, const NormSpec& norm, const Stored& table, double logit_scale = 1,
+            double logit_cap = 0);
   BlockTraits traits() const override;
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
@@ -118,13 +126,21 @@ class HeadBlock final : public Block {
   Linear output_;
   std::shared_ptr<const DeclaredObjective> objective_;
   double logit_scale_;
+  double logit_cap_;
 };
 
 /// Completes `model` as a list of these blocks, whose output layer is "lm_head" or, if `tied`, the embedding.
 /// Its `splits` gain those of the layers' branches.
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<LayerSpec>& layers,
-                        const NormSpec& final_norm, bool tied);
+                        const NormSpec& final_norm, bool tied, double logit_cap = 0);
 Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding, const std::vector<DecoderLayerSpec>& layers,
                         const NormSpec& final_norm, bool tied);
+
+/// The same with any blocks between the embedding and the head.
+Architecture as_decoder(Architecture model, const EmbeddingSpec& embedding,
+                        const std::function<void(ModelBuilder&)>& add_layers, const NormSpec& final_norm, bool tied,
+                        double logit_cap = 0);
+/// Adds those of a branch to the model's `splits`.
+void add_splits(Architecture& model, const BranchTraits& branch);
 
 }  // namespace keel

@@ -14,14 +14,12 @@ namespace keel {
 
 struct ModelConfig;
 
-/// What a parameter is, before it is split over tensor ranks. `part` is the range of its last dimension that it
-/// takes, if the stored tensor fuses several.
+/// What a parameter is, before it is split over tensor ranks.
 struct Stored {
   std::string name;
   Shape shape;
   Initialiser initialiser;
-  std::optional<Range> part;
-  bool is_fp32 = false;  ///< Whatever the training precision. Only ops::tracked() takes such a parameter.
+  bool is_fp32 = false;  ///< Whatever the precision, in exports too. No linear layer or norm takes it.
 };
 
 /// This rank's share of one dimension, and how many neighbouring ranks hold the same.
@@ -68,6 +66,8 @@ class ModelBuilder {
 
   /// Sums that the block adds to. All ranks declare the same ones, in the same order.
   virtual Statistic statistic(StatisticSpec spec) = 0;
+  /// An fp32 tensor of the model's files that never changes, and that transformers does not count as a parameter.
+  virtual const Parameter* constant(Stored stored) = 0;
   /// A tensor of the model's files that follows a statistic, whole on every tensor rank. Like any parameter it stays as
   /// it is if the run freezes it, and always under LoRA, as an adapter could not hold it.
   virtual const Parameter* buffer(Stored stored, const Statistic& statistic, BufferRule rule) = 0;

@@ -6,9 +6,10 @@ namespace keel {
 LayerSpec as_branches(const DecoderLayerSpec& spec) {
   LayerSpec layer{.hidden = spec.hidden, .unused = spec.unused};
   layer.branches.push_back(branch_of<SelfAttention>(spec.attention_norm, spec.attention, spec.hidden));
-  layer.branches.push_back(
-      spec.router ? branch_of<MixtureOfExperts>(spec.feed_forward_norm, *spec.router, spec.feed_forward, spec.hidden)
-                  : branch_of<FeedForward>(spec.feed_forward_norm, spec.feed_forward, spec.hidden));
+  layer.branches.push_back(spec.router
+                               ? branch_of<MixtureOfExperts>(spec.feed_forward_norm, *spec.router, spec.feed_forward,
+                                                             spec.hidden, spec.shared_expert)
+                               : branch_of<FeedForward>(spec.feed_forward_norm, spec.feed_forward, spec.hidden));
   for (BranchSpec& branch : layer.branches) branch.dropout = spec.residual_dropout;
   return layer;
 }

@@ -7,6 +7,10 @@
 namespace keel {
 namespace {
 
+Stored gains_of(const NormSpec& spec, std::int64_t width) {
+  return {spec.name + ".weight", {width}, {.mean = spec.is_zero_centred ? 0.0 : 1.0}};
+}
+
 MergedLinear input_projections(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t hidden) {
   const Share share = builder.share(spec.width);
   std::vector<MergedLinear::Part> parts{{spec.activated, spec.width, share}};
@@ -19,8 +23,16 @@ MergedLinear input_projections(ModelBuilder& builder, const FeedForwardSpec& spe
 ops::NormWeights declare_norm(ModelBuilder& builder, const NormSpec& spec, std::int64_t width) {
   return {.kind = spec.kind,
           .eps = spec.eps,
-          .weight = builder.replicated({spec.name + ".weight", {width}, {.mean = 1}}),
-          .bias = spec.kind == NormKind::layer ? builder.replicated({spec.name + ".bias", {width}}) : nullptr};
+          .weight = builder.replicated(gains_of(spec, width)),
+          .bias = spec.kind == NormKind::layer ? builder.replicated({spec.name + ".bias", {width}}) : nullptr,
+          .weight_offset = spec.is_zero_centred ? 1.0F : 0.0F};
+}
+
+ops::NormWeights declare_head_norm(ModelBuilder& builder, const NormSpec& spec, std::int64_t head_size) {
+  return {.kind = spec.kind,
+          .eps = spec.eps,
+          .weight = builder.per_head(gains_of(spec, head_size)),
+          .weight_offset = spec.is_zero_centred ? 1.0F : 0.0F};
 }
 
 FeedForward::FeedForward(ModelBuilder& builder, const FeedForwardSpec& spec, std::int64_t hidden)

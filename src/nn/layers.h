@@ -1,10 +1,10 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "nn/attention/rotary.h"
 #include "nn/linear/linear.h"
 #include "nn/ops.h"
 
@@ -12,17 +12,22 @@
 // it; the layer declares its parameters from that, split over the tensor ranks.
 namespace keel {
 
+class AttentionHeads;
+class HeadPreparation;
 struct HeldExperts;
-class HfConfig;
 class Router;
+struct SharedExpert;
 
 struct NormSpec {
   std::string name;
   NormKind kind = NormKind::rms;  ///< RMSNorm, or LayerNorm, which has a bias.
   double eps = 0;
+  bool is_zero_centred = false;  ///< It multiplies by 1 + weight, and the weight starts at 0.
 };
 
 ops::NormWeights declare_norm(ModelBuilder& builder, const NormSpec& spec, std::int64_t width);
+/// An RMSNorm that each tensor rank applies to its own heads, one by one.
+ops::NormWeights declare_head_norm(ModelBuilder& builder, const NormSpec& spec, std::int64_t head_size);
 
 struct FeedForwardSpec {
   std::int64_t width = 0;
@@ -46,47 +51,50 @@ class FeedForward : public Branch {
   JoiningLinear output_;
 };
 
+/// DeepSeek's routing. Each expert's score is a sigmoid, and they are ranked by score plus bias. A token's experts come
+/// from the `top_groups` of the `groups` whose best two rank highest.
+struct SigmoidRouting {
+  std::string bias;  ///< Its name. It follows the experts' loads if the run asks.
+  std::int64_t groups = 1;
+  std::int64_t top_groups = 1;
+  double scale = 1;  ///< Of the weights.
+};
+
 struct RouterSpec {
   LinearSpec linear;
   std::int64_t experts = 0;
-  std::int64_t top = 0;     ///< Each token goes to its top-k experts.
-  bool normalises = true;   ///< Their weights add up to 1.
-  double balance_loss = 0;  ///< The auxiliary loss's weight, unless the run gives one.
+  std::int64_t top = 0;                      ///< Each token goes to its top-k experts.
+  bool normalises = true;                    ///< Their weights add up to 1.
+  double balance_loss = 0;                   ///< The auxiliary loss's weight, unless the run gives one.
+  std::optional<SigmoidRouting> sigmoid;     ///< Otherwise the scores are a softmax.
+  std::optional<std::string> expert_scales;  ///< The name of a trained factor for each expert's weight.
+};
+
+/// An expert to which every token goes.
+struct SharedExpertSpec {
+  FeedForwardSpec mlp;             ///< It is gated, and its output has no bias.
+  std::optional<LinearSpec> gate;  ///< With one output, whose sigmoid weighs it.
 };
 
 /// A feed-forward layer of routed experts. An all-to-all takes each token to the ranks that hold its experts.
 class MixtureOfExperts : public Branch {
  public:
   /// `expert` is gated. In its names, "{}" stands for the expert's number.
-  MixtureOfExperts(ModelBuilder& builder, const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden);
-  static BranchTraits traits(const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden);
+  MixtureOfExperts(ModelBuilder& builder, const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden,
+                   const std::optional<SharedExpertSpec>& shared = {});
+  static BranchTraits traits(const RouterSpec& router, const FeedForwardSpec& expert, std::int64_t hidden,
+                             const std::optional<SharedExpertSpec>& shared = {});
   Tensor operator()(const Pass& pass, const Features& features) const override;
+  /// For a router that reads other features than the experts do. It leaves out any shared expert.
+  Tensor operator()(const Pass& pass, const Features& features, const Features& for_router) const;
 
  private:
+  /// This tensor rank's terms, of inputs with all rows. `for_router` is optional.
+  Tensor run_experts(const Pass& pass, const Features& x, const Features& for_router) const;
+
   std::shared_ptr<const Router> router_;
   std::shared_ptr<const HeldExperts> held_;
-};
-
-/// Rotary position embedding (RoPE), with the scalings of config.json.
-class Rotary {
- public:
-  /// Reads transformers 4's `rope_theta` and `rope_scaling`, or transformers 5's `rope_parameters`.
-  Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_positions);
-
-  /// Whether the angles hold only up to `max_positions`.
-  bool is_length_bound() const { return length_bound_; }
-  /// Turns each head of the strided x [rows, heads * head_size] by its row's position, or back, in place. It is for
-  /// use inside an Operation.
-  void turn(const Pass& pass, const Tensor& x, bool inverse) const;
-  const Tensor& angles(const Pass& pass) const;
-
- private:
-  void scale_like_llama3(const HfConfig& scaling, double length);
-  void scale_like_yarn(const HfConfig& scaling, double length, std::int64_t max_positions, double theta);
-
-  std::vector<float> frequencies_;  // [head_size / 2]
-  double amplitude_ = 1;
-  bool length_bound_ = false;
+  std::shared_ptr<const SharedExpert> shared_;  // optional
 };
 
 struct AttentionSpec {
@@ -105,6 +113,13 @@ struct AttentionSpec {
   std::optional<NormSpec> query_norm;
   std::optional<NormSpec> key_norm;
   bool causal = true;
+  bool norms_span_heads = false;               ///< Those norms are over all heads at once.
+  std::shared_ptr<const Rotary> query_rotary;  ///< If the queries' differs from the keys'.
+  double soft_cap = 0;                         ///< If above 0, scores go through soft_cap * tanh(score / soft_cap).
+  /// The name of a logit for each head that joins the softmax's denominator alone.
+  std::optional<std::string> sinks;
+  /// `query` gives each head a gate after its query, whose sigmoid multiplies the head's result.
+  bool is_gated = false;
 };
 
 /// The KV cache: the keys and the values of the tokens so far, for this rank's heads.
@@ -127,34 +142,26 @@ class SelfAttention : public Branch {
   Tensor operator()(const Pass& pass, const Features& x) const override;
 
  private:
-  /// The queries or the keys as attention takes them, and what their backward pass needs.
-  struct Prepared {
-    Tensor values;
-    Tensor norm_input;
-    Tensor norm_statistics;
+  /// Views of a tensor like the projections' result.
+  struct Parts {
+    Tensor query;
+    Tensor key;
+    Tensor value;
+    Tensor gate;  // optional
   };
 
-  /// Applies the norm and the rotation. With no norm, that overwrites x.
-  Prepared prepare(const Pass& pass, const Tensor& x, const std::optional<ops::NormWeights>& norm) const;
-  /// Replaces the gradient of the values by that of x.
-  void pass_back(const Pass& pass, const Prepared& prepared, const std::optional<ops::NormWeights>& norm,
-                 const Tensor& gradient) const;
-  /// `projected` has the queries, keys and values side by side. They are used where they lie, and may be overwritten.
-  Tensor attend(const Pass& pass, const Tensor& projected) const;
-  /// The same with the keys and values of all context ranks, and then the output projection.
-  Tensor attend_over_context(const Pass& pass, const Tensor& projected) const;
-  Attention settings_for(const Pass& pass) const;
-  /// Views of the three in such a tensor.
-  std::array<Tensor, 3> parts_of(const Tensor& projected) const;
+  Parts parts_of(const Tensor& projected) const;
+  /// Moves the gates from between the queries to behind them, or back.
+  void move_gates(const Pass& pass, const Tensor& projected, bool back) const;
 
-  std::int64_t head_size_;
-  Attention settings_;
-  std::shared_ptr<const Rotary> rotary_;
+  bool is_gated_;
   MergedLinear inputs_;
-  std::optional<ops::NormWeights> query_norm_;
-  std::optional<ops::NormWeights> key_norm_;
+  std::shared_ptr<const HeadPreparation> query_;
+  std::shared_ptr<const HeadPreparation> key_;
   JoiningLinear output_;
-  std::optional<KvCache> cache_;  // if it is causal
+  std::shared_ptr<const AttentionHeads> heads_;
+  std::shared_ptr<const Rotary> turned_back_;  // if attention's backward kernel could undo it
+  std::optional<KvCache> cache_;               // if it is causal
 };
 
 /// The key that sets a named place's dropout masks apart from all others.

@@ -72,6 +72,7 @@ class RowWriter {
             .labelled_rows = upload(labelled_rows_, capacity),
             .targets = upload(targets_, capacity),
             .segments = std::move(segments_),
+            .documents = std::move(documents_),
             .key_order = ranks > 1 ? upload(key_order_, ranks * capacity) : Tensor(),
             .samples = samples_,
             .sample_of_row = tensor_from(sample_of_row_, device),
@@ -85,6 +86,7 @@ class RowWriter {
     const auto ranks = static_cast<int>(rows_written_.size());
     const auto shares = share_document(document.size(), ranks, first_key);
     key_order_.resize(first_key + document.size());
+    if (!document.empty()) documents_.push_back({first_key, first_key + document.size()});
     for (int rank = 0; rank < ranks; ++rank) {
       for (const Range& run : shares[rank]) {
         if (run.empty()) continue;
@@ -131,6 +133,7 @@ class RowWriter {
   Indices targets_;
   Indices key_order_;
   std::vector<AttentionSegment> segments_;
+  std::vector<Range> documents_;
   std::int64_t samples_ = 0;
   Indices sample_of_row_;
   Indices row_of_token_;  // in the sample that is being added; -1 if another rank has it
@@ -177,6 +180,7 @@ MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device dev
           .tokens = tensor_from(Indices{token}, device),
           .positions = tensor_from(Indices{earlier}, device),
           .segments = {{.first_query = 0, .queries = 1, .first_key = 0, .keys = earlier + 1}},
+          .documents = {{0, 1}},
           .samples = 1,
           .sample_of_row = tensor_from(Indices{0}, device),
           .windows = {{.keys = {0, 1}, .history = earlier}}};

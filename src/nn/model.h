@@ -39,8 +39,11 @@ struct AdaptedLayer {
   bool transposed = false;  ///< That is stored as [in, out].
 };
 
-/// Chooses by their names the blocks of a model that are built. An empty one takes all.
-using BlockFilter = std::function<bool(const std::string&)>;
+/// What is built of a model. A rehearsal saves time by leaving out what it does not run.
+struct BuildExtent {
+  std::function<bool(const std::string&)> wants_block;  ///< By its name. If it is empty, all are wanted.
+  bool names_all_experts = true;                        ///< Otherwise the model knows only this rank's.
+};
 
 /// A list of blocks, as one rank sees it. It holds no weights until an engine fills its parameters.
 struct Model {
@@ -50,6 +53,7 @@ struct Model {
   // Of the whole model, with the experts that other ranks hold.
   std::map<std::string, Shape> shapes;
   std::set<std::string> frozen;
+  std::set<std::string> uncounted;                ///< Constants and buffers, which are frozen too.
   std::map<std::string, std::string> tied_names;  ///< As in an Architecture.
   std::set<std::string> linear_layers;
   std::map<std::string, AdaptedLayer> adapted;
@@ -63,9 +67,9 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 
 /// As the run's rank of that number sees it.
 Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings = {},
-                  const BlockFilter& wants_block = nullptr);
+                  const BuildExtent& extent = {});
 
-/// The elements of the whole model, each counted once.
+/// The elements of the whole model's parameters, each counted once.
 std::int64_t count_parameters(const Model& model);
 std::int64_t count_trained(const Model& model);
 

@@ -3,6 +3,8 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
+#include <ATen/ops/sigmoid_backward.h>
+#include <ATen/ops/sum.h>
 
 #include "device/device.h"
 #include "device/storage.h"
@@ -66,6 +68,47 @@ Tensor scale(const Pass& pass, double factor, const Tensor& x) {
   return operation.finish(apply({x}), apply)[0];
 }
 
+std::array<Features, 2> fork(const Pass& pass, const Features& x) {
+  if (!x.tensor.requires_grad()) return {x, x};
+  const Tensors both = Operation({x.tensor}).finish({x.tensor, x.tensor}, [&pass](const Tensors& gradients) {
+    if (!gradients[0].defined() || !gradients[1].defined()) return Tensors{gradients[gradients[0].defined() ? 0 : 1]};
+    const Tensor sum = pass.new_like(gradients[0]);
+    pass.kernels.add(gradients[0], gradients[1], sum);
+    return Tensors{sum};
+  });
+  return {Features(both[0], x.rebuild), Features(both[1], x.rebuild)};
+}
+
+std::array<Tensor, 2> split_columns(const Pass& pass, const Tensor& x, std::int64_t width) {
+  Operation operation({x});
+  const Range first{0, width};
+  const Range second{width, x.size(1)};
+  const auto copy_of = [&](Range columns) {
+    return pass.new_rows(x.size(0), columns.size()).copy_(columns_in(x, columns));
+  };
+  const Tensors parts =
+      operation.finish({copy_of(first), copy_of(second)}, [&pass, first, second](const Tensors& gradients) {
+        const Tensor joined = pass.new_rows(gradients[0].size(0), second.end);
+        columns_in(joined, first).copy_(gradients[0]);
+        columns_in(joined, second).copy_(gradients[1]);
+        return Tensors{joined};
+      });
+  return {parts[0], parts[1]};
+}
+
+Tensor gate_rows(const Pass& pass, const Tensor& x, const Tensor& logits) {
+  Operation operation({x, logits});
+  const Tensor gates = pass.new_like(logits).copy_(logits).sigmoid_();
+  return operation.finish({pass.new_like(x).copy_(x).mul_(gates)},
+                          [&pass, kept = x.detach(), gates](const Tensors& gradients) {
+                            const Tensor of_x = pass.new_like(kept).copy_(gradients[0]).mul_(kept);
+                            Tensor of_logits = pass.new_like(gates);
+                            at::sum_out(of_logits, of_x, 1, /*keepdim=*/true);
+                            at::sigmoid_backward_out(of_logits, of_logits, gates);
+                            return Tensors{of_x.copy_(gradients[0]).mul_(gates), of_logits};
+                          })[0];
+}
+
 Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias) {
   Operation operation({x});
   const Tensor sum = pass.new_like(x);
@@ -76,22 +119,28 @@ Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias) {
   })[0];
 }
 
+Norm NormWeights::values(const Pass& pass) const {
+  const Tensor gains = weight != nullptr ? weight->value : at::empty({plain_width}, pass.options).fill_(1);
+  return {kind, eps, gains, bias != nullptr ? bias->value : Tensor(), weight_offset};
+}
+
 Normalised normalise(const Pass& pass, const NormWeights& weights, const Tensor& x, const Tensor& branch) {
   Operation operation({x, branch});
-  const std::int64_t width = weights.weight->value.numel();
+  const std::int64_t width = weights.width();
   const Tensor input = branch.defined() ? pass.new_like(x) : x;
   const Tensor statistics = pass.new_rows(x.numel() / width, 2, at::kFloat);
   const auto run = [&pass, weights, width, input, statistics](const Tensor& first, const Tensor& second) {
     Tensor out = pass.new_like(input);
-    pass.kernels.norm(weights.values(), in_runs_of(width, first), in_runs_of(width, second),
+    pass.kernels.norm(weights.values(pass), in_runs_of(width, first), in_runs_of(width, second),
                       second.defined() ? in_runs_of(width, input) : Tensor(), in_runs_of(width, out), statistics);
     return out;
   };
   const auto backward = [&pass, weights, width, input, statistics](const Tensors& gradients) {
     if (!gradients[1].defined()) return Tensors{gradients[0], gradients[0]};
     const Tensor input_gradient = pass.new_like(input);
-    pass.kernels.norm_backward(weights.values(), in_runs_of(width, input), statistics, in_runs_of(width, gradients[1]),
-                               in_runs_of(width, gradients[0]), weights.gradients(in_runs_of(width, input_gradient)));
+    pass.kernels.norm_backward(weights.values(pass), in_runs_of(width, input), statistics,
+                               in_runs_of(width, gradients[1]), in_runs_of(width, gradients[0]),
+                               weights.gradients(in_runs_of(width, input_gradient)));
     return Tensors{input_gradient, input_gradient};
   };
   const Tensors outputs = operation.finish({input, run(x, branch)}, backward);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "nn/parameter.h"
 #include "nn/pass.h"
 
@@ -11,6 +13,13 @@ Tensor tracked(Parameter& parameter);
 
 Tensor add(const Pass& pass, const Tensor& a, const Tensor& b);
 Tensor scale(const Pass& pass, double factor, const Tensor& x);
+/// x twice, for two uses. Unlike autograd's, the sum of their gradients takes the same memory in every micro-batch.
+std::array<Features, 2> fork(const Pass& pass, const Features& x);
+/// Its first `width` columns, and the others.
+std::array<Tensor, 2> split_columns(const Pass& pass, const Tensor& x, std::int64_t width);
+/// Each row of x times the sigmoid of its one number in `logits`.
+Tensor gate_rows(const Pass& pass, const Tensor& x, const Tensor& logits);
+
 Tensor add_bias(const Pass& pass, const Tensor& x, Parameter& bias);
 
 struct NormWeights {
@@ -18,11 +27,14 @@ struct NormWeights {
   double eps = 0;
   Parameter* weight = nullptr;  ///< If it is narrower than the input, each run of its width is normalised alone.
   Parameter* bias = nullptr;    ///< optional
+  float weight_offset = 0;
+  std::int64_t plain_width = 0;  ///< Of a norm that has no `weight`.
 
+  std::int64_t width() const { return weight != nullptr ? weight->value.numel() : plain_width; }
   /// For the kernels.
-  Norm values() const { return {kind, eps, weight->value, bias != nullptr ? bias->value : Tensor()}; }
+  Norm values(const Pass& pass) const;
   NormGradients gradients(const Tensor& input) const {
-    return {input, weight->gradient, bias != nullptr ? bias->gradient : Tensor()};
+    return {input, weight != nullptr ? weight->gradient : Tensor(), bias != nullptr ? bias->gradient : Tensor()};
   }
 };
 

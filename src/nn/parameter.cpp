@@ -53,6 +53,8 @@ Tensor initial_values(const ParameterSpec& spec, const Box& box, std::uint64_t s
       for (std::int64_t i = 0; i < width; ++i) values[line * width + i] += deviation * standard(subkey(key, start + i));
     });
   }
+  if (spec.initialiser.takes_logarithm)
+    std::ranges::transform(values, values.begin(), [](float x) { return std::log(x); });
   return tensor_from(values, at::kCPU).view(shape_of(box));
 }
 

@@ -56,6 +56,7 @@ struct Initialiser {
   double deviation = 0;
   std::optional<std::int64_t> zero_row;  ///< As an embedding has for its padding token.
   bool is_uniform = false;
+  bool takes_logarithm = false;  ///< Of what was drawn.
 };
 
 /// All that loading, sharding, saving and counting need to know of a parameter.

@@ -47,6 +47,7 @@ struct MicroBatch {
   Tensor targets;             ///< [labelled] int64
   /// Queries are rows. Keys are the micro-batch's tokens in their own order.
   std::vector<AttentionSegment> segments;
+  std::vector<Range> documents;  ///< Among the keys, in order. Filler is in none.
   /// With context parallelism, [context * rows] int64: for each key, its place among all ranks' rows.
   Tensor key_order;
   std::int64_t samples = 0;

@@ -43,8 +43,8 @@ RankBuilder::RankBuilder(const Layout& layout, int rank, ModelConfig settings, c
   model_.tied_names = architecture.tied_names;
 }
 
-Model RankBuilder::build(const std::function<void()>& add_blocks, const BlockFilter& wants_block) {
-  wants_block_ = wants_block;
+Model RankBuilder::build(const std::function<void()>& add_blocks, const BuildExtent& extent) {
+  extent_ = extent;
   const std::map<std::string, std::string> tied_names = model_.tied_names;
   add_blocks();
   if (shares_a_member_) {
@@ -63,7 +63,7 @@ Model RankBuilder::build(const std::function<void()>& add_blocks, const BlockFil
 
 bool RankBuilder::begin_block(std::string name, std::string type) {
   model_.blocks.push_back({.name = std::move(name), .type = std::move(type)});
-  return !wants_block_ || wants_block_(model_.blocks.back().name);
+  return !extent_.wants_block || extent_.wants_block(model_.blocks.back().name);
 }
 
 void RankBuilder::move_last_block_to(std::int64_t place) {
@@ -100,7 +100,7 @@ std::optional<Adapter> RankBuilder::linear(Parameter* weight, const LinearLayer&
 
   // The factor on the whole side is the same on all tensor ranks, and each sees a term of its gradient.
   const auto factor = [&](const Stored& values, int dim, const std::optional<Share>& share) {
-    return share ? split(values, dim, *share) : per_head(values);
+    return share ? split(values, dim, *share) : layer.is_replicated ? replicated(values) : per_head(values);
   };
   const Initialiser like_pefts{.deviation = 1 / std::sqrt(3.0 * static_cast<double>(layer.in)), .is_uniform = true};
   Parameter* a = factor({layer.name + lora_a_suffix, {*lora_.rank, layer.in}, like_pefts}, 1, layer.inputs);
@@ -147,14 +147,20 @@ Statistic RankBuilder::statistic(StatisticSpec spec) {
   return model_.statistics.declare(spec);
 }
 
+const Parameter* RankBuilder::constant(Stored stored) {
+  stored.is_fp32 = true;
+  model_.uncounted.insert(scope_.prefix + stored.name);
+  Parameter* tensor = nullptr;
+  within({.is_unused = true}, [&] { tensor = replicated(stored); });
+  return tensor;
+}
+
 const Parameter* RankBuilder::buffer(Stored stored, const Statistic& statistic, BufferRule rule) {
   const std::string name = scope_.prefix + stored.name;
   if (!rule || !statistic.is_taken_for(Purpose::train))
     throw bad_input("the buffer `{}` could never change. Give it a rule, and a statistic of training.", name);
   const bool changes = !scope_.is_unused && !lora_.rank && !freezes(name);
-  stored.is_fp32 = true;
-  Parameter* tensor = nullptr;
-  within({.is_unused = true}, [&] { tensor = replicated(stored); });
+  const Parameter* tensor = constant(std::move(stored));
   if (tensor == nullptr || !changes) return tensor;
   const BufferRule checked = [name, size = volume(tensor->spec.box), rule = std::move(rule)](
                                  std::span<const double> sums, const BatchCounts& counts) {
@@ -212,8 +218,7 @@ Parameter* RankBuilder::declare(const Stored& stored, int dim, std::optional<Ran
   if (frozen) model_.frozen.insert(name);
   Box box = whole_box(stored.shape);
   if (volume(box) == 0 || !scope_.holds_expert.value_or(true)) return nullptr;
-  if (stored.part) box.back() = *stored.part;
-  if (range) box[dim] = {box[dim].begin + range->begin, box[dim].begin + range->end};
+  if (range) box[dim] = *range;
   if (scope_.is_unsplit) copies = layout_.tensor;
 
   const auto [first, last] = by_name_.equal_range(name);

@@ -16,6 +16,7 @@ struct LinearLayer {
   // This rank's share of one side. With neither it holds the whole, and applies it to its own terms.
   std::optional<Share> inputs;
   std::optional<Share> outputs;
+  bool is_replicated = false;   ///< It holds the whole, and applies it between layers.
   bool is_usual_target = true;  ///< It takes the run's format, and an adapter by default.
 };
 
@@ -25,7 +26,7 @@ class RankBuilder final : public ModelBuilder {
   RankBuilder(const Layout& layout, int rank, ModelConfig settings, const Architecture& architecture);
 
   /// The model whose blocks `add_blocks` adds to this builder. That may be called twice.
-  Model build(const std::function<void()>& add_blocks, const BlockFilter& wants_block = nullptr);
+  Model build(const std::function<void()>& add_blocks, const BuildExtent& extent = {});
 
   /// Gives `weight`, which is null for another rank's expert, the run's format. Declares an adapter if the run asks.
   std::optional<Adapter> linear(Parameter* weight, const LinearLayer& layer);
@@ -36,9 +37,14 @@ class RankBuilder final : public ModelBuilder {
 
   /// Among those that it has declared so far.
   bool block_has_trained_parameters() const { return model_.blocks.back().is_trained(); }
+  const Layout& layout() const { return layout_; }
   bool is_in_expert() const { return scope_.holds_expert.has_value(); }
   /// The experts that this rank holds, of that many.
   Range held_experts(std::int64_t count) const { return share_of({0, count}, here_.expert, layout_.expert); }
+  /// Those that are declared, as the model knows the shapes of other ranks' too.
+  Range named_experts(std::int64_t count) const {
+    return extent_.names_all_experts ? Range{0, count} : held_experts(count);
+  }
   /// Null for the cross-entropy alone.
   const std::shared_ptr<const Objective>& objective() const { return objective_; }
   const std::vector<std::int64_t>& trained_tokens() const { return trained_tokens_; }
@@ -50,6 +56,7 @@ class RankBuilder final : public ModelBuilder {
   Parameter* split(const Stored& stored, int dim, const Share& share) override;
   void within(const Scope& scope, const std::function<void()>& declare) override;
   Statistic statistic(StatisticSpec spec) override;
+  const Parameter* constant(Stored stored) override;
   const Parameter* buffer(Stored stored, const Statistic& statistic, BufferRule rule) override;
   const StreamState* stream_state(StreamStateSpec spec, const std::optional<Share>& share) override;
   const GenerationState* generation_state(GenerationStateSpec spec, const std::optional<Share>& share) override;
@@ -72,7 +79,7 @@ class RankBuilder final : public ModelBuilder {
   std::vector<std::int64_t> trained_tokens_;
   std::shared_ptr<const Objective> objective_;
   std::string culprit_;
-  BlockFilter wants_block_;
+  BuildExtent extent_;
   Scope scope_;
   Model model_;
   std::multimap<std::string, std::pair<Box, Parameter*>> by_name_;

@@ -63,8 +63,8 @@ struct Job {
     return settings;
   }
   /// The trained one first.
-  std::vector<Model> models(int rank, const BlockFilter& wants_block = nullptr) const {
-    return method.build_models(*architecture, config.model, layout, rank, wants_block);
+  std::vector<Model> models(int rank, const BuildExtent& extent = {}) const {
+    return method.build_models(*architecture, config.model, layout, rank, extent);
   }
   /// Shares that do not divide leave the last tensor rank the largest.
   int fullest_tensor_rank() const { return layout.tensor - 1; }

@@ -26,7 +26,8 @@ struct Anatomy {
         for (int stage = rank; stage < job.layout.stages(); stage += ranks) {
           const Range blocks = outlines[model].stages[stage];
           const auto first = kinds[model].blocks.begin();
-          contents.insert(contents.end(), first + blocks.begin, first + blocks.end);
+          // What a stage receives goes by the block before it.
+          contents.insert(contents.end(), first + std::max<std::int64_t>(blocks.begin - 1, 0), first + blocks.end);
           contents.push_back(-1);
         }
       }
@@ -70,12 +71,15 @@ Plan make_plan(const Job& job, Rehearser& rehearser) {
   std::vector<std::int64_t> offloads(by_rank.size());
   for (const std::vector<int>& pipeline_ranks : anatomy.alike) {
     const int rank = job.rank_at({.tensor = job.fullest_tensor_rank(), .pipeline = pipeline_ranks.front()});
-    const Rehearsal& rehearsal = rehearsals.emplace_back(rehearser.rehearse(
-        job, job.models(job.fullest_tensor_rank()), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
+    // What goes by all of a model's tensors is the same on every rank, so the first rehearsal finds it for the rest.
+    const BuildExtent extent{.names_all_experts = rehearsals.empty()};
+    Rehearsal& rehearsal = rehearsals.emplace_back(rehearser.rehearse(
+        job, job.models(job.fullest_tensor_rank(), extent), rank, {micro_batches_to_peak(job), /*evaluates=*/true}));
+    rehearsal.parameter_tensors = rehearsals.front().parameter_tensors;
     const FileFootprint files = file_footprint(anatomy.models, rehearsal.slots, job);
     const RankMemory memory = account_for(rehearsal, files, job);
     plan.kinds.push_back({pipeline_ranks, rank, memory});
-    plan.checkpoint_bytes = rehearsal.checkpoint_bytes;
+    plan.checkpoint_bytes = rehearsals.front().checkpoint_bytes;
     for (const int pipeline_rank : pipeline_ranks) {
       by_rank[pipeline_rank] = &rehearsal;
       hosts[pipeline_rank] = memory.host;
@@ -108,7 +112,8 @@ void check_schedule(const Job& job, Rehearser& rehearser) {
       };
       for (const std::vector<int>& pipeline_ranks : anatomy.alike) {
         const int rank = rank_at(pipeline_ranks.front());
-        rehearsals.push_back(rehearser.rehearse(job, job.models(rank), rank, {1, /*evaluates=*/true}));
+        rehearsals.push_back(
+            rehearser.rehearse(job, job.models(rank, {.names_all_experts = false}), rank, {1, /*evaluates=*/true}));
         for (const int pipeline_rank : pipeline_ranks) by_rank[rank_at(pipeline_rank)] = &rehearsals.back();
       }
     }

@@ -24,6 +24,7 @@ struct TrainingJob {
   RunConfig config;
   const RunData& data;
   const ModelFiles& model_files;
+  CarriedTensors carried;
   RunIdentity identity;
   BatchBounds batches;  ///< As planned.
 

@@ -1,5 +1,6 @@
 """Tiny models, data for them, and the training that transformers and PyTorch make of both."""
 
+import copy
 import random
 from typing import NamedTuple
 
@@ -38,12 +39,77 @@ FAMILIES = {
     "mixtral": ("mixtral", LLAMA_SHAPE | EXPERTS | {"num_local_experts": 4}),
     "qwen3_moe": ("qwen3_moe", LLAMA_SHAPE | EXPERTS | QWEN_EXPERTS),
 }
+SLIDING = {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"] * 2}
+DELTA_NETS = {
+    "head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 12,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"],
+}
+SHARED_EXPERT = {"num_experts": 4, "moe_intermediate_size": 18, "shared_expert_intermediate_size": 22} | EXPERTS
+GEMMA = LLAMA_SHAPE | SLIDING | {"head_dim": 12, "final_logit_softcapping": 2.0}
+GEMMA4 = GEMMA | {"global_head_dim": 16, "vocab_size_per_layer_input": 260, "hidden_size_per_layer_input": 6}
+GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 18}
+YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 16}
+BY_LAYER_TYPE = {"full_attention": YARN, "sliding_attention": {"rope_type": "default", "rope_theta": 100.0}}
+LONGROPE = {
+    "original_max_position_embeddings": 20,
+    "partial_rotary_factor": 0.75,
+    "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 5.0, 9.0]},
+}
+SIGMOID_EXPERTS = {
+    "n_routed_experts": 8,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 18,
+    "n_shared_experts": 2,
+    "first_k_dense_replace": 1,
+    "routed_scaling_factor": 1.5,
+}
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 14,
+    "kv_lora_rank": 10,
+    "qk_nope_head_dim": 8,
+    "qk_rope_head_dim": 4,
+    "v_head_dim": 10,
+    "rope_parameters": YARN | {"mscale": 0.7, "mscale_all_dim": 1.2},
+}
+# models/test_families.py covers these.
+RECENT_FAMILIES = {
+    "qwen3_5": ("qwen3_5_text", LLAMA_SHAPE | DELTA_NETS),
+    "qwen3_5_moe": ("qwen3_5_moe_text", LLAMA_SHAPE | DELTA_NETS | SHARED_EXPERT),
+    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 9}),
+    "gemma3": ("gemma3_text", GEMMA | {"rope_parameters": BY_LAYER_TYPE, "query_pre_attn_scalar": 9}),
+    "gemma4": ("gemma4_text", GEMMA4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}),
+    "gemma4_moe": (
+        "gemma4_text",
+        GEMMA4 | GEMMA4_EXPERTS | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    ),
+    "phi3": ("phi3", LLAMA_SHAPE | LONGROPE | {"sliding_window": 30, "pad_token_id": 3}),
+    "olmo3": ("olmo3", LLAMA_SHAPE | SLIDING | {"rope_parameters": BY_LAYER_TYPE}),
+    "smollm3": ("smollm3", LLAMA_SHAPE | {"no_rope_layer_interval": 2, "pad_token_id": 3}),
+    "ministral3": (
+        "ministral3",
+        LLAMA_SHAPE | {"head_dim": 12, "rope_parameters": YARN | {"llama_4_scaling_beta": 0.5}},
+    ),
+    "deepseek_v3": ("deepseek_v3", LLAMA_SHAPE | SIGMOID_EXPERTS | LATENT),
+    "glm4_moe": ("glm4_moe", LLAMA_SHAPE | SIGMOID_EXPERTS | {"attention_bias": True, "use_qk_norm": True}),
+    "qwen2_moe": ("qwen2_moe", LLAMA_SHAPE | SHARED_EXPERT | {"mlp_only_layers": [1]}),
+    "gpt_oss": (
+        "gpt_oss",
+        LLAMA_SHAPE | SLIDING | EXPERTS | {"head_dim": 12, "num_local_experts": 4, "rope_parameters": YARN},
+    ),
+}
 
 transformers.logging.disable_progress_bar()
 
 
 def make_model(family, **fields):
-    model_type, shape = FAMILIES[family]
+    model_type, shape = copy.deepcopy((FAMILIES | RECENT_FAMILIES)[family])
     common = {"vocab_size": VOCABULARY, "initializer_range": 0.1, "bos_token_id": 1, "eos_token_id": 2}
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
@@ -57,6 +123,17 @@ def unsettle(model):
     for parameter in model.parameters():
         if parameter.ndim == 1:
             parameter.data += 0.1 * torch.randn_like(parameter)
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("e_score_correction_bias", "layer_scalar", "down_proj_bias")):
+            tensor += 0.1 * torch.randn_like(tensor)
+        # Some of gpt-oss's units reach their clamps, and a delta net remembers more than a token or two.
+        if name.endswith("gate_up_proj_bias"):
+            tensor[:, :8] += 7 * torch.randn_like(tensor[:, :8]).sign()
+        # Gemma 4 does not scale its scores. With gains of 1, transformers' own fp32 is 1e-3 from its fp64.
+        if name.endswith("q_norm.weight") and "gemma4" in model.config.model_type:
+            tensor *= 0.25
+        if name.endswith("A_log"):
+            tensor[1:] -= 5
     return model
 
 

@@ -9,10 +9,12 @@
 #include "base/text.h"
 #include "checkpoint/adapters.h"
 #include "checkpoint/export/adapter_base.h"
+#include "checkpoint/export/tensor_forms.h"
 #include "checkpoint/formats/file_blocks.h"
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/non_finite_weights.h"
 #include "checkpoint/shard_index.h"
+#include "checkpoint/weights/carried_tensors.h"
 #include "checkpoint/weights/saved_weights.h"
 #include "tokenizer/added_vocabulary.h"
 
@@ -27,7 +29,7 @@ constexpr std::array dtype_names{"float32", "bfloat16", "float16"};
 
 struct WeightFile {
   std::string name = "model.safetensors";
-  std::vector<SafetensorsEntry> entries;
+  std::vector<ExportedTensor> tensors;
   std::int64_t bytes = 0;
 };
 
@@ -38,6 +40,7 @@ struct Contents {
   bool adapters_only;
   bool base_only;
   TensorSources base_tensors;
+  CarriedTensors carried;
   /// Empty where the export would only round them again as the checkpoint did.
   std::optional<FrozenOriginals> originals;
 
@@ -46,6 +49,7 @@ struct Contents {
         adapters(saved),
         adapters_only(options.adapters_only),
         base_only(options.base_only) {
+    if (!adapters_only) carried = CarriedTensors(saved);
     if (base_only) base_tensors = adapters.base_tensors();
     if (!adapters_only && (options.precision != saved.label().precision || !adapters.empty())) originals.emplace(saved);
   }
@@ -58,15 +62,15 @@ struct Contents {
 };
 
 std::vector<WeightFile> plan_files(const Contents& contents, const ExportOptions& options) {
-  const at::ScalarType dtype = dtype_of(options.precision);
+  std::vector tensors = list_exported_tensors(contents.checkpoint, contents.sources(), dtype_of(options.precision));
+  for (const SafetensorsEntry& entry : contents.carried.entries()) tensors.push_back({entry});
   std::vector<WeightFile> files(1);
   if (contents.adapters_only) files[0].name = "adapter_model.safetensors";
-  for (const auto& [name, source] : contents.sources()) {
-    const Shape& shape = contents.checkpoint.shapes().at(source);
-    const std::int64_t bytes = volume(whole_box(shape)) * static_cast<std::int64_t>(c10::elementSize(dtype));
+  for (ExportedTensor& tensor : tensors) {
+    const std::int64_t bytes = tensor.bytes();
     if (!contents.adapters_only && files.back().bytes > 0 && files.back().bytes + bytes > options.file_bytes)
       files.emplace_back();
-    files.back().entries.push_back({name, safetensors_name(dtype), shape});
+    files.back().tensors.push_back(std::move(tensor));
     files.back().bytes += bytes;
   }
   for (std::size_t i = 0; files.size() > 1 && i < files.size(); ++i)
@@ -79,7 +83,7 @@ void announce(const std::vector<WeightFile>& files, Reporter& reporter) {
   std::int64_t tensors = 0;
   std::int64_t bytes = 0;
   for (const WeightFile& file : files) {
-    tensors += std::ssize(file.entries);
+    tensors += std::ssize(file.tensors);
     bytes += file.bytes;
   }
   if (tensors >= 2000 || bytes >= 1 << 30)
@@ -107,16 +111,16 @@ class WeightWriter {
   bool write(const std::vector<WeightFile>& files, const fs::path& folder) {
     for (const WeightFile& file : files) {
       total_bytes_ += file.bytes;
-      for (const SafetensorsEntry& entry : file.entries) queue_.push_back(&entry);
+      for (const ExportedTensor& tensor : file.tensors) {
+        for (const std::string& part : tensor.parts) queue_.push_back(&part);
+      }
     }
     for (const WeightFile& file : files) {
-      SafetensorsWriter writer(folder / file.name, file.entries);
-      for (const SafetensorsEntry& entry : file.entries) {
-        if (next_++ == indexed_) index_more();
-        for (const Range& rows : row_chunks(whole_box(entry.shape))) {
-          if (options_.should_stop && options_.should_stop()) return false;
-          write_chunk(entry, rows_of(whole_box(entry.shape), rows), writer);
-        }
+      std::vector<SafetensorsEntry> entries(file.tensors.size());
+      std::ranges::transform(file.tensors, entries.begin(), &ExportedTensor::entry);
+      SafetensorsWriter writer(folder / file.name, entries);
+      for (const ExportedTensor& tensor : file.tensors) {
+        if (!write_tensor(tensor, writer)) return false;
       }
       writer.finish();
     }
@@ -124,12 +128,30 @@ class WeightWriter {
   }
 
  private:
+  bool write_tensor(const ExportedTensor& tensor, SafetensorsWriter& writer) {
+    if (tensor.parts.empty()) {
+      contents_.carried.append(tensor.entry.name, writer);
+      done_bytes_ += tensor.bytes();
+    }
+    PartWriter parts(tensor, writer);
+    for (const std::string& part : tensor.parts) {
+      if (next_++ == indexed_) index_more();
+      const Box whole = whole_box(contents_.checkpoint.shapes().at(contents_.sources().at(part)));
+      for (const Range& rows : row_chunks(whole)) {
+        if (options_.should_stop && options_.should_stop()) return false;
+        parts.add_rows(rows, read_chunk(part, tensor.entry.dtype, rows_of(whole, rows)));
+      }
+      parts.end_part();
+    }
+    return true;
+  }
+
   void index_more() {
     const Checkpoint& checkpoint = contents_.checkpoint;
     const std::int64_t count = tensors_indexed_at_once(std::ssize(checkpoint.shapes()), checkpoint.shards());
     std::set<std::string> names;
     for (const std::int64_t end = std::min(indexed_ + count, std::ssize(queue_)); indexed_ < end; ++indexed_) {
-      const std::string& name = queue_[indexed_]->name;
+      const std::string& name = *queue_[indexed_];
       names.insert(contents_.sources().at(name));
       std::ranges::copy(contents_.adapters.factors_of(name), std::inserter(names, names.end()));
     }
@@ -138,31 +160,31 @@ class WeightWriter {
     weights_ = checkpoint.weights(names);
   }
 
-  void write_chunk(const SafetensorsEntry& entry, const Box& box, SafetensorsWriter& writer) {
+  Tensor read_chunk(const std::string& name, const std::string& dtype, const Box& box) {
     const Checkpoint& checkpoint = contents_.checkpoint;
     const Tensor master = at::empty(shape_of(box), at::kFloat);
-    weights_.read(contents_.sources().at(entry.name), box, master);
-    if (contents_.originals) contents_.originals->restore(contents_.sources().at(entry.name), box, master);
-    if (!contents_.base_only) contents_.adapters.merge(entry.name, box, master, weights_);
-    const Tensor converted = master.to(dtype_from_safetensors(entry.dtype).value());
-    if (const std::int64_t non_finite = NonFiniteWeights().look_at(entry.name, box, converted); non_finite > 0) {
-      if (non_finite > in_master_.look_at(entry.name, box, master)) {
+    weights_.read(contents_.sources().at(name), box, master);
+    if (contents_.originals) contents_.originals->restore(contents_.sources().at(name), box, master);
+    if (!contents_.base_only) contents_.adapters.merge(name, box, master, weights_);
+    Tensor converted = master.to(dtype_from_safetensors(dtype).value());
+    if (const std::int64_t non_finite = NonFiniteWeights().look_at(name, box, converted); non_finite > 0) {
+      if (non_finite > in_master_.look_at(name, box, master)) {
         throw Error(ExitStatus::diverged, fmt::format("`{}` in {} is not finite as {}, so it is not exported. Export "
                                                       "an earlier checkpoint, or in a wider --precision.",
-                                                      entry.name, checkpoint.folder().string(), entry.dtype));
+                                                      name, checkpoint.folder().string(), dtype));
       }
       refuse_if_ruined(checkpoint, in_master_);
     }
-    writer.append(converted);
     done_bytes_ += converted.numel() * converted.element_size();
     reporter_.progress("Exporting", done_bytes_, total_bytes_);
+    return converted;
   }
 
   const Contents& contents_;
   const ExportOptions& options_;
   Reporter& reporter_;
   NonFiniteWeights& in_master_;
-  std::vector<const SafetensorsEntry*> queue_;
+  std::vector<const std::string*> queue_;
   std::int64_t next_ = 0;     // in the queue
   std::int64_t indexed_ = 0;  // where the stretch of it ends that `weights_` has
   StoredTensors weights_;
@@ -175,7 +197,9 @@ void copy_model_files(const Contents& contents, const std::string& dtype, const 
                       const fs::path& folder) {
   for (const fs::path& source : contents.checkpoint.model_files()) {
     const fs::path name = source.lexically_relative(contents.checkpoint.folder() / model_files_name);
-    if (name == adapter_record_name || name == frozen_record_name || name == shard_index_name) continue;
+    if (name == adapter_record_name || name == frozen_record_name || name == shard_index_name ||
+        name == tensor_forms_name || name == carried_file_name)
+      continue;
     if (name == (contents.adapters_only ? "config.json" : peft_config_name)) continue;
     make_folder((fresh / name).parent_path());
     File copy = File::create(fresh / name);
@@ -197,7 +221,7 @@ Json make_index(const std::vector<WeightFile>& files) {
   std::int64_t bytes = 0;
   for (const WeightFile& file : files) {
     bytes += file.bytes;
-    for (const SafetensorsEntry& entry : file.entries) weight_map[entry.name] = file.name;
+    for (const ExportedTensor& tensor : file.tensors) weight_map[tensor.entry.name] = file.name;
   }
   return {{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}};
 }

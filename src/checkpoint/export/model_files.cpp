@@ -61,6 +61,8 @@ std::string config_with_dtype(std::string_view text, const std::string& dtype) {
   // transformers 5 reads the first key; earlier releases read the second.
   if (config.contains("dtype") || !config.contains("torch_dtype")) config["dtype"] = dtype;
   config["torch_dtype"] = dtype;
+  config.erase("quantization_config");
+  if (config.value("text_config", Json()).is_object()) config["text_config"].erase("quantization_config");
   return to_text(config);
 }
 

@@ -32,7 +32,7 @@ ModelFiles collect_model_files(const ModelOrigin& origin);
 /// Creates the folder, and returns once the files are on the disk.
 void write_model_files(const ModelFiles& files, const fs::path& folder);
 
-/// The text of a config.json, changed to name the dtype of the weights, such as "bfloat16".
+/// The text of a config.json, changed to name the dtype of the weights, such as "bfloat16", and no quantisation.
 std::string config_with_dtype(std::string_view text, const std::string& dtype);
 
 }  // namespace keel

@@ -96,7 +96,8 @@ std::vector<SafetensorsEntry> parse_entries(const std::string& text, const File&
     const auto offsets = read_sizes(entry, "data_offsets");
     const bool is_complete = shape && is_countable(*shape) && offsets && offsets->size() == 2 &&
                              entry.contains("dtype") && entry["dtype"].is_string();
-    const auto dtype = is_complete ? dtype_from_safetensors(entry["dtype"]) : std::nullopt;
+    auto dtype = is_complete ? dtype_from_safetensors(entry["dtype"]) : std::nullopt;
+    if (is_complete && !dtype) dtype = packed_dtype_from_safetensors(entry["dtype"]);
     if (!is_complete ||
         (dtype && bytes_in(*shape, *dtype) != static_cast<double>(offsets->back() - offsets->front()))) {
       throw bad_input("{}: the header's entry for `{}` is damaged. {}", path.string(), printable(name), remedy);
@@ -119,6 +120,11 @@ std::vector<SafetensorsEntry> parse_entries(const std::string& text, const File&
 std::optional<at::ScalarType> dtype_from_safetensors(const std::string& name) {
   const auto* found = std::ranges::find(types, name, &NamedType::first);
   return found == types.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<at::ScalarType> packed_dtype_from_safetensors(const std::string& name) {
+  if (name == "F8_E4M3") return at::kFloat8_e4m3fn;
+  return name == "U8" || name == "F8_E8M0" ? std::optional(at::kByte) : std::nullopt;
 }
 
 std::string safetensors_name(at::ScalarType dtype) {

@@ -21,6 +21,8 @@ struct SafetensorsEntry {
 
 /// Empty unless it is a floating-point type that keel reads.
 std::optional<at::ScalarType> dtype_from_safetensors(const std::string& name);
+/// The same for the types in which quantised weights and their scales are held: FP8, or else bytes.
+std::optional<at::ScalarType> packed_dtype_from_safetensors(const std::string& name);
 std::string safetensors_name(at::ScalarType dtype);
 
 /// The file's tensors, after checking that it holds all of their data.

@@ -62,6 +62,14 @@ void StoredBox::read_overlap(const Box& wanted, const at::Tensor& into) const {
 void StoredBox::read_overlap(const File& source, const Box& wanted, const at::Tensor& into) const {
   const Box common = overlap(box, wanted);
   if (volume(common) == 0) return;
+  if (decode) {
+    // Decoding takes several times the memory of its result.
+    for (const Range& rows : rows_to_read(common, /*element_bytes=*/32)) {
+      const Box part = rows_of(common, rows);
+      view_of(into, wanted, part).copy_(decode(part));
+    }
+    return;
+  }
   if (!strides.empty()) return read_strided(*this, source, common, wanted, into);
   // Whole rows are read, since many short reads cost more than the bytes they save.
   Box full_rows = box;

@@ -19,6 +19,8 @@ struct StoredBox {
   at::ScalarType dtype = at::kFloat;
   Box box;
   Shape strides;  ///< In elements. Empty if it is contiguous.
+  /// Set if it is quantised: gives a few rows' values, shaped like that box, on the host.
+  std::function<at::Tensor(const Box&)> decode;
 
   /// Copies what it has of `wanted` to `into`, which is shaped like that, and may be of any dtype and on any device.
   void read_overlap(const Box& wanted, const at::Tensor& into) const;

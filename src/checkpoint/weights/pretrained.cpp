@@ -123,6 +123,8 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
   if (!adapted_.empty()) hasher.add_field(adapter->sample());
   fingerprint_ = hasher.digest();
   if (!adapted_.empty()) reporter.note(fmt::format("Merging in the LoRA adapter that lies in {}", folder->string()));
+  carried_ = folder != nullptr ? CarriedTensors(files.at("").claim_rest(assembly.given().carried))
+                               : CarriedTensors(*checkpoint_);
   if (folder != nullptr) warn_of_unused(files.at("").unclaimed(), *folder, reporter);
   for (const auto& [source, place] : sources.others) {
     std::vector<std::string> unused = files.at(source).unclaimed();

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/reporter.h"
+#include "checkpoint/weights/carried_tensors.h"
 #include "checkpoint/weights/saved_weights.h"
 #include "models/edits/assembly.h"
 
@@ -30,6 +31,7 @@ class PretrainedWeights {
   bool is_read_in_shares() const { return checkpoint_.has_value(); }
   /// A digest of one row of each tensor in a folder. It does not depend on how the files are cut.
   const std::string& fingerprint() const { return fingerprint_; }
+  const CarriedTensors& carried() const { return carried_; }
   /// The first values of those parameters, none of which is new.
   std::map<std::string, SourceTensor> tensors(const std::set<std::string>& names) const;
 
@@ -50,6 +52,7 @@ class PretrainedWeights {
   std::optional<Adapters> adapters_;
   std::shared_ptr<const FrozenOriginals> originals_;
   std::map<std::string, std::string> in_checkpoint_;  // and their names there
+  CarriedTensors carried_;
   std::string fingerprint_;
 };
 

@@ -7,7 +7,9 @@
 
 #include "base/text.h"
 #include "checkpoint/formats/torch_file.h"
+#include "checkpoint/weights/quantised.h"
 #include "checkpoint/weights/source_tensor.h"
+#include "checkpoint/weights/stacked_experts.h"
 #include "device/storage.h"
 #include "nn/architecture/hf_config.h"
 #include "nn/tuning/tensor_names.h"
@@ -92,6 +94,21 @@ FileList weight_files(const fs::path& folder) {
       folder.string());
 }
 
+StoredBox checked_box(const FoundTensor& found, const Shape& shape) {
+  const SafetensorsEntry& entry = found.entry;
+  if (entry.shape != shape) {
+    throw bad_input(
+        "{}: `{}` has the shape {}, but config.json asks for {}. Use the config.json, or the sizes, that belong to "
+        "these weights.",
+        found.file->string(), entry.name, describe(entry.shape), describe(shape));
+  }
+  if (!found.has_values()) {
+    throw bad_input("{}: `{}` is stored as {}, which keel cannot train. Use weights in fp32, bf16 or fp16.",
+                    found.file->string(), entry.name, printable(entry.dtype));
+  }
+  return found.stored();
+}
+
 }  // namespace
 
 WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
@@ -99,37 +116,35 @@ WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
   for (const fs::path& path : files.paths) {
     const auto file = std::make_shared<const fs::path>(path);
     if (files.are_pickles) {
-      for (const auto& [entry, strides] : read_torch_file(path)) add({file, entry, strides});
+      for (const auto& [entry, strides] : read_torch_file(path))
+        found_[plain_name(entry.name)] = {file, entry, strides};
     } else {
-      for (const SafetensorsEntry& entry : read_safetensors_header(path)) add({file, entry});
+      for (const SafetensorsEntry& entry : read_safetensors_header(path))
+        found_[plain_name(entry.name)] = {file, entry};
     }
   }
+  stacks_ = unstack_experts(found_);
+  unpack_quantised(found_, folder_ / "config.json");
 }
 
-void WeightFiles::add(const Found& found) {
-  const std::string name = plain_name(found.entry.name);
-  const Shape& shape = found.entry.shape;
-  const auto dtype = dtype_from_safetensors(found.entry.dtype);
-  const bool is_gated = name.ends_with(".experts.gate_up_proj");
-  if ((!is_gated && !name.ends_with(".experts.down_proj")) || !dtype || shape.size() != 3 ||
-      volume(whole_box(shape)) == 0) {
-    found_[name] = found;
-    return;
-  }
-  // [experts, out, in], with the gate's outputs before the others.
-  const auto projections = is_gated ? std::vector{"gate_proj", "up_proj"} : std::vector{"down_proj"};
-  Found slice = found;
-  slice.entry.shape = {shape[1] / std::ssize(projections), shape[2]};
-  const Shape strides = found.strides.empty() ? Shape{shape[1] * shape[2], shape[2], 1} : found.strides;
-  if (!found.strides.empty()) slice.strides = {strides[1], strides[2]};
-  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(*dtype));
-  for (std::int64_t expert = 0; expert < std::min<std::int64_t>(shape[0], 1 << 18); ++expert) {
-    slice.entry.offset = found.entry.offset + expert * strides[0] * element_bytes;
-    for (const char* projection : projections) {
-      found_[fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), expert, projection)] = slice;
-      slice.entry.offset += slice.entry.shape[0] * strides[1] * element_bytes;
+std::map<std::string, StoredBox> WeightFiles::claim_rest(const std::vector<std::string>& starts) {
+  std::map<std::string, StoredBox> rest;
+  for (const std::string& start : starts) {
+    for (auto at = found_.lower_bound(start); at != found_.end() && at->first.starts_with(start); ++at) {
+      auto& [name, found] = *at;
+      if (found.is_claimed || !found.has_values()) continue;
+      found.is_claimed = true;
+      const auto stack = stacks_.find(plain_name(found.entry.name));
+      if (stack == stacks_.end()) {
+        rest[found.entry.name] = found.stored();
+      } else if (stack->second.has_values()) {
+        rest[found.entry.name] = stack->second.stored();
+      } else {
+        rest[name] = found.stored();
+      }
     }
   }
+  return rest;
 }
 
 std::map<std::string, fs::path> files_of_weights(const fs::path& folder) {
@@ -143,7 +158,7 @@ std::map<std::string, fs::path> files_of_weights(const fs::path& folder) {
 }
 
 StoredBox WeightFiles::claim(const std::vector<std::string>& names) {
-  const Found& found = claim_first(names);
+  const FoundTensor& found = claim_first(names);
   return checked_box(found, found.entry.shape);
 }
 
@@ -171,8 +186,8 @@ bool WeightFiles::holds_different(const std::vector<std::string>& names) const {
   return false;
 }
 
-const WeightFiles::Found& WeightFiles::claim_first(const std::vector<std::string>& names) {
-  std::vector<const Found*> copies;
+const FoundTensor& WeightFiles::claim_first(const std::vector<std::string>& names) {
+  std::vector<const FoundTensor*> copies;
   for (const std::string& name : names) {
     const auto found = found_.find(plain_name(name));
     if (found == found_.end()) continue;
@@ -196,22 +211,6 @@ std::vector<std::string> WeightFiles::unclaimed() const {
     if (!found.is_claimed && !is_constant) names.push_back(found.entry.name);
   }
   return names;
-}
-
-StoredBox WeightFiles::checked_box(const Found& found, const Shape& shape) {
-  const SafetensorsEntry& entry = found.entry;
-  if (entry.shape != shape) {
-    throw bad_input(
-        "{}: `{}` has the shape {}, but config.json asks for {}. Use the config.json, or the sizes, that belong to "
-        "these weights.",
-        found.file->string(), entry.name, describe(entry.shape), describe(shape));
-  }
-  const auto dtype = dtype_from_safetensors(entry.dtype);
-  if (!dtype) {
-    throw bad_input("{}: `{}` is stored as {}, which keel cannot train. Use weights in fp32, bf16 or fp16.",
-                    found.file->string(), entry.name, printable(entry.dtype));
-  }
-  return {found.file, entry.offset, *dtype, whole_box(shape), found.strides};
 }
 
 std::string sample_of(const StoredBox& stored) { return sample_of(stored, File::open(*stored.file)); }

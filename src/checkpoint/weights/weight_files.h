@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/formats/safetensors.h"
-#include "checkpoint/formats/stored_tensors.h"
+#include "checkpoint/weights/found_tensor.h"
 
 namespace keel {
 
-/// The tensors in a model's folder, by their plain names. Experts that are stored as one tensor count one by one.
+/// The tensors in a model's folder, by their plain names. Experts that are stored as one tensor count one by one, and
+/// quantised weights as their values.
 class WeightFiles {
  public:
   /// Reads only headers. Refuses files that are missing or truncated.
@@ -21,22 +21,16 @@ class WeightFiles {
   StoredBox claim(const std::vector<std::string>& names, const Shape& shape);
   /// Whether it holds two tensors with those names whose values differ anywhere.
   bool holds_different(const std::vector<std::string>& names) const;
+  /// Those that are not yet claimed and whose plain names start so, by their names in the files.
+  std::map<std::string, StoredBox> claim_rest(const std::vector<std::string>& starts);
   std::vector<std::string> unclaimed() const;
 
  private:
-  struct Found {
-    std::shared_ptr<const fs::path> file;
-    SafetensorsEntry entry;
-    Shape strides;  // Empty if it is contiguous.
-    bool is_claimed = false;
-  };
-
-  void add(const Found& found);
-  const Found& claim_first(const std::vector<std::string>& names);
-  static StoredBox checked_box(const Found& found, const Shape& shape);
+  const FoundTensor& claim_first(const std::vector<std::string>& names);
 
   fs::path folder_;
-  std::map<std::string, Found> found_;
+  FoundTensors found_;
+  FoundTensors stacks_;  // of experts, as they lie in the files
 };
 
 /// The files of a folder's weights, by the names under which transformers finds them. Refuses a folder that has none.

@@ -11,6 +11,7 @@
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/gemm/matrix_ops.h"
 #include "kernels/cpu/operands.h"
+#include "kernels/cpu/recurrent/recurrent_kernels.h"
 #include "kernels/cpu/row_loop.h"
 #include "kernels/cpu/softmax_ops.h"
 #include "kernels/kernels.h"
@@ -33,6 +34,7 @@ AttentionProblem describe(const Units& units, const Attention& attention, const 
           .kv_heads = inputs.key.size(1),
           .head_size = inputs.query.size(2),
           .scale = static_cast<float>(attention.scale),
+          .soft_cap = static_cast<float>(attention.soft_cap),
           .causal = attention.causal,
           .window = attention.window,
           .dropout_rate = attention.dropout.rate,
@@ -114,8 +116,9 @@ class CpuKernels final : public Kernels {
         ops_.add(stage.read(stream), stage.read(addend), stage.write(input), stage.size());
         stage.flush();
       }
-      ops_.norm({norm.kind, stage.size(), stage.read(input), stage.read_start(weight), moments[row]},
-                static_cast<float>(norm.eps), stage.read_start(bias), stage.write(result));
+      ops_.norm(
+          {norm.kind, stage.size(), stage.read(input), stage.read_start(weight), moments[row], norm.weight_offset},
+          static_cast<float>(norm.eps), stage.read_start(bias), stage.write(result));
     });
   }
 
@@ -132,7 +135,7 @@ class CpuKernels final : public Kernels {
     const ColumnSums weight_sums(loop, width);
     const ColumnSums bias_sums(loop, width);
     loop.run([&](Stage& stage, Index row, Index share) {
-      ops_.norm_backward({norm.kind, width, stage.read(x), stage.read_start(weight), moments[row]},
+      ops_.norm_backward({norm.kind, width, stage.read(x), stage.read_start(weight), moments[row], norm.weight_offset},
                          {stage.read(upstream), stage.read(residual), stage.write(result), weight_sums.of(share),
                           bias_sums.of(share)});
     });
@@ -193,6 +196,7 @@ class CpuKernels final : public Kernels {
   }
 
   const ExpertKernels& experts() const override { return *experts_; }
+  const RecurrentKernels& recurrent() const override { return *recurrent_; }
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
@@ -300,6 +304,7 @@ class CpuKernels final : public Kernels {
 
   std::optional<int> rehearsed_threads_;
   std::unique_ptr<ExpertKernels> experts_ = make_expert_kernels(rehearsed_threads_);
+  std::unique_ptr<RecurrentKernels> recurrent_ = make_recurrent_kernels(rehearsed_threads_);
   const RowOps& ops_ = row_ops();
   Units units_ = Units::find();
 };

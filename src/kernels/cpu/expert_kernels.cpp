@@ -73,14 +73,14 @@ class CpuExpertKernels final : public ExpertKernels {
       const float* gates = stage.read(gate);
       const float* factors = stage.read(up);
       float* of_gate = stage.write(gate);
-      float* of_up = scratch.part(share);
-      float* shared = stage.change(upstream);  // the result's gradient, and then the result
-      // Before the weight is applied, up's gradient times up is the weight's.
-      ops_.activate_backward(activation, gates, factors, shared, of_gate, of_up, shared, width);
-      dots[row] = ops_.dot(of_up, factors, width);
+      float* of_up = stage.write(up);
+      float* result = scratch.part(share);
+      float* shared = stage.change(upstream);  // the result's gradient, and then the weighted result
+      ops_.activate_backward(activation, gates, factors, shared, of_gate, of_up, result, width);
+      dots[row] = ops_.dot(shared, result, width);
       ops_.scale(of_gate, scales[row], of_gate, width);
-      ops_.scale(of_up, scales[row], stage.write(up), width);
-      ops_.scale(shared, scales[row], shared, width);
+      ops_.scale(of_up, scales[row], of_up, width);
+      ops_.scale(result, scales[row], shared, width);
     });
   }
 

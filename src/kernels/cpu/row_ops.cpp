@@ -80,6 +80,14 @@ void scale(const float* x, float factor, float* out, Index count) {
   for_each_vector(count, [=](auto at) HWY_ATTR { at.store(hn::Mul(at.load(x), splat(factor)), out); });
 }
 
+void multiply_add(const float* a, const float* b, float* sum, Index count) {
+  for_each_vector(count, [=](auto at) HWY_ATTR { at.store(hn::MulAdd(at.load(a), at.load(b), at.load(sum)), sum); });
+}
+
+void add_scaled(const float* x, float factor, float* sum, Index count) {
+  for_each_vector(count, [=](auto at) HWY_ATTR { at.store(hn::MulAdd(at.load(x), splat(factor), at.load(sum)), sum); });
+}
+
 float dot(const float* a, const float* b, Index count) {
   return sum_over(count, [=](auto at) HWY_ATTR { return hn::Mul(at.load(a), at.load(b)); });
 }
@@ -94,7 +102,7 @@ double sum_of_squares(const float* x, Index count) {
 }
 
 void norm(const NormRow& row, float eps, const float* bias, float* out) {
-  const auto [kind, width, input, weight, statistics] = row;
+  const auto [kind, width, input, weight, statistics, weight_offset] = row;
   const auto value = [&](auto at) HWY_ATTR { return at.load(input); };
   const float mean = kind == NormKind::layer ? sum_over(width, value) / width : 0;
   const auto centred = [&](auto at) HWY_ATTR { return hn::Sub(value(at), splat(mean)); };
@@ -103,18 +111,21 @@ void norm(const NormRow& row, float eps, const float* bias, float* out) {
   statistics[0] = mean;
   statistics[1] = inverse_deviation;
   for_each_vector(width, [&](auto at) HWY_ATTR {
-    const Floats result = hn::Mul(hn::Mul(centred(at), splat(inverse_deviation)), at.load(weight));
+    const Floats result =
+        hn::Mul(hn::Mul(centred(at), splat(inverse_deviation)), hn::Add(at.load(weight), splat(weight_offset)));
     at.store(bias != nullptr ? hn::Add(result, at.load(bias)) : result, out);
   });
 }
 
 void norm_backward(const NormRow& row, const NormRowGradients& gradients) {
-  const auto [kind, width, input, weight, statistics] = row;
+  const auto [kind, width, input, weight, statistics, weight_offset] = row;
   const auto [upstream, residual, input_gradient, weight_sums, bias_sums] = gradients;
   const Floats mean = splat(statistics[0]);
   const Floats inverse_deviation = splat(statistics[1]);
   const auto normalised = [&](auto at) HWY_ATTR { return hn::Mul(hn::Sub(at.load(input), mean), inverse_deviation); };
-  const auto weighted = [&](auto at) HWY_ATTR { return hn::Mul(at.load(upstream), at.load(weight)); };
+  const auto weighted = [&](auto at) HWY_ATTR {
+    return hn::Mul(at.load(upstream), hn::Add(at.load(weight), splat(weight_offset)));
+  };
   const float along = sum_over(width, [&](auto at) HWY_ATTR { return hn::Mul(weighted(at), normalised(at)); }) / width;
   const float offset = kind == NormKind::layer ? sum_over(width, weighted) / width : 0;
   for_each_vector(width, [&](auto at) HWY_ATTR {
@@ -139,7 +150,7 @@ void rotary(const float* x, const float* angles, bool inverse, float* out, Index
   });
 }
 
-/// Every activation is x times a gate between 0 and 1.
+/// A function's value and derivative. Most activations are x times a gate between 0 and 1.
 struct Gate {
   Floats value;
   Floats slope;
@@ -178,37 +189,55 @@ HWY_INLINE Gate gate_of(Activation activation, Floats x) {
   if (activation == Activation::silu) return sigmoid_gate(x);
   if (activation == Activation::gelu_tanh) return tanh_gate(x);
   if (activation == Activation::gelu) return normal_gate(x);
-  if (activation == Activation::quick_gelu) {
+  if (activation == Activation::quick_gelu || activation == Activation::clamped_swiglu) {
     const Gate gate = sigmoid_gate(hn::Mul(x, splat(quick_gelu_steepness)));
     return {gate.value, hn::Mul(gate.slope, splat(quick_gelu_steepness))};
   }
   return {hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1)), splat(0)};
 }
 
+/// Keeps a NaN, which Min() and Max() need not.
+HWY_INLINE Gate clamped(Floats x, float least) {
+  const auto is_high = hn::Gt(x, splat(swiglu_limit));
+  const auto is_low = hn::Lt(x, splat(least));
+  return {hn::IfThenElse(is_high, splat(swiglu_limit), hn::IfThenElse(is_low, splat(least), x)),
+          hn::IfThenZeroElse(hn::Or(is_high, is_low), splat(1))};
+}
+
+HWY_INLINE Gate activated(Activation activation, Floats x) {
+  if (activation == Activation::sigmoid) return sigmoid_gate(x);
+  const Gate input = activation == Activation::clamped_swiglu ? clamped(x, -HUGE_VALF) : Gate{x, splat(1)};
+  const Gate gate = gate_of(activation, input.value);
+  return {hn::Mul(input.value, gate.value), hn::Mul(hn::MulAdd(input.value, gate.slope, gate.value), input.slope)};
+}
+
+HWY_INLINE Gate multiplier_of(Activation activation, Floats up) {
+  if (activation != Activation::clamped_swiglu) return {up, splat(1)};
+  const Gate inner = clamped(up, -swiglu_limit);
+  return {hn::Add(inner.value, splat(1)), inner.slope};
+}
+
 void activate(Activation activation, const float* x, const float* up, float* out, Index count) {
   for_each_vector(count, [=](auto at) HWY_ATTR {
-    const Floats input = at.load(x);
-    const Floats result = hn::Mul(input, gate_of(activation, input).value);
-    at.store(up != nullptr ? hn::Mul(result, at.load(up)) : result, out);
+    const Floats result = activated(activation, at.load(x)).value;
+    at.store(up != nullptr ? hn::Mul(result, multiplier_of(activation, at.load(up)).value) : result, out);
   });
 }
 
 void activate_backward(Activation activation, const float* x, const float* up, const float* out_gradient,
                        float* x_gradient, float* up_gradient, float* out, Index count) {
   for_each_vector(count, [=](auto at) HWY_ATTR {
-    const Floats input = at.load(x);
     const Floats upstream = at.load(out_gradient);
-    const Gate gate = gate_of(activation, input);
-    Floats result = hn::Mul(upstream, hn::MulAdd(input, gate.slope, gate.value));
-    Floats activated = hn::Mul(input, gate.value);
+    auto [value, slope] = activated(activation, at.load(x));
+    Floats result = hn::Mul(upstream, slope);
     if (up != nullptr) {
-      const Floats factor = at.load(up);
-      at.store(hn::Mul(upstream, activated), up_gradient);
-      result = hn::Mul(result, factor);
-      activated = hn::Mul(activated, factor);
+      const Gate factor = multiplier_of(activation, at.load(up));
+      at.store(hn::Mul(hn::Mul(upstream, value), factor.slope), up_gradient);
+      result = hn::Mul(result, factor.value);
+      value = hn::Mul(value, factor.value);
     }
     at.store(result, x_gradient);
-    if (out != nullptr) at.store(activated, out);
+    if (out != nullptr) at.store(value, out);
   });
 }
 
@@ -256,9 +285,9 @@ void sgd(const SgdStep& step, float* master, float* gradient, float* velocity, I
 }
 
 const RowOps* list_row_ops() {
-  static constexpr RowOps ops{
-      widen,   narrow, pair, add, scale, dot, sum_of_squares, norm, norm_backward, rotary, activate, activate_backward,
-      dropout, adamw,  sgd};
+  static constexpr RowOps ops{widen,   narrow,         pair, add,           scale,  multiply_add, add_scaled,
+                              dot,     sum_of_squares, norm, norm_backward, rotary, activate,     activate_backward,
+                              dropout, adamw,          sgd};
   return &ops;
 }
 

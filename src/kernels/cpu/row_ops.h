@@ -23,6 +23,7 @@ struct NormRow {
   const float* input;
   const float* weight;
   float* statistics;  ///< The mean and 1 / deviation.
+  float weight_offset = 0;
 };
 
 struct NormRowGradients {
@@ -44,6 +45,10 @@ struct RowOps {
   void (*pair)(Array from, Index stride, Index rows, Index width, Rows to);
   void (*add)(const float* a, const float* b, float* out, Index count);
   void (*scale)(const float* x, float factor, float* out, Index count);
+  /// sum += a * b
+  void (*multiply_add)(const float* a, const float* b, float* sum, Index count);
+  /// sum += factor * x
+  void (*add_scaled)(const float* x, float factor, float* sum, Index count);
   float (*dot)(const float* a, const float* b, Index count);
   double (*sum_of_squares)(const float* x, Index count);
   void (*norm)(const NormRow& row, float eps, const float* bias, float* out);

@@ -7,6 +7,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/softmax_ops.cpp"
 #include <hwy/foreach_target.h>
+// It must follow that.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "kernels/cpu/vectors-inl.h"
 
@@ -50,9 +52,27 @@ float exponentiate(const float* x, float shift, float* out, Index count) {
 
 using Lanes = Place<false>;
 
-/// Returns how many keys the lanes have scores for.
+/// The capped scores are still to be scaled.
+void cap_scores(const ScoreBlock& block, Lanes at, Index keys) {
+  const Floats limit = splat(block.soft_cap / block.scale);
+  for (Index key = 0; key < keys; ++key) {
+    float* scores = block.scores + key * tile_lanes;
+    const Floats score = at.load(scores);
+    const Floats capped = hn::Mul(limit, hn::Tanh(float_tag, hn::Div(score, limit)));
+    at.store(hn::IfThenElse(hn::IsNaN(score), score, capped), scores);
+  }
+}
+
+/// The cap's derivative where it gave that score; 0 for a hidden one.
+HWY_INLINE Floats cap_slope(const ScoreBlock& block, Floats capped) {
+  const Floats share = hn::Mul(capped, splat(block.scale / block.soft_cap));
+  return hn::ZeroIfNegative(hn::NegMulAdd(share, share, splat(1)));
+}
+
+/// Caps the scores first. Returns how many keys the lanes have scores for.
 Index hide_keys(const ScoreBlock& block, Lanes at) {
   const Index keys = block.keys[at.first / line_floats];
+  if (block.soft_cap > 0) cap_scores(block, at, keys);
   const Bits first = at.load(block.masks.first_key.data());
   const Bits count = at.load(block.masks.key_count.data());
   for (const Range doubtful : {Range{0, std::min(keys, block.seen_by_all.begin)}, Range{block.seen_by_all.end, keys}}) {
@@ -110,7 +130,9 @@ void differentiate(const ScoreBlock& shared, const PerLane<float>& log_sum, cons
     const Floats mean = at.load(expected.data());
     for (Index key = 0; key < keys; ++key) {
       const Index offset = key * tile_lanes;
-      const Floats probability = exponential(hn::Sub(hn::Mul(at.load(block.scores + offset), scale), shift));
+      const Floats score = at.load(block.scores + offset);
+      const Floats probability = exponential(hn::Sub(hn::Mul(score, scale), shift));
+      const Floats slope = block.soft_cap > 0 ? hn::Mul(scale, cap_slope(block, score)) : scale;
       Floats weight = probability;
       Floats gradient = at.load(gradients + offset);
       if (block.dropout.threshold != 0) {
@@ -119,7 +141,7 @@ void differentiate(const ScoreBlock& shared, const PerLane<float>& log_sum, cons
         gradient = hn::Mul(gradient, factor);
       }
       at.store(weight, block.scores + offset);
-      at.store(hn::Mul(hn::Sub(gradient, mean), hn::Mul(probability, scale)), gradients + offset);
+      at.store(hn::Mul(hn::Sub(gradient, mean), hn::Mul(probability, slope)), gradients + offset);
     }
   }
 }

@@ -23,8 +23,9 @@ struct LaneMasks {
 };
 
 struct ScoreBlock {
-  float* scores;  ///< [keys, tile_lanes]
-  float scale;    ///< Above 0. The softmax is of the scores times this.
+  float* scores;   ///< [keys, tile_lanes]
+  float scale;     ///< Above 0. The softmax is of the scores times this.
+  float soft_cap;  ///< As in an Attention.
   Index first_key;
   /// For each line_floats lanes, how many of the keys have scores. Those lanes see none of the others.
   std::array<Index, tile_lanes / line_floats> keys;

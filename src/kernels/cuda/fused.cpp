@@ -125,7 +125,8 @@ void norm(const Gpu& gpu, const Norm& norm, const Tensor& x, const Tensor& branc
                               .statistics = launcher.singles<float>(statistics, 2 * rows),
                               .width = width,
                               .eps = static_cast<float>(norm.eps),
-                              .centres = norm.kind == NormKind::layer},
+                              .centres = norm.kind == NormKind::layer,
+                              .weight_offset = norm.weight_offset},
                    rows, width);
 }
 
@@ -158,7 +159,8 @@ void norm_backward(const Gpu& gpu, const Norm& norm, const Tensor& input, const 
                                       .rows = rows,
                                       .width = width,
                                       .strips = strips,
-                                      .centres = norm.kind == NormKind::layer},
+                                      .centres = norm.kind == NormKind::layer,
+                                      .weight_offset = norm.weight_offset},
                    strips, width);
   add_strips(gpu, weight_sums, gradients.weight);
   add_strips(gpu, bias_sums, gradients.bias);

@@ -13,8 +13,9 @@
 namespace keel::cuda {
 namespace {
 
-constexpr std::array activations{Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu,
-                                 Activation::quick_gelu};
+constexpr std::array activations{Activation::silu,          Activation::gelu,       Activation::gelu_tanh,
+                                 Activation::relu,          Activation::quick_gelu, Activation::sigmoid,
+                                 Activation::clamped_swiglu};
 
 Tensor only_if(bool wanted, const Tensor& tensor) { return wanted ? tensor : Tensor(); }
 
@@ -123,7 +124,7 @@ void try_norm(const Kernels& kernels, TrialTensors& make) {
   });
   const auto [rows, width] = std::pair(make.size().rows, make.size().width);
   const std::array x{make.normal({width}), make.strided({rows, 3, width}), make.normal({3 * rows, width})};
-  kernels.norm({NormKind::rms, 1e-2, x[0]}, x[1], {}, {}, x[2], make.fp32({3 * rows, 2}));
+  kernels.norm({NormKind::rms, 1e-2, x[0], {}, /*weight_offset=*/1}, x[1], {}, {}, x[2], make.fp32({3 * rows, 2}));
 }
 
 void try_norm_backward(const Kernels& kernels, TrialTensors& make) {
@@ -136,7 +137,7 @@ void try_norm_backward(const Kernels& kernels, TrialTensors& make) {
   const auto [rows, width] = std::pair(make.size().rows, make.size().width);
   const std::array x{make.normal({width}), make.strided({rows, 3, width}), make.fp32({3 * rows, 2}),
                      make.strided({rows, 3, width}), make.fp32({width})};
-  kernels.norm_backward({NormKind::rms, 1e-2, x[0]}, x[1], x[2], x[3], {}, {x[3], x[4]});
+  kernels.norm_backward({NormKind::rms, 1e-2, x[0], {}, /*weight_offset=*/1}, x[1], x[2], x[3], {}, {x[3], x[4]});
 }
 
 void try_rotary(const Kernels& kernels, TrialTensors& make) {

@@ -47,9 +47,14 @@ class Chunk {
 
   Tensor read_keys(const Tensor& x) const { return key_view(x).to(at::kFloat); }
 
-  /// [kv_heads, rows, keys], scaled and masked.
-  Tensor scores(const Tensor& query, const Tensor& key) const {
+  /// [kv_heads, rows, keys], scaled, capped and masked. The optional `cap_slopes` gets the cap's derivatives, if any.
+  Tensor scores(const Tensor& query, const Tensor& key, Tensor* cap_slopes = nullptr) const {
     Tensor scores = query.bmm(key.transpose(1, 2)).mul_(attention_.scale);
+    if (const double cap = attention_.soft_cap; cap > 0) {
+      scores.div_(cap).tanh_();
+      if (cap_slopes != nullptr) *cap_slopes = scores.square().neg_().add_(1);
+      scores.mul_(cap);
+    }
     if (!attention_.causal) return scores;
     const Tensor distance = indices({own_key(queries_.begin), own_key(queries_.end)}).unsqueeze(1).sub(indices(keys_));
     const Tensor hidden = distance.lt(0);
@@ -120,12 +125,15 @@ void attend_backward(const Attention& attention, const QueryKeyValue& inputs, co
     const Tensor key = chunk.read_keys(inputs.key);
     const Tensor upstream = chunk.read_queries(out_gradient);
     const Tensor factors = chunk.dropout();
-    const Tensor probabilities = chunk.scores(query, key).sub_(chunk.read_queries(log_sum.unsqueeze(2))).exp_();
+    Tensor cap_slopes;
+    const Tensor probabilities =
+        chunk.scores(query, key, &cap_slopes).sub_(chunk.read_queries(log_sum.unsqueeze(2))).exp_();
     chunk.key_view(value_sums).add_(times_optional(probabilities, factors).transpose(1, 2).bmm(upstream));
 
     const Tensor expected = upstream.mul(chunk.read_queries(out)).sum(2, /*keepdim=*/true);
     const Tensor score_gradient = times_optional(upstream.bmm(chunk.read_keys(inputs.value).transpose(1, 2)), factors);
     score_gradient.sub_(expected).mul_(probabilities).mul_(attention.scale);
+    if (cap_slopes.defined()) score_gradient.mul_(cap_slopes);
     chunk.write_queries(gradients.query, score_gradient.bmm(key));
     chunk.key_view(key_sums).add_(score_gradient.transpose(1, 2).bmm(query));
   });

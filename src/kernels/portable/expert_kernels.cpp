@@ -56,16 +56,19 @@ Permutation::Permutation(std::int64_t rows, std::int64_t top, std::int64_t bucke
       counts(at::empty({buckets}, places.options())),
       ends(at::empty({buckets}, options.dtype(at::kInt))) {}
 
+void write_routes(const RouteTensors& tensors, const Tensor& choices, const Tensor& weights) {
+  const Tensor has_no_token = tensors.sample_of_row.eq(tensors.samples).unsqueeze(1);
+  left_half(tensors.routes).copy_(choices).masked_fill_(has_no_token, -1);
+  right_half(tensors.routes).copy_(weights).masked_fill_(has_no_token, 0);
+  if (!tensors.counts.defined()) return;
+  const Tensor cells = choices.add(tensors.sample_of_row.unsqueeze(1), tensors.logits.size(1));
+  tensors.counts.view(-1).scatter_add_(0, cells.flatten(), left_half(tensors.routes).ge(0).to(at::kFloat).flatten());
+}
+
 void ExpertKernels::route(const RouteTensors& tensors) const {
-  const auto& [logits, sample_of_row, samples, normalises, probabilities, routes, counts] = tensors;
-  probabilities.copy_(logits.softmax(1));
-  const Tensor choices = std::get<1>(probabilities.topk(routes.size(1) / 2, 1));
-  const Tensor has_no_token = sample_of_row.eq(samples).unsqueeze(1);
-  left_half(routes).copy_(choices).masked_fill_(has_no_token, -1);
-  right_half(routes).copy_(weigh_choices(probabilities, choices, normalises)).masked_fill_(has_no_token, 0);
-  if (!counts.defined()) return;
-  const Tensor cells = choices.add(sample_of_row.unsqueeze(1), logits.size(1));
-  counts.view(-1).scatter_add_(0, cells.flatten(), left_half(routes).ge(0).to(at::kFloat).flatten());
+  const Tensor probabilities = tensors.probabilities.copy_(tensors.logits.softmax(1));
+  const Tensor choices = std::get<1>(probabilities.topk(tensors.routes.size(1) / 2, 1));
+  write_routes(tensors, choices, weigh_choices(probabilities, choices, tensors.normalises));
 }
 
 void ExpertKernels::balance(const RouteTensors& routed, const Tensor& slope, const Tensor& losses) const {
@@ -78,7 +81,7 @@ void ExpertKernels::balance(const RouteTensors& routed, const Tensor& slope, con
 
 void ExpertKernels::route_backward(const Tensor& logits, const Tensor& routes, bool normalises,
                                    const RouteGradients& gradients) const {
-  const Tensor choices = left_half(routes).clamp_min(0).to(at::kLong);
+  const Tensor choices = chosen_experts(routes);
   const Tensor upstream = at::cat({gradients.weights, gradients.slope.mul(gradients.slope_scale)}, 1);
   const Tensor leaf = logits.detach().requires_grad_();
   {

@@ -23,6 +23,8 @@ const char* gelu_form(Activation activation) { return activation == Activation::
 Tensor activated(Activation activation, const Tensor& x) {
   if (activation == Activation::silu) return at::silu(x);
   if (activation == Activation::relu) return x.relu();
+  if (activation == Activation::sigmoid) return x.sigmoid();
+  if (activation == Activation::clamped_swiglu) return activated(Activation::quick_gelu, x.clamp_max(swiglu_limit));
   if (activation == Activation::quick_gelu) return x.mul(quick_gelu_steepness).sigmoid_().mul_(x);
   return at::gelu(x, gelu_form(activation));
 }
@@ -30,9 +32,22 @@ Tensor activated(Activation activation, const Tensor& x) {
 Tensor through_activation(Activation activation, const Tensor& x, const Tensor& gradient) {
   if (activation == Activation::silu) return at::silu_backward(gradient, x);
   if (activation == Activation::quick_gelu) return at::silu_backward(gradient, x.mul(quick_gelu_steepness));
+  if (activation == Activation::sigmoid) return x.sigmoid().mul_(x.neg().sigmoid_()).mul_(gradient);
+  if (activation == Activation::clamped_swiglu) {
+    return through_activation(Activation::quick_gelu, x.clamp_max(swiglu_limit), gradient)
+        .masked_fill_(x.gt(swiglu_limit), 0);
+  }
   // The slope is 0 or 1, or NaN where x is.
   if (activation == Activation::relu) return x.clamp(0, 1).ceil_().mul_(gradient);
   return at::gelu_backward(gradient, x, gelu_form(activation));
+}
+
+Tensor multiplier_of(Activation activation, const Tensor& up) {
+  return activation == Activation::clamped_swiglu ? widened(up).clamp(-swiglu_limit, swiglu_limit).add_(1) : up;
+}
+
+Tensor gains_of(const Norm& norm) {
+  return norm.weight_offset == 0 ? norm.weight : widened(norm.weight).add(norm.weight_offset);
 }
 
 void finish_update(const UpdateTensors& tensors) {
@@ -75,7 +90,7 @@ class PortableKernels final : public Kernels {
     }
     const Tensor result = input.sub(mean);
     inverse_deviation.copy_(row_means(result.square()).add_(norm.eps).rsqrt_());
-    result.mul_(inverse_deviation).mul_(norm.weight);
+    result.mul_(inverse_deviation).mul_(gains_of(norm));
     if (norm.bias.defined()) result.add_(norm.bias);
     out.copy_(result);
   }
@@ -88,7 +103,7 @@ class PortableKernels final : public Kernels {
     if (gradients.weight.defined()) add_column_sums(upstream.mul(normalised), gradients.weight);
     if (gradients.bias.defined()) add_column_sums(upstream, gradients.bias);
 
-    const Tensor weighted = upstream.mul(norm.weight);
+    const Tensor weighted = upstream.mul(gains_of(norm));
     const Tensor result = weighted.sub(normalised.mul(row_means(weighted.mul(normalised))));
     if (norm.kind == NormKind::layer) result.sub_(row_means(weighted));
     result.mul_(inverse_deviation);
@@ -109,7 +124,7 @@ class PortableKernels final : public Kernels {
 
   void activate(Activation activation, const Tensor& x, const Tensor& up, const Tensor& out) const override {
     const Tensor result = activated(activation, widened(x));
-    if (up.defined()) result.mul_(up);
+    if (up.defined()) result.mul_(multiplier_of(activation, up));
     out.copy_(result);
   }
 
@@ -117,8 +132,13 @@ class PortableKernels final : public Kernels {
                          const Tensor& x_gradient, const Tensor& up_gradient) const override {
     const Tensor input = widened(x);
     const Tensor upstream = widened(out_gradient);
-    const Tensor result = through_activation(activation, input, up.defined() ? upstream.mul(up) : upstream);
-    if (up.defined()) up_gradient.copy_(activated(activation, input).mul_(upstream));
+    const Tensor result =
+        through_activation(activation, input, up.defined() ? upstream.mul(multiplier_of(activation, up)) : upstream);
+    if (up.defined()) {
+      const Tensor of_up = activated(activation, input).mul_(upstream);
+      if (activation == Activation::clamped_swiglu) of_up.masked_fill_(up.abs().gt(swiglu_limit), 0);
+      up_gradient.copy_(of_up);
+    }
     x_gradient.copy_(result);
   }
 

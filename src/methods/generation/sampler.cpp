@@ -28,14 +28,18 @@ bool Sampler::complete(const KeyedSample& prompt, std::int64_t max_tokens,
                        const std::function<void(TokenId)>& on_token) {
   const std::int64_t length = std::ssize(prompt.sample.tokens);
   const GenerationStates states = engine_.start_generating(1, length + max_tokens);
-  MicroBatch fresh = make_micro_batch({prompt}, length, {}, 0, device_);
+  KeyedSample text = prompt;
+  MicroBatch fresh = make_micro_batch({text}, length, {}, 0, device_);
   for (std::int64_t made = 0; made < max_tokens; ++made) {
     const Tensor logits = engine_.next_logits(std::move(fresh));
     const TokenId token =
         choose_token(logits, options_.temperature, subkey(root_key(options_.seed, RandomUse::sampling), draws_++));
     if (std::ranges::count(options_.stop_tokens, token) > 0) return true;
     on_token(token);
-    fresh = make_continuation(token, length + made, device_);
+    text.sample.tokens.push_back(token);
+    text.sample.targets.push_back(no_target);
+    fresh = length + made == options_.short_length ? make_micro_batch({text}, length + made + 1, {}, 0, device_)
+                                                   : make_continuation(token, length + made, device_);
   }
   return false;
 }

@@ -11,6 +11,7 @@ struct SamplingOptions {
   double temperature = 0;  ///< 0 always takes the likeliest token.
   std::int64_t seed = 0;
   std::vector<TokenId> stop_tokens;
+  std::int64_t short_length = 0;  ///< The Architecture's.
 };
 
 /// Continues one prompt at a time, token by token.

@@ -68,7 +68,10 @@ std::vector<std::string> Assembly::spellings_of(const WeightOrigin& origin) cons
   std::vector<std::string> spellings;
   const auto add = [&](const std::string& name) {
     spellings.push_back(name);
-    if (name.starts_with(given_.base_prefix)) spellings.push_back(name.substr(given_.base_prefix.size()));
+    if (!name.starts_with(given_.base_prefix)) return;
+    const std::string inner = name.substr(given_.base_prefix.size());
+    spellings.push_back(inner);
+    for (const std::string& prefix : given_.other_prefixes) spellings.push_back(prefix + inner);
   };
   add(origin.name);
   for (const auto& [embedding, head] : given_.tied_names) {

@@ -4,7 +4,7 @@
 
 #include "nn/architecture/architecture.h"
 #include "nn/architecture/config_json.h"
-#include "nn/attention/rotary.h"
+#include "nn/attention/rotary_config.h"
 
 namespace keel {
 namespace {
@@ -20,8 +20,22 @@ bool has_object(const Json& config, const char* field) {
 
 Json kind_of_rotary(const Json& rotary) { return rotary.value("rope_type", rotary.value("type", Json())); }
 
+/// Where each kind of layer has a rotary object, a plain change is one to that of the layers that see all keys.
+Json* rotary_of_full_attention(Json& config) {
+  return has_object(config, newer_rotary) && has_object(config[newer_rotary], "full_attention")
+             ? &config[newer_rotary]["full_attention"]
+             : nullptr;
+}
+
 /// `field` is either name of the rotary object. Null turns scaling off.
 void change_rotary(Json& config, const std::string& field, const Json& value) {
+  if (Json* full = rotary_of_full_attention(config);
+      full != nullptr && !value.contains("full_attention") && !value.contains("sliding_attention")) {
+    Json alone{{newer_rotary, *full}};
+    change_rotary(alone, field, value);
+    *full = alone[newer_rotary];
+    return;
+  }
   // transformers reads only the older one if a file has both.
   Json rotary = has_object(config, older_rotary)   ? config[older_rotary]
                 : has_object(config, newer_rotary) ? config[newer_rotary]
@@ -31,6 +45,10 @@ void change_rotary(Json& config, const std::string& field, const Json& value) {
     Json kept = Json::object();
     for (const std::string& name : rotary_fields(kind)) {
       if (rotary.contains(name)) kept[name] = name == "type" ? kind : rotary[name];
+    }
+    // These belong to the family, whatever the scaling.
+    for (const char* name : {"mrope_section", "mrope_interleaved", "llama_4_scaling_beta"}) {
+      if (rotary.contains(name)) kept[name] = rotary[name];
     }
     kept["rope_type"] = kind;
     rotary = kept;
@@ -58,6 +76,7 @@ void change_field(Json& config, const std::string& field, const Json& value) {
   }
   config[field] = value;
   if (std::ranges::count(rotary_twins, field) == 0) return;
+  if (Json* full = rotary_of_full_attention(config)) (*full)[field] = value;
   for (const char* place : {older_rotary, newer_rotary}) {
     if (has_object(config, place) && config[place].contains(field)) config[place][field] = value;
   }

@@ -21,8 +21,10 @@ std::optional<ModelEdit> grow_vocabulary(const HfConfig& config, const Architect
   const std::int64_t size = context.least_vocabulary;
   if (size <= model.vocabulary) return std::nullopt;
   Json json = json_of(config);
-  if (json.contains("text_config")) json["text_config"]["vocab_size"] = size;
-  if (json.contains("vocab_size") || !json.contains("text_config")) json["vocab_size"] = size;
+  for (const std::string& field : model.vocabulary_fields) {
+    if (json.contains("text_config")) json["text_config"][field] = size;
+    if (json.contains(field) || !json.contains("text_config")) json[field] = size;
+  }
   ModelEdit edit{rewritten(config, json)};
 
   const Model before = build_model(model, {}, 0);

@@ -79,7 +79,7 @@ std::optional<ModelEdit> add_towers(const HfConfig& config, const Architecture& 
   ModelEdit edit{config};
   Json json = json_of(config);
   if (images) {
-    if (!model.side_inputs.empty())
+    if (!model.side_inputs.empty() || config.has("text_config"))
       throw bad_input("{}: the model has a vision tower already. Remove the setting.", run.cite("model.vision_tower"));
     json = with_image_tower(config, model, open_tower(*images, *modality_named("image"), context, edit));
     if (model.family == "gpt2")

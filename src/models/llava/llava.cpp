@@ -1,6 +1,7 @@
 // A language model with towers that turn images and videos into tokens.
 #include "models/llava/llava.h"
 
+#include "models/composite.h"
 #include "models/llava/processor.h"
 #include "nn/model.h"
 
@@ -54,14 +55,10 @@ MediaBlockSpec read_media_block(const HfConfig& config, const char* field, const
 }
 
 Architecture with_media(const HfConfig& config, const Registry& registry, const std::vector<MediaBlockSpec>& blocks) {
-  const std::string prefix = "language_model.";
-  Architecture model = read_architecture(text_config_of(config), registry);
-  for (const auto& [name, other] : std::exchange(model.tied_names, {}))
-    model.tied_names[prefix + name] = prefix + other;
+  Architecture model = as_language_model(read_architecture(text_config_of(config), registry));
   model.side_inputs = declare_side_inputs(config, blocks);
-  model.loaded_name = [](const std::string& plain) { return plain.starts_with("lm_head.") ? plain : "model." + plain; };
-  model.add_blocks = [prefix, blocks, add_language_model = model.add_blocks](ModelBuilder& builder) {
-    builder.within({.prefix = prefix}, [&] { add_language_model(builder); });
+  model.add_blocks = [blocks, add_language_model = model.add_blocks](ModelBuilder& builder) {
+    add_language_model(builder);
     for (std::int64_t place = 1; const MediaBlockSpec& block : blocks) {
       builder.add_block<MediaBlock>(block.modalities.contains("image") ? "image tower" : "video tower", block);
       builder.move_last_block_to(place++);

@@ -95,6 +95,25 @@ void refuse_copies(const std::vector<SplitDimension>& dimensions, const RunFile&
   }
 }
 
+std::int64_t count_elements(const Model& model, const std::set<std::string>& left_out) {
+  std::int64_t total = 0;
+  for (const auto& [name, shape] : model.shapes) total += elements_in(shape);
+  for (const std::string& name : left_out) total -= elements_in(model.shapes.at(name));
+  return total;
+}
+
+/// keel unpacks these as it loads them.
+void require_known_quantisation(const HfConfig& config) {
+  if (!config.has("quantization_config") || config.object("quantization_config").fields().empty()) return;
+  const HfConfig quantisation = config.object("quantization_config");
+  const std::string method = quantisation.text("quant_method", "");
+  if (method == "fp8" || method == "mxfp4") return;
+  if (method == "compressed-tensors" && quantisation.text("format", "") == "float-quantized") return;
+  throw config.refuse(
+      "quantization_config",
+      "keel cannot train quantised weights, unless they are in FP8 or MXFP4. Use the model's unquantised release.");
+}
+
 }  // namespace
 
 Architecture read_architecture(const HfConfig& config, const Registry& registry) {
@@ -102,21 +121,21 @@ Architecture read_architecture(const HfConfig& config, const Registry& registry)
   const auto* family = registry.find<ModelFamily>(type);
   if (family == nullptr) {
     const std::string classes = printable(join(config.texts("architectures"), ", "));
-    throw config.refuse(
-        "model_type",
-        fmt::format("keel supports only {}. Correct it, add a plug-in for it, or choose another model{}.",
-                    either(registry.names<ModelFamily>()), classes.empty() ? "" : " than this " + classes));
+    throw config.refuse("model_type", fmt::format("keel supports only {}. Correct it, or choose another model{}. To "
+                                                  "add a family, see docs/extending/families.md.",
+                                                  either(registry.names<ModelFamily>()),
+                                                  classes.empty() ? "" : " than this " + classes));
   }
   for (const std::string& name : config.texts("architectures")) {
     if (family->classes.empty() || std::ranges::count(family->classes, name) > 0) continue;
     throw config.refuse("architectures", fmt::format("keel trains only language models. Choose a {} checkpoint.",
                                                      family->classes.front()));
   }
-  config.refuse_if_set("quantization_config",
-                       "keel cannot train quantised weights. Use the model's unquantised release.");
+  require_known_quantisation(config);
   config.refuse_if_set("add_cross_attention", "keel has no cross-attention. Use a decoder-only model.");
   config.refuse_if_set("pruned_heads", "keel cannot train a model with pruned heads. Use the unpruned model.");
-  config.refuse_if_set("per_layer_config", "keel's layers all have the same settings. Use a model whose do.");
+  if (!family->reads_layer_settings)
+    config.refuse_if_set("per_layer_config", "this family's layers all have the same settings. Remove it.");
   config.refuse_if_set("configuration_files", "keel reads only config.json. Put the right one of those in its place.");
   if (!config.flag("is_causal", true)) throw config.refuse("is_causal", "keel trains only causal models. Remove it.");
   const std::string culprit = registry.describe_foreign<ModelFamily>(type);
@@ -145,10 +164,10 @@ void check_layout(const Architecture& architecture, const RunFile& run, const La
 }
 
 Model build_model(const Architecture& architecture, const Layout& layout, int rank, const ModelConfig& settings,
-                  const BlockFilter& wants_block) {
+                  const BuildExtent& extent) {
   RankBuilder builder(layout, rank, settings, architecture);
-  Model model = builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); },
-                              wants_block);
+  Model model =
+      builder.build([&] { call_foreign(architecture.culprit, [&] { architecture.add_blocks(builder); }); }, extent);
   model.vocabulary = architecture.vocabulary;
   if (architecture.culprit.empty()) return model;
   // The last block runs the loss, which answers for itself.
@@ -157,16 +176,8 @@ Model build_model(const Architecture& architecture, const Layout& layout, int ra
   return model;
 }
 
-std::int64_t count_trained(const Model& model) {
-  std::int64_t total = count_parameters(model);
-  for (const std::string& name : model.frozen) total -= volume(whole_box(model.shapes.at(name)));
-  return total;
-}
+std::int64_t count_trained(const Model& model) { return count_elements(model, model.frozen); }
 
-std::int64_t count_parameters(const Model& model) {
-  std::int64_t total = 0;
-  for (const auto& [name, shape] : model.shapes) total += volume(whole_box(shape));
-  return total;
-}
+std::int64_t count_parameters(const Model& model) { return count_elements(model, model.uncounted); }
 
 }  // namespace keel

@@ -14,6 +14,13 @@ struct SideInputType;
 struct WeightFormat;
 class ModelBuilder;
 
+/// How transformers wants a layer's experts in a model's files.
+enum class ExpertStorage {
+  apart,        ///< A tensor for each projection of each.
+  stacked,      ///< `gate_up_proj` and `down_proj`, [experts, out, in].
+  interleaved,  ///< Those as [experts, in, out], with biases. The gate's and the up projection's outputs take turns.
+};
+
 /// What a family makes of a config.json.
 struct Architecture {
   std::string family;
@@ -37,6 +44,15 @@ struct Architecture {
   std::function<std::string(const std::string&)> loaded_name;
   /// What ranks share out, beside the vocabulary and the sizes above.
   std::vector<SplitDimension> splits;
+  ExpertStorage expert_storage = ExpertStorage::apart;
+  /// What some files have in the place of `base_prefix`.
+  std::vector<std::string> other_prefixes;
+  /// How the plain names start of tensors that keel does not run, such as another tower's. An export keeps them.
+  std::vector<std::string> carried;
+  /// If above 0, a longer document turns all its tokens by other angles, so generation starts over as it passes this.
+  std::int64_t short_length = 0;
+  /// The config's fields that count the tokens. All grow together.
+  std::vector<std::string> vocabulary_fields = {"vocab_size"};
 
   // keel fills these in, not the family.
   std::string culprit;  ///< For errors in the blocks of a family that is not keel's own.
@@ -60,6 +76,8 @@ struct ModelFamily {
   std::function<HfConfig(const HfConfig&)> text_config;
   /// How the fields start that `model.config` sets beside `text_config` and not in it, even if the file lacks them.
   std::vector<std::string> outer_fields;
+
+  bool reads_layer_settings = false;  ///< Otherwise `per_layer_config` is refused.
 };
 
 }  // namespace keel

@@ -1,91 +1,94 @@
 #include "nn/attention/rotary.h"
 
 #include <ATen/ops/cos.h>
-#include <ATen/ops/mul.h>
+#include <ATen/ops/index_select.h>
 
 #include <cmath>
-#include <map>
 #include <numbers>
 
-#include "base/text.h"
 #include "device/storage.h"
-#include "nn/architecture/config_json.h"
-#include "nn/layers.h"
+#include "kernels/autograd.h"
+#include "nn/attention/rotary_config.h"
+#include "nn/micro_batch.h"
 
 namespace keel {
 namespace {
 
 constexpr double full_turn = 2 * std::numbers::pi;
-constexpr const char* original_length = "original_max_position_embeddings";
 
-std::map<std::string, std::vector<std::string>> own_fields_by_kind() {
-  return {{"default", {}},
-          {"linear", {"factor"}},
-          {"dynamic", {"factor"}},
-          {"llama3", {"factor", "low_freq_factor", "high_freq_factor"}},
-          {"yarn", {"factor", "attention_factor", "beta_fast", "beta_slow", "truncate", "finetuned"}}};
-}
-
-/// The kind of scaling, once it is known that keel honours every field.
-std::string checked_kind(const HfConfig& scaling) {
-  const std::string kind_field = scaling.has("rope_type") ? "rope_type" : "type";
-  std::string kind = scaling.text(kind_field, "default");
-  if (!own_fields_by_kind().contains(kind))
-    throw scaling.refuse(kind_field, "keel supports only default, linear, dynamic, llama3 or yarn.");
-
-  const std::vector<std::string> known = rotary_fields(kind);
-  for (const std::string& field : scaling.fields()) {
-    if (field != original_length && std::ranges::find(known, field) == known.end()) {
-      throw scaling.refuse(field,
-                           fmt::format("keel does not support that field for `{}` rotary scaling. Remove it.", kind));
-    }
-  }
-  return kind;
-}
-
-void refuse_partial_rotation(const HfConfig& config) {
-  if (config.positive("partial_rotary_factor", 1) != 1) {
-    throw config.refuse("partial_rotary_factor", "keel rotates whole heads only. It must be 1.");
-  }
+/// How much of a head is turned.
+std::int64_t turned_width(const HfConfig& config, const std::optional<HfConfig>& scaling, std::int64_t head_size,
+                          bool may_be_partial) {
+  constexpr const char* field = "partial_rotary_factor";
+  config.has(field);  // A change is made in both places.
+  const HfConfig& place = scaling && scaling->has(field) ? *scaling : config;
+  const double share = place.positive(field, 1);
+  if (share != 1 && !may_be_partial) throw place.refuse(field, "this family rotates whole heads only. It must be 1.");
+  const auto width = static_cast<std::int64_t>(static_cast<double>(head_size) * std::min(share, 2.0));
+  if (width < 2 || width > head_size || (width % 2 != 0 && !(scaling && rotary_kind(*scaling) == "proportional")))
+    throw place.refuse(field, fmt::format("it must leave an even number of a head's {} columns to turn.", head_size));
+  return width;
 }
 
 }  // namespace
 
-std::vector<std::string> rotary_fields(const std::string& kind) {
-  std::vector<std::string> fields = own_fields_by_kind()[kind];
-  fields.insert(fields.end(), {"rope_type", "type", "rope_theta", "partial_rotary_factor"});
-  if (kind == "llama3" || kind == "yarn") fields.emplace_back(original_length);
-  return fields;
+Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_positions, const RotaryOptions& options)
+    : head_size_(head_size) {
+  const std::optional<HfConfig> scaling = rotary_object(config);
+  double theta = config.positive("rope_theta", 10000);
+  if (scaling) {
+    check_rotary(*scaling, options.own_fields);
+    theta = scaling->positive("rope_theta", theta);
+  }
+  // This kind pairs the halves of the whole head, and leaves the slower pairs still.
+  const bool is_proportional = scaling && rotary_kind(*scaling) == "proportional";
+  const std::int64_t turned = turned_width(config, scaling, head_size, options.may_be_partial || is_proportional);
+  const auto width = static_cast<float>(is_proportional ? head_size : turned);
+  for (std::int64_t i = 0; i + 1 < turned; i += 2)
+    frequencies_.push_back(1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / width));
+  if (is_proportional) frequencies_.resize(head_size / 2);
+  if (scaling) scale(config, *scaling, max_positions, theta);
 }
 
-Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_positions) {
-  // transformers lets the older field win when a file has both, unless it is empty.
-  const bool is_older = config.has("rope_scaling") && !json_of(config.object("rope_scaling")).empty();
-  const std::string field = is_older ? "rope_scaling" : "rope_parameters";
-  const std::optional<HfConfig> scaling = config.has(field) ? std::optional(config.object(field)) : std::nullopt;
-  config.has("rope_parameters");  // A change to either name is made to the one in use.
-  double theta = config.positive("rope_theta", 10000);
-  if (scaling) theta = scaling->positive("rope_theta", theta);
-  refuse_partial_rotation(config);
-  for (std::int64_t i = 0; i < head_size; i += 2) {
-    frequencies_.push_back(1 /
-                           std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(head_size)));
-  }
-  if (!scaling) return;
-
-  refuse_partial_rotation(*scaling);
-  const std::string kind = checked_kind(*scaling);
-  if (kind == "linear") {
-    for (float& frequency : frequencies_) frequency /= static_cast<float>(scaling->positive("factor"));
+void Rotary::scale(const HfConfig& config, const HfConfig& scaling, std::int64_t max_positions, double theta) {
+  const std::string kind = rotary_kind(scaling);
+  if (kind == "linear" || (kind == "proportional" && scaling.has("factor"))) {
+    for (float& frequency : frequencies_) frequency /= static_cast<float>(scaling.positive("factor"));
   }
   // As in transformers, the config's own field wins over the one in the rotary object.
   const auto length = [&] {
-    return static_cast<double>(config.size(original_length, scaling->size(original_length, max_positions)));
+    constexpr const char* field = "original_max_position_embeddings";
+    return static_cast<double>(config.size(field, scaling.size(field, max_positions)));
   };
-  if (kind == "llama3") scale_like_llama3(*scaling, length());
-  if (kind == "yarn") scale_like_yarn(*scaling, length(), max_positions, theta);
+  if (kind == "llama3") scale_like_llama3(scaling, length());
+  if (kind == "yarn") scale_like_yarn(scaling, length(), max_positions, theta);
+  if (kind == "longrope") scale_like_longrope(scaling, length(), max_positions);
   // Beyond max_positions, dynamic scaling would make a token's angles depend on the rest of its batch.
   length_bound_ = kind == "dynamic";
+}
+
+std::shared_ptr<const Rotary> Rotary::growing(double beta, std::int64_t length) const {
+  const auto result = std::make_shared<Rotary>(*this);
+  result->growth_ = beta;
+  result->growth_length_ = length;
+  return result;
+}
+
+void Rotary::scale_like_longrope(const HfConfig& scaling, double length, std::int64_t max_positions) {
+  const auto divided_by = [&](const char* field) {
+    const std::vector<double> factors = scaling.numbers(field, std::vector<double>(frequencies_.size()));
+    if (std::ranges::min(factors) <= 0)
+      throw scaling.refuse(field, fmt::format("it must be a list of {} numbers above 0.", factors.size()));
+    std::vector<float> divided = frequencies_;
+    for (std::size_t i = 0; i < divided.size(); ++i) divided[i] /= static_cast<float>(factors[i]);
+    return divided;
+  };
+  long_frequencies_ = divided_by("long_factor");
+  frequencies_ = divided_by("short_factor");
+  short_length_ = static_cast<std::int64_t>(length);
+  const double factor = scaling.positive("factor", static_cast<double>(max_positions) / length);
+  amplitude_ =
+      scaling.positive("attention_factor", factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(length)) : 1);
 }
 
 void Rotary::scale_like_llama3(const HfConfig& scaling, double length) {
@@ -102,7 +105,11 @@ void Rotary::scale_like_llama3(const HfConfig& scaling, double length) {
 
 void Rotary::scale_like_yarn(const HfConfig& scaling, double length, std::int64_t max_positions, double theta) {
   const double factor = scaling.positive("factor", static_cast<double>(max_positions) / length);
-  amplitude_ = scaling.positive("attention_factor", factor > 1 ? 1 + 0.1 * std::log(factor) : 1);
+  const double above = scaling.number("mscale", 0);
+  const double below = scaling.number("mscale_all_dim", 0);
+  amplitude_ = scaling.positive("attention_factor", above != 0 && below != 0
+                                                        ? yarn_amplitude(factor, above) / yarn_amplitude(factor, below)
+                                                        : yarn_amplitude(factor));
 
   const auto pairs = static_cast<double>(frequencies_.size());
   const auto pair_that_makes = [&](double turns) {
@@ -123,24 +130,62 @@ void Rotary::scale_like_yarn(const HfConfig& scaling, double length, std::int64_
   }
 }
 
+void Rotary::write_frequencies(const Pass& pass, const Tensor& into) const {
+  if (short_length_ == 0) {
+    into.copy_(tensor_from(frequencies_, into.device()));
+    return;
+  }
+  // Each document chooses by its own length, so that the rest of its batch does not matter.
+  const MicroBatch& batch = pass.batch;
+  std::vector<std::int64_t> is_long(batch.rows);
+  for (const AttentionSegment& segment : batch.segments) {
+    const auto document = std::ranges::upper_bound(batch.documents, segment.first_key, {}, &Range::end);
+    const std::int64_t length = std::max(segment.keys, document != batch.documents.end() ? document->size() : 0);
+    std::fill_n(is_long.begin() + segment.first_query, segment.queries, length > short_length_ ? 1 : 0);
+  }
+  std::vector<float> both = frequencies_;
+  both.insert(both.end(), long_frequencies_.begin(), long_frequencies_.end());
+  Tensor chosen = pass.new_like(into);
+  into.copy_(at::index_select_out(chosen, tensor_from(both, into.device()).view({2, -1}), 0,
+                                  padded_indices(std::move(is_long), batch.capacity, into.device())));
+}
+
 const Tensor& Rotary::angles(const Pass& pass) const {
-  Tensor& table = pass.derived[this];  // [rows, head_size]: cosines, then sines
+  Tensor& table = pass.derived[this];
   if (table.defined()) return table;
   const std::int64_t pairs = std::ssize(frequencies_);
   table = pass.new_rows(pass.batch.rows, 2 * pairs, at::kFloat);
   Tensor cosines = table.narrow(1, 0, pairs);
-  Tensor sines = table.narrow(1, pairs, pairs);
-  at::mul_out(sines, pass.batch.positions.unsqueeze(1).to(at::kFloat), tensor_from(frequencies_, table.device()));
-  at::cos_out(cosines, sines);
+  const Tensor sines = table.narrow(1, pairs, pairs);
+  const Tensor positions = pass.new_rows(pass.batch.rows, 1, at::kFloat).copy_(pass.batch.positions.unsqueeze(1));
+  write_frequencies(pass, sines);
+  at::cos_out(cosines, sines.mul_(positions));
   sines.sin_();
   if (amplitude_ != 1) table.mul_(amplitude_);
+  if (growth_ != 0) table.mul_(positions.div_(growth_length_, "floor").log1p_().mul_(growth_).add_(1));
   return table;
 }
 
 void Rotary::turn(const Pass& pass, const Tensor& x, bool inverse) const {
   const Tensor& table = angles(pass);
-  const Tensor heads = x.view({x.size(0), x.size(1) / table.size(1), table.size(1)});
-  pass.kernels.rotary(heads, table, inverse, heads);
+  const Tensor heads = x.view({x.size(0), x.size(1) / head_size_, head_size_});
+  if (turns_whole_heads()) return pass.kernels.rotary(heads, table, inverse, heads);
+  // The kernel takes no gaps between heads.
+  const Tensor part = heads.narrow(2, 0, table.size(1));
+  const Tensor copy = pass.new_rows(x.size(0), part.size(1) * part.size(2)).view(part.sizes()).copy_(part);
+  pass.kernels.rotary(copy, table, inverse, copy);
+  part.copy_(copy);
+}
+
+Tensor Rotary::operator()(const Pass& pass, const Tensor& x) const {
+  Operation operation({x});
+  const auto turned = [this, &pass](const Tensor& values, bool inverse) {
+    Tensors result{pass.new_like(values).copy_(values)};
+    turn(pass, result[0], inverse);
+    return result;
+  };
+  return operation.finish(turned(x, false),
+                          [turned](const Tensors& gradients) { return turned(gradients[0], true); })[0];
 }
 
 }  // namespace keel

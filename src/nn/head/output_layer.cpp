@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/index_select.h>
+#include <ATen/ops/tanh_backward.h>
 
 #include <cmath>
 
@@ -68,6 +69,7 @@ class Sweep {
         x_(input.x),
         layer_(input.layer),
         weight_(layer_.weight().spec),
+        cap_(input.logit_cap),
         lift_(goes_back && x_.scalar_type() == at::kHalf ? logit_gradient_lift(pass.loss.scale) : 1),
         // Tensor ranks must cut the same chunks, although their shares of the vocabulary may differ by one.
         most_rows_(most_rows_in_chunk(divide_up(weight_.shape[0], pass.mesh.tensor().size()), pass.batch.capacity,
@@ -75,7 +77,8 @@ class Sweep {
         x_gradient_(goes_back ? pass.new_like(x_).zero_() : Tensor()),
         hidden_(at::empty({most_rows_, x_.size(1)}, pass.options)),
         statistics_(at::empty({2, most_rows_}, pass.options.dtype(at::kFloat))),
-        logits_(new_logits(pass, most_rows_, layer_.outputs())) {}
+        logits_(new_logits(pass, most_rows_, layer_.outputs())),
+        squashed_(goes_back && cap_ > 0 ? new_logits(pass, most_rows_, layer_.outputs()) : Tensor()) {}
 
   double lift() const { return lift_; }
   std::int64_t most_rows() const { return most_rows_; }
@@ -116,8 +119,14 @@ class Sweep {
     const LinearWork work(pass_, layer_, most_rows_,
                           layer_.has_dropout() ? pass_.batch.dropout_keys.index_select(0, chunk.rows) : Tensor());
     work.forward(hidden, chunk.logits);
+    Tensor logits = chunk.logits;
+    const Tensor squashed = squashed_.defined() ? squashed_.narrow(0, 0, logits.size(0)) : Tensor();
+    if (cap_ > 0) logits.mul_(1 / cap_).tanh_();
+    if (squashed.defined()) squashed.copy_(logits);
+    if (cap_ > 0) logits.mul_(cap_);
     visit(chunk);
     if (!x_gradient_.defined()) return;
+    if (squashed.defined()) at::tanh_backward_out(logits, logits, squashed);
 
     if (lift_ != 1) hidden.mul_(1 / lift_);
     work.backward({.x = hidden, .out_gradient = chunk.logits, .x_gradient = hidden});
@@ -129,6 +138,7 @@ class Sweep {
   const Tensor& x_;
   const Linear& layer_;
   const ParameterSpec& weight_;
+  double cap_;
   double lift_;
   std::int64_t most_rows_;
   Tensor x_gradient_;
@@ -136,6 +146,7 @@ class Sweep {
   Tensor hidden_;
   Tensor statistics_;
   Tensor logits_;
+  Tensor squashed_;  // tanh(logits / cap), if it goes back through a cap
 };
 
 /// x's gradient from the log-probabilities'. With each row's `log_sums` known, the tensor ranks need not confer.

@@ -10,6 +10,7 @@ struct HeadInput {
   Tensor x;             ///< [rows, hidden], after the last norm. Its gradient is summed over the tensor ranks.
   const Linear& layer;  ///< The output layer, with this tensor rank's share of the vocabulary.
   const DeclaredObjective& objective;
+  double logit_cap = 0;  ///< As in a HeadBlock.
 };
 
 // These project the labelled rows a chunk at a time, so that full logits never exist.

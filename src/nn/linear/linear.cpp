@@ -10,34 +10,38 @@
 namespace keel {
 namespace {
 
-Range fused_part(const LinearSpec& spec, std::int64_t out) { return {out * spec.part, out * (spec.part + 1)}; }
+std::int64_t stored_outputs(const LinearSpec& spec, const LinearShape& shape) {
+  return spec.fused_outputs > 0 ? spec.fused_outputs : shape.out;
+}
+
+/// This rank's, of a column-parallel layer.
+Share stored_share(const LinearSpec& spec, const LinearShape& shape) {
+  return {shifted(shape.share.range, spec.first_output), shape.share.copies};
+}
 
 Parameter* declare_linear_weight(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape) {
   const bool by_row = shape.split == LinearSplit::row;
-  Stored stored{spec.name + ".weight", {shape.out, shape.in}};
+  Stored stored{spec.name + ".weight", {stored_outputs(spec, shape), shape.in}};
   stored.initialiser.deviation = by_row ? rank_builder(builder).residual_deviation(spec.deviation) : spec.deviation;
-  if (spec.transposed) {
-    stored.shape = {shape.in, shape.out * spec.parts};
-    stored.part = fused_part(spec, shape.out);
-  }
+  if (spec.transposed) std::ranges::reverse(stored.shape);
   if (shape.split == LinearSplit::none) return builder.per_head(stored);
-  return builder.split(stored, by_row == spec.transposed ? 0 : 1, shape.share);
+  if (shape.split == LinearSplit::replicated) return builder.replicated(stored);
+  return builder.split(stored, by_row == spec.transposed ? 0 : 1, by_row ? shape.share : stored_share(spec, shape));
 }
 
 Parameter* declare_linear_bias(ModelBuilder& builder, const LinearSpec& spec, const LinearShape& shape) {
-  const Stored stored{
-      .name = spec.name + ".bias", .shape = {shape.out * spec.parts}, .part = fused_part(spec, shape.out)};
-  if (shape.split == LinearSplit::column) return builder.split(stored, 0, shape.share);
+  const Stored stored{spec.name + ".bias", {stored_outputs(spec, shape)}, {.deviation = spec.bias_deviation}};
+  if (shape.split == LinearSplit::column) return builder.split(stored, 0, stored_share(spec, shape));
   const bool follows_the_sum = shape.split == LinearSplit::row && !rank_builder(builder).is_in_expert();
-  return follows_the_sum ? builder.replicated(stored) : builder.per_head(stored);
+  return follows_the_sum || shape.split == LinearSplit::replicated ? builder.replicated(stored)
+                                                                   : builder.per_head(stored);
 }
 
 LinearLayer describe_layer(const LinearSpec& spec, const LinearShape& shape) {
-  LinearLayer layer{spec.name, {spec.name + ".weight", spec.transposed}, shape.in, shape.out * spec.parts};
-  const std::int64_t first = fused_part(spec, shape.out).begin;
-  const auto& [range, copies] = shape.share;
-  if (shape.split == LinearSplit::column) layer.outputs = {{first + range.begin, first + range.end}, copies};
+  LinearLayer layer{spec.name, {spec.name + ".weight", spec.transposed}, shape.in, stored_outputs(spec, shape)};
+  if (shape.split == LinearSplit::column) layer.outputs = stored_share(spec, shape);
   if (shape.split == LinearSplit::row) layer.inputs = shape.share;
+  layer.is_replicated = shape.split == LinearSplit::replicated;
   layer.is_usual_target = shape.split != LinearSplit::none;
   return layer;
 }
@@ -54,14 +58,18 @@ bool take_in(ModelBuilder& builder, LinearTerm& last, const LinearTerm& next) {
   return joined != nullptr;
 }
 
-/// Whether they are all of one stored tensor, in its order, as GPT-2's are on one tensor rank.
-bool are_one_stored_layer(const std::vector<MergedLinear::Part>& parts) {
-  int place = 0;
-  return std::ranges::all_of(parts, [&](const MergedLinear::Part& part) {
-    const auto& [spec, out, share] = part;
-    return spec.name == parts.front().spec.name && spec.parts == std::ssize(parts) && spec.part == place++ &&
-           share.range == Range{0, out} && share.copies == 1;
-  });
+/// How many of the first parts are all of one stored layer, in its order, as on one tensor rank. Otherwise 0.
+std::size_t count_one_stored_layer(std::span<const MergedLinear::Part> parts) {
+  std::int64_t next = 0;
+  for (std::size_t count = 0; const auto& [spec, out, share] : parts) {
+    if (spec.name != parts.front().spec.name || spec.first_output != next || share.range != Range{0, out} ||
+        share.copies > 1)
+      break;
+    ++count;
+    next += out;
+    if (next == spec.fused_outputs) return count;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -162,20 +170,30 @@ MergedLinear::MergedLinear(ModelBuilder& builder, std::int64_t in, const std::ve
   std::int64_t width = 0;
   columns_.reserve(parts.size());
   for (const Part& part : parts) width = columns_.emplace_back(width, width + part.share.range.size()).end;
-  if (are_one_stored_layer(parts)) {
-    LinearSpec whole = parts.front().spec;
-    whole.parts = 1;
-    append(builder, split_outputs(builder, whole, in, width, {{0, width}}));
-    return;
+  const std::size_t whole = count_one_stored_layer(parts);
+  if (whole > 0) {
+    const LinearSpec& spec = parts.front().spec;
+    append(builder, split_outputs(builder, spec, in, spec.fused_outputs, {{0, spec.fused_outputs}}));
   }
-  for (const auto& [spec, out, share] : parts) append(builder, split_outputs(builder, spec, in, out, share));
+  for (const auto& [spec, out, share] : std::span(parts).subspan(whole))
+    append(builder, split_outputs(builder, spec, in, out, share));
+}
+
+void fuse(const std::string& name, const std::vector<std::pair<LinearSpec*, std::int64_t>>& specs) {
+  std::int64_t outputs = 0;
+  for (const auto& [spec, out] : specs) spec->first_output = std::exchange(outputs, outputs + out);
+  for (const auto& [spec, out] : specs) {
+    spec->name = name;
+    spec->fused_outputs = outputs;
+  }
 }
 
 GroupedLinear::GroupedLinear(ModelBuilder& builder, const std::vector<LinearSpec>& specs, const LinearShape& shape,
                              std::int64_t experts) {
   const Range held = rank_builder(builder).held_experts(experts);
   held_.resize(held.size());
-  for (std::int64_t number = 0; number < experts; ++number) {
+  const Range named = rank_builder(builder).named_experts(experts);
+  for (std::int64_t number = named.begin; number < named.end; ++number) {
     const bool is_held = number >= held.begin && number < held.end;
     builder.within({.holds_expert = is_held}, [&] {
       for (LinearSpec spec : specs) {
@@ -211,10 +229,18 @@ void GroupedLinear::stack(ModelBuilder& builder, std::vector<LinearTerm> Linear:
 }
 
 std::vector<Tensor> ops::project(const Pass& pass, const Features& x, const std::vector<Linear>& layers) {
+  Tensors outputs = project_alone(pass, x, layers);
+  for (std::size_t i = 0; i < layers.size(); ++i) outputs[i] = layers[i].join(pass, std::move(outputs[i]));
+  return outputs;
+}
+
+std::vector<Tensor> ops::project_alone(const Pass& pass, const Features& x, const std::vector<Linear>& layers) {
   Operation operation({x.tensor});
   const std::int64_t rows = x.tensor.size(0);
   const auto work_of = [&pass, rows](const Linear& layer) {
-    return LinearWork(pass, layer, pass.capacity_for(rows), pass.batch.dropout_keys);
+    const Tensor& keys = pass.batch.dropout_keys;
+    const bool has_all_rows = !keys.defined() || rows == keys.size(0) || pass.purpose != Purpose::train;
+    return LinearWork(pass, layer, pass.capacity_for(rows), has_all_rows ? keys : rows_in(keys, pass.residual_rows()));
   };
   Tensors outputs(layers.size());
   std::vector<Tensors> narrowed(layers.size());
@@ -223,8 +249,8 @@ std::vector<Tensor> ops::project(const Pass& pass, const Features& x, const std:
     narrowed[i] = work_of(layers[i]).forward(x.tensor, outputs[i]);
   }
   const Saved saved = std::ranges::any_of(layers, &Linear::trains_a_matrix) ? x.save() : nullptr;
-  outputs = operation.finish(std::move(outputs), [&pass, work_of, layers, narrowed, saved, rows,
-                                                  passes_back = x.tensor.requires_grad()](const Tensors& gradients) {
+  return operation.finish(std::move(outputs), [&pass, work_of, layers, narrowed, saved, rows,
+                                               passes_back = x.tensor.requires_grad()](const Tensors& gradients) {
     const Tensor input = saved ? saved() : Tensor();
     Tensor input_gradient;
     for (std::size_t i = 0; i < layers.size(); ++i) {
@@ -240,8 +266,6 @@ std::vector<Tensor> ops::project(const Pass& pass, const Features& x, const std:
     }
     return Tensors{input_gradient};
   });
-  for (std::size_t i = 0; i < layers.size(); ++i) outputs[i] = layers[i].join(pass, std::move(outputs[i]));
-  return outputs;
 }
 
 }  // namespace keel

@@ -17,16 +17,18 @@ struct LinearSpec {
   bool bias = false;
   double deviation = 0;     ///< Of the initial weights.
   bool transposed = false;  ///< The weight is stored as [in, out].
-  /// A transposed tensor may fuse `parts` projections of one width, of which this is number `part`.
-  int part = 0;
-  int parts = 1;
+  /// If the stored layer fuses several column-parallel ones: all its outputs, and the first that is this one's.
+  std::int64_t fused_outputs = 0;
+  std::int64_t first_output = 0;
+  double bias_deviation = 0;
 };
 
 /// How tensor ranks divide a linear layer.
 enum class LinearSplit {
-  none,    ///< Each holds it whole, and sees a term of its gradients.
-  column,  ///< Each computes a share of the outputs.
-  row,     ///< Each has a share of the inputs, and the results are summed. Such a layer ends a branch.
+  none,        ///< Each holds it whole, and sees a term of its gradients.
+  replicated,  ///< Each holds it whole, and applies it to the rows between layers.
+  column,      ///< Each computes a share of the outputs.
+  row,         ///< Each has a share of the inputs, and the results are summed. Such a layer ends a branch.
 };
 
 struct LinearShape {
@@ -105,6 +107,9 @@ class JoiningLinear : public Linear {
       : Linear(builder, spec, {in, out, LinearSplit::row, share}) {}
 };
 
+/// Makes `specs` the parts of one stored layer of that name, in their order, with those numbers of outputs.
+void fuse(const std::string& name, const std::vector<std::pair<LinearSpec*, std::int64_t>>& specs);
+
 /// Column-parallel layers that always take the same input, as a query, a key and a value do. Their results lie side by
 /// side in one tensor. Neighbours whose weights are held alike are one parameter, and take one product.
 class MergedLinear : public Linear {
@@ -129,6 +134,8 @@ using Projection = Linear;
 
 /// Several layers' results for one input, whose gradients are summed inside the matrix products.
 std::vector<Tensor> project(const Pass& pass, const Features& x, const std::vector<Linear>& layers);
+/// The same without Linear::join(), for a caller that adds to a row-parallel layer's result before the ranks' sum.
+std::vector<Tensor> project_alone(const Pass& pass, const Features& x, const std::vector<Linear>& layers);
 
 }  // namespace ops
 }  // namespace keel

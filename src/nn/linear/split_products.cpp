@@ -10,8 +10,6 @@ namespace {
 
 bool overlaps_products(const Pass& pass) { return pass.overlap.is_on && pass.mesh.tensor().size() > 1; }
 
-void wait_for_all(std::vector<Pending>& calls) { std::ranges::for_each(calls, &Pending::wait); }
-
 /// A layer's arithmetic, a piece of the rows at a time. Its tensors have all rows.
 class PiecewiseWork {
  public:
@@ -155,16 +153,16 @@ Tensor in_token_order(const Pass& pass, const Tensor& x) {
   })[0];
 }
 
-Features in_piece_order(const Pass& pass, const Tensor& x) {
+Features in_piece_order(const Pass& pass, const Features& x) {
   if (!overlaps_products(pass)) return x;
   const RowPieces pieces(pass);
   if (pieces.are_in_token_order()) return x;
-  Operation operation({x});
+  Operation operation({x.tensor});
+  const Tensors outputs = operation.finish({pieces.to_piece_order(x.tensor)}, [pieces](const Tensors& gradients) {
+    return Tensors{pieces.to_token_order(gradients[0])};
+  });
   // Attention saves its result anyway.
-  const Saved reorder = [pieces, kept = x.detach()] { return pieces.to_piece_order(kept); };
-  const Tensors outputs = operation.finish(
-      {reorder()}, [pieces](const Tensors& gradients) { return Tensors{pieces.to_token_order(gradients[0])}; });
-  return {outputs[0], reorder};
+  return {outputs[0], [pieces, saved = x.save()] { return pieces.to_piece_order(saved()); }};
 }
 
 }  // namespace keel::ops

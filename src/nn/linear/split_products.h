@@ -16,6 +16,6 @@ Tensor leave_through(const Pass& pass, const Linear& layer, Activation activatio
 
 /// For work between the two that mixes rows.
 Tensor in_token_order(const Pass& pass, const Tensor& x);
-Features in_piece_order(const Pass& pass, const Tensor& x);
+Features in_piece_order(const Pass& pass, const Features& x);
 
 }  // namespace keel::ops

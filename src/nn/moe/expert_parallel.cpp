@@ -15,8 +15,6 @@ std::int64_t count_pieces(const Pass& pass, const HeldExperts& held, std::int64_
              : 1;
 }
 
-void wait_for_all(std::vector<Pending>& transfers) { std::ranges::for_each(transfers, &Pending::wait); }
-
 }  // namespace
 
 ExpertParallelWork::ExpertParallelWork(const Pass& pass, const HeldExperts& held, Tensor routes, bool saves)

@@ -5,7 +5,9 @@
 
 #include <numeric>
 
+#include "config/run_config.h"
 #include "nn/linear/linear_work.h"
+#include "nn/moe/sigmoid_routing.h"
 
 namespace keel {
 namespace {
@@ -29,6 +31,17 @@ StatisticSpec balance_losses() {
   return {.figures = {{"balance_loss", per_sample}}};
 }
 
+/// Moves the bias of each expert that has less than the mean load up by `rate`, and that of each with more down.
+BufferRule toward_even_loads(double rate) {
+  return [rate](std::span<const double> tokens, const BatchCounts& /*counts*/) {
+    const double mean = std::reduce(tokens.begin(), tokens.end()) / static_cast<double>(tokens.size());
+    BufferChange change;
+    for (const double load : tokens)
+      change.addend.push_back(static_cast<float>(load == mean ? 0 : load < mean ? rate : -rate));
+    return change;
+  };
+}
+
 }  // namespace
 
 Router::Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidden)
@@ -37,6 +50,27 @@ Router::Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidde
       loads_(builder.statistic(expert_loads(spec.experts))),
       balance_losses_(builder.statistic(balance_losses())) {
   spec_.balance_loss = builder.settings().balance_loss.value_or(spec.balance_loss);
+  if (spec.expert_scales) expert_scales_ = builder.per_head({*spec.expert_scales, {spec.experts}, {.mean = 1}});
+  if (!spec.sigmoid) return;
+  const Stored bias{spec.sigmoid->bias, {spec.experts}};
+  const double rate = builder.settings().router_bias_rate;
+  bias_ = rate > 0 ? builder.buffer(bias, loads_, toward_even_loads(rate)) : builder.constant(bias);
+}
+
+Tensor Router::chosen_scales(const Tensor& routes) const {
+  const Tensor choices = chosen_experts(routes);
+  return expert_scales_->value.to(at::kFloat).index_select(0, choices.flatten()).view(choices.sizes());
+}
+
+void Router::pass_back_scales(const Routing& routing, const Tensor& weight_gradients) const {
+  if (!expert_scales_->spec.is_frozen) {
+    // A token's experts differ, so no two terms meet in one place, and the sum has a fixed order.
+    const Tensor terms = columns_in(routing.unscaled, {spec_.top, 2 * spec_.top}).mul(weight_gradients);
+    terms.masked_fill_(routing.routes.narrow(1, 0, 1).lt(0), 0);
+    const Tensor by_expert = at::zeros(routing.logits.sizes(), terms.options());
+    expert_scales_->gradient.add_(by_expert.scatter_(1, chosen_experts(routing.routes), terms).sum(0));
+  }
+  weight_gradients.mul_(chosen_scales(routing.routes));
 }
 
 Routing Router::route(const Pass& pass, const Tensor& x) const {
@@ -53,8 +87,14 @@ Routing Router::route(const Pass& pass, const Tensor& x) const {
       // There is memory for a sample in every row.
       .counts = trains ? at::zeros({batch.capacity * pass.mesh.context().size() + 1, spec_.experts}, reals) : Tensor()};
   LinearWork(pass, linear_, batch.capacity, batch.dropout_keys).forward(x, tensors.logits.narrow(0, 0, batch.rows));
-  pass.kernels.experts().route(tensors);
-  return {tensors.routes, tensors.logits, trains ? find_balance_slope(pass, tensors) : Tensor()};
+  spec_.sigmoid ? route_by_sigmoid(*spec_.sigmoid, bias_->value, tensors) : pass.kernels.experts().route(tensors);
+  Routing routing{tensors.routes, tensors.routes, tensors.logits,
+                  trains ? find_balance_slope(pass, tensors) : Tensor()};
+  if (expert_scales_ != nullptr) {
+    routing.routes = tensors.routes.clone();
+    columns_in(routing.routes, {spec_.top, 2 * spec_.top}).mul_(chosen_scales(tensors.routes));
+  }
+  return routing;
 }
 
 Tensor Router::find_balance_slope(const Pass& pass, const RouteTensors& routed) const {
@@ -73,8 +113,13 @@ void Router::pass_back(const Pass& pass, const Routing& routing, const Tensor& w
                        const Tensor& x_gradient) const {
   const Tensor gradient = at::empty(routing.logits.sizes(), x.options());
   const double scale = spec_.balance_loss * pass.loss.sample_scale / pass.mesh.layout().tensor;
-  pass.kernels.experts().route_backward(routing.logits, routing.routes, spec_.normalises,
-                                        {weight_gradients, routing.balance_slope, scale, gradient});
+  if (expert_scales_ != nullptr) pass_back_scales(routing, weight_gradients);
+  const RouteGradients gradients{weight_gradients, routing.balance_slope, scale, gradient};
+  if (spec_.sigmoid) {
+    pass_back_sigmoid(*spec_.sigmoid, routing.logits, routing.unscaled, spec_.normalises, gradients);
+  } else {
+    pass.kernels.experts().route_backward(routing.logits, routing.unscaled, spec_.normalises, gradients);
+  }
   LinearWork(pass, linear_, pass.batch.capacity, pass.batch.dropout_keys)
       .backward(
           {.x = x, .out_gradient = gradient.narrow(0, 0, x.size(0)), .x_gradient = x_gradient, .accumulates = true});

@@ -8,6 +8,7 @@ namespace keel {
 /// Where a micro-batch's tokens go. Each tensor has the rows of a full micro-batch.
 struct Routing {
   Tensor routes;         ///< [capacity, 2 * top], as in kernels/expert_kernels.h
+  Tensor unscaled;       ///< The same before the experts' own scales, if they have any.
   Tensor logits;         ///< [capacity, experts] fp32
   Tensor balance_slope;  ///< Like those, in training: the derivative of the balance losses by the probabilities.
 };
@@ -19,7 +20,8 @@ class Router {
   Router(ModelBuilder& builder, const RouterSpec& spec, std::int64_t hidden);
 
   Routing route(const Pass& pass, const Tensor& x) const;
-  /// Adds to `x_gradient` and to the router's own. Like `weight_gradients`, they are one tensor rank's terms.
+  /// Adds to `x_gradient` and to the router's own, and may overwrite `weight_gradients`.
+  /// Like `weight_gradients`, they are one tensor rank's terms.
   void pass_back(const Pass& pass, const Routing& routing, const Tensor& weight_gradients, const Tensor& x,
                  const Tensor& x_gradient) const;
 
@@ -27,11 +29,16 @@ class Router {
 
  private:
   Tensor find_balance_slope(const Pass& pass, const RouteTensors& routed) const;
+  /// [capacity, top] fp32: those of the experts that were chosen.
+  Tensor chosen_scales(const Tensor& routes) const;
+  void pass_back_scales(const Routing& routing, const Tensor& weight_gradients) const;
 
   RouterSpec spec_;
   Linear linear_;
   Statistic loads_;
   Statistic balance_losses_;
+  const Parameter* bias_ = nullptr;     // with sigmoid routing
+  Parameter* expert_scales_ = nullptr;  // optional
 };
 
 }  // namespace keel

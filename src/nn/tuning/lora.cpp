@@ -15,6 +15,10 @@ bool is_target(const std::string& layer, const std::string& target) {
   return ("." + layer).ends_with("." + target) || ("." + plain_name(layer + ".")).ends_with("." + target + ".");
 }
 
+bool is_in_router(const std::string& plain) {
+  return plain.find(".mlp.gate.") != std::string::npos || plain.find(".mlp.router.") != std::string::npos;
+}
+
 bool means_the_usual(const std::string& target) { return target == "all" || target == "all-linear"; }
 
 std::string list_layer_names(const Model& model) {
@@ -49,13 +53,13 @@ bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConf
 std::string beyond_peft(const Model& model) {
   for (const auto& [layer, stored] : model.adapted) {
     const std::string plain = plain_name(layer + ".");
-    if (split_expert_name(plain) || plain.ends_with(".mlp.gate."))
+    if (split_expert_name(plain) || is_in_router(plain))
       return "PEFT may leave out adapters on experts and routers, which are no linear layers in transformers 5";
     if (model.shapes.contains(token_rows_of(stored.weight)))
       return "PEFT cannot give the output layer both an adapter and trained tokens";
   }
   for (const auto& [name, shape] : model.shapes) {
-    const bool is_in_mixture = split_expert_name(plain_name(name)) || plain_name(name).ends_with(".mlp.gate.weight");
+    const bool is_in_mixture = split_expert_name(plain_name(name)) || is_in_router(plain_name(name));
     if (is_in_mixture && !model.frozen.contains(name))
       return "PEFT cannot hold trained experts or routers under the names that they have in files";
   }

@@ -32,11 +32,11 @@ std::string plain_name(std::string name) {
 }
 
 std::optional<ExpertName> split_expert_name(const std::string& plain) {
-  constexpr std::string_view marker = "experts.";
+  constexpr std::string_view marker = ".experts.";
   const std::size_t at = plain.find(marker);
   const std::size_t after_number = at == std::string::npos ? at : plain.find('.', at + marker.size());
   if (after_number == std::string::npos) return std::nullopt;
-  return ExpertName{plain.substr(0, at), plain.substr(after_number + 1)};
+  return ExpertName{plain.substr(0, at + 1), plain.substr(after_number + 1)};
 }
 
 }  // namespace keel

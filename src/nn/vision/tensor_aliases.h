@@ -8,8 +8,9 @@
 namespace keel {
 
 /// Files from transformers 4 have these at the top, and transformers 5 puts "model." before them.
-constexpr std::array<std::string_view, 4> vision_modules{"vision_tower.", "image_tower.", "video_tower.",
-                                                         "multi_modal_projector."};
+constexpr std::array<std::string_view, 8> vision_modules{"visual.",      "audio_tower.",          "embed_vision.",
+                                                         "embed_audio.", "vision_tower.",         "image_tower.",
+                                                         "video_tower.", "multi_modal_projector."};
 
 /// A level inside CLIP's tower that some releases leave out.
 constexpr std::string_view optional_tower_level = "vision_model.";

@@ -26,6 +26,12 @@ int members_on_a_machine(const Cluster& cluster, int members, int stride) {
 /// The ring connects a rank to the next, and the tree to the one before as well. In a pair those are the same.
 int collective_connections(int channels, int members) { return channels * (members > 2 ? 2 : 1); }
 
+/// Sends to a peer on this machine take every channel. Those to all other machines share one buffer a channel.
+int peers_of(const Cluster& cluster, int members, int stride) {
+  const int here = members_on_a_machine(cluster, members, stride);
+  return here - 1 + (here < members ? 1 : 0);
+}
+
 std::int64_t bytes_with(const Cluster& cluster, int members, int stride, int connections) {
   const Hardware& hardware = cluster.hardware;
   if (!hardware.is_accelerator || members == 1) return 0;
@@ -43,10 +49,13 @@ std::int64_t communicator_bytes(const Cluster& cluster, int members, int stride)
 
 std::int64_t expert_group_bytes(const Cluster& cluster, int members, int stride) {
   const int channels = std::min(cluster.hardware.channels, channels_of_expert_group);
-  const int here = members_on_a_machine(cluster, members, stride);
-  // Sends to a peer on this machine take every channel. Those to all other machines share one buffer a channel.
-  const int peers = here - 1 + (here < members ? 1 : 0);
-  return bytes_with(cluster, members, stride, collective_connections(channels, members) + peers * channels);
+  return bytes_with(cluster, members, stride,
+                    collective_connections(channels, members) + peers_of(cluster, members, stride) * channels);
+}
+
+std::int64_t all_to_all_bytes(const Cluster& cluster, int members, int stride) {
+  return cluster.hardware.is_cuda ? peers_of(cluster, members, stride) * connection_bytes * cluster.hardware.channels
+                                  : 0;
 }
 
 std::int64_t pipeline_link_bytes(const Cluster& cluster, int stride) {

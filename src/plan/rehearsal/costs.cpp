@@ -22,11 +22,15 @@ std::vector<int> block_kinds(const Model& model) {
   std::map<std::string, int> numbers;
   std::vector<int> kinds;
   bool has_backward = false;
+  std::string inputs;
   for (const ModelBlock& entry : model.blocks) {
     has_backward = has_backward || entry.is_trained();
     const BlockTraits traits = entry.block->traits();
     std::string key =
         fmt::format("{} {} {} {} {}", entry.type, traits.cost, traits.cost_per_key, traits.window, has_backward);
+    std::string outputs;
+    for (const auto& [name, width] : traits.outputs) outputs += fmt::format(" {} {}", name, width);
+    key += std::exchange(inputs, outputs) + " to" + outputs;
     for (const Parameter* parameter : entry.parameters) {
       for (const Range& range : parameter->spec.box) key += "," + std::to_string(range.size());
       if (parameter->spec.is_frozen) key += " frozen";

@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/observed_expert_kernels.h"
+#include "kernels/observed_kernels.h"
 
 namespace keel {
 namespace {
@@ -120,6 +120,7 @@ class MeteredKernels final : public Kernels {
   }
 
   const ExpertKernels& experts() const override { return *experts_; }
+  const RecurrentKernels& recurrent() const override { return *recurrent_; }
 
   void attend(const Attention& attention, const QueryKeyValue& inputs, const Tensor& out,
               const Tensor& log_sum) const override {
@@ -210,15 +211,16 @@ class MeteredKernels final : public Kernels {
     const double turning = products > 2 && attention.angles.defined()
                                ? 2.0 * static_cast<double>(query.nbytes() + inputs.key.nbytes()) / hardware.memory_rate
                                : 0;
-    std::uint64_t digest = subkey(attention.window, attention.dropout.rate > 0);
+    std::uint64_t digest = subkey(subkey(attention.window, attention.dropout.rate > 0), attention.soft_cap > 0);
     for (const AttentionSegment& segment : attention.segments)
       digest = subkey(subkey(digest, segment.queries), segment.keys);
     return {operations / rate + turning, digest, is_portable, /*multiplies=*/true};
   }
 
-  void meter_experts(const ExpertKernelCall& call, const std::function<void()>& run) const {
+  void meter_call(const KernelCall& call, const std::function<void()>& run) const {
     const Effort effort{.seconds = 2 * call.multiplications / rate_for(call.operands.begin()->scalar_type()),
                         .variant = subkey(hash64(call.name), call.variant),
+                        .falls_back = call.is_portable && back_end_.hardware.is_accelerator,
                         .multiplies = call.multiplications > 0};
     // A result outlives the call, so the ledger must see it as any other tensor.
     if (call.returns_tensor) run();
@@ -261,8 +263,9 @@ class MeteredKernels final : public Kernels {
   Ledger& ledger_;
   Location location_;
   Cost& cost_;
-  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(
-      inner_.experts(), [this](const ExpertKernelCall& call, const auto& run) { meter_experts(call, run); });
+  KernelObserver observer_ = [this](const KernelCall& call, const auto& run) { meter_call(call, run); };
+  std::unique_ptr<ExpertKernels> experts_ = make_observed_expert_kernels(inner_.experts(), observer_);
+  std::unique_ptr<RecurrentKernels> recurrent_ = make_observed_recurrent_kernels(inner_.recurrent(), observer_);
 };
 
 }  // namespace

@@ -54,6 +54,8 @@ class Recorder::RecordingGroup final : public Group {
 
   Pending all_to_all(const RowExchange& exchange) override {
     const Cluster& cluster = recorder_.cluster_;
+    if (!std::exchange(has_exchanged_, true) && blank_.group != expert_group)
+      recorder_.group_bytes_ += all_to_all_bytes(cluster, size(), blank_.stride);
     const auto machine_of = [&](int member) {
       return (recorder_.rank_ + blank_.first + member * blank_.stride) / cluster.ranks_per_machine;
     };
@@ -100,6 +102,7 @@ class Recorder::RecordingGroup final : public Group {
 
   Recorder& recorder_;
   Call blank_;
+  bool has_exchanged_ = false;
 };
 
 void Recorder::start(Call call) {

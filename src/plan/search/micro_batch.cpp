@@ -90,8 +90,12 @@ class SizeTimer {
 };
 
 /// With no whole gradients but those that the run asks for.
-Plan plan_with_fastest_size(const Job& job, SizeTimer& timer, Rehearser& rehearser) {
+Plan plan_with_fastest_size(const Job& job, SizeTimer& timer, Rehearser& rehearser, const Plan* known) {
   std::map<std::int64_t, Plan> plans;
+  if (known != nullptr) {
+    const std::int64_t size = known->job.config.train.micro_batch;
+    plans.emplace(size, *known).first->second.job = with_size(job, size);
+  }
   const auto plan_for = [&](std::int64_t size) -> const Plan& {
     if (!plans.contains(size)) plans.emplace(size, make_plan(with_size(job, size), rehearser));
     return plans.at(size);
@@ -117,12 +121,12 @@ std::vector<std::int64_t> micro_batch_ladder(Job job) {
   return ladder_up_to(job, largest_useful_size(job));
 }
 
-Plan plan_with_micro_batch(Job job, Rehearser& rehearser) {
+Plan plan_with_micro_batch(Job job, Rehearser& rehearser, const Plan* known) {
   job.chosen_whole_gradients = 0;
   if (!job.chooses_micro_batch) return with_whole_gradients(make_plan(job, rehearser), rehearser);
   Sketcher sketcher(rehearser);
   SizeTimer timer(job, sketcher);
-  Plan plan = with_whole_gradients(plan_with_fastest_size(job, timer, rehearser), rehearser);
+  Plan plan = with_whole_gradients(plan_with_fastest_size(job, timer, rehearser, known), rehearser);
   const std::int64_t chosen = plan.job.config.train.micro_batch;
   if (chosen == 1 || !chooses_whole_gradients(plan.job) || plan.job.whole_gradients() == 1) return plan;
 

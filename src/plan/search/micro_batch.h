@@ -10,6 +10,7 @@ std::vector<std::int64_t> micro_batch_ladder(Job job);
 
 /// The job's plan. If the job leaves the micro-batch open, it has the smallest that is about as fast as any that fits,
 /// or 1 if none does. Whole gradients are chosen with it.
-Plan plan_with_micro_batch(Job job, Rehearser& rehearser);
+/// The optional `known` is its plan with some size, and with no whole gradients chosen.
+Plan plan_with_micro_batch(Job job, Rehearser& rehearser, const Plan* known = nullptr);
 
 }  // namespace keel

@@ -1,5 +1,6 @@
 #include "plan/search/search.h"
 
+#include <numeric>
 #include <set>
 
 #include "plan/search/micro_batch.h"
@@ -18,6 +19,9 @@ constexpr double worth_of_offload = 0.25;
 /// A thinner slice of each sample gains nothing.
 constexpr std::int64_t least_useful_slice = 256;
 constexpr int most_verifications = 12;
+/// Experts multiply the layouts and make each rehearsal dearer. So after trying this many computations, the search of
+/// such a model goes on only with those that differ from the best in one key.
+constexpr int thorough_trials = 40;
 
 Values divisors_up_to(std::int64_t number, std::int64_t most) {
   Values divisors{1};
@@ -40,6 +44,22 @@ Values choices_of(const RunConfig& config) {
           static_cast<int>(config.memory.recompute),
           config.memory.recompute_layers.value_or(-1),
           static_cast<int>(config.memory.offload)};
+}
+
+/// In how many keys they differ, apart from sharding and offload. Interleaving goes with its pipeline.
+int distance_between(const Job& a, const Job& b) {
+  const auto keys_of = [](const Job& job) {
+    const Layout& layout = job.layout;
+    return std::array<std::int64_t, 6>{layout.tensor,
+                                       layout.context,
+                                       std::int64_t{layout.pipeline} << 32 | layout.interleave,
+                                       layout.expert,
+                                       job.config.train.micro_batch,
+                                       static_cast<int>(job.config.memory.recompute)};
+  };
+  const auto own = keys_of(a);
+  const auto other = keys_of(b);
+  return std::inner_product(own.begin(), own.end(), other.begin(), 0, std::plus(), std::not_equal_to());
 }
 
 class Search {
@@ -73,7 +93,7 @@ class Search {
     if (!given_.chooses_micro_batch) return with_whole_gradients(std::move(plan), rehearser_);
     Job open = plan.job;
     open.chooses_micro_batch = true;
-    Plan chosen = plan_with_micro_batch(open, rehearser_);
+    Plan chosen = plan_with_micro_batch(open, rehearser_, &plan);
     return chosen.fits() ? chosen : plan;
   }
 
@@ -216,7 +236,6 @@ class Search {
       bool any_fits = false;
       for (const std::vector<Job>& run : list_shardings(computation, offload)) {
         for (const Job& job : run) {
-          if (!sketcher_.state_fits(job)) continue;
           if (best && sketcher_.least_seconds(job) >= best->seconds) return;
           if (!fits(job)) continue;
           const double seconds = seconds_of(job);
@@ -231,11 +250,35 @@ class Search {
 
   /// The fastest that fits, of the computations that recompute whole layers or of those that do not.
   std::optional<Timed> fastest_where(bool recomputes_layers, std::optional<Timed> best) {
-    for (const auto& [job, ideal_seconds] : computations_) {
-      if (best && ideal_seconds >= best->seconds) break;
-      if ((job.config.memory.recompute == Recompute::full) == recomputes_layers) try_shardings(job, best);
+    std::vector<const Timed*> untried;
+    for (const Timed& computation : computations_) {
+      if ((computation.job.config.memory.recompute == Recompute::full) == recomputes_layers)
+        untried.push_back(&computation);
     }
-    return best;
+    for (int tried = 0;; ++tried) {
+      while (best && !untried.empty() && untried.back()->seconds >= best->seconds) untried.pop_back();
+      if (untried.empty()) return best;
+      const auto next =
+          given_.architecture->experts == 0
+              ? untried.begin()
+              : std::ranges::min_element(untried, {}, [&](const Timed* each) { return remoteness(each->job, best); });
+      // Recomputing layers is the last resort, so that search ends only with a result.
+      const bool may_end = given_.architecture->experts > 0 && tried >= thorough_trials && (best || !recomputes_layers);
+      if (may_end && remoteness((*next)->job, best) > 1) return best;
+      try_shardings((*next)->job, best);
+      untried.erase(next);
+    }
+  }
+
+  /// The plainest come first, with any pipeline and any share of the experts, and then the neighbours of the best.
+  int remoteness(const Job& job, const std::optional<Timed>& best) const {
+    const Layout& layout = job.layout;
+    const Layout& given = given_.layout;
+    const bool is_plainest = layout.tensor <= given.tensor && layout.context <= given.context &&
+                             layout.interleave <= given.interleave &&
+                             job.config.train.micro_batch <= given_.config.train.micro_batch &&
+                             job.config.memory.recompute != Recompute::none;
+    return is_plainest ? 0 : best ? distance_between(job, best->job) : 2;
   }
 
   std::optional<Job> fastest_by_sketch() {

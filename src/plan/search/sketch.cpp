@@ -130,7 +130,8 @@ const Rehearsal& Sketcher::rehearse_shortened(const Job& job, int micro_batches,
       if (seen.insert(kinds[block]).second) kept.insert(models_for(job)[model].blocks[block].name);
     }
   }
-  std::vector<Model> shortened = job.models(rank, [&](const std::string& name) { return kept.contains(name); });
+  std::vector<Model> shortened =
+      job.models(rank, {[&](const std::string& name) { return kept.contains(name); }, /*names_all_experts=*/false});
   shortened.resize(models);
   for (Model& model : shortened) model = one_block_of_each_kind(std::move(model));
   return rehearsals_[key] = rehearser_.rehearse(unstaged, std::move(shortened), rank,

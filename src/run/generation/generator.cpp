@@ -70,7 +70,8 @@ Generator::Generator(const RankContext& context, ModelSource& model, const Gener
   engine_.emplace(build_model(model.architecture(), {}, 0), context.run.config, Layout(), context.world, context.device,
                   nullptr, length);
   load_state(context, std::nullopt, weights, engine_->state());
-  sampler_.emplace(*engine_, context.device.where(), SamplingOptions{options.temperature, options.seed, stops});
+  sampler_.emplace(*engine_, context.device.where(),
+                   SamplingOptions{options.temperature, options.seed, stops, model.architecture().short_length});
 }
 
 Completion Generator::complete(const KeyedSample& prompt) {

@@ -116,6 +116,15 @@ void ModelSource::remark_on_settings() const {
     reporter.note("The output layer differs from the embedding, to which config.json ties it, so both are kept");
   if (architecture().experts == 0 && settings_.balance_loss > 0)
     reporter.warn(run.cite("model.balance_loss") + " has no effect: the model has no experts.");
+  if (settings_.router_bias_rate > 0 &&
+      std::ranges::all_of(build_model(architecture(), {}, 0, settings_).blocks,
+                          [](const ModelBlock& block) { return block.buffers.empty(); })) {
+    reporter.warn(run.cite("model.router_bias_rate") +
+                  " has no effect: the model's routers have no such bias, or it is frozen, as under LoRA.");
+  }
+  if (settings_.init == Init::random && config().has("vision_config") && architecture().side_inputs.empty())
+    reporter.warn(run.cite("model.init") +
+                  " is random, so the trained model will have no weights for the towers that its config names.");
   for (const Modality& modality : modalities()) {
     if (!(data_settings_.*modality.folder) || !architecture().side_inputs.empty()) continue;
     reporter.warn(run.cite(SettingKey::unchecked(std::string(modality.folder_setting))) +

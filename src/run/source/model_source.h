@@ -78,7 +78,7 @@ class ModelSource {
   /// The Hugging Face folder that holds the weights which the run starts from, as they are; empty if none does.
   fs::path folder_of_weights() const;
   AdapterBase adapter_base(const ModelOrigin& origin) const;
-  FrozenOrigins frozen_origins() const;
+  FrozenOrigins frozen_origins(Model model) const;
   /// Where the settings of its processor are, after any download.
   fs::path processor_folder(const SideInputType& type) const;
   void add_processor_files(ModelFiles& files);

@@ -68,8 +68,9 @@ AdapterBase ModelSource::adapter_base(const ModelOrigin& origin) const {
   const bool is_tied = !assembly_->given().tied_names.empty() && !decisions_.head_differs;
   const bool has_rows = !decisions_.trained_tokens.empty();
   // PEFT ties trained tokens as the base's config says, and other sizes need other weights.
-  const bool weights_do =
-      !folder.empty() && !assembly_->grows() && !(has_rows && is_tied && architecture().tied_names.empty());
+  // A checkpoint's config may still name the quantisation that its export has lost.
+  const bool weights_do = !(saved_ && config().has("quantization_config")) && !folder.empty() && !assembly_->grows() &&
+                          !(has_rows && is_tied && architecture().tied_names.empty());
   if (!weights_do) return {};
   // transformers reads the second only without the first.
   const fs::path generation = folder / "generation_config.json";

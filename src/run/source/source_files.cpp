@@ -1,4 +1,5 @@
 // The files that a ModelSource hands on to the trained model's folder.
+#include "checkpoint/export/tensor_forms.h"
 #include "data/place.h"
 #include "data/side_inputs/side_input_type.h"
 #include "run/source/model_source.h"
@@ -7,11 +8,10 @@
 
 namespace keel {
 
-FrozenOrigins ModelSource::frozen_origins() const {
+FrozenOrigins ModelSource::frozen_origins(Model model) const {
   FrozenOrigins origins;
   if (settings_.init != Init::pretrained || run_.config.train.precision == Precision::fp32) return origins;
   const std::map<std::string, fs::path> others = fetch_sources({});
-  Model model = build_model(architecture(), {}, 0, settings_);
   // What has a type of its own was not merely rounded.
   for (const auto& parameter : model.parameters) {
     if (!parameter->spec.dtype) continue;
@@ -63,7 +63,9 @@ ModelFiles ModelSource::files(const std::vector<TokenId>& data_stops) {
   ModelFiles files = collect_model_files(origin);
   add_processor_files(files);
   if (architecture().lora.rank) add_adapter_files(files, architecture(), settings_, adapter_base(origin));
-  record_frozen_origins(files, frozen_origins());
+  Model model = build_model(architecture(), {}, 0, settings_);
+  record_tensor_forms(files, architecture(), model);
+  record_frozen_origins(files, frozen_origins(std::move(model)));
   return files;
 }
 

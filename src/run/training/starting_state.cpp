@@ -102,6 +102,9 @@ void StartingState::load_into(Trainer& trainer) {
     load_state(context_, checkpoint_, weights_, state);
   }
   if (!checkpoint_ && !weights_) return;
+  context_.world.together([&] {
+    if (context_.world.is_first()) job_.carried = checkpoint_ ? CarriedTensors(*checkpoint_) : weights_->carried();
+  });
   const std::int64_t non_finite = warn_of_non_finite_weights(state, context_.world, context_.observer);
   if (!checkpoint_ && non_finite > 0) job_.identity[inherited_non_finite_key] = std::to_string(non_finite);
 }

@@ -70,7 +70,8 @@ class Footprint : public ::testing::Test {
   fs::path saved() const { return checkpoint_folder(folder.path(), 0); }
 
   void save() {
-    CheckpointWriter writer(folder.path(), files, engine, world);
+    const CarriedTensors carried;
+    CheckpointWriter writer(folder.path(), files, carried, engine, world);
     writer.start({});
     writer.finish();
   }
@@ -122,7 +123,8 @@ class Footprint : public ::testing::Test {
 TEST_F(Footprint, ASaveLeavesNothingInAFolderThatIsNoLongerTheRuns) {
   // Before the shard is written, and after.
   for (int checks_passed : {0, 1}) {
-    CheckpointWriter writer(folder.path(), files, engine, world, [&checks_passed] {
+    const CarriedTensors carried;
+    CheckpointWriter writer(folder.path(), files, carried, engine, world, [&checks_passed] {
       if (checks_passed-- == 0) throw failure("it was emptied.");
     });
     const auto try_to_save = [&] {

@@ -17,6 +17,7 @@ struct AttentionProblem {
   Index kv_heads = 0;
   Index head_size = 0;
   float scale = 1;
+  float soft_cap = 0;
   bool causal = true;
   Index window = 0;
   double dropout_rate = 0;

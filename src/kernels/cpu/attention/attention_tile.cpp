@@ -128,6 +128,7 @@ ScoreBlock TileMath::score_block(const KeyBlock& block, const Meeting& meeting, 
   const Index first_key = block.range.begin + meeting.first_key;
   return {.scores = scores,
           .scale = problem_.scale,
+          .soft_cap = problem_.soft_cap,
           .first_key = first_key,
           .keys = meeting.keys,
           .lanes = padded_lanes_,

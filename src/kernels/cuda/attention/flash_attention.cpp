@@ -64,8 +64,8 @@ bool suits_tensor_cores(const Attention& attention, const QueryKeyValue& inputs,
     return x.size(0) > 0 && x.size(0) <= std::numeric_limits<std::int32_t>::max() && has_aligned_rows(x);
   };
   const auto sees_keys = [](const AttentionSegment& segment) { return segment.queries == 0 || segment.keys > 0; };
-  return architecture >= 80 && is_16_bit(query.scalar_type()) && query.size(2) % 8 == 0 && is_usable(query) &&
-         is_usable(key) && is_usable(value) && std::ranges::all_of(attention.segments, sees_keys);
+  return architecture >= 80 && attention.soft_cap == 0 && is_16_bit(query.scalar_type()) && query.size(2) % 8 == 0 &&
+         is_usable(query) && is_usable(key) && is_usable(value) && std::ranges::all_of(attention.segments, sees_keys);
 }
 
 bool suits_flash_attention(const Attention& attention, const QueryKeyValue& inputs, int architecture) {

@@ -90,6 +90,12 @@ KEEL_DEVICE ValueAndSlope activated(float x) {
     return times_sigmoid(x, x, 1);
   } else if constexpr (Kind == Activation::quick_gelu) {
     return times_sigmoid(x, quick_gelu_steepness * x, quick_gelu_steepness);
+  } else if constexpr (Kind == Activation::sigmoid) {
+    const float sigmoid = quick_reciprocal(1 + quick_exp(-x));
+    return {sigmoid, sigmoid * (1 - sigmoid)};
+  } else if constexpr (Kind == Activation::clamped_swiglu) {
+    const ValueAndSlope inner = activated<Activation::quick_gelu>(x > swiglu_limit ? swiglu_limit : x);
+    return {inner.value, x > swiglu_limit ? 0 : inner.slope};
   } else if constexpr (Kind == Activation::gelu_tanh) {
     // (1 + tanh(u)) / 2 is sigmoid(2u).
     constexpr float linear = 1.5957691216F;  // 2 sqrt(2 / pi)
@@ -106,6 +112,16 @@ KEEL_DEVICE ValueAndSlope activated(float x) {
   }
 }
 
+/// What a gated layer makes of its up projection.
+KEEL_DEVICE ValueAndSlope multiplier_of(Activation activation, float up) {
+  if (activation != Activation::clamped_swiglu) return {up, 1};
+  if (up > swiglu_limit) return {1 + swiglu_limit, 0};
+  return up < -swiglu_limit ? ValueAndSlope{1 - swiglu_limit, 0} : ValueAndSlope{1 + up, 1};
+}
+
+/// The value of the up projection that leaves the activation as it is.
+KEEL_DEVICE float neutral_multiplier(Activation activation) { return activation == Activation::clamped_swiglu ? 0 : 1; }
+
 /// Hands `work` the activation as a constant, so that there is one branch for a pack and not one for each element.
 KEEL_DEVICE void with_constant(Activation activation, const auto& work) {
   switch (activation) {
@@ -119,6 +135,10 @@ KEEL_DEVICE void with_constant(Activation activation, const auto& work) {
       return work(std::integral_constant<Activation, Activation::relu>{});
     case Activation::quick_gelu:
       return work(std::integral_constant<Activation, Activation::quick_gelu>{});
+    case Activation::sigmoid:
+      return work(std::integral_constant<Activation, Activation::sigmoid>{});
+    case Activation::clamped_swiglu:
+      return work(std::integral_constant<Activation, Activation::clamped_swiglu>{});
   }
 }
 
@@ -133,9 +153,11 @@ struct ActivateKernel {
   KEEL_DEVICE void run(const auto& team) const {
     const Index at = team.index();
     const Floats<N> gates = load<T, N>(x, at);
-    const Floats<N> ups = load_or<T, N>(up, at, 1);
+    const Floats<N> ups = load_or<T, N>(up, at, neutral_multiplier(activation));
     with_constant(activation, [&](auto kind) {
-      store<T, N>(out, at, [&](int i) { return activated<decltype(kind)::value>(gates[i]).value * ups[i]; });
+      store<T, N>(out, at, [&](int i) {
+        return activated<decltype(kind)::value>(gates[i]).value * multiplier_of(decltype(kind)::value, ups[i]).value;
+      });
     });
   }
 };
@@ -155,14 +177,19 @@ struct ActivateBackwardKernel {
     const Index at = team.index();
     const Floats<N> gates = load<T, N>(x, at);
     const Floats<N> upstream = load<T, N>(out_gradient, at);
-    const Floats<N> ups = load_or<T, N>(up, at, 1);
+    const Floats<N> ups = load_or<T, N>(up, at, neutral_multiplier(activation));
     std::array<ValueAndSlope, N> results{};
+    std::array<ValueAndSlope, N> factors{};
     with_constant(activation, [&](auto kind) {
-      for_lanes<N>([&](int i) { results[i] = activated<decltype(kind)::value>(gates[i]); });
+      for_lanes<N>([&](int i) {
+        results[i] = activated<decltype(kind)::value>(gates[i]);
+        factors[i] = multiplier_of(decltype(kind)::value, ups[i]);
+      });
     });
-    store<T, N>(x_gradient, at, [&](int i) { return upstream[i] * ups[i] * results[i].slope; });
-    if (up.data != nullptr) store<T, N>(up_gradient, at, [&](int i) { return upstream[i] * results[i].value; });
-    if (out != nullptr) store<T, N>(out, at, [&](int i) { return results[i].value * ups[i]; });
+    store<T, N>(x_gradient, at, [&](int i) { return upstream[i] * factors[i].value * results[i].slope; });
+    if (up.data != nullptr)
+      store<T, N>(up_gradient, at, [&](int i) { return upstream[i] * results[i].value * factors[i].slope; });
+    if (out != nullptr) store<T, N>(out, at, [&](int i) { return results[i].value * factors[i].value; });
   }
 };
 

@@ -22,8 +22,10 @@ struct WeightedActivateKernel {
     const Floats<N> ups = load<T, N>(gate_up, team.index() + (row + 1) * packs);
     const float weight = weights[row];
     with_constant(activation, [&](auto kind) {
-      store<T, N>(out, team.index(),
-                  [&](int i) { return activated<decltype(kind)::value>(gates[i]).value * ups[i] * weight; });
+      store<T, N>(out, team.index(), [&](int i) {
+        return activated<decltype(kind)::value>(gates[i]).value * multiplier_of(decltype(kind)::value, ups[i]).value *
+               weight;
+      });
     });
   }
 };
@@ -49,14 +51,20 @@ struct WeightedActivateBackwardKernel {
       const Floats<N> ups = load<T, N>(gate_up, at + packs);
       const Floats<N> upstream = load<T, N>(out_gradient, row * packs + column);
       std::array<ValueAndSlope, N> results{};
+      std::array<ValueAndSlope, N> factors{};
       with_constant(activation, [&](auto kind) {
-        for_lanes<N>([&](int i) { results[i] = activated<decltype(kind)::value>(gates[i]); });
+        for_lanes<N>([&](int i) {
+          results[i] = activated<decltype(kind)::value>(gates[i]);
+          factors[i] = multiplier_of(decltype(kind)::value, ups[i]);
+        });
       });
-      store<T, N>(gate_up, at, [&](int i) { return upstream[i] * weight * ups[i] * results[i].slope; });
-      store<T, N>(gate_up, at + packs, [&](int i) { return upstream[i] * weight * results[i].value; });
-      store<T, N>(out_gradient, row * packs + column, [&](int i) { return results[i].value * ups[i] * weight; });
+      store<T, N>(gate_up, at, [&](int i) { return upstream[i] * weight * factors[i].value * results[i].slope; });
+      store<T, N>(gate_up, at + packs,
+                  [&](int i) { return upstream[i] * weight * results[i].value * factors[i].slope; });
+      store<T, N>(out_gradient, row * packs + column,
+                  [&](int i) { return results[i].value * factors[i].value * weight; });
       float sum = 0;
-      for_lanes<N>([&](int i) { sum += upstream[i] * ups[i] * results[i].value; });
+      for_lanes<N>([&](int i) { sum += upstream[i] * factors[i].value * results[i].value; });
       return sum;
     };
     const float total = team.reduce(packs, pass_back, Plus{});

@@ -17,6 +17,7 @@ struct NormKernel {
   Index width;
   float eps;
   bool centres;
+  float weight_offset;
 
   template <typename T, int N>
   KEEL_DEVICE void run(const auto& team) const {
@@ -50,8 +51,9 @@ struct NormKernel {
       const Floats<N> values = load<T, N>(input, first + column);
       const Floats<N> gains = load<T, N>(weight, column);
       const Floats<N> shifts = load_or<T, N>(bias, column, 0);
-      store<T, N>(out, first + column,
-                  [&](int i) { return (values[i] - mean) * inverse_deviation * gains[i] + shifts[i]; });
+      store<T, N>(out, first + column, [&](int i) {
+        return (values[i] - mean) * inverse_deviation * (gains[i] + weight_offset) + shifts[i];
+      });
       if (column != 0) return;
       statistics[2 * team.index()] = mean;
       statistics[2 * team.index() + 1] = inverse_deviation;
@@ -76,6 +78,7 @@ struct NormBackwardKernel {
   Index width;
   Index strips;
   bool centres;
+  float weight_offset;
 
   template <int N>
   struct Terms {
@@ -108,8 +111,8 @@ struct NormBackwardKernel {
         // The last row stands in for those past it, so that no branch keeps the loads apart.
         const Terms<N> terms = terms_at<T, N>(first + member < rows ? first + member : rows - 1, column);
         for_lanes<N>([&](int i) {
-          partial[Index{2} * member] += terms.upstream[i] * gains[i] * terms.normalised[i];
-          partial[2 * member + 1] += terms.upstream[i] * gains[i];
+          partial[Index{2} * member] += terms.upstream[i] * (gains[i] + weight_offset) * terms.normalised[i];
+          partial[2 * member + 1] += terms.upstream[i] * (gains[i] + weight_offset);
         });
       });
       return partial;
@@ -131,7 +134,7 @@ struct NormBackwardKernel {
         const float shift = centres ? totals[2 * member + 1] / static_cast<float>(width) : 0;
         const float inverse_deviation = statistics[2 * row + 1];
         store<T, N>(input_gradient, row * packs + column, [&](int i) {
-          const float weighted = terms.upstream[i] * gains[i];
+          const float weighted = terms.upstream[i] * (gains[i] + weight_offset);
           return (weighted - terms.normalised[i] * stretch - shift) * inverse_deviation + residual[i];
         });
         for_lanes<N>([&](int i) { of_weight[i] += terms.upstream[i] * terms.normalised[i]; });

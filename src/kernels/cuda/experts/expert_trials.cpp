@@ -73,7 +73,7 @@ void try_permutation(const Kernels& kernels, TrialTensors& make) {
 
 void try_weighted_activation(const Kernels& kernels, TrialTensors& make) {
   const std::int64_t rows = make.size().rows;
-  for (const Activation activation : {Activation::silu, Activation::gelu}) {
+  for (const Activation activation : {Activation::silu, Activation::gelu, Activation::clamped_swiglu}) {
     const std::array x{make.normal({rows, 2 * make.size().width}, 3), make.fp32({rows}), make.rows()};
     kernels.experts().activate(activation, x[0], x[1], make.rows());
     kernels.experts().activate_backward(activation, x[0], x[1], x[2], make.fp32({rows}));

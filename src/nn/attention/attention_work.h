@@ -7,13 +7,16 @@
 
 namespace keel {
 
-/// Attention of this context rank's queries to the keys and values of all. It takes the heads in pieces, and the next
-/// piece's keys and values travel meanwhile, as do the last one's gradients. Only this rank's are kept for the backward
-/// pass, which gathers them again. All tensors are [rows, heads * head_size].
-class ContextAttention {
+/// One micro-batch's attention, outside autograd. All tensors are [rows, heads * head_size].
+///
+/// A context rank's queries see the keys and values of all. It takes the heads in pieces, and the next piece's keys and
+/// values travel meanwhile, as do the last one's gradients. Only this rank's are kept for the backward pass, which
+/// gathers them again.
+class AttentionWork {
  public:
-  /// `key` and `value` are this rank's, and may be strided.
-  ContextAttention(const Pass& pass, Attention settings, std::int64_t head_size, Tensor key, Tensor value);
+  /// `key` and `value` are this rank's, and may be strided. `sinks` is optional.
+  AttentionWork(const Pass& pass, Attention settings, std::int64_t head_size, Tensor key, Tensor value,
+                Parameter* sinks);
 
   /// Starts to gather what forward() or backward() needs first.
   void prefetch();
@@ -31,6 +34,13 @@ class ContextAttention {
     Tensor log_sum;
   };
 
+  bool is_alone() const { return pass_.mesh.context().size() == 1; }
+  /// Of the piece's heads, in a tensor like the sinks.
+  Tensor own_sinks(const Tensor& all, const Piece& piece) const;
+  /// Makes the piece's result and its log-sums those of a softmax with the sinks. The backward kernel then needs no
+  /// more.
+  void add_sinks(const Piece& piece, const Tensor& out) const;
+  void add_sink_gradients(const Piece& piece, const Tensor& out_gradient) const;
   void gather(const Piece& piece);
   /// Waits for that piece's keys and values, and starts on the next one's.
   QueryKeyValue inputs_of(std::size_t piece);
@@ -44,6 +54,7 @@ class ContextAttention {
   Tensor query_;
   Tensor key_;
   Tensor value_;
+  Parameter* sinks_;
   Tensor out_;
   std::vector<Piece> pieces_;
   std::deque<ops::Arriving> gathers_;  // a piece's keys, then its values

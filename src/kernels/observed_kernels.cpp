@@ -1,11 +1,11 @@
-#include "kernels/observed_expert_kernels.h"
+#include "kernels/observed_kernels.h"
 
 namespace keel {
 namespace {
 
 class ObservedExpertKernels final : public ExpertKernels {
  public:
-  ObservedExpertKernels(const ExpertKernels& inner, ExpertKernelObserver observe)
+  ObservedExpertKernels(const ExpertKernels& inner, KernelObserver observe)
       : inner_(inner), observe_(std::move(observe)) {}
 
   void route(const RouteTensors& tensors) const override {
@@ -71,12 +71,64 @@ class ObservedExpertKernels final : public ExpertKernels {
 
  private:
   const ExpertKernels& inner_;
-  ExpertKernelObserver observe_;
+  KernelObserver observe_;
+};
+
+class ObservedRecurrentKernels final : public RecurrentKernels {
+ public:
+  ObservedRecurrentKernels(const RecurrentKernels& inner, KernelObserver observe)
+      : inner_(inner), observe_(std::move(observe)) {}
+
+  void convolve(const Convolution& convolution, const Tensor& out) const override {
+    observe_({.name = "convolve", .operands = {convolution.weight, convolution.x, out}, .is_portable = true},
+             [&] { inner_.convolve(convolution, out); });
+  }
+
+  void convolve_backward(const Convolution& convolution, const Tensor& gradient,
+                         const Tensor& weight_gradient) const override {
+    observe_({.name = "convolve_backward",
+              .operands = {convolution.weight, convolution.x, gradient, gradient},
+              .is_portable = true},
+             [&] { inner_.convolve_backward(convolution, gradient, weight_gradient); });
+  }
+
+  void delta_rule(const DeltaRule& rule, const Tensor& out) const override {
+    const auto& [query, key, value, log_decay, beta] = rule.inputs;
+    observe_({.name = "delta_rule",
+              .operands = {beta, query, key, value, out},
+              .multiplications = multiplications(rule),
+              .is_portable = true},
+             [&] { inner_.delta_rule(rule, out); });
+  }
+
+  void delta_rule_backward(const DeltaRule& rule, const Tensor& out_gradient,
+                           const DeltaInputs& gradients) const override {
+    const auto& [query, key, value, log_decay, beta] = rule.inputs;
+    observe_({.name = "delta_rule_backward",
+              .operands = {beta, query, key, value, out_gradient, gradients.query, gradients.key, gradients.value},
+              .multiplications = 3 * multiplications(rule),
+              .is_portable = true},
+             [&] { inner_.delta_rule_backward(rule, out_gradient, gradients); });
+  }
+
+ private:
+  /// Three products with the state, and about one more of that size within the chunk. All are in fp32.
+  static double multiplications(const DeltaRule& rule) {
+    return 4.0 * static_cast<double>(rule.inputs.value.numel() * rule.inputs.key.size(2));
+  }
+
+  const RecurrentKernels& inner_;
+  KernelObserver observe_;
 };
 
 }  // namespace
 
-std::unique_ptr<ExpertKernels> make_observed_expert_kernels(const ExpertKernels& inner, ExpertKernelObserver observe) {
+std::unique_ptr<RecurrentKernels> make_observed_recurrent_kernels(const RecurrentKernels& inner,
+                                                                  KernelObserver observe) {
+  return std::make_unique<ObservedRecurrentKernels>(inner, std::move(observe));
+}
+
+std::unique_ptr<ExpertKernels> make_observed_expert_kernels(const ExpertKernels& inner, KernelObserver observe) {
   return std::make_unique<ObservedExpertKernels>(inner, std::move(observe));
 }
 
