@@ -41,6 +41,7 @@ dependencies:
   - clang-format=22
   - python=3.12
   - pytorch=2.13.*=cpu*
+  - torchvision=0.28.*=cpu*
   - transformers=5.17
   - peft=0.18
   - sentencepiece-python=0.2

@@ -146,6 +146,8 @@ struct DataConfig {
   ByteCount cache_limit{std::int64_t{50} << 30};
   std::optional<std::string> image_dir;
   std::optional<std::string> video_dir;
+  ConfigFields image_processor;
+  ConfigFields video_processor;
   std::int64_t max_pixels = 100'000'000;
   std::string provider = "files";
   NameList transforms;

@@ -18,7 +18,7 @@ inline constexpr std::string_view setting_keys[] = {
     "data.restart_positions", "data.label_after_end", "data.template", "data.template_kwargs", "data.end_token",
     "data.system", "data.train_on_prompt", "data.whole_conversations", "data.last_answer_only", "data.truncate",
     "data.unusable", "data.cache_dir", "data.cache_limit", "data.image_dir", "data.video_dir", "data.max_pixels",
-    "data.provider", "data.transforms",
+    "data.image_processor", "data.video_processor", "data.provider", "data.transforms",
     "train.steps", "train.epochs", "train.global_batch", "train.micro_batch", "train.accumulation", "train.precision",
     "train.fp8", "train.seed", "train.stop_after", "train.stop_every", "train.stop_after_minutes", "train.loss",
     "method",
@@ -47,7 +47,8 @@ inline constexpr std::string_view setting_keys[] = {
 
 /// The setting that `key` is, or is a member of, if its members can have any names and be given one by one; else "".
 constexpr std::string_view open_section_of(std::string_view key) {
-  for (const std::string_view section : {"model.config", "data.template_kwargs", "method", "plugin_options"}) {
+  for (const std::string_view section : {"model.config", "data.template_kwargs", "data.image_processor",
+                                         "data.video_processor", "method", "plugin_options"}) {
     if (key.starts_with(section) && (key.size() == section.size() || key[section.size()] == '.')) return section;
   }
   return "";

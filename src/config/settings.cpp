@@ -99,6 +99,9 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.image_dir", field(data.image_dir), free,
       "Where the paths of images start. By default the data file's folder, then the working folder.");
   add("data.video_dir", field(data.video_dir), free, "Likewise for videos.");
+  add("data.image_processor", field(data.image_processor), fixed,
+      "Changes to the model's image processor, by transformers' names, such as `max_pixels`.");
+  add("data.video_processor", field(data.video_processor), fixed, "Likewise for videos, such as `fps`.");
   add("data.max_pixels", field(data.max_pixels, 1, 250 * million), free, "A larger image or frame is not decoded.");
   add("data.provider", registered(data.provider, "files"), free, "What turns each source into samples.");
   add("data.transforms", field(data.transforms), fixed, "Plug-ins' functions that change each batch, in this order.");

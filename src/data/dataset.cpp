@@ -170,7 +170,7 @@ class SourceOpener {
     SampleBuilder builder(options_, packs(guess), writer, findings);
     std::optional<StampListWriter> stamps;
     if (!options_.side_inputs.empty()) stamps.emplace(stamp_list_path(entry));
-    std::int64_t decoding_bytes = 0;
+    SideInputBounds bounds;
     std::optional<TokenId> other_end;
     const std::optional<Place> left_out =
         read_in_order(files_, reading_, [&](const RecordBlock& block, std::size_t file) {
@@ -182,7 +182,7 @@ class SourceOpener {
               if (document.fault.empty()) writer.add_source(document.place, document.digest, document.first_piece);
               for (const FileStamp& stamp : document.sought_files) stamps->add(stamp);
               if (!other_end) other_end = document.other_end;
-              decoding_bytes = std::max(decoding_bytes, document.decoding_bytes);
+              bounds.cover(document.bounds);
             }
             if (done < starts.back()) reporter_.progress(task, done, starts.back());
             return true;
@@ -196,7 +196,7 @@ class SourceOpener {
     audit_.findings = findings.finish(is_usable);
     if (!is_usable) throw findings.refusals() > 0 ? findings.refusal(source_.path) : lack_of_samples(builder);
     ReadingSummary summary{
-        .packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0, .decoding_bytes = decoding_bytes};
+        .packed = packs(guess) ? 1 : 0, .has_prompts = kinds_.has_prompts ? 1 : 0, .side_inputs = bounds};
     summary.stop_token = other_end.value_or(-1);
     if (const ChatTemplate* chat = encoder.chat_template()) summary.stop_token = chat->habits().answer_stop;
     writer.commit(summary);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -18,12 +19,39 @@ namespace keel {
 /// The target of a token after which nothing is predicted.
 constexpr TokenId no_target = -100;
 
+/// A run of a side input's tokens that stand for a picture, row by row, or for one picture after another. A model with
+/// M-RoPE gives them their places as positions.
+struct TokenGrid {
+  std::int64_t first = 0;  ///< Counted from the input's first token.
+  std::int64_t frames = 1;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t time_step = 0;  ///< From one frame's position in time to the next one's.
+
+  std::int64_t frame_size() const { return rows * columns; }
+  std::int64_t size() const { return frames * frame_size(); }
+  bool operator==(const TokenGrid&) const = default;
+};
+
 /// A file whose features the model reads in the place of some of a sample's tokens.
 struct SideInput {
   std::string modality;  ///< Its name.
   std::string path;
   Range tokens;              ///< Those that stand for it. Truncation may have taken the last ones.
   std::uint64_t digest = 0;  ///< Of the file.
+  /// If there are any, only their tokens have features, and those between them are text. All have one shape.
+  std::vector<TokenGrid> grids;
+};
+
+/// The most that any of a dataset's side inputs takes.
+struct SideInputBounds {
+  std::int64_t decoding_bytes = 0;  ///< About. It is 0 only if there are none.
+  std::int64_t frame_tokens = 0;    ///< In a frame of a grid.
+
+  void cover(const SideInputBounds& other) {
+    decoding_bytes = std::max(decoding_bytes, other.decoding_bytes);
+    frame_tokens = std::max(frame_tokens, other.frame_tokens);
+  }
 };
 
 struct Sample {
@@ -65,8 +93,7 @@ class Dataset {
   virtual std::string origin_of_token(std::int64_t index, std::int64_t /*position*/) const { return origin(index); }
   /// A digest of the samples. It does not depend on where the files are or how they are spelt.
   virtual std::string fingerprint() const = 0;
-  /// About the most memory that decoding one of its side inputs takes; 0 if it has none.
-  virtual std::int64_t decoding_bytes() const { return 0; }
+  virtual SideInputBounds side_input_bounds() const { return {}; }
   /// The tokens that end its answers, or texts that bring their own, at which the trained model must stop.
   virtual std::vector<TokenId> stop_tokens() const { return {}; }
 };

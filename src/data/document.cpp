@@ -32,12 +32,33 @@ bool asks_for_side_inputs(const Record& record) {
          });
 }
 
+/// Makes one text, with keel's placeholders, of a message that shows files.
+void spell_out_files(Message& message, const SideInputReaders& readers) {
+  const auto is_file = [](const jinja::Value& part) { return part.find("modality").is_text(); };
+  std::string text = message.text();
+  const bool has_files =
+      is_list_of_text_parts(message.content) && std::ranges::any_of(message.content.items(), is_file);
+  if (has_files) {
+    text.clear();
+    for (const jinja::Value& part : message.content.items()) {
+      const Modality* modality = is_file(part) ? modality_named(part.find("modality").as_text()) : nullptr;
+      text += modality != nullptr ? written_placeholder(*modality, readers) : part.find("text").as_text();
+    }
+  }
+  const std::string plain = with_plain_placeholders(text, readers);
+  if (has_files || plain != text) message.content = jinja::text(plain);
+}
+
 /// Puts a placeholder before the first prompt for each input that has none.
-void add_placeholders(std::vector<Message>& messages, const std::vector<SideInput>& inputs) {
+void add_placeholders(std::vector<Message>& messages, const std::vector<SideInput>& inputs,
+                      const SideInputReaders& readers) {
   std::string all;
-  for (const Message& message : messages) all += message.text();
+  for (Message& message : messages) {
+    spell_out_files(message, readers);
+    all += message.text();
+  }
   const auto first = std::ranges::find(messages, "user", &Message::role);
-  if (first != messages.end()) first->content = jinja::text(with_placeholders(first->text(), all, inputs));
+  if (first != messages.end()) first->content = jinja::text(with_placeholders(first->text(), all, inputs, readers));
 }
 
 Remark unused(std::string_view field) { return {FindingKind::unused_field, '"' + printable(field, 100) + '"'}; }
@@ -133,7 +154,7 @@ EncodedBlock DocumentEncoder::encode(const RecordBlock& block) const {
   EncodedBlock encoded;
   if (!block.is_plain_text) {
     encode_records(block, encoded);
-    place_side_inputs(encoded.documents, files_, options_);
+    place_side_inputs(encoded.documents, files_, options_, tokenizer_);
   } else if (const Span& piece = block.spans.front(); source_.format == RecordFormat::automatic) {
     encoded.kinds = kinds_of(RecordKind::text);
     if (tokenizer_ != nullptr) encode_piece(block, encoded);
@@ -201,10 +222,13 @@ std::vector<Document> DocumentEncoder::encode_with_markers(Record record) const 
   }
   std::vector<Document> documents{{.tokens = std::move(record.ids), .labels = std::move(record.labels)}};
   if (record.kind == RecordKind::conversation) {
-    add_placeholders(record.conversation.messages, record.side_inputs);
+    add_placeholders(record.conversation.messages, record.side_inputs, options_.side_inputs);
     documents = encode_conversation(std::move(record.conversation), &*marking_);
   } else if (record.kind != RecordKind::token_ids) {
-    record.prompt = with_placeholders(record.prompt, record.text, record.side_inputs);
+    const SideInputReaders& readers = options_.side_inputs;
+    record.text = with_plain_placeholders(record.text, readers);
+    record.prompt =
+        with_placeholders(with_plain_placeholders(record.prompt, readers), record.text, record.side_inputs, readers);
     documents = {encode_text(record, *marking_)};
   }
   for (Document& document : documents) {

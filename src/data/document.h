@@ -43,7 +43,7 @@ struct Document {
   bool came_as_ids = false;      ///< The model's placeholder ids may then stand for them instead.
   std::string side_input_fault;  ///< Why they make the record unusable.
   std::vector<FileStamp> sought_files;
-  std::int64_t decoding_bytes = 0;
+  SideInputBounds bounds;
 };
 
 /// Which kinds of record have been seen.

@@ -47,7 +47,7 @@ class ForeignDataset final : public Dataset {
   std::int64_t longest() const override { return ask(&Dataset::longest); }
   std::string origin(std::int64_t index) const override { return ask(&Dataset::origin, index); }
   std::string fingerprint() const override { return ask(&Dataset::fingerprint); }
-  std::int64_t decoding_bytes() const override { return ask(&Dataset::decoding_bytes); }
+  SideInputBounds side_input_bounds() const override { return ask(&Dataset::side_input_bounds); }
   std::vector<TokenId> stop_tokens() const override { return ask(&Dataset::stop_tokens); }
 
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {

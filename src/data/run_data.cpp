@@ -129,12 +129,10 @@ void report_division(const Division& division, const RunFile& run, std::int64_t 
                             run.config.eval.batches == 0 ? ", which go unused as eval.batches is 0" : ""));
 }
 
-std::int64_t largest_in_any_part(const RunData& data, std::int64_t (Dataset::*figure)() const) {
-  std::int64_t largest = 0;
-  for (const Dataset* part : {data.train.get(), data.eval.get(), data.test.get()}) {
-    if (part != nullptr) largest = std::max(largest, (part->*figure)());
-  }
-  return largest;
+std::vector<const Dataset*> parts_of(const RunData& data) {
+  std::vector<const Dataset*> parts{data.train.get(), data.eval.get(), data.test.get()};
+  std::erase(parts, nullptr);
+  return parts;
 }
 
 }  // namespace
@@ -197,9 +195,15 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
 }
 
 std::int64_t longest_sample(const RunData& data) {
-  return std::max(data.transformed_length, largest_in_any_part(data, &Dataset::longest));
+  std::int64_t longest = data.transformed_length;
+  for (const Dataset* part : parts_of(data)) longest = std::max(longest, part->longest());
+  return longest;
 }
 
-std::int64_t decoding_bytes(const RunData& data) { return largest_in_any_part(data, &Dataset::decoding_bytes); }
+SideInputBounds side_input_bounds(const RunData& data) {
+  SideInputBounds bounds;
+  for (const Dataset* part : parts_of(data)) bounds.cover(part->side_input_bounds());
+  return bounds;
+}
 
 }  // namespace keel

@@ -36,6 +36,6 @@ RunData open_run_data(const RunFile& run, DataUse use, DatasetOptions options, R
 std::int64_t longest_sample(const RunData& data);
 
 /// Likewise, the most that decoding one side input takes.
-std::int64_t decoding_bytes(const RunData& data);
+SideInputBounds side_input_bounds(const RunData& data);
 
 }  // namespace keel

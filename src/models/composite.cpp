@@ -9,6 +9,7 @@ namespace keel {
 namespace {
 
 std::string name_in_composite(const std::string& plain) {
+  if (plain.starts_with("model.")) return "model.language_model" + plain.substr(plain.find('.'));
   return plain.starts_with("lm_head.") ? plain : "model." + plain;
 }
 
@@ -25,8 +26,7 @@ Architecture as_language_model(Architecture model) {
   return model;
 }
 
-Architecture as_language_model(const HfConfig& text, PrefixedReader* read) {
-  Architecture model = read(text, "model.language_model.");
+Architecture with_nested_names(Architecture model) {
   model.loaded_name = name_in_composite;
   return model;
 }
@@ -53,13 +53,9 @@ void add_text_only_composites(Registry& registry) {
     return as_language_model(read_gemma3(text));
   });
   add("gemma4", "Gemma4", "gemma4_text", true,
-      [](const HfConfig& text) { return as_language_model(text, read_gemma4); });
+      [](const HfConfig& text) { return with_nested_names(read_gemma4(text, "model.language_model.")); });
   add("mistral3", "Mistral3", "mistral", true,
       [&registry](const HfConfig& text) { return as_language_model(read_architecture(text, registry)); });
-  add("qwen3_5", "Qwen3_5", "qwen3_5_text", false,
-      [](const HfConfig& text) { return as_language_model(text, read_qwen3_5); });
-  add("qwen3_5_moe", "Qwen3_5Moe", "qwen3_5_moe_text", false,
-      [](const HfConfig& text) { return as_language_model(text, read_qwen3_5_moe); });
 }
 
 }  // namespace keel

@@ -11,8 +11,9 @@ using PrefixedReader = Architecture(const HfConfig& config, const std::string& p
 
 /// The model under LLaVA's names: all start with "language_model.".
 Architecture as_language_model(Architecture model);
-/// The model under the names of later families: "model.language_model.", and "lm_head." apart.
-Architecture as_language_model(const HfConfig& text, PrefixedReader* read);
+/// For a model that keeps its names in files. transformers loads all but the output layer under
+/// "model.language_model.".
+Architecture with_nested_names(Architecture model);
 
 /// `text_config`, whose output layer is tied as the outer config says.
 HfConfig nested_text_config(const HfConfig& config, const std::string& default_type, bool is_tied_by_default);

@@ -2,6 +2,7 @@
 
 #include "models/composite.h"
 #include "models/llava/llava.h"
+#include "models/qwen_vl/qwen_vl.h"
 
 namespace keel {
 
@@ -38,6 +39,7 @@ void add_built_in_families(Registry& registry) {
   add("qwen3_moe", "Qwen3Moe", read_qwen3_moe);
   registry.add("transformer_xl", ModelFamily{read_transformer_xl});
   add_text_only_composites(registry);
+  add_qwen_vl_families(registry);
   registry.add("llava", llava_family(registry));
   registry.add("video_llava", video_llava_family(registry));
 }

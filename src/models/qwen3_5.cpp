@@ -33,7 +33,7 @@ LlamaParts qwen3_5_parts(const HfConfig& config, const std::string& prefix, std:
            .head_size = 256,
            .prefix = prefix,
            .has_zero_centred_norms = true,
-           .rotary = {.may_be_partial = true, .own_fields = {"mrope_section", "mrope_interleaved"}}}};
+           .rotary = {.may_be_partial = true, .sections = {11, 11, 10}, .interleaves_sections = true}}};
 }
 
 Architecture hybrid_decoder(const HfConfig& config, const LlamaParts& parts,

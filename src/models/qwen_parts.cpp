@@ -23,6 +23,18 @@ std::vector<std::int64_t> read_qwen_windows(const HfConfig& config) {
   return windows;
 }
 
+Architecture qwen2_decoder(const HfConfig& config, const LlamaDefaults& defaults) {
+  config.refuse_if_set("dual_chunk_attention_config", "keel has no dual chunk attention. Remove it.");
+  const std::vector<std::int64_t> windows = read_qwen_windows(config);
+  const LlamaParts parts(config, defaults);
+  return parts.decoder([&](std::int64_t number) {
+    DecoderLayerSpec layer = parts.layer(number);
+    set_biases(layer.attention, /*on_inputs=*/true, /*on_output=*/false);
+    layer.attention.window = windows[number];
+    return as_branches(layer);
+  });
+}
+
 DecoderLayerSpec qwen3_layer(const HfConfig& config, const LlamaParts& parts, std::int64_t number) {
   DecoderLayerSpec layer = parts.layer(number);
   const bool bias = config.flag("attention_bias", false);

@@ -8,6 +8,9 @@ namespace keel {
 /// For each layer; 0 is no window.
 std::vector<std::int64_t> read_qwen_windows(const HfConfig& config);
 
+/// Llama, with biases on the queries, the keys and the values, and those windows.
+Architecture qwen2_decoder(const HfConfig& config, const LlamaDefaults& defaults);
+
 /// Llama's, with an RMSNorm on each head of the queries and the keys.
 DecoderLayerSpec qwen3_layer(const HfConfig& config, const LlamaParts& parts, std::int64_t number);
 

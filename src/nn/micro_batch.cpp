@@ -29,6 +29,34 @@ std::vector<std::vector<Range>> share_document(std::int64_t length, int ranks, s
   return runs;
 }
 
+using Shift = std::array<float, 3>;
+
+/// For each token, how far its time, height and width lie from its position in its document. Empty if there is no grid.
+std::vector<Shift> shifts_of(const Sample& sample) {
+  std::vector<Shift> shifts;
+  const std::int64_t length = std::ssize(sample.tokens);
+  for (const SideInput& input : sample.side_inputs) {
+    for (const TokenGrid& grid : input.grids) {
+      const std::int64_t first = input.tokens.begin + grid.first;
+      if (first >= input.tokens.end) break;
+      shifts.resize(length);
+      const auto next_document = std::ranges::upper_bound(sample.document_starts, first);
+      const std::int64_t end = next_document == sample.document_starts.end() ? length : *next_document;
+      const float before = shifts[first][0];
+      for (std::int64_t i = 0; i < end - first; ++i) {
+        // As in transformers, the text after a grid goes on from its longer side.
+        const std::int64_t after = std::max(grid.rows, grid.columns) + i - grid.size();
+        const std::array place = i < grid.size() ? std::array{i / grid.frame_size() * grid.time_step,
+                                                              i / grid.columns % grid.rows, i % grid.columns}
+                                                 : std::array{after, after, after};
+        std::ranges::transform(place, shifts[first + i].begin(),
+                               [&](std::int64_t at) { return before + static_cast<float>(at - i); });
+      }
+    }
+  }
+  return shifts;
+}
+
 /// Collects one context rank's rows on the host.
 class RowWriter {
  public:
@@ -44,6 +72,7 @@ class RowWriter {
       add_document(keyed, {starts[i], i + 1 < documents ? starts[i + 1] : std::ssize(tokens)});
     for (std::size_t i = 0; i < side_inputs.size(); ++i)
       add_side_input(side_inputs[i], keyed.side_data.empty() ? nullptr : keyed.side_data[i]);
+    add_shifts(shifts_of(keyed.sample));
     sample_of_row_.resize(tokens_.size(), samples_++);
   }
 
@@ -56,6 +85,7 @@ class RowWriter {
     }
     positions_.resize(rows_);
     dropout_keys_.resize(rows_);
+    if (!shifts_.empty()) shifts_.resize(3 * rows_);
     sample_of_row_.resize(capacity, samples_);
     for (std::size_t rank = 0; rank < rows_written_.size(); ++rank) {
       for (std::int64_t row = rows_written_[rank]; row < rows_; ++row) key_order_.push_back(rank * rows_ + row);
@@ -77,6 +107,8 @@ class RowWriter {
             .samples = samples_,
             .sample_of_row = tensor_from(sample_of_row_, device),
             .side_inputs = std::move(side_inputs_),
+            .frame_capacity = largest_frame_,
+            .position_shifts = std::move(shifts_),
             .windows = std::move(windows_)};
   }
 
@@ -102,14 +134,30 @@ class RowWriter {
 
   void add_side_input(const SideInput& input, std::shared_ptr<const SideData> data) {
     PlacedInput placed{input.modality, std::move(data)};
-    for (std::int64_t feature = 0; feature < input.tokens.size(); ++feature) {
-      const std::int64_t row = row_of_token_[input.tokens.begin + feature];
-      if (row < 0) continue;
-      tokens_[row] = side_input_token;
-      placed.features.push_back(feature);
-      placed.rows.push_back(row);
+    const std::vector<TokenGrid> whole{{.rows = 1, .columns = input.tokens.size()}};
+    for (std::int64_t feature = 0; const TokenGrid& grid : input.grids.empty() ? whole : input.grids) {
+      const std::int64_t first = input.tokens.begin + grid.first;
+      for (std::int64_t index = first; index < std::min(first + grid.size(), input.tokens.end); ++index, ++feature) {
+        const std::int64_t row = row_of_token_[index];
+        if (row < 0) continue;
+        tokens_[row] = side_input_token;
+        placed.features.push_back(feature);
+        placed.rows.push_back(row);
+      }
+    }
+    if (!input.grids.empty()) {
+      placed.grid_rows = input.grids[0].rows;
+      placed.grid_columns = input.grids[0].columns;
+      largest_frame_ = std::max(largest_frame_, input.grids[0].frame_size());
     }
     if (!placed.rows.empty()) side_inputs_.push_back(std::move(placed));
+  }
+
+  void add_shifts(const std::vector<Shift>& of_tokens) {
+    if (!of_tokens.empty()) shifts_.resize(3 * tokens_.size());
+    for (std::size_t index = 0; index < of_tokens.size(); ++index) {
+      if (row_of_token_[index] >= 0) std::ranges::copy(of_tokens[index], shifts_.begin() + 3 * row_of_token_[index]);
+    }
   }
 
   void add_token(const KeyedSample& keyed, std::int64_t index) {
@@ -138,17 +186,22 @@ class RowWriter {
   Indices sample_of_row_;
   Indices row_of_token_;  // in the sample that is being added; -1 if another rank has it
   std::vector<PlacedInput> side_inputs_;
+  std::int64_t largest_frame_ = 0;
+  std::vector<float> shifts_;
   std::vector<StreamWindow> windows_;
 };
 
 }  // namespace
 
-void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types) {
+void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types,
+                   std::int64_t frame_tokens) {
   for (int index = 0; const auto& type : types) {
     const Range part = share_of({0, std::ssize(keyed.sample.tokens)}, index++, static_cast<int>(types.size()));
-    for (std::int64_t first = part.begin; first < part.end; first += type->most_tokens) {
-      keyed.sample.side_inputs.push_back(
-          {.modality = type->modality, .tokens = overlap(part, {first, first + type->most_tokens})});
+    const std::int64_t size = type->has_grids ? frame_tokens : type->most_tokens;
+    for (std::int64_t first = part.begin; size > 0 && first < part.end; first += size) {
+      SideInput input{.modality = type->modality, .tokens = overlap(part, {first, first + size})};
+      if (type->has_grids) input.grids = {{.rows = 1, .columns = input.tokens.size()}};
+      keyed.sample.side_inputs.push_back(std::move(input));
       keyed.side_data.push_back(type->stand_in);
     }
   }
@@ -174,7 +227,7 @@ MicroBatch make_micro_batch(const std::vector<KeyedSample>& samples, std::int64_
   return writer.finish(rows_for_tokens(std::max(tokens, token_capacity), layout), device);
 }
 
-MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device) {
+MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device, float shift) {
   return {.rows = 1,
           .capacity = 1,
           .tokens = tensor_from(Indices{token}, device),
@@ -183,6 +236,7 @@ MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device dev
           .documents = {{0, 1}},
           .samples = 1,
           .sample_of_row = tensor_from(Indices{0}, device),
+          .position_shifts = std::vector<float>(shift != 0 ? 3 : 0, shift),
           .windows = {{.keys = {0, 1}, .history = earlier}}};
 }
 

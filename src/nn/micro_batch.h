@@ -18,8 +18,10 @@ struct KeyedSample {
   bool attends_across = false;                             ///< Only positions restart at its documents.
 };
 
-/// For a rehearsal: gives each type an equal part of the sample, and fills that with its largest files.
-void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types);
+/// For a rehearsal: gives each type an equal part of the sample, and fills that with its largest files. Those
+/// of a type that has grids are frames of `frame_tokens`.
+void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const SideInputType>>& types,
+                   std::int64_t frame_tokens);
 
 /// The values on the device, in the memory of `most`, so that they take the same in every micro-batch.
 Tensor padded_indices(std::vector<std::int64_t> values, std::int64_t most, at::Device device);
@@ -31,7 +33,8 @@ std::int64_t rows_for_tokens(std::int64_t tokens, const Layout& layout);
 MicroBatch make_micro_batch(const std::vector<KeyedSample>& samples, std::int64_t token_capacity, const Layout& layout,
                             int context_rank, at::Device device);
 
-/// One more token of a text whose first `earlier` tokens are in the blocks' GenerationStates.
-MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device);
+/// One more token of a text whose first `earlier` tokens are in the blocks' GenerationStates. `shift` is the last
+/// of the `position_shifts` before it.
+MicroBatch make_continuation(TokenId token, std::int64_t earlier, at::Device device, float shift = 0);
 
 }  // namespace keel

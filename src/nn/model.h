@@ -53,8 +53,9 @@ struct Model {
   // Of the whole model, with the experts that other ranks hold.
   std::map<std::string, Shape> shapes;
   std::set<std::string> frozen;
-  std::set<std::string> uncounted;                ///< Constants and buffers, which are frozen too.
-  std::map<std::string, std::string> tied_names;  ///< As in an Architecture.
+  std::set<std::string> uncounted;                             ///< Constants and buffers, which are frozen too.
+  std::map<std::string, std::string> tied_names;               ///< As in an Architecture.
+  std::function<std::string(const std::string&)> loaded_name;  ///< Likewise.
   std::set<std::string> linear_layers;
   std::map<std::string, AdaptedLayer> adapted;
   Statistics statistics;

@@ -24,6 +24,8 @@ struct PlacedInput {
   std::shared_ptr<const SideData> data;
   std::vector<std::int64_t> features;  ///< Ascending.
   std::vector<std::int64_t> rows;      ///< One for each of those.
+  std::int64_t grid_rows = 0;          ///< Of each frame's tokens, if they lie in a grid.
+  std::int64_t grid_columns = 0;
 };
 
 /// A sample as a stretch of a longer text: of a stream in training, or of a text that is being generated. It is how a
@@ -53,6 +55,9 @@ struct MicroBatch {
   std::int64_t samples = 0;
   Tensor sample_of_row;  ///< [capacity] int64; `samples` for filler, and past the last row
   std::vector<PlacedInput> side_inputs;
+  std::int64_t frame_capacity = 0;  ///< The tokens of the run's largest frame of a grid, whose memory all take.
+  /// [rows, 3] on the host: what M-RoPE adds to `positions` for time, height and width. If it is empty, nothing.
+  std::vector<float> position_shifts;
   std::vector<StreamWindow> windows;  ///< One for each sample.
   std::int64_t step = 0;              ///< Of its update; 0 in an evaluation.
   std::uint64_t step_key = 0;         ///< For dropout masks that all the update's samples share.

@@ -41,15 +41,16 @@ RankBuilder::RankBuilder(const Layout& layout, int rank, ModelConfig settings, c
       objective_(architecture.objective),
       culprit_(architecture.culprit) {
   model_.tied_names = architecture.tied_names;
+  model_.loaded_name = architecture.loaded_name;
 }
 
 Model RankBuilder::build(const std::function<void()>& add_blocks, const BuildExtent& extent) {
   extent_ = extent;
-  const std::map<std::string, std::string> tied_names = model_.tied_names;
+  Model empty{.tied_names = model_.tied_names, .loaded_name = model_.loaded_name};
   add_blocks();
   if (shares_a_member_) {
     // That was not known when it was joined. This time it stays apart.
-    model_ = {.tied_names = tied_names};
+    model_ = std::move(empty);
     by_name_.clear();
     absorbed_.clear();
     add_blocks();
@@ -94,7 +95,7 @@ std::optional<Adapter> RankBuilder::linear(Parameter* weight, const LinearLayer&
   model_.linear_layers.insert(name);
   // Experts and towers see rows that have no dropout keys.
   const bool is_plain = !scope_.is_unsplit && !scope_.holds_expert;
-  if (!gets_adapter(name, layer.is_usual_target && is_plain, lora_, settings_) || !freezes(stored.weight))
+  if (!gets_adapter(name, layer.is_usual_target && is_plain, model_, lora_, settings_) || !freezes(stored.weight))
     return std::nullopt;
   model_.adapted[name] = stored;
 
@@ -126,6 +127,10 @@ Parameter* RankBuilder::join(const std::vector<Parameter*>& parts, const Shape& 
   }
   parts.front()->spec = std::move(whole);
   return parts.front();
+}
+
+bool RankBuilder::is_named_by_freeze(const std::string& name) const {
+  return keel::is_named_by_freeze(name, model_, settings_);
 }
 
 bool RankBuilder::freezes(const std::string& name) const {

@@ -36,6 +36,7 @@ class RankBuilder final : public ModelBuilder {
   Parameter* join(const std::vector<Parameter*>& parts, const Shape& shape);
 
   /// Among those that it has declared so far.
+  bool is_named_by_freeze(const std::string& name) const;
   bool block_has_trained_parameters() const { return model_.blocks.back().is_trained(); }
   const Layout& layout() const { return layout_; }
   bool is_in_expert() const { return scope_.holds_expert.has_value(); }

@@ -28,7 +28,7 @@ constexpr std::int64_t boundary_bytes_per_token = 64;
 
 /// The decoders, and the files of two batches that are nothing but side inputs.
 std::int64_t side_input_bytes(const Job& job) {
-  if (job.architecture->side_inputs.empty() || job.decoding_bytes == 0) return 0;
+  if (job.architecture->side_inputs.empty() || job.side_inputs.decoding_bytes == 0) return 0;
   std::int64_t of_a_sample = 0;
   std::int64_t fixed = 0;
   for (const auto& type : job.architecture->side_inputs) {
@@ -36,7 +36,7 @@ std::int64_t side_input_bytes(const Job& job) {
     fixed = std::max(fixed, type->fixed_bytes);
   }
   return fixed + 2 * divide_up(job.config.train.global_batch, job.layout.data) * of_a_sample +
-         std::min(job.cluster.threads, most_decoding_threads) * job.decoding_bytes;
+         std::min(job.cluster.threads, most_decoding_threads) * job.side_inputs.decoding_bytes;
 }
 
 /// An update's step program, at its largest while it is written, and the lists of its batch.

@@ -1,10 +1,22 @@
 #include "plan/job.h"
 
+#include "data/side_inputs/modality.h"
 #include "optim/choice.h"
 #include "optim/optimizer.h"
 #include "plan/pieces.h"
 
 namespace keel {
+namespace {
+
+/// Full-HD video. Most runs of a model that takes grids are of text, so only a setting for files stands for those.
+SideInputBounds assumed_side_inputs(const DataConfig& data, std::int64_t seq_length) {
+  const bool names_files = std::ranges::any_of(modalities(), [&](const Modality& modality) {
+    return data.*modality.folder || !(data.*modality.processor).empty();
+  });
+  return {.decoding_bytes = 100'000'000, .frame_tokens = names_files ? std::min<std::int64_t>(seq_length, 2700) : 0};
+}
+
+}  // namespace
 
 void check_fp8_on(const Hardware& hardware, const RunFile& run) {
   if (!run.config.train.fp8 || !hardware.is_cuda || hardware.architecture == 0) return;
@@ -24,7 +36,8 @@ BatchBounds Job::batches() const {
           .micro_batch = std::min(config.train.micro_batch, largest_piece.value_or(config.train.micro_batch)),
           .seq_length = config.data.seq_length.value(),
           .longest = longest,
-          .data_ranks = layout.data};
+          .data_ranks = layout.data,
+          .frame_tokens = side_inputs.frame_tokens};
 }
 
 std::int64_t sequence_length(const RunConfig& config, const Architecture& architecture) {
@@ -40,6 +53,7 @@ Job make_job(const RunFile& run, const Architecture& architecture, const MethodS
   job.config.data.seq_length = job.longest;
   job.chooses_micro_batch = run.config.train.micro_batch == 0;
   if (job.chooses_micro_batch) job.config.train.micro_batch = 1;
+  job.side_inputs = assumed_side_inputs(run.config.data, job.longest);
   job.registry = run.registry;
   job.keeps_gradients = make_optimizer(run.config.optimizer, *run.registry)->policy().keeps_gradients;
   job.largest_piece = largest_useful_piece(job);

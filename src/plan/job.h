@@ -32,8 +32,7 @@ struct Job {
   std::int64_t mean_length = 0;  ///< Of the training samples; 0 if it is not known.
   std::int64_t data_bytes = 0;   ///< Host memory outside tensors that depends on the run's files.
 
-  /// For a model with side inputs, the most that decoding one file takes. Until the data is known, an allowance.
-  std::int64_t decoding_bytes = 100'000'000;
+  SideInputBounds side_inputs;  ///< Until the data is known, an allowance.
 
   std::shared_ptr<const Registry> registry;
   bool keeps_gradients = true;                ///< As in its optimizer's UpdatePolicy.

@@ -10,7 +10,8 @@ namespace {
 
 /// The models' blocks and their places, and the pipeline ranks that are alike.
 struct Anatomy {
-  explicit Anatomy(const Job& job) : models(job.models(job.fullest_tensor_rank())) {
+  explicit Anatomy(const Job& job, const BuildExtent& extent = {})
+      : models(job.models(job.fullest_tensor_rank(), extent)) {
     outlines.reserve(models.size());
     kinds.reserve(models.size());
     for (const Model& model : models) {
@@ -102,7 +103,7 @@ Plan make_plan(const Job& job, Rehearser& rehearser) {
 void check_schedule(const Job& job, Rehearser& rehearser) {
   const Layout& layout = job.layout;
   if (layout.ranks() == 1) return;
-  const Anatomy anatomy(job);
+  const Anatomy anatomy(job, {.names_all_experts = false});
   std::list<Rehearsal> rehearsals;
   std::map<int, const Rehearsal*> by_rank;
   for (const int tensor : std::set{0, layout.tensor - 1}) {

@@ -143,7 +143,7 @@ void refuse_whatever_the_data(const PreparedRun& prepared, const Cluster& cluste
   const Job job = prepared.job_on(cluster);
   Job shortest = job;
   shortest.longest = 1;
-  shortest.decoding_bytes = 0;
+  shortest.side_inputs = {};
   shortest.config.train.global_batch = 1;
   Rehearser rehearser(cluster, job.config.kernels);
   if (!make_plan(shortest, rehearser).fits())

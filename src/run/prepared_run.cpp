@@ -14,7 +14,7 @@ DatasetOptions dataset_options(const RunConfig& config, ModelSource& model) {
   DatasetOptions options{.seq_length = sequence_length(config, architecture), .vocabulary = architecture.vocabulary};
   options.tokenizer = [&model]() -> const Tokenizer& { return model.tokenizer(); };
   options.tokenizer_path = [&model] { return model.locate_tokenizer(); };
-  options.side_inputs = model.side_input_readers();
+  options.side_inputs = model.side_input_readers(options.seq_length);
   options.in_streams = architecture.reads_streams;
   if (!stop_tokens.empty()) options.fallback_end_token = stop_tokens.front();
   // One process builds the cache while the others wait.
@@ -100,7 +100,7 @@ Job PreparedRun::job_on(const Cluster& cluster) const {
   }
   if (data_) {
     job.longest = longest_sample(*data_);
-    job.decoding_bytes = decoding_bytes(*data_);
+    job.side_inputs = side_input_bounds(*data_);
     job.mean_length = mean_length(data_->train ? *data_->train : *data_->eval);
   }
   if (model_files_) {

@@ -14,6 +14,7 @@ struct BatchBounds {
   std::int64_t seq_length = 0;
   std::int64_t longest = 0;  ///< No sample has more tokens.
   int data_ranks = 1;
+  std::int64_t frame_tokens = 0;  ///< As in the data's SideInputBounds.
 
   std::int64_t samples_of_a_rank() const { return divide_up(global_batch, data_ranks); }
   /// Of a full micro-batch, whose memory every micro-batch takes.

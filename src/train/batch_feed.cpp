@@ -57,6 +57,7 @@ BatchFeed::BatchFeed(const RankContext& context, const Trainer& trainer, const B
       mesh_(trainer.engine().mesh()),
       device_(context.device),
       global_batch_(bounds.global_batch),
+      frame_capacity_(bounds.frame_tokens),
       dropout_key_(root_key(context.run.config.train.seed, RandomUse::dropout)),
       planner_(make_planner(context.run, trainer.engine(), bounds)),
       side_inputs_(std::make_unique<SideInputFeed>(context, side_inputs, mesh_.here().pipeline == 0)),
@@ -79,7 +80,7 @@ FedBatch BatchFeed::feed_update(const Dataset& dataset, const BatchOrder& order,
   FedBatch batch = feed_planned(dataset, planner_.take(dataset, step, [&] { return order.batch(step); }), step);
   if (is_last) return batch;
   auto next = planner_.start(dataset, step + 1, [order, step] { return order.batch(step + 1); });
-  if (dataset.decoding_bytes() > 0) side_inputs_->prepare(dataset, std::move(next));
+  if (dataset.side_input_bounds().decoding_bytes > 0) side_inputs_->prepare(dataset, std::move(next));
   return batch;
 }
 
@@ -102,6 +103,7 @@ FedBatch BatchFeed::feed_planned(const Dataset& dataset, BatchPlanner::SharedPla
     }
     MicroBatch batch =
         make_micro_batch(keyed, layout.micro_batch_tokens, mesh_.layout(), mesh_.here().context, device_.where());
+    batch.frame_capacity = std::max(batch.frame_capacity, frame_capacity_);
     batch.step = step;
     batch.step_key = step_key;
     return batch;

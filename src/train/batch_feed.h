@@ -49,6 +49,7 @@ class BatchFeed {
   const Mesh& mesh_;
   const Device& device_;
   std::int64_t global_batch_;
+  std::int64_t frame_capacity_;
   std::uint64_t dropout_key_;
   BatchPlanner planner_;
   bool attends_across_ = false;

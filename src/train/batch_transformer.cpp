@@ -40,7 +40,7 @@ class TransformedBatch final : public Dataset {
   Sample sample(std::int64_t index) const override { return samples_[places_.at(index)]; }
   std::int64_t longest() const override { return seq_length_; }
   std::string origin(std::int64_t index) const override { return whole_.origin(index); }
-  std::int64_t decoding_bytes() const override { return whole_.decoding_bytes(); }
+  SideInputBounds side_input_bounds() const override { return whole_.side_input_bounds(); }
 
   std::string fingerprint() const override {
     Hasher hasher;

@@ -29,7 +29,7 @@ LoadedInput load_unchanged(const SideInput& input, const SideInputReaders& reade
   LoadedInput file = reader->load(input.path);
   if (!file.fault.empty()) return file;
   // A plug-in's samples may have no digest.
-  if ((input.digest != 0 && hash64_of_file(input.path) != input.digest) || file.tokens < input.tokens.size()) {
+  if ((input.digest != 0 && hash64_of_file(input.path) != input.digest) || !file.suits(input)) {
     throw bad_input("{}: the {} {} has changed since the run began. Restore it, or start a new run.", origin(),
                     input.modality, printable(input.path, 1000));
   }
@@ -68,7 +68,7 @@ void SideInputFeed::prepare(const Dataset& dataset, std::shared_future<BatchPlan
 }
 
 BatchSideData SideInputFeed::take(const Dataset& dataset, BatchPlanner::SharedPlan& plan) {
-  if (dataset.decoding_bytes() == 0) return {};
+  if (dataset.side_input_bounds().decoding_bytes == 0) return {};
   Loaded loaded;
   const auto finish_loading = [&] {
     // One batch at a time, so that no more threads decode than a plan counts.

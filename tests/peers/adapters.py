@@ -37,9 +37,9 @@ def untrained(new_run, model, settings, records=None):
     return run
 
 
-def train(model, parameters):
+def train(model, parameters, batches=BATCHES):
     optimizer, losses, norms = SGD(parameters), [], []
-    for batch in BATCHES:
+    for batch in batches:
         optimizer.zero_grad()
         (loss := reference.mean_loss(model, batch)).backward()
         losses.append(loss.item())

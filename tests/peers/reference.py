@@ -85,9 +85,12 @@ RECENT_FAMILIES = {
     "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 9}),
     "gemma3": ("gemma3_text", GEMMA | {"rope_parameters": BY_LAYER_TYPE, "query_pre_attn_scalar": 9}),
     "gemma4": ("gemma4_text", GEMMA4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}),
+    # With tied embeddings, a token's second and third experts come within rounding of each other in the third update.
     "gemma4_moe": (
         "gemma4_text",
-        GEMMA4 | GEMMA4_EXPERTS | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        GEMMA4
+        | GEMMA4_EXPERTS
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "tie_word_embeddings": False},
     ),
     "phi3": ("phi3", LLAMA_SHAPE | LONGROPE | {"sliding_window": 30, "pad_token_id": 3}),
     "olmo3": ("olmo3", LLAMA_SHAPE | SLIDING | {"rope_parameters": BY_LAYER_TYPE}),

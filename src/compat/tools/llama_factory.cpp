@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "compat/tools.h"
 #include "compat/tools/llama_factory_template.h"
+#include "data/chat/named/llama_factory_table.h"
 
 namespace keel {
 namespace {
@@ -20,17 +21,16 @@ void read_frozen_parts(Section& file, bool uses_lora) {
     }
     file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("tower")}), *tower);
   }
+  const std::optional<Value> projector = file.take("freeze_multi_modal_projector");
+  const std::optional<Value> language = file.take_if_true("freeze_language_model");
+  const bool freezes_projector = projector ? projector->flag() : language.has_value();
+  // Unlike LLaVA's, Qwen's projector is a part of its tower, and so is trained only by name.
+  if (projector && !freezes_projector && !uses_lora && file.draft().stated("model.trainable") == nullptr)
+    file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("projector")}), *projector);
   Node frozen = Node::list();
-  std::optional<Value> last;
-  for (const auto& [name, part] :
-       {std::pair{"freeze_multi_modal_projector", "projector"}, {"freeze_language_model", "language_model"}}) {
-    const std::optional<Value> value = file.take_if_true(name);
-    if (!value) continue;
-    frozen.items.push_back(Node::string(part));
-    last = value;
-  }
-  if (last && !file.has("freeze_multi_modal_projector")) frozen.items.push_back(Node::string("projector"));
-  if (last) file.draft().set("model.freeze", frozen, *last);
+  if (freezes_projector) frozen.items.push_back(Node::string("projector"));
+  if (language) frozen.items.push_back(Node::string("language_model"));
+  if (!frozen.items.empty()) file.draft().set("model.freeze", frozen, language ? *language : *projector);
 }
 
 void read_llama_factory_lora(Section& file) {
@@ -155,8 +155,39 @@ void read_llama_factory_packing(Section& file, bool is_pretraining) {
   if (const auto ordered = file.take_if_true("disable_shuffling")) draft.set("data.shuffle", "false", *ordered);
 }
 
+bool names_template(Section& file, const std::string& start) {
+  const Assignment* chosen = file.draft().stated("data.template");
+  return chosen != nullptr && chosen->value.text.starts_with(std::string(llama_factory_prefix) + start);
+}
+
+/// Qwen's processors take LLaMA-Factory's limits, or else its defaults, as their own.
+void read_qwen_media_sizes(Section& file, bool is_qwen3) {
+  file.copy("image_max_pixels", "data.image_processor.max_pixels", "589824");
+  file.copy("video_fps", "data.video_processor.fps", "2");
+  file.copy("video_maxlen", "data.video_processor.max_frames", "128");
+  // The processor's own least area applies after these, and released ones are no smaller.
+  file.refuse_unless("image_min_pixels", "1024", "other least area than the processor's",
+                     "Set data.image_processor.min_pixels instead.");
+  file.refuse_unless("video_min_pixels", "256", "other least area than the processor's",
+                     "Set data.video_processor.size.shortest_edge instead.");
+  if (!is_qwen3) {
+    file.copy("video_max_pixels", "data.video_processor.max_pixels", "65536");
+    return;
+  }
+  // This processor limits a frame by its tokens.
+  constexpr std::int64_t token_pixels = std::int64_t{32} * 32;
+  const std::optional<Value> area = file.take("video_max_pixels");
+  const std::string tokens =
+      std::to_string(std::max<std::int64_t>(1, (area ? area->integer(1) : 65536) / token_pixels));
+  const SettingKey key = "data.video_processor.max_video_tokens";
+  area ? file.draft().set(key, tokens, *area) : file.draft().set_default(key, tokens, file.file());
+  file.draft().set_default("data.video_processor.cap_pixels_per_frame", "true", file.file());
+}
+
 /// LLaMA-Factory shrinks a picture to these areas before the model's processor sees it.
 void read_media_sizes(Section& file) {
+  file.refuse("image_do_pan_and_scan crop_to_patches use_audio_in_video", "such treatment of media");
+  file.harmless("audio_sampling_rate");
   const auto takes = [&](const std::string& column) {
     const Assignment* data = file.draft().stated("data.train");
     return data == nullptr || std::ranges::any_of(data->value.items, [&](const Node& source) {
@@ -165,6 +196,9 @@ void read_media_sizes(Section& file) {
              return name != nullptr && !name->text.empty();
            });
   };
+  const bool is_qwen3 = names_template(file, "qwen3_vl") || names_template(file, "qwen3_5");
+  if ((is_qwen3 || names_template(file, "qwen2_vl")) && (takes("images") || takes("videos")))
+    return read_qwen_media_sizes(file, is_qwen3);
   // Larger ones are still above the size that the towers take.
   constexpr std::int64_t least_area = std::int64_t{512} * 512;
   for (const std::string medium : {"image", "video"}) {
@@ -173,10 +207,10 @@ void read_media_sizes(Section& file) {
       throw area->refuse("keel resizes pictures only to the tower's own size. Remove the key to train on that.");
     if (area) file.draft().report_harmless(*area);
   }
+  if (!takes("videos")) file.harmless("video_fps video_maxlen");
   file.refuse("video_fps video_maxlen", "frame rate, as a tower takes a fixed number of frames",
               "Remove the key, and set model.config.num_frames for another number.");
-  file.refuse("image_do_pan_and_scan crop_to_patches use_audio_in_video", "such treatment of media");
-  file.harmless("image_min_pixels video_min_pixels audio_sampling_rate");
+  file.harmless("image_min_pixels video_min_pixels");
 }
 
 }  // namespace

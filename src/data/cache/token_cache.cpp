@@ -127,13 +127,15 @@ void TokenCacheWriter::add(const Sample& sample, std::span<const CacheMark> mark
   write_ids(data_, sample.tokens, header_.token_bytes);
   if (entry.first_target == stored_targets) write_ids(data_, sample.targets, header_.token_bytes);
   const std::size_t side_inputs_start = data_.size();
-  for (const auto& [modality, path, tokens, digest] : sample.side_inputs) {
+  for (const auto& [modality, path, tokens, digest, grids] : sample.side_inputs) {
     const std::int64_t modality_number = modality_named(modality)->number;
-    for (const std::int64_t number : {modality_number, tokens.begin, tokens.end, std::ssize(path)})
+    for (const std::int64_t number : {modality_number, tokens.begin, tokens.end, std::ssize(path), std::ssize(grids)})
       write_difference(data_, number);
     data_ += path;
     data_ += bytes_of_rows(&digest);
+    data_ += bytes_of_rows(grids.data(), grids.size());
     fingerprint_.add_field(tokens.begin).add_field(static_cast<std::int64_t>(digest));
+    if (!grids.empty()) fingerprint_.add_field(bytes_of_rows(grids.data(), grids.size()));
   }
   const std::size_t marks_start = data_.size();
   entry.side_input_bytes = marks_start - side_inputs_start;
@@ -278,9 +280,9 @@ Sample TokenCache::sample(std::int64_t index) const {
 std::vector<SideInput> TokenCache::take_side_inputs(std::string_view data, std::int64_t tokens) const {
   std::vector<SideInput> inputs;
   while (!data.empty()) {
-    std::array<std::int64_t, 4> numbers{};
+    std::array<std::int64_t, 5> numbers{};
     for (std::int64_t& number : numbers) advance(number, data);
-    const auto [modality_number, begin, end, path_bytes] = numbers;
+    const auto [modality_number, begin, end, path_bytes, grids] = numbers;
     const Modality* modality = modality_numbered(modality_number);
     const std::int64_t room = std::ssize(data) - std::int64_t{sizeof(SideInput::digest)};
     if (modality == nullptr || begin < 0 || end <= begin || end > tokens || path_bytes < 0 || path_bytes > room)
@@ -288,6 +290,8 @@ std::vector<SideInput> TokenCache::take_side_inputs(std::string_view data, std::
     inputs.push_back({std::string(modality->name), std::string(data.substr(0, path_bytes)), {begin, end}});
     data.remove_prefix(path_bytes);
     inputs.back().digest = take<std::uint64_t>(data, 1).front();
+    if (grids < 0 || std::cmp_greater(grids, data.size() / sizeof(TokenGrid))) throw damaged();
+    inputs.back().grids = take<TokenGrid>(data, grids);
   }
   return inputs;
 }

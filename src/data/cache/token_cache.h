@@ -20,14 +20,14 @@
 namespace keel {
 
 /// Raise it whenever the layout changes, or the same input comes to give other samples.
-constexpr std::int64_t token_cache_version = 6;
+constexpr std::int64_t token_cache_version = 7;
 
 /// How a source was read. It is stored, so that a run that reuses the entry can say the same.
 struct ReadingSummary {
   std::int64_t packed = 0;
   std::int64_t stop_token = -1;
   std::int64_t has_prompts = 0;
-  std::int64_t decoding_bytes = 0;
+  SideInputBounds side_inputs;
 };
 
 struct CacheHeader {
@@ -101,7 +101,7 @@ class TokenCache final : public Dataset {
   SampleSize sample_size(std::int64_t index) const override;
   Sample sample(std::int64_t index) const override;
   std::int64_t longest() const override { return header_.longest; }
-  std::int64_t decoding_bytes() const override { return header_.summary.decoding_bytes; }
+  SideInputBounds side_input_bounds() const override { return header_.summary.side_inputs; }
   std::string origin(std::int64_t index) const override;
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override;
   std::string fingerprint() const override { return {header_.fingerprint.begin(), header_.fingerprint.end()}; }

@@ -37,10 +37,10 @@ class View final : public Dataset {
     return tokens;
   }
 
-  std::int64_t decoding_bytes() const override {
-    std::int64_t bytes = 0;
-    for (const SharedDataset& part : parts_) bytes = std::max(bytes, part->decoding_bytes());
-    return bytes;
+  SideInputBounds side_input_bounds() const override {
+    SideInputBounds bounds;
+    for (const SharedDataset& part : parts_) bounds.cover(part->side_input_bounds());
+    return bounds;
   }
 
   std::string fingerprint() const override {

@@ -8,8 +8,10 @@ namespace keel {
 std::span<const Modality> modalities() {
   // Video-LLaVA puts videos before images.
   static constexpr std::array all{
-      Modality{"video", "a", 1, "model.vision_tower", "data.video_dir", &DataConfig::video_dir},
-      Modality{"image", "an", 0, "model.vision_tower", "data.image_dir", &DataConfig::image_dir}};
+      Modality{"video", "a", 1, "model.vision_tower", "data.video_dir", &DataConfig::video_dir, "data.video_processor",
+               &DataConfig::video_processor},
+      Modality{"image", "an", 0, "model.vision_tower", "data.image_dir", &DataConfig::image_dir, "data.image_processor",
+               &DataConfig::image_processor}};
   return all;
 }
 

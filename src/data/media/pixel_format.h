@@ -12,6 +12,11 @@ struct Normalisation {
   std::array<float, 3> offset{};
 };
 
+struct PictureSize {
+  std::int64_t width = 0;
+  std::int64_t height = 0;
+};
+
 enum class Resampling { bilinear, bicubic };
 
 /// How images or videos become a tower's input, as the model's processor would have it.

@@ -38,7 +38,8 @@ jinja::Value read_part(dom::element part, const std::string& where, std::vector<
     for (const std::string_view key : {type, std::string_view("path"), std::string_view("url")}) {
       if (part[key].get(text) == simdjson::SUCCESS) input.path = text;
     }
-    return text_part(modality_named(type)->placeholder() + "\n");
+    // What follows it depends on the model.
+    return with_member(text_part(modality_named(type)->placeholder()), "modality", jinja::text(input.modality));
   }
   if (type != "text" && type != "input_text" && type != "output_text") {
     throw bad_input(R"({} has a part of type "{}", not text, {}. Remove the part or the record.)", where,
@@ -65,12 +66,10 @@ jinja::Value content_of(const Field& content, bool is_result, const std::string&
     throw bad_input(R"("{}" in {} is {}, not a string or a list of text parts. Correct or remove the record.)",
                     content.name, where, shown(*content.value));
   }
-  const std::size_t inputs_before = inputs.size();
   const dom::array listed = content.value->get_array();
   jinja::Values parts;
   for (const dom::element part : listed) parts.push_back(read_part(part, where, inputs));
-  const Message message{.content = jinja::list(std::move(parts))};
-  return inputs.size() > inputs_before || listed.size() == 0 ? jinja::text(message.text()) : message.content;
+  return parts.empty() ? jinja::text("") : jinja::list(std::move(parts));
 }
 
 /// Whether the message's own flags let it be trained; empty if it has none.

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace keel {
+#include "config/run_config.h"
 
-struct DataConfig;
+namespace keel {
 
 /// A kind of file that records and prompts may name beside their text. It is known whatever the model, so that one
 /// which cannot take such a file refuses it by name.
@@ -21,6 +21,8 @@ struct Modality {
   std::string_view tower_setting;  ///< What gives a model of text alone the means to take it.
   std::string_view folder_setting;
   std::optional<std::string> DataConfig::* folder = nullptr;  ///< That setting: where paths start.
+  std::string_view processor_setting;
+  ConfigFields DataConfig::* processor = nullptr;  ///< That setting: changes to the model's processor.
 
   /// What stands for a file in a text.
   std::string placeholder() const { return "<" + std::string(name) + ">"; }

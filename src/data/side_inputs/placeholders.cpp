@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "data/side_inputs/side_input_type.h"
 
 namespace keel {
 namespace {
@@ -56,12 +57,29 @@ Encoding MarkingTokenizer::encode_with_offsets(std::string_view text) const {
   return whole;
 }
 
-std::string with_placeholders(const std::string& prompt, std::string_view rest, const std::vector<SideInput>& inputs) {
+std::string with_plain_placeholders(std::string text, const SideInputReaders& readers) {
+  for (const auto& reader : readers) {
+    const std::string& own = reader->type().spelling.own_placeholder;
+    if (own.empty()) continue;
+    const std::string plain = modality_named(reader->type().modality)->placeholder();
+    for (std::size_t at = 0; (at = text.find(own, at)) != std::string::npos;) text.replace(at, own.size(), plain);
+  }
+  return text;
+}
+
+std::string written_placeholder(const Modality& modality, const SideInputReaders& readers) {
+  const SideInputReader* reader = find_reader(readers, modality.name);
+  return modality.placeholder() + (reader != nullptr ? reader->type().spelling : Spelling()).separator;
+}
+
+std::string with_placeholders(const std::string& prompt, std::string_view rest, const std::vector<SideInput>& inputs,
+                              const SideInputReaders& readers) {
   std::string front;
   for (const Modality& modality : modalities()) {
     const std::string placeholder = modality.placeholder();
     if (prompt.find(placeholder) != std::string::npos || rest.find(placeholder) != std::string_view::npos) continue;
-    for (const SideInput& input : inputs) front += input.modality == modality.name ? placeholder + "\n" : "";
+    for (const SideInput& input : inputs)
+      front += input.modality == modality.name ? written_placeholder(modality, readers) : "";
   }
   return front + prompt;
 }
@@ -94,24 +112,6 @@ std::vector<std::size_t> order_of_markers(const std::vector<SideInput>& inputs, 
     waiting.at(id).pop_front();
   }
   return order;
-}
-
-void expand_markers(std::vector<SideInput>& inputs, std::vector<TokenId>& tokens, std::vector<TokenId>& labels) {
-  const std::vector<std::size_t> order = order_of_markers(inputs, tokens);
-  std::vector<SideInput> listed = std::exchange(inputs, {});
-  const std::vector<TokenId> marked = std::exchange(tokens, {});
-  const std::vector<TokenId> marked_labels = std::exchange(labels, {});
-  for (std::size_t i = 0; i < marked.size(); ++i) {
-    if (!is_marker(marked[i])) {
-      tokens.push_back(marked[i]);
-      labels.push_back(marked_labels[i]);
-      continue;
-    }
-    SideInput& input = inputs.emplace_back(std::move(listed[order[inputs.size()]]));
-    input.tokens = {std::ssize(tokens), std::ssize(tokens) + input.tokens.size()};
-    tokens.resize(input.tokens.end, 0);
-    labels.resize(input.tokens.end, no_target);
-  }
 }
 
 }  // namespace keel

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "data/dataset.h"
+#include "data/dataset_options.h"
 #include "data/side_inputs/modality.h"
 
 namespace keel {
@@ -32,8 +32,15 @@ class MarkingTokenizer final : public Tokenizer {
   std::vector<const Modality*> cutting_;
 };
 
-/// The prompt, led by a line for each input whose modality has no placeholder in it or in the `rest` of its record.
-std::string with_placeholders(const std::string& prompt, std::string_view rest, const std::vector<SideInput>& inputs);
+/// The text with keel's placeholders in the place of the model's own.
+std::string with_plain_placeholders(std::string text, const SideInputReaders& readers);
+
+/// A modality's placeholder, with what follows it where keel writes it.
+std::string written_placeholder(const Modality& modality, const SideInputReaders& readers);
+
+/// The prompt, led by a placeholder for each input whose modality has none in it or in the `rest` of its record.
+std::string with_placeholders(const std::string& prompt, std::string_view rest, const std::vector<SideInput>& inputs,
+                              const SideInputReaders& readers);
 
 /// The first inputs of each modality, as many as the tokens have markers for.
 std::vector<SideInput> inputs_marked_in(const std::vector<TokenId>& tokens, std::vector<SideInput> inputs);
@@ -43,9 +50,5 @@ std::string find_marker_mismatch(const std::vector<SideInput>& inputs, const std
 
 /// For each of the tokens' markers in turn, the index of its input. They must match.
 std::vector<std::size_t> order_of_markers(const std::vector<SideInput>& inputs, const std::vector<TokenId>& tokens);
-
-/// Puts unlabelled tokens in the place of each input's marker, as many as its `tokens` span, and moves that range
-/// there. The inputs come out in the order of their markers, which must match them. `labels` has one for each token.
-void expand_markers(std::vector<SideInput>& inputs, std::vector<TokenId>& tokens, std::vector<TokenId>& labels);
 
 }  // namespace keel

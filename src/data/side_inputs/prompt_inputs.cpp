@@ -1,6 +1,7 @@
 #include "data/side_inputs/prompt_inputs.h"
 
 #include "base/error.h"
+#include "data/side_inputs/expansion.h"
 #include "data/side_inputs/placeholders.h"
 
 namespace keel {
@@ -15,7 +16,8 @@ std::vector<SideInput> listed_inputs(const std::map<std::string, std::vector<std
   return inputs;
 }
 
-std::vector<std::shared_ptr<const SideData>> load_prompt_inputs(Sample& prompt, const SideInputReaders& readers) {
+std::vector<std::shared_ptr<const SideData>> load_prompt_inputs(Sample& prompt, const SideInputReaders& readers,
+                                                                const Tokenizer& tokenizer) {
   const std::string flags = list_modalities("--{name}", "and");
   for (const SideInput& input : prompt.side_inputs) {
     if (find_reader(readers, input.modality) != nullptr) continue;
@@ -24,15 +26,14 @@ std::vector<std::shared_ptr<const SideData>> load_prompt_inputs(Sample& prompt, 
   }
   if (const std::string fault = find_marker_mismatch(prompt.side_inputs, prompt.tokens); !fault.empty())
     throw bad_input("the prompt does not suit {}: {}. Give one placeholder for each file.", flags, fault);
-  std::vector<std::shared_ptr<const SideData>> data;
-  for (const std::size_t index : order_of_markers(prompt.side_inputs, prompt.tokens)) {
-    SideInput& input = prompt.side_inputs[index];
-    LoadedInput loaded = find_reader(readers, input.modality)->load(input.path);
-    if (!loaded.fault.empty()) throw bad_input("{}. Check --{}.", loaded.fault, input.modality);
-    input.tokens = {0, loaded.tokens};
-    data.push_back(std::move(loaded.data));
+  std::vector<LoadedInput> files;
+  for (const SideInput& input : prompt.side_inputs) {
+    const LoadedInput& file = files.emplace_back(find_reader(readers, input.modality)->load(input.path));
+    if (!file.fault.empty()) throw bad_input("{}. Check --{}.", file.fault, input.modality);
   }
-  expand_markers(prompt.side_inputs, prompt.tokens, prompt.targets);
+  std::vector<std::shared_ptr<const SideData>> data;
+  for (const std::size_t index : order_of_markers(prompt.side_inputs, prompt.tokens)) data.push_back(files[index].data);
+  Expansion(prompt.side_inputs, std::move(files), readers).expand_markers(prompt.tokens, prompt.targets, &tokenizer);
   return data;
 }
 

@@ -11,6 +11,7 @@ namespace keel {
 std::vector<SideInput> listed_inputs(const std::map<std::string, std::vector<std::string>>& paths);
 
 /// Loads the prompt's side inputs, and puts their tokens in the place of its markers. Returns the data of each.
-std::vector<std::shared_ptr<const SideData>> load_prompt_inputs(Sample& prompt, const SideInputReaders& readers);
+std::vector<std::shared_ptr<const SideData>> load_prompt_inputs(Sample& prompt, const SideInputReaders& readers,
+                                                                const Tokenizer& tokenizer);
 
 }  // namespace keel

@@ -6,6 +6,14 @@
 
 namespace keel {
 
+bool LoadedInput::suits(const SideInput& input) const {
+  const auto are_alike = [](TokenGrid own, const TokenGrid& placed) {
+    own.first = placed.first;
+    return own == placed;
+  };
+  return std::ranges::equal(grids, input.grids, are_alike) && (!grids.empty() || tokens >= input.tokens.size());
+}
+
 SideInputReader::SideInputReader(std::shared_ptr<const SideInputType> type, const fs::path& processor_folder,
                                  const DataConfig& data)
     : type_(std::move(type)), loader_(type_->make_loader(processor_folder, data)) {

@@ -22,6 +22,12 @@ struct LoadedInput {
   std::int64_t tokens = 0;         ///< That stand for it.
   std::int64_t working_bytes = 0;  ///< About the most memory that loading it took.
   std::string fault;               ///< If the file is of no use: a phrase such as "is cut short".
+  std::vector<TokenGrid> grids;    ///< If its tokens have places. Their `first` is not set.
+  /// If there are any, each grid stands after its own, and between the type's `brackets`.
+  std::vector<std::string> captions;
+
+  /// Whether it has the features that the input asks for.
+  bool suits(const SideInput& input) const;
 };
 
 struct SideInputLoader {
@@ -31,11 +37,21 @@ struct SideInputLoader {
   std::string fingerprint;
 };
 
+/// How a model's prompts show a file.
+struct Spelling {
+  std::string separator = "\n";  ///< Follows the placeholder of a message's part, and one that keel adds.
+  /// What the model's chat template prints for such a part. In a text it counts as the placeholder.
+  std::string own_placeholder;
+  std::optional<std::pair<TokenId, TokenId>> brackets;  ///< They stand around the file's tokens.
+};
+
 /// One of an Architecture's `side_inputs`.
 struct SideInputType {
   std::string modality;
   std::optional<std::int64_t> token_id;  ///< Of its placeholder, in records of token ids.
   std::int64_t most_tokens = 0;          ///< That stand for one file.
+  bool has_grids = false;                ///< Its files' tokens have places, and their number varies.
+  Spelling spelling;
   /// What the block is given in a rehearsal, for a file of that many tokens. It may be null if the block can do
   /// without.
   std::shared_ptr<const SideData> stand_in;
@@ -49,10 +65,11 @@ struct SideInputType {
   std::vector<std::string> processor_files;
   /// Optional. The folder or hub id that has those in the model's stead, if the run takes a tower from there.
   std::function<std::optional<std::string>(const ModelConfig&)> processor_source;
-  /// `folder` has those files. It is empty for a model that has no folder.
+  /// `folder` has those files. It is empty for a model that has no folder. There is no `seq_length` for a prompt.
   std::function<SideInputLoader(const fs::path& folder, const DataConfig&)> make_loader;
   /// Optional. The names and texts of the files that go with an export. A run that reads no text has no tokenizer.
-  std::function<std::map<std::string, std::string>(const fs::path& folder, const Tokenizer*)> export_files;
+  std::function<std::map<std::string, std::string>(const fs::path& folder, const DataConfig&, const Tokenizer*)>
+      export_files;
 };
 
 /// A SideInputType, set up for one run.

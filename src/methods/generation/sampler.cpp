@@ -30,6 +30,7 @@ bool Sampler::complete(const KeyedSample& prompt, std::int64_t max_tokens,
   const GenerationStates states = engine_.start_generating(1, length + max_tokens);
   KeyedSample text = prompt;
   MicroBatch fresh = make_micro_batch({text}, length, {}, 0, device_);
+  const float shift = fresh.position_shifts.empty() ? 0 : fresh.position_shifts.back();
   for (std::int64_t made = 0; made < max_tokens; ++made) {
     const Tensor logits = engine_.next_logits(std::move(fresh));
     const TokenId token =
@@ -39,7 +40,7 @@ bool Sampler::complete(const KeyedSample& prompt, std::int64_t max_tokens,
     text.sample.tokens.push_back(token);
     text.sample.targets.push_back(no_target);
     fresh = length + made == options_.short_length ? make_micro_batch({text}, length + made + 1, {}, 0, device_)
-                                                   : make_continuation(token, length + made, device_);
+                                                   : make_continuation(token, length + made, device_, shift);
   }
   return false;
 }

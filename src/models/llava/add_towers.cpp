@@ -3,7 +3,7 @@
 #include "data/side_inputs/placeholders.h"
 #include "models/llava/llava.h"
 #include "nn/architecture/config_json.h"
-#include "nn/vision/vision_tower.h"
+#include "nn/vision/clip_tower.h"
 
 namespace keel {
 namespace {
@@ -53,7 +53,7 @@ Json with_image_tower(const HfConfig& language, const Architecture& model, const
              {"text_config", json_of(language)},
              {"vision_config", json_of(tower.config)},
              {"image_token_index", tower.token_id},
-             {"image_seq_length", read_tower(tower.config, penultimate_layer).rows_per_frame() - 1},
+             {"image_seq_length", read_clip_tower(tower.config, penultimate_layer).rows_per_frame() - 1},
              {"vision_feature_layer", penultimate_layer},
              {"vision_feature_select_strategy", "default"},
              {"projector_hidden_act", "gelu"},
@@ -63,7 +63,7 @@ Json with_image_tower(const HfConfig& language, const Architecture& model, const
 }
 
 void add_video_tower(Json& llava, const AddedTower& tower) {
-  const std::int64_t frames = read_tower(tower.config, penultimate_layer).timed_frames;
+  const std::int64_t frames = read_clip_tower(tower.config, penultimate_layer).timed_frames;
   llava["video_config"] = json_of(tower.config);
   llava["video_token_index"] = tower.token_id;
   if (frames > 0 && !llava.contains("num_frames")) llava["num_frames"] = frames;

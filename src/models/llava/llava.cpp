@@ -32,63 +32,64 @@ HfConfig text_config_of(const HfConfig& config) {
   return decides ? sized.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied)) : sized;
 }
 
-MediaBlockSpec read_media_block(const HfConfig& config, const char* field, const std::string& tower) {
+LlavaTower read_llava_tower(const HfConfig& config, const char* field, const std::string& name) {
   const HfConfig text = text_config_of(config);
   const std::string strategy = config.text("vision_feature_select_strategy", "default");
   if (strategy != "default" && strategy != "full")
     throw config.refuse("vision_feature_select_strategy", "it must be default or full.");
   if (config.ids("vision_feature_layer").size() > 1)
     throw config.refuse("vision_feature_layer", "keel takes the features of one layer only.");
-  MediaBlockSpec spec{.tower_prefix = tower + ".vision_model.", .projector_prefix = "multi_modal_projector."};
-  spec.tower = read_tower(config.object(field), config.integer("vision_feature_layer", -4096, -2));
-  spec.keeps_class_token = strategy == "full";
-  spec.video_frames = config.size("num_frames", spec.tower.timed_frames > 0 ? spec.tower.timed_frames : 8);
-  if (spec.video_frames > 1024 || (spec.tower.timed_frames > 0 && spec.video_frames > spec.tower.timed_frames)) {
+  ClipTowerSpec tower = read_clip_tower(config.object(field), config.integer("vision_feature_layer", -4096, -2));
+  tower.keeps_class_token = strategy == "full";
+  tower.video_frames = config.size("num_frames", tower.timed_frames > 0 ? tower.timed_frames : 8);
+  if (tower.video_frames > 1024 || (tower.timed_frames > 0 && tower.video_frames > tower.timed_frames)) {
     throw config.refuse("num_frames", fmt::format("the tower takes at most {} frames.",
-                                                  spec.tower.timed_frames > 0 ? spec.tower.timed_frames : 1024));
+                                                  tower.timed_frames > 0 ? tower.timed_frames : 1024));
   }
-  spec.projector_activation = config.activation("projector_hidden_act", "gelu");
-  spec.projector_bias = config.flag("multimodal_projector_bias", true);
-  spec.hidden = text.size(text.has("n_embd") ? "n_embd" : "hidden_size");
-  spec.deviation = text.positive("initializer_range", 0.02);
-  return spec;
+  const std::int64_t hidden = text.size(text.has("n_embd") ? "n_embd" : "hidden_size");
+  const bool bias = config.flag("multimodal_projector_bias", true);
+  const double deviation = text.positive("initializer_range", 0.02);
+  const ProjectorSpec projector{.prefix = "multi_modal_projector.",
+                                .mlp = {.width = hidden,
+                                        .activation = config.activation("projector_hidden_act", "gelu"),
+                                        .activated = {"linear_1", bias, deviation},
+                                        .output = {"linear_2", bias, deviation}}};
+  return {
+      tower,
+      {.modalities = {"image"}, .tower_prefix = name + ".vision_model.", .projectors = {projector}, .hidden = hidden}};
 }
 
-Architecture with_media(const HfConfig& config, const Registry& registry, const std::vector<MediaBlockSpec>& blocks) {
+Architecture with_media(const HfConfig& config, const Registry& registry, const std::vector<LlavaTower>& towers) {
   Architecture model = as_language_model(read_architecture(text_config_of(config), registry));
-  model.side_inputs = declare_side_inputs(config, blocks);
-  model.add_blocks = [blocks, add_language_model = model.add_blocks](ModelBuilder& builder) {
-    add_language_model(builder);
-    for (std::int64_t place = 1; const MediaBlockSpec& block : blocks) {
-      builder.add_block<MediaBlock>(block.modalities.contains("image") ? "image tower" : "video tower", block);
-      builder.move_last_block_to(place++);
-    }
-  };
+  model.side_inputs = declare_side_inputs(config, towers);
+  for (std::int64_t place = 1; auto [tower, media] : towers) {
+    media.declare_tower = [tower](ModelBuilder& builder) { return std::make_unique<const ClipTower>(builder, tower); };
+    add_media_block(model, media, place++);
+  }
   return model;
 }
 
-MediaBlockSpec for_videos(MediaBlockSpec spec) {
-  spec.modalities = {"video"};
-  spec.keeps_class_token = true;
+LlavaTower for_videos(LlavaTower spec) {
+  spec.media.modalities = {"video"};
+  spec.tower.keeps_class_token = true;
   return spec;
 }
 
 Architecture read_llava(const HfConfig& config, const Registry& registry) {
-  std::vector blocks{read_media_block(config, "vision_config", "vision_tower")};
-  blocks[0].modalities = {"image"};
+  std::vector towers{read_llava_tower(config, "vision_config", "vision_tower")};
   if (config.has("video_config")) {
-    blocks.push_back(for_videos(read_media_block(config, "video_config", "video_tower")));
-    blocks[1].projector_prefix = "video_projector.";
+    towers.push_back(for_videos(read_llava_tower(config, "video_config", "video_tower")));
+    towers[1].media.projectors[0].prefix = "video_projector.";
   } else {
-    blocks[0].modalities.insert("video");
+    towers[0].media.modalities.insert("video");
   }
-  return with_media(config, registry, blocks);
+  return with_media(config, registry, towers);
 }
 
 Architecture read_video_llava(const HfConfig& config, const Registry& registry) {
-  MediaBlockSpec images = read_media_block(config, "vision_config", "image_tower");
-  images.modalities = {"image"};
-  return with_media(config, registry, {images, for_videos(read_media_block(config, "vision_config", "video_tower"))});
+  return with_media(config, registry,
+                    {read_llava_tower(config, "vision_config", "image_tower"),
+                     for_videos(read_llava_tower(config, "vision_config", "video_tower"))});
 }
 
 ModelFamily family_with_towers(const std::string& name, decltype(read_llava)* read, const Registry& registry) {

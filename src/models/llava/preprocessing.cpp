@@ -7,12 +7,6 @@
 namespace keel {
 namespace {
 
-constexpr std::array clip_mean{0.48145466, 0.4578275, 0.40821073};
-constexpr std::array clip_deviation{0.26862954, 0.26130258, 0.27577711};
-// Pillow's numbers for its filters.
-constexpr std::int64_t bilinear = 2;
-constexpr std::int64_t bicubic = 3;
-
 bool is_number(const HfConfig& config, const char* field) { return json_of(config).value(field, Json()).is_number(); }
 
 void read_sizes(const HfConfig& processor, PixelFormat& format) {
@@ -43,44 +37,19 @@ void read_sizes(const HfConfig& processor, PixelFormat& format) {
   }
 }
 
-void read_colours(const HfConfig& processor, PixelFormat& format) {
-  const std::vector<double> mean = processor.numbers("image_mean", {clip_mean.begin(), clip_mean.end()});
-  const std::vector<double> deviation = processor.numbers("image_std", {clip_deviation.begin(), clip_deviation.end()});
-  if (std::ranges::min(deviation) <= 0) throw processor.refuse("image_std", "it must be above 0.");
-  const double factor = processor.flag("do_rescale", true) ? processor.positive("rescale_factor", 1.0 / 255) : 1;
-  const bool normalises = processor.flag("do_normalize", true);
-  if (processor.flag("do_pad", false)) format.padding.emplace();
-  for (std::size_t channel = 0; channel < mean.size(); ++channel) {
-    format.normalisation.scale[channel] = static_cast<float>(normalises ? factor / deviation[channel] : factor);
-    format.normalisation.offset[channel] = static_cast<float>(normalises ? -mean[channel] / deviation[channel] : 0);
-    if (format.padding)
-      (*format.padding)[channel] = static_cast<std::uint8_t>(std::clamp(mean[channel], 0.0, 1.0) * 255);
-  }
-}
-
 }  // namespace
 
-std::optional<HfConfig> find_processor(const fs::path& folder, bool is_video) {
-  if (folder.empty()) return std::nullopt;
-  if (const fs::path both = folder / joint_processor_file; fs::exists(both)) {
-    const HfConfig config = HfConfig::read(both);
-    const std::string field = is_video ? "video_processor" : "image_processor";
-    if (config.has(field)) return config.object(field);
-  }
-  const fs::path own = folder / processor_file(is_video);
-  if (fs::exists(own)) return HfConfig::read(own);
-  return is_video ? find_processor(folder, /*is_video=*/false) : std::nullopt;
-}
-
-PixelFormat read_pixel_format(const std::optional<HfConfig>& processor, PixelFormat format) {
-  const HfConfig config = processor ? *processor : HfConfig::of_section("model.config", {{"do_resize", "true"}});
+PixelFormat read_pixel_format(const HfConfig& processor, PixelFormat format) {
   format.shortest_edge = format.side;
-  read_colours(config, format);
-  read_sizes(config, format);
-  const std::int64_t filter = config.integer("resample", 0, bicubic);
-  if (filter != bilinear && filter != bicubic)
-    throw config.refuse("resample", "keel has only 2, bilinear, and 3, bicubic.");
-  format.resampling = filter == bilinear ? Resampling::bilinear : Resampling::bicubic;
+  format.normalisation = read_normalisation(processor, clip_colours);
+  if (processor.flag("do_pad", false)) {
+    const std::vector<double> mean =
+        processor.numbers("image_mean", {clip_colours.mean.begin(), clip_colours.mean.end()});
+    std::ranges::transform(mean, format.padding.emplace().begin(),
+                           [](double share) { return static_cast<std::uint8_t>(std::clamp(share, 0.0, 1.0) * 255); });
+  }
+  read_sizes(processor, format);
+  format.resampling = read_resampling(processor);
   return format;
 }
 

@@ -39,11 +39,10 @@ Json joint_processor(const HfConfig& config, const Tokenizer* tokenizer) {
   return processor;
 }
 
-Json own_processor(const HfConfig& config, const fs::path& folder, const PixelFormat& shape) {
-  const std::optional<HfConfig> given = find_processor(folder, shape.is_video);
-  Json settings = given ? json_of(*given)
-                        : Json{{"size", {{"shortest_edge", shape.side}}},
-                               {"crop_size", {{"height", shape.side}, {"width", shape.side}}}};
+Json own_processor(const HfConfig& config, const HfConfig& processor, const PixelFormat& shape) {
+  Json settings = json_of(processor);
+  if (!settings.contains("size")) settings["size"] = {{"shortest_edge", shape.side}};
+  if (!settings.contains("crop_size")) settings["crop_size"] = {{"height", shape.side}, {"width", shape.side}};
   settings.erase("feature_extractor_type");
   settings.erase("auto_map");
   settings["processor_class"] = processor_class(config);
@@ -53,10 +52,11 @@ Json own_processor(const HfConfig& config, const fs::path& folder, const PixelFo
 }
 
 /// With no stand-in, the tower rehearses on black frames.
-SideInputType declare_side_input(const HfConfig& config, const MediaBlockSpec& block, const std::string& modality) {
+SideInputType declare_side_input(const HfConfig& config, const LlavaTower& block, const std::string& modality) {
   const bool is_video = modality == "video";
-  const PixelFormat shape{.is_video = is_video, .side = block.tower.side, .frames = is_video ? block.video_frames : 1};
-  const std::int64_t tokens = shape.frames * block.tokens_per_frame();
+  const PixelFormat shape{
+      .is_video = is_video, .side = block.tower.side, .frames = is_video ? block.tower.video_frames : 1};
+  const std::int64_t tokens = shape.frames * block.tower.tokens_per_frame();
   const std::int64_t bytes = 3 * shape.frames * shape.side * shape.side;
   SideInputType type{.modality = modality, .token_id = placeholder_id(config, modality), .most_tokens = tokens};
   type.sample_bytes = [tokens, bytes](std::int64_t length) { return divide_up(length, tokens) * bytes; };
@@ -67,13 +67,16 @@ SideInputType declare_side_input(const HfConfig& config, const MediaBlockSpec& b
     return is_video && settings.video_tower ? settings.video_tower : settings.vision_tower;
   };
   type.make_loader = [shape, tokens](const fs::path& folder, const DataConfig& data) {
-    PixelFormat format = read_pixel_format(find_processor(folder, shape.is_video), shape);
+    const HfConfig processor = read_processor(folder, shape.is_video, data);
+    PixelFormat format = read_pixel_format(processor, shape);
+    refuse_unread_changes(processor);
     format.most_pixels = data.max_pixels;
     return pixel_loader(format, tokens);
   };
-  type.export_files = [config, shape](const fs::path& folder, const Tokenizer* tokenizer) {
+  type.export_files = [config, shape](const fs::path& folder, const DataConfig& data, const Tokenizer* tokenizer) {
     return std::map<std::string, std::string>{
-        {processor_file(shape.is_video), own_processor(config, folder, shape).dump(2) + "\n"},
+        {processor_file(shape.is_video),
+         own_processor(config, read_processor(folder, shape.is_video, data), shape).dump(2) + "\n"},
         {joint_processor_file, joint_processor(config, tokenizer).dump(2) + "\n"}};
   };
   return type;
@@ -82,10 +85,10 @@ SideInputType declare_side_input(const HfConfig& config, const MediaBlockSpec& b
 }  // namespace
 
 std::vector<std::shared_ptr<const SideInputType>> declare_side_inputs(const HfConfig& config,
-                                                                      const std::vector<MediaBlockSpec>& blocks) {
+                                                                      const std::vector<LlavaTower>& blocks) {
   std::vector<std::shared_ptr<const SideInputType>> types;
-  for (const MediaBlockSpec& block : blocks) {
-    for (const std::string& modality : block.modalities)
+  for (const LlavaTower& block : blocks) {
+    for (const std::string& modality : block.media.modalities)
       types.push_back(std::make_shared<const SideInputType>(declare_side_input(config, block, modality)));
   }
   return types;

@@ -16,6 +16,10 @@ namespace {
 
 constexpr double full_turn = 2 * std::numbers::pi;
 
+float frequency_at(std::int64_t column, std::int64_t width, double theta) {
+  return 1 / std::pow(static_cast<float>(theta), static_cast<float>(column) / static_cast<float>(width));
+}
+
 /// How much of a head is turned.
 std::int64_t turned_width(const HfConfig& config, const std::optional<HfConfig>& scaling, std::int64_t head_size,
                           bool may_be_partial) {
@@ -37,17 +41,48 @@ Rotary::Rotary(const HfConfig& config, std::int64_t head_size, std::int64_t max_
   const std::optional<HfConfig> scaling = rotary_object(config);
   double theta = config.positive("rope_theta", 10000);
   if (scaling) {
-    check_rotary(*scaling, options.own_fields);
+    std::vector<std::string> own_fields = options.own_fields;
+    if (!options.sections.empty()) own_fields.insert(own_fields.end(), {"mrope_section", "mrope_interleaved"});
+    check_rotary(*scaling, own_fields);
     theta = scaling->positive("rope_theta", theta);
   }
   // This kind pairs the halves of the whole head, and leaves the slower pairs still.
   const bool is_proportional = scaling && rotary_kind(*scaling) == "proportional";
   const std::int64_t turned = turned_width(config, scaling, head_size, options.may_be_partial || is_proportional);
-  const auto width = static_cast<float>(is_proportional ? head_size : turned);
   for (std::int64_t i = 0; i + 1 < turned; i += 2)
-    frequencies_.push_back(1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / width));
+    frequencies_.push_back(frequency_at(i, is_proportional ? head_size : turned, theta));
   if (is_proportional) frequencies_.resize(head_size / 2);
   if (scaling) scale(config, *scaling, max_positions, theta);
+  if (!options.sections.empty()) read_axes(scaling.value_or(config), options);
+}
+
+std::shared_ptr<const Rotary> Rotary::axial(std::int64_t head_size, double theta) {
+  Rotary rotary(head_size);
+  const std::int64_t half = head_size / 2;
+  for (const std::int64_t axis : {1, 2}) {
+    for (std::int64_t i = 0; i < half; i += 2) {
+      rotary.frequencies_.push_back(frequency_at(i, half, theta));
+      rotary.axes_.push_back(axis);
+    }
+  }
+  return std::make_shared<const Rotary>(std::move(rotary));
+}
+
+void Rotary::read_axes(const HfConfig& place, const RotaryOptions& options) {
+  constexpr const char* field = "mrope_section";
+  const std::vector<std::int64_t> sections = place.has(field) ? place.ids(field) : options.sections;
+  const std::int64_t pairs = std::ssize(frequencies_);
+  const bool interleaves = options.interleaves_sections;
+  if (place.flag("mrope_interleaved", interleaves) != interleaves)
+    throw place.refuse("mrope_interleaved", "this family's M-RoPE is always the other kind. Remove it.");
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 || std::ranges::max(sections) > 1 << 16 ||
+      (!interleaves && sections[0] + sections[1] + sections[2] != pairs))
+    throw place.refuse(field, fmt::format("it must be three numbers that add up to a head's {} pairs.", pairs));
+  for (std::int64_t pair = 0; pair < pairs; ++pair) {
+    const std::int64_t in_turn = pair < 3 * sections[pair % 3] ? pair % 3 : 0;
+    const std::int64_t in_runs = pair < sections[0] ? 0 : pair < sections[0] + sections[1] ? 1 : 2;
+    axes_.push_back(interleaves ? in_turn : in_runs);
+  }
 }
 
 void Rotary::scale(const HfConfig& config, const HfConfig& scaling, std::int64_t max_positions, double theta) {
@@ -150,6 +185,18 @@ void Rotary::write_frequencies(const Pass& pass, const Tensor& into) const {
                                   padded_indices(std::move(is_long), batch.capacity, into.device())));
 }
 
+void Rotary::write_positions(const Pass& pass, const Tensor& positions, Tensor into) const {
+  if (axes_.empty() || pass.batch.position_shifts.empty()) {
+    into.copy_(positions);
+    return;
+  }
+  std::vector<float> shifts = pass.batch.position_shifts;
+  shifts.resize(3 * pass.batch.capacity);
+  const Tensor by_axis = tensor_from(shifts, into.device()).view({-1, 3}).narrow(0, 0, pass.batch.rows).add_(positions);
+  Tensor by_pair = pass.new_like(into);
+  into.copy_(at::index_select_out(by_pair, by_axis, 1, tensor_from(axes_, into.device())));
+}
+
 const Tensor& Rotary::angles(const Pass& pass) const {
   Tensor& table = pass.derived[this];
   if (table.defined()) return table;
@@ -159,7 +206,8 @@ const Tensor& Rotary::angles(const Pass& pass) const {
   const Tensor sines = table.narrow(1, pairs, pairs);
   const Tensor positions = pass.new_rows(pass.batch.rows, 1, at::kFloat).copy_(pass.batch.positions.unsqueeze(1));
   write_frequencies(pass, sines);
-  at::cos_out(cosines, sines.mul_(positions));
+  write_positions(pass, positions, cosines);
+  at::cos_out(cosines, sines.mul_(cosines));
   sines.sin_();
   if (amplitude_ != 1) table.mul_(amplitude_);
   if (growth_ != 0) table.mul_(positions.div_(growth_length_, "floor").log1p_().mul_(growth_).add_(1));

@@ -32,7 +32,11 @@ std::optional<HfConfig> rotary_object(const HfConfig& config) {
   return config.has(field) ? std::optional(config.object(field)) : std::nullopt;
 }
 
-std::string rotary_kind(const HfConfig& scaling) { return scaling.text(kind_field(scaling), "default"); }
+std::string rotary_kind(const HfConfig& scaling) {
+  const std::string kind = scaling.text(kind_field(scaling), "default");
+  // Qwen2.5-VL's name for no scaling.
+  return kind == "mrope" ? "default" : kind;
+}
 
 std::vector<std::string> rotary_fields(const std::string& kind) {
   std::vector<std::string> fields = own_fields_by_kind()[kind];

@@ -18,21 +18,35 @@ bool contains_in_order(const std::string& name, const std::string& pattern) {
 
 /// A tied tensor goes by either of its names.
 bool is_named(const std::string& name, const Model& model, const std::string& pattern) {
-  return name_matches(name, pattern) ||
-         (model.tied_names.contains(name) && name_matches(model.tied_names.at(name), pattern));
+  return name_matches(name, model, pattern) ||
+         (model.tied_names.contains(name) && name_matches(model.tied_names.at(name), model, pattern));
 }
 
-bool is_in_tower(const std::string& name) { return name.find("_tower.") != std::string::npos; }
+/// Qwen's tower and its mergers also go by LLaVA's words for those parts.
+std::string in_llavas_words(const std::string& plain) {
+  if (!plain.starts_with("visual.")) return plain;
+  const bool is_merger = plain.find("merger") != std::string::npos;
+  return (is_merger ? "vision_tower.projector" : "vision_tower") + plain.substr(plain.find('.'));
+}
+
+bool is_in_tower(const std::string& name) {
+  return name.find("_tower.") != std::string::npos || name.starts_with("visual.") || name.starts_with("model.visual.");
+}
 
 }  // namespace
 
 // Users know a name from the model's files, or from transformers' named_parameters().
-bool name_matches(const std::string& name, const std::string& pattern) {
-  return contains_in_order(name, pattern) || contains_in_order(plain_name(name), pattern);
+bool name_matches(const std::string& name, const Model& model, const std::string& pattern) {
+  const std::string plain = plain_name(name);
+  return contains_in_order(name, pattern) || contains_in_order(plain, pattern) ||
+         contains_in_order(in_llavas_words(plain), pattern) ||
+         (model.loaded_name && contains_in_order(model.loaded_name(plain), pattern));
 }
 
 bool may_train(const std::string& pattern, const std::string& name) {
-  return !is_in_tower(name) || pattern.find("tower") != std::string::npos;
+  constexpr std::array words{"tower", "visual", "projector", "merger"};
+  return !is_in_tower(name) ||
+         std::ranges::any_of(words, [&](const char* word) { return pattern.find(word) != std::string::npos; });
 }
 
 bool is_frozen(const std::string& name, const Model& model, const ModelConfig& settings) {

@@ -9,7 +9,7 @@
 namespace keel {
 
 /// Whether a parameter's name contains the pattern, in which `*` stands for any characters.
-bool name_matches(const std::string& name, const std::string& pattern);
+bool name_matches(const std::string& name, const Model& model, const std::string& pattern);
 
 /// A tower is trained, or adapted, only by a pattern that has "tower" in it.
 bool may_train(const std::string& pattern, const std::string& name);

@@ -10,8 +10,8 @@ namespace keel {
 namespace {
 
 /// As in PEFT, a target is the end of a name, from a dot on. With a `*` it is a pattern instead.
-bool is_target(const std::string& layer, const std::string& target) {
-  if (target.find('*') != std::string::npos) return name_matches(layer + ".weight", target + ".weight");
+bool is_target(const std::string& layer, const Model& model, const std::string& target) {
+  if (target.find('*') != std::string::npos) return name_matches(layer + ".weight", model, target + ".weight");
   return ("." + layer).ends_with("." + target) || ("." + plain_name(layer + ".")).ends_with("." + target + ".");
 }
 
@@ -36,17 +36,18 @@ double adapter_scale(const LoraConfig& lora) {
   return lora_alpha(lora) / (lora.rank_stabilised ? std::sqrt(rank) : rank);
 }
 
-bool is_named_by_freeze(const std::string& name, const ModelConfig& settings) {
+bool is_named_by_freeze(const std::string& name, const Model& model, const ModelConfig& settings) {
   return std::ranges::any_of(settings.freeze.patterns,
-                             [&](const auto& pattern) { return name_matches(name, pattern); });
+                             [&](const auto& pattern) { return name_matches(name, model, pattern); });
 }
 
-bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConfig& lora, const ModelConfig& settings) {
-  if (!lora.rank || is_named_by_freeze(layer + ".weight", settings)) return false;
+bool gets_adapter(const std::string& layer, bool is_usual_target, const Model& model, const LoraConfig& lora,
+                  const ModelConfig& settings) {
+  if (!lora.rank || is_named_by_freeze(layer + ".weight", model, settings)) return false;
   if (lora.targets.names.empty()) return is_usual_target;
   return std::ranges::any_of(lora.targets.names, [&](const std::string& target) {
     if (means_the_usual(target)) return is_usual_target;
-    return is_target(layer, target) && may_train(target, layer);
+    return is_target(layer, model, target) && may_train(target, layer);
   });
 }
 
@@ -68,7 +69,7 @@ std::string beyond_peft(const Model& model) {
 
 void check_adapters(const Model& model, const RunFile& run) {
   for (const std::string& target : run.config.lora.targets.names) {
-    const auto is_named = [&](const auto& entry) { return is_target(entry.first, target); };
+    const auto is_named = [&](const auto& entry) { return is_target(entry.first, model, target); };
     if (means_the_usual(target) || std::ranges::any_of(model.adapted, is_named)) continue;
     throw bad_input(
         "{} has `{}`, which gives no layer an adapter. Name a linear layer that is neither in model.freeze "

@@ -32,10 +32,11 @@ inline std::string last_name(const std::string& layer) { return layer.substr(lay
 double lora_alpha(const LoraConfig& lora);
 double adapter_scale(const LoraConfig& lora);
 
-bool is_named_by_freeze(const std::string& name, const ModelConfig& settings);
+bool is_named_by_freeze(const std::string& name, const Model& model, const ModelConfig& settings);
 
 /// As `lora.targets` and `model.freeze` say of the linear layer of that name.
-bool gets_adapter(const std::string& layer, bool is_usual_target, const LoraConfig& lora, const ModelConfig& settings);
+bool gets_adapter(const std::string& layer, bool is_usual_target, const Model& model, const LoraConfig& lora,
+                  const ModelConfig& settings);
 
 /// Refuses a target that gives no layer an adapter, and what PEFT's files could not hold.
 void check_adapters(const Model& model, const RunFile& run);

@@ -20,7 +20,7 @@ std::vector<TokenRun> runs_of(const std::vector<std::int64_t>& tokens, Range wit
 TokenRows::TokenRows(ModelBuilder& builder, const Stored& stored)
     : table_(*builder.split(stored, 0, builder.share(stored.shape[0]))) {
   const std::vector<std::int64_t>& tokens = rank_builder(builder).trained_tokens();
-  if (tokens.empty() || !table_.spec.is_frozen || is_named_by_freeze(table_.spec.name, builder.settings())) return;
+  if (tokens.empty() || !table_.spec.is_frozen || rank_builder(builder).is_named_by_freeze(table_.spec.name)) return;
   rows_ = builder.per_head({token_rows_of(stored.name), {std::ssize(tokens), stored.shape[1]}});
   runs_ = runs_of(tokens, table_.spec.box[0]);
   if (!runs_.empty()) places_ = {runs_.front().place, runs_.back().place + runs_.back().ids.size()};

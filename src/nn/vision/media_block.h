@@ -2,51 +2,67 @@
 
 #include <set>
 
-#include "nn/vision/vision_tower.h"
+#include "nn/blocks.h"
+#include "nn/vision/tower.h"
 
 namespace keel {
+
+/// A plain MLP from a tower's output to the language model's width.
+struct ProjectorSpec {
+  std::string prefix;
+  FeedForwardSpec mlp;
+  std::optional<NormSpec> norm;  ///< Before it.
+  std::int64_t norm_width = 0;   ///< It normalises each run of so many columns alone.
+  /// The name under which the block hands on its features. Those for `hidden_name` are added to the embedding.
+  std::string output = hidden_name;
+};
 
 struct MediaBlockSpec {
   std::set<std::string> modalities;  ///< Those that it takes.
   std::string tower_prefix;
-  TowerSpec tower;
-  bool keeps_class_token = false;
-  std::int64_t video_frames = 0;
-  std::string projector_prefix;
-  Activation projector_activation = Activation::gelu;
-  bool projector_bias = true;
-  std::int64_t hidden = 0;  ///< The language model's.
-  double deviation = 0;     ///< Of the projector's initial weights.
-
-  std::int64_t tokens_per_frame() const { return tower.rows_per_frame() - (keeps_class_token ? 0 : 1); }
+  std::function<std::unique_ptr<const Tower>(ModelBuilder&)> declare_tower;
+  std::vector<ProjectorSpec> projectors;  ///< One for each of the tower's outputs.
+  std::int64_t hidden = 0;                ///< The language model's.
+  bool takes_grids = false;               ///< In a run that has none it then does no work.
 };
 
-/// Adds the projected features of images or videos to their rows of the embedding. Tensor ranks take turns with the
-/// media and sum the results, which is the block's one collective, and is made whether or not there are any.
+/// Puts the projected features of images or videos in their rows. Tensor ranks take turns with the media and sum the
+/// results, which are the block's only collectives, and are made whether or not a micro-batch has any.
 class MediaBlock final : public Block {
  public:
   MediaBlock(ModelBuilder& builder, const MediaBlockSpec& spec);
+
   /// It claims no cost, which keeps it on the first stage, where the pixels are.
-  BlockTraits traits() const override { return {.outputs = {{hidden_name, spec_.hidden}}}; }
+  BlockTraits traits() const override;
   Activations forward(const Pass& pass, const Activations& inputs) const override;
 
  private:
-  /// Frames that go through the tower together.
-  struct Clip {
-    const Pixels* pixels;
-    Range frames;
+  struct Projector {
+    std::optional<ops::NormWeights> norm;
+    Linear widening;
+    Linear output;
+  };
+  /// A clip, and what this rank takes of it.
+  struct Excerpt {
+    Tower::Clip clip;
     std::vector<std::int64_t> outputs;  // the tower's rows that are wanted
     std::int64_t first = 0;             // where they go among the features
   };
 
   /// Lists the rows that the features are for in `rows`.
-  std::vector<Clip> own_clips(const Pass& pass, std::vector<std::int64_t>& rows) const;
-  Tensor encode(const Pass& own, const std::vector<Clip>& clips) const;
+  std::vector<Excerpt> own_excerpts(const Pass& pass, std::vector<std::int64_t>& rows) const;
+  /// The features for each projector, with the rows of `own`.
+  Tensors encode(const Pass& pass, const Pass& own, const std::vector<Excerpt>& excerpts) const;
+  /// For each projector, [residual rows, hidden].
+  Tensors project(const Pass& pass) const;
 
   MediaBlockSpec spec_;
-  std::optional<VisionTower> tower_;
-  Linear widening_;
-  Linear output_;
+  std::unique_ptr<const Tower> tower_;
+  bool trains_tower_ = false;
+  std::vector<Projector> projectors_;
 };
+
+/// Gives the model such a block, at that place among its blocks.
+void add_media_block(Architecture& model, const MediaBlockSpec& spec, std::int64_t place = 1);
 
 }  // namespace keel

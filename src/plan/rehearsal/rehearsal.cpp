@@ -170,7 +170,7 @@ std::vector<KeyedSample> fullest_samples(const Job& job) {
     const std::vector<TokenId> ids(std::min(left, job.longest));
     samples.push_back(
         {{.tokens = ids, .targets = ids, .document_starts = {0}, .history = static_cast<std::int32_t>(job.longest)}});
-    add_stand_ins(samples.back(), job.architecture->side_inputs);
+    add_stand_ins(samples.back(), job.architecture->side_inputs, job.side_inputs.frame_tokens);
   }
   return samples;
 }
@@ -193,7 +193,9 @@ void run_phases(const Job& job, Trainer& trainer, Bookkeeper& bookkeeper, Rehear
   const std::vector<KeyedSample> samples = fullest_samples(job);
   const int context_rank = trainer.engine().mesh().here().context;
   const auto micro_batch = [&](int /*index*/) {
-    return make_micro_batch(samples, job.micro_batch_tokens(), job.layout, context_rank, at::kMeta);
+    MicroBatch batch = make_micro_batch(samples, job.micro_batch_tokens(), job.layout, context_rank, at::kMeta);
+    batch.frame_capacity = job.side_inputs.frame_tokens;
+    return batch;
   };
   const Workload workload{.micro_batches = extent.micro_batches,
                           .micro_batch = micro_batch,

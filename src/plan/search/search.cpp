@@ -110,7 +110,7 @@ class Search {
       job.longest = given_.longest;
       job.mean_length = given_.mean_length;
       job.data_bytes = given_.data_bytes;
-      job.decoding_bytes = given_.decoding_bytes;
+      job.side_inputs = given_.side_inputs;
       return job;
     } catch (const Error&) {
       return std::nullopt;
@@ -281,13 +281,23 @@ class Search {
     return is_plainest ? 0 : best ? distance_between(job, best->job) : 2;
   }
 
-  std::optional<Job> fastest_by_sketch() {
+  /// The fastest that recomputes no whole layer, and the fastest that does, if it could be the faster of the two.
+  std::pair<std::optional<Timed>, std::optional<Timed>> fastest_of_each_kind() {
+    if (given_.architecture->experts > 0) {
+      // What fits most easily soon gives a bound for the many other layouts.
+      const std::optional<Timed> rival = fastest_where(/*recomputes_layers=*/true, std::nullopt);
+      return {fastest_where(/*recomputes_layers=*/false, rival), rival};
+    }
     const std::optional<Timed> plain = fastest_where(/*recomputes_layers=*/false, std::nullopt);
     // Recomputing only some layers wins back up to a quarter of the time.
-    std::optional<Timed> rival = plain;
-    if (rival) rival->seconds *= 4.0 / 3;
-    rival = fastest_where(/*recomputes_layers=*/true, rival);
-    if (!rival) return std::nullopt;
+    std::optional<Timed> bound = plain;
+    if (bound) bound->seconds *= 4.0 / 3;
+    return {plain, fastest_where(/*recomputes_layers=*/true, bound)};
+  }
+
+  std::optional<Job> fastest_by_sketch() {
+    const auto [plain, rival] = fastest_of_each_kind();
+    if (!rival) return plain ? std::optional(plain->job) : std::nullopt;
     Job job = with_least_recomputation(rival->job);
     // The activations of the other layers may have taken the room of whole gradients.
     if (chooses_whole_gradients(job) && seconds_of(rival->job) < seconds_of(job)) job = rival->job;

@@ -82,6 +82,11 @@ std::int64_t unsketched_group_bytes(const Job& job, int pipeline_rank) {
          (at_an_end ? communicator_bytes(job.cluster, 2, stride * (layout.pipeline - 1)) : 0);
 }
 
+/// One expert stands for all, whatever the job's share of them, unless another model may have another number.
+int expert_ranks_of_sketch(const Job& job) {
+  return job.method.model_count() == 1 ? static_cast<int>(std::max<std::int64_t>(job.architecture->experts, 1)) : 1;
+}
+
 bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
   const Cluster& cluster = job.cluster;
   std::vector<std::int64_t> hosts;
@@ -97,9 +102,9 @@ bool all_fit(const Job& job, const std::vector<RankMemory>& ranks) {
 const std::vector<Model>& Sketcher::models_for(const Job& job) {
   const Key key{job.layout.tensor};
   if (!models_.contains(key)) {
-    Job undivided = job;
-    undivided.layout.expert = 1;
-    models_.emplace(key, undivided.models(job.fullest_tensor_rank()));
+    Job divided = job;
+    divided.layout.expert = expert_ranks_of_sketch(job);
+    models_.emplace(key, divided.models(job.fullest_tensor_rank(), {.names_all_experts = false}));
   }
   return models_.at(key);
 }
@@ -214,7 +219,7 @@ const std::vector<Sketcher::Shares>& Sketcher::state_shares(const Job& job, std:
 
 std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<std::int64_t>& transients) {
   const Rehearsal& shortened = state_movements(job, 0, 1);
-  if (!files_) files_ = file_footprint(models_for(job), shortened.slots, job);
+  if (!files_) files_ = file_footprint(job.models(job.fullest_tensor_rank()), shortened.slots, job);
   std::vector<Rehearsal> wholes(job.layout.pipeline);
   const Rehearsal nothing;
   for (std::size_t model = 0; model < job.method.model_count(); ++model) {
@@ -242,7 +247,8 @@ std::vector<RankMemory> Sketcher::memory_with(const Job& job, const std::vector<
     Rehearsal& whole = wholes[anatomy_of(job).outline.stage_of(block) % job.layout.pipeline];
     for (const Parameter* parameter : blocks[block].parameters) {
       const ParameterSpec& spec = parameter->spec;
-      whole.state.total += kept_conversion_bytes(spec, settings) / (spec.is_expert ? job.layout.expert : 1);
+      whole.state.total += kept_conversion_bytes(spec, settings) * (spec.is_expert ? expert_ranks_of_sketch(job) : 1) /
+                           (spec.is_expert ? job.layout.expert : 1);
     }
   }
   std::vector<RankMemory> ranks;
@@ -281,10 +287,7 @@ std::vector<RankMemory> Sketcher::memory_of(const Job& job) {
   return memory_with(job, transients);
 }
 
-bool Sketcher::state_fits(const Job& job) { return all_fit(job, memory_at_rest(job)); }
-
 bool Sketcher::may_fit(const Job& job) {
-  if (!state_fits(job)) return false;
   const auto& [outline, kinds, traits] = anatomy_of(job);
   const CostBook& book = computations(job).training();
   std::vector<std::int64_t> transients(job.layout.pipeline);
@@ -298,6 +301,8 @@ bool Sketcher::may_fit(const Job& job) {
         block < outline.stages[0].end ? std::min<std::int64_t>(job.micro_batches(), job.layout.pipeline) : 1;
     transients[0] += book.of(forward, kinds).kept * in_flight;
   }
+  // This needs no rehearsal of the job's own sharding.
+  if (job.cluster.rank_limit && transients[0] > job.cluster.rank_limit->bytes) return false;
   return all_fit(job, memory_with(job, transients));
 }
 

@@ -17,8 +17,6 @@ class Sketcher {
   std::vector<RankMemory> memory_at_rest(const Job& job);
   std::vector<RankMemory> memory_of(const Job& job);
 
-  /// Whether the model's state alone fits.
-  bool state_fits(const Job& job);
   /// Whether it fits with the activations that the first stage surely holds.
   bool may_fit(const Job& job);
   bool fits(const Job& job);

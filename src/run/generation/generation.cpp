@@ -34,7 +34,9 @@ std::optional<std::string> read_turn(std::istream& input) {
 void generate(const RankContext& context, const GenerationOptions& options) {
   ModelSource model(context.run, context.observer);
   const std::vector<SideInput> inputs = listed_inputs(options.side_inputs);
-  const std::string text = with_placeholders(checked_text(options.prompt), "", inputs);
+  const SideInputReaders readers = inputs.empty() ? SideInputReaders() : model.side_input_readers();
+  const std::string text =
+      with_placeholders(with_plain_placeholders(checked_text(options.prompt), readers), "", inputs, readers);
   const std::optional<ChatTemplate> chat =
       options.raw || text.empty() ? std::nullopt : find_chat_template(model, context.run.config.data);
   if (!chat && (options.system || options.tools)) {

@@ -38,7 +38,8 @@ KeyedSample with_side_inputs(std::vector<TokenId> ids, std::vector<SideInput> gi
   prompt.sample.tokens = std::move(ids);
   prompt.sample.document_starts = {0};
   prompt.sample.side_inputs = std::move(given);
-  prompt.side_data = load_prompt_inputs(prompt.sample, model.side_input_readers());
+  if (!prompt.sample.side_inputs.empty())
+    prompt.side_data = load_prompt_inputs(prompt.sample, model.side_input_readers(), model.tokenizer());
   return prompt;
 }
 

@@ -16,7 +16,7 @@ namespace {
 /// As in PEFT, a module that is trained in full beside an adapter is a copy of its own.
 bool trains_a_tied_table(const Architecture& architecture, const ModelConfig& settings) {
   if (!architecture.lora.rank || settings.trainable.patterns.empty()) return false;
-  const Model names{.tied_names = architecture.tied_names};
+  const Model names{.tied_names = architecture.tied_names, .loaded_name = architecture.loaded_name};
   return std::ranges::any_of(names.tied_names, [&](const auto& tie) { return !is_frozen(tie.first, names, settings); });
 }
 
@@ -126,9 +126,12 @@ void ModelSource::remark_on_settings() const {
     reporter.warn(run.cite("model.init") +
                   " is random, so the trained model will have no weights for the towers that its config names.");
   for (const Modality& modality : modalities()) {
-    if (!(data_settings_.*modality.folder) || !architecture().side_inputs.empty()) continue;
-    reporter.warn(run.cite(SettingKey::unchecked(std::string(modality.folder_setting))) +
-                  " has no effect: the model takes only text.");
+    if (!architecture().side_inputs.empty()) continue;
+    const auto warn = [&](std::string_view key) {
+      reporter.warn(run.cite(SettingKey::unchecked(std::string(key))) + " has no effect: the model takes only text.");
+    };
+    if (data_settings_.*modality.folder) warn(modality.folder_setting);
+    if (!(data_settings_.*modality.processor).empty()) warn(modality.processor_setting);
   }
   for (const std::string& field : config().unread_changes()) {
     reporter.warn(fmt::format("{} has no effect on the training of a {} model.",
@@ -142,11 +145,13 @@ fs::path ModelSource::processor_folder(const SideInputType& type) const {
   return source ? locate_model(*source, "main", parts, reporter_) : fetch(parts);
 }
 
-SideInputReaders ModelSource::side_input_readers() const {
+SideInputReaders ModelSource::side_input_readers(std::optional<std::int64_t> seq_length) const {
+  DataConfig data = data_settings_;
+  data.seq_length = seq_length;
   SideInputReaders readers;
   readers.reserve(architecture().side_inputs.size());
   for (const auto& type : architecture().side_inputs)
-    readers.push_back(std::make_shared<const SideInputReader>(type, processor_folder(*type), data_settings_));
+    readers.push_back(std::make_shared<const SideInputReader>(type, processor_folder(*type), data));
   return readers;
 }
 

@@ -51,7 +51,8 @@ class ModelSource {
   const Tokenizer& tokenizer();
   /// Those that training puts around a text.
   SpecialTokens special_tokens() { return special_tokens_of(tokenizer()); }
-  SideInputReaders side_input_readers() const;
+  /// For samples of that length, or for prompts of any.
+  SideInputReaders side_input_readers(std::optional<std::int64_t> seq_length = std::nullopt) const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
   ModelFiles files(const std::vector<TokenId>& data_stops);
   /// What those files take, as far as it is known without a download.

@@ -29,7 +29,8 @@ FrozenOrigins ModelSource::frozen_origins(Model model) const {
 void ModelSource::add_processor_files(ModelFiles& files) {
   for (const auto& type : architecture().side_inputs) {
     if (!type->export_files) continue;
-    for (auto& [name, text] : type->export_files(processor_folder(*type), reads_text_ ? &tokenizer() : nullptr))
+    for (auto& [name, text] :
+         type->export_files(processor_folder(*type), data_settings_, reads_text_ ? &tokenizer() : nullptr))
       files[name] = std::move(text);
   }
 }

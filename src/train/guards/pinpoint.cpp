@@ -39,7 +39,7 @@ class Beginnings final : public Dataset {
 
   std::int64_t size() const override { return whole_.size(); }
   std::int64_t longest() const override { return whole_.longest(); }
-  std::int64_t decoding_bytes() const override { return whole_.decoding_bytes(); }
+  SideInputBounds side_input_bounds() const override { return whole_.side_input_bounds(); }
   std::string origin(std::int64_t index) const override { return whole_.origin(index); }
   std::string origin_of_token(std::int64_t index, std::int64_t position) const override {
     return whole_.origin_of_token(index, position);

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 import planted
+import qwen_vl
 import reference
 import transformer_xl as xl
 import vision
@@ -61,6 +62,11 @@ def on_the_cpu(new_run, run, settings):
         ("gpt2", "-n 2 parallel.pipeline=2 parallel.zero_bubble=true memory.offload=all", {}),
         ("mixtral", "-n 2 parallel.expert=2 parallel.zero=2 memory.offload=optimizer", NO_FP64),
         ("qwen3_moe", "model.balance_loss=0", {}),
+        ("qwen3_5_moe", "-n 2 parallel.context=2 memory.offload=all", NO_FP64),
+        ("gemma4_moe", "-n 2 parallel.pipeline=2", {}),
+        ("deepseek_v3", "-n 2 parallel.expert=2 memory.recompute=full", NO_FP64),
+        ("gpt_oss", "-n 2 parallel.tensor=2", {}),
+        ("phi3", "", {}),
         ("qwen2", "-n 2 parallel.tensor=2 parallel.sequence=true parallel.overlap_pieces=3", {}),
         ("qwen3", "-n 2 parallel.context=2 parallel.overlap_pieces=2 parallel.zero=2 checkpoint.every=1", {}),
     ],
@@ -339,3 +345,12 @@ def test_an_installed_device_is_found(keel, program, tmp_path):
     (folder / "libkeel_device_broken.so").write_text("no library")
     name, warnings = device(KEEL_SIMULATED_ALIAS="card")
     assert name == "card" and "passes over `broken`" in warnings
+
+
+def test_a_tower_that_takes_any_size_follows_the_cpu(new_run, tmp_path, record_property):
+    pictures = qwen_vl.Pictures(tmp_path)
+    records = [{"messages": pictures.messages(turns)} for turns in qwen_vl.CONVERSATIONS]
+    settings = {"data.seq_length": 200, "train.global_batch": 3, "model.trainable": ["*", "tower"]}
+    run = new_run(qwen_vl.save_model(tmp_path / "model", "qwen3_vl"), records, settings)
+    train(run, "memory.offload=all", NO_FP64)
+    assert_matches(run, on_the_cpu(new_run, run, settings).outcome(), record_property)

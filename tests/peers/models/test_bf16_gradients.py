@@ -30,11 +30,15 @@ GRADIENTS = {
     "checkpoint.keep": 0,
     "data.seq_length": 64,
 }
-FAMILIES = reference.FAMILIES | {
-    "qwen2_moe": ("qwen2_moe", reference.FAMILIES["qwen3_moe"][1] | {"shared_expert_intermediate_size": 0})
-}
 # Every token visits every expert, or the error would be that of whichever choice rounding happens to turn.
-EXPERTS = {"mixtral": 4, "qwen2_moe": 6, "qwen3_moe": 6}
+ALL_OF_EIGHT = {"num_experts_per_tok": 8, "topk_group": 4}
+ALL_EXPERTS = {
+    **{family: {"num_experts_per_tok": 4} for family in ("mixtral", "qwen3_5_moe", "qwen2_moe", "gpt_oss")},
+    "qwen3_moe": {"num_experts_per_tok": 6},
+    "gemma4_moe": {"top_k_experts": 4},
+    "deepseek_v3": ALL_OF_EIGHT,
+    "glm4_moe": ALL_OF_EIGHT,
+}
 
 
 def gradients_of_keel(run):
@@ -98,12 +102,9 @@ def random_ids(count, seed):
     return random.Random(seed).choices(range(vision.IMAGE_ID), k=count)
 
 
-@pytest.mark.filterwarnings("ignore:Initializing zero-element")
-@pytest.mark.parametrize("family", FAMILIES)
-def test_text_gradients_are_within_twice_the_error(new_run, tmp_path, monkeypatch, family, record_property):
-    monkeypatch.setattr(reference, "FAMILIES", FAMILIES)
-    fields = {"num_experts_per_tok": EXPERTS[family]} if family in EXPERTS else {}
-    reference.make_model(family, **fields).bfloat16().save_pretrained(tmp_path)
+@pytest.mark.parametrize("family", reference.FAMILIES | reference.RECENT_FAMILIES)
+def test_text_gradients_are_within_twice_the_error(new_run, tmp_path, family, record_property):
+    reference.make_model(family, **ALL_EXPERTS.get(family, {})).bfloat16().save_pretrained(tmp_path)
     records = [dict.fromkeys(["input_ids", "labels"], random_ids(40, seed)) for seed in range(BATCHES)]
     assert_within_twice_transformers(new_run(tmp_path, records, GRADIENTS), records, record_property)
 

@@ -136,3 +136,35 @@ def test_a_sample_does_not_see_the_one_packed_before(new_run, tiny_model, argume
         outcomes.append(run.outcome())
     torch.testing.assert_close(outcomes[0].weights, outcomes[1].weights, atol=0, rtol=0)
     assert run.weight_error(reference.train(run.model, [records], SGD, CLIP)) < 1e-3
+
+
+@pytest.mark.parametrize("arguments", ["", "-n 4 parallel.expert=2 parallel.pipeline=2 train.micro_batch=2"])
+def test_the_routers_bias_follows_the_global_batchs_loads(new_run, tiny_model, arguments, record_property):
+    rate, model, loads = 0.02, reference.load_model(tiny_model("deepseek_v3")), {}
+    for layer in model.model.layers[1:]:
+        layer.mlp.experts.register_forward_pre_hook(
+            lambda _, inputs, gate=layer.mlp.gate: loads.setdefault(gate, []).append(inputs[1].flatten())
+        )
+    optimizer, losses = SGD(model.parameters()), []
+    for batch in BATCHES:
+        optimizer.zero_grad()
+        (loss := reference.mean_loss(model, batch)).backward()
+        losses.append(loss.item())
+        torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
+        optimizer.step()
+        while loads:
+            gate, choices = loads.popitem()
+            load = torch.cat(choices).bincount(minlength=8).float()
+            gate.e_score_correction_bias += rate * (load.mean() - load).sign()
+    run = new_run(tiny_model("deepseek_v3"), settings={"model.router_bias_rate": rate})
+    run.train("train.stop_after=2", *arguments.split())
+    run.train()
+    assert run.column("loss") == pytest.approx(losses, abs=1e-5, rel=0)
+    torch.testing.assert_close(
+        reference.load_model(run.output / "model").state_dict(), model.state_dict(), atol=1e-5, rtol=0
+    )
+
+
+def test_a_bias_rate_that_has_no_effect_is_named(new_run, tiny_model):
+    run = new_run(tiny_model("qwen2_moe"), settings={"model.router_bias_rate": 0.01})
+    assert "has no effect: the model's routers have no such bias" in run.keel("plan", run.file).stderr

@@ -106,6 +106,7 @@ def assert_agrees(new_run, model, arguments, peer, record_property):
         ("qwen2", SHALLOW, "-n 4 parallel.tensor=2 parallel.sequence=true parallel.zero=3"),
         ("qwen2", SHALLOW, "-n 4 parallel.pipeline=2 parallel.context=2 parallel.zero_bubble=true"),
         ("gpt2", {"n_layer": 2}, "device=cpu kernels=cuda"),
+        ("phi3", SHALLOW, "-n 2 parallel.tensor=2"),
         ("mixtral", SHALLOW, "-n 4 parallel.expert=2 parallel.tensor=2 parallel.zero=1"),
     ],
 )

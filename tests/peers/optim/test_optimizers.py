@@ -71,6 +71,13 @@ def test_alone_it_follows_its_formulas(new_run, tiny_model, name, record_propert
     assert_follows(run, name, record_property)
 
 
+@pytest.mark.parametrize("name", ["adalomo", "muon"])
+def test_projections_that_are_stored_as_one_are_one_matrix(new_run, tiny_model, name, record_property):
+    run = new_run(tiny_model("phi3"), settings=settings_for(name))
+    run.train("-n", 2, "parallel.tensor=2")
+    assert_follows(run, name, record_property)
+
+
 @pytest.mark.parametrize("name", ["lomo", "adalomo", "lion", "muon"])
 def test_sharded_and_resumed_on_another_layout_it_follows_them_too(new_run, tiny_model, name, record_property):
     run = new_run(tiny_model("gpt2"), settings=settings_for(name) | {"model.freeze": FROZEN})

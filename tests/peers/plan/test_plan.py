@@ -4,7 +4,10 @@ import json
 import random
 import re
 
+import peft
 import pytest
+import torch
+import transformers
 
 import reference
 from runs import only_error
@@ -137,6 +140,28 @@ def test_thousands_of_ranks(large_run):
     assert all(planned["bytes_sent"][axis] > 0 for axis in ("tensor", "data", "pipeline"))
     # 16 micro-batches through 16 even stages would leave 15/31 idle.
     assert planned["pipeline_bubble"] == pytest.approx(15 / 31, abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("family", "ranks", "settings"),
+    [
+        ("deepseek_v3", 2048, {"train.global_batch": 15360, "parallel.pipeline": 16, "parallel.expert": 64}),
+        ("gpt_oss", 8, {"train.global_batch": 32, "lora.rank": 16, "parallel.expert": 8}),
+    ],
+)
+def test_the_largest_models_fit(large_run, family, ranks, settings):
+    """transformers' defaults are DeepSeek-V3 and gpt-oss-120b."""
+    config = transformers.AutoConfig.for_model(family)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+        if "lora.rank" in settings:
+            model = peft.get_peft_model(
+                model, peft.LoraConfig(r=16, target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
+            )
+    common = {"data.seq_length": 4096, "parallel.zero": 1, "memory.recompute": "full"}
+    planned = large_run(config.to_dict(), common | settings).plan("-n", ranks, "--hardware", "h100")
+    assert planned["fits"]
+    assert planned["parameters"] == sum(parameter.numel() for parameter in model.parameters())
 
 
 def test_too_few_ranks_are_told_how_many_would_do(large_run):

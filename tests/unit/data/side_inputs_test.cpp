@@ -48,7 +48,7 @@ TEST_F(SideInputs, EachFileDecidesHowManyTokensStandForIt) {
   EXPECT_EQ(sample.targets, (Ids{no_target, no_target, no_target, no_target, 'y', end_token, no_target}));
   EXPECT_EQ(bounds(sample), (std::vector<std::int64_t>{0, 3, 4, 5}));
   EXPECT_EQ(sample.side_inputs.at(1).modality, "image");
-  EXPECT_GT(dataset->decoding_bytes(), 0);
+  EXPECT_GT(dataset->side_input_bounds().decoding_bytes, 0);
 
   folder.write("three", "22");
   EXPECT_EQ(bounds(open_path("data.jsonl")->sample(0)), (std::vector<std::int64_t>{0, 2, 3, 4}));
@@ -76,7 +76,7 @@ TEST_F(SideInputs, APromptGetsEachFilesDataAndTokens) {
   Sample prompt{.tokens = MarkingTokenizer(tokenizer).encode("<image>x<image>"),
                 .side_inputs = listed_inputs({{"image", {folder.path() / "one", folder.path() / "three"}}})};
   prompt.targets.assign(prompt.tokens.size(), no_target);
-  const auto data = load_prompt_inputs(prompt, options.side_inputs);
+  const auto data = load_prompt_inputs(prompt, options.side_inputs, options.tokenizer());
   EXPECT_EQ(prompt.tokens, (Ids{0, 'x', 0, 0, 0}));
   EXPECT_EQ(bounds(prompt), (std::vector<std::int64_t>{0, 1, 2, 5}));
   EXPECT_EQ(static_cast<const FileBytes&>(*data.at(1)).bytes, "333");

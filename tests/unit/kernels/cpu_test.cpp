@@ -1,6 +1,7 @@
 // The cpu kernels against the portable ones, in every dtype, on every instruction set that this machine has.
 #include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 
 #include <functional>
 
@@ -12,6 +13,7 @@
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/expert_kernels.h"
 #include "kernels/random_tensors.h"
+#include "kernels/recurrent_kernels.h"
 #include "support/fixtures.h"
 
 namespace keel::testing {
@@ -310,7 +312,7 @@ TEST_P(Cpu, Norms) {
       expect_agreement_on_rows([&](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
         const auto optional = [&](const Tensor& tensor) { return has_options ? tensor : Tensor(); };
         const std::int64_t width = x.size(1);
-        const Norm norm{kind, 1e-3, random.normal({width}), optional(random.normal({width}))};
+        const Norm norm{kind, 1e-3, random.normal({width}), optional(random.normal({width})), has_options ? 1.F : 0.F};
         const Tensor sum = has_options ? blank_like(x) : x;
         const Tensor out = blank_like(x);
         const Tensor statistics = blank({x.size(0), 2});
@@ -338,7 +340,8 @@ TEST_P(Cpu, Rotary) {
 }
 
 TEST_P(Cpu, Activations) {
-  for (const Activation activation : {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
+  for (const Activation activation :
+       {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu, Activation::sigmoid}) {
     const auto scenario = [&](const Kernels& kernels, RandomTensors& random, const Tensor& x) {
       const Tensor up = random.normal(x.sizes());
       const Tensor upstream = random.normal(x.sizes());
@@ -359,6 +362,16 @@ TEST_P(Cpu, Activations) {
                          RandomTensors& random) { return scenario(kernels, random, random.normal({1, 99}, 300)); },
                      {1});
   }
+}
+
+TEST_P(Cpu, ClampedSwiglu) {
+  expect_agreement_on_rows([](const Kernels& kernels, RandomTensors& random, const Tensor& rows) -> Results {
+    const Results results{blank_like(rows), rows.mul(2), random.normal(rows.sizes(), 6)};
+    kernels.activate(Activation::clamped_swiglu, results[1], results[2], results[0]);
+    kernels.activate_backward(Activation::clamped_swiglu, results[1], results[2], random.normal(rows.sizes()),
+                              results[1], results[2]);
+    return results;
+  });
 }
 
 TEST_P(Cpu, Dropout) {
@@ -434,6 +447,69 @@ TEST_P(Cpu, AttentionOnEnoughTilesToBundleThem) {
 TEST_P(Cpu, AttentionInAWindow) {
   for (const std::int64_t window : {2, 37, 130}) {
     expect_attention_agreement({{{0, 300, 0, 311}}, 0.25, true, window, {.rate = 0.1}}, 311, 1, 1, 18);
+  }
+}
+
+TEST_P(Cpu, AttentionWithASoftCap) {
+  expect_attention_agreement({.segments = {{0, 9, 0, 9}, {9, 140, 9, 151}}, .scale = 0.5, .window = 70, .soft_cap = 2},
+                             160, 4, 2, 24);
+}
+
+Documents documents_of(const std::vector<std::int64_t>& lengths) {
+  Documents documents;
+  std::vector<Tensor> places;
+  for (const std::int64_t length : lengths) {
+    documents.runs.push_back({documents.capacity, documents.capacity + length});
+    documents.capacity += length;
+    places.push_back(at::arange(length));
+  }
+  documents.places = at::cat(places);
+  return documents;
+}
+
+TEST_P(Cpu, ConvolutionRestartsAtEachDocument) {
+  for (const auto& [width, taps] : {std::pair{3, 1}, {70, 4}, {263, 6}}) {
+    expect_agreement([&](const Kernels& kernels, RandomTensors& random) -> Results {
+      const Documents documents = documents_of({1, 2, 150, 7});
+      const Tensor x = random.normal({documents.capacity, width + 5}).narrow(1, 2, width);
+      const Convolution convolution{.documents = documents, .x = x, .weight = random.normal({width, taps})};
+      const Results results{blank_like(x), random.normal(x.sizes()), random.fp32({width, taps})};
+      kernels.recurrent().convolve(convolution, results[0]);
+      kernels.recurrent().convolve_backward(convolution, results[1], results[2]);
+      return results;
+    });
+  }
+}
+
+/// The portable form works on chunks, so each row's rounding follows the terms of its whole chunk.
+TEST_P(Cpu, DeltaRule) {
+  struct Case {
+    std::vector<std::int64_t> lengths;
+    std::int64_t key_heads, heads, key_size, value_size;
+  };
+  for (const Case& sizes :
+       {Case{{1, 64, 65, 3}, 2, 4, 16, 12}, Case{{37}, 1, 3, 7, 35}, Case{{5, 2200}, 1, 1, 32, 32}}) {
+    const Scenario scenario = [&](const Kernels& kernels, RandomTensors& random) -> Results {
+      const Documents documents = documents_of(sizes.lengths);
+      const std::int64_t rows = documents.capacity;
+      const DeltaInputs in{
+          random.normal({rows, sizes.key_heads, sizes.key_size}),
+          random.normal({rows, sizes.key_heads, sizes.key_size}), random.normal({rows, sizes.heads, sizes.value_size}),
+          random.fp32({rows, sizes.heads}, 2).sub(3).exp().neg(), random.fp32({rows, sizes.heads}).sigmoid()};
+      const Tensor out = blank_like(in.value);
+      const DeltaInputs of{blank_like(in.query), blank_like(in.key), blank_like(in.value), blank_like(in.log_decay),
+                           blank_like(in.beta)};
+      kernels.recurrent().delta_rule({documents, in}, out);
+      kernels.recurrent().delta_rule_backward({documents, in}, random.normal(out.sizes()), of);
+      return {out, of.query, of.key, of.value, of.log_decay, of.beta};
+    };
+    const Results wanted = play(scenario, *make_portable_kernels());
+    for (const std::int64_t target : targets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      const Results got = play(scenario, *make_cpu_kernels());
+      for (std::size_t i = 0; i < wanted.size(); ++i)
+        EXPECT_LE(distance(got[i], wanted[i]), tolerance_of(wanted[0]) * distance(wanted[i], wanted[i].mul(0))) << i;
+    }
   }
 }
 

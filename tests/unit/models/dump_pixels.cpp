@@ -11,7 +11,7 @@ int main(int count, char** values) try {
   const std::int64_t frames = std::stoll(arguments.at(2));
   const PixelFormat shape{.is_video = frames > 1, .side = std::stoll(arguments.at(1)), .frames = frames};
   const auto make_loader = [&](const fs::path& folder, const DataConfig& data) {
-    PixelFormat format = read_pixel_format(find_processor(folder, shape.is_video), shape);
+    PixelFormat format = read_pixel_format(read_processor(folder, shape.is_video, data), shape);
     format.most_pixels = data.max_pixels;
     return pixel_loader(format, 1);
   };

@@ -37,7 +37,7 @@ class Excerpts final : public Dataset {
   std::int64_t size() const override { return whole_->size(); }
   std::int64_t longest() const override { return whole_->longest(); }
   std::string fingerprint() const override { return whole_->fingerprint(); }
-  std::int64_t decoding_bytes() const override { return whole_->decoding_bytes(); }
+  SideInputBounds side_input_bounds() const override { return whole_->side_input_bounds(); }
   std::vector<TokenId> stop_tokens() const override { return whole_->stop_tokens(); }
   std::string origin(std::int64_t index) const override { return origin_of_token(index, 0); }
 

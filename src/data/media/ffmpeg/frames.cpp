@@ -71,11 +71,11 @@ void hand_over(const AVFrame& frame, const std::vector<std::int64_t>& places, co
 }
 
 /// For each of a video's frames that is wanted, its places in the result.
-std::map<std::int64_t, std::vector<std::int64_t>> evenly_spaced(std::int64_t frames, std::int64_t wanted) {
+std::map<std::int64_t, std::vector<std::int64_t>> places_of(std::int64_t frames, double rate,
+                                                            const DecodeRequest& request) {
   if (frames == 0) throw Fault("holds no picture");
   std::map<std::int64_t, std::vector<std::int64_t>> places;
-  for (std::int64_t i = 0; i < wanted; ++i)
-    places[i * (frames - 1) / std::max<std::int64_t>(wanted - 1, 1)].push_back(i);
+  for (std::int64_t i = 0; const std::int64_t frame : request.choose(frames, rate)) places[frame].push_back(i++);
   return places;
 }
 
@@ -96,8 +96,7 @@ struct PacketMark {
   bool is_shown;
 };
 
-std::vector<PacketMark> list_packets(const DecodeRequest& request) {
-  Stream stream(request);
+std::vector<PacketMark> list_packets(Stream& stream) {
   std::vector<PacketMark> marks;
   while (const AVPacket* packet = stream.next_packet()) {
     if ((packet->flags & AV_PKT_FLAG_CORRUPT) != 0) throw Fault("is damaged or cut short");
@@ -108,7 +107,7 @@ std::vector<PacketMark> list_packets(const DecodeRequest& request) {
 }
 
 /// Decodes only from the key frame before each wanted frame. False if the file's times do not allow that.
-bool decode_wanted_runs(const DecodeRequest& request, const std::vector<PacketMark>& marks) {
+bool decode_wanted_runs(const DecodeRequest& request, const std::vector<PacketMark>& marks, double rate) {
   std::map<std::int64_t, std::size_t> packet_at;
   for (std::size_t i = 0; i < marks.size(); ++i) {
     if (marks[i].time == AV_NOPTS_VALUE || (marks[i].is_shown && !packet_at.emplace(marks[i].time, i).second))
@@ -116,8 +115,10 @@ bool decode_wanted_runs(const DecodeRequest& request, const std::vector<PacketMa
   }
   std::map<std::int64_t, std::vector<std::int64_t>> due;  // by time
   std::vector<bool> is_needed(marks.size());
-  for (const auto& [frame, places] : evenly_spaced(std::ssize(packet_at), request.frames)) {
-    const auto [time, packet] = *std::next(packet_at.begin(), frame);
+  const std::vector<std::pair<std::int64_t, std::size_t>> shown(packet_at.begin(), packet_at.end());
+  Stream stream(request);
+  for (const auto& [frame, places] : places_of(std::ssize(shown), rate, request)) {
+    const auto [time, packet] = shown[frame];
     due[time] = places;
     // A frame that is shown before its key frame leans on the key frame before that.
     for (std::size_t i = packet + 1; i-- > 0;) {
@@ -128,7 +129,6 @@ bool decode_wanted_runs(const DecodeRequest& request, const std::vector<PacketMa
   const auto take = [&](const AVFrame& frame) {
     if (const auto entry = due.extract(frame.pts)) hand_over(frame, entry.mapped(), request);
   };
-  Stream stream(request);
   for (std::size_t i = 0; i < marks.size() && !due.empty(); ++i) {
     const AVPacket* packet = stream.next_packet();
     if (is_needed[i]) stream.decode(packet, take);
@@ -138,9 +138,9 @@ bool decode_wanted_runs(const DecodeRequest& request, const std::vector<PacketMa
 }
 
 /// Takes the video to have `frames` frames, and returns how many it has.
-std::int64_t decode_all(const DecodeRequest& request, std::int64_t frames) {
-  const auto places = evenly_spaced(frames, request.frames);
+std::int64_t decode_all(const DecodeRequest& request, std::int64_t frames, double rate) {
   Stream stream(request);
+  const auto places = places_of(frames, rate, request);
   std::int64_t seen = 0;
   const auto take = [&](const AVFrame& frame) {
     if (const auto wanted = places.find(seen++); wanted != places.end()) hand_over(frame, wanted->second, request);
@@ -151,19 +151,21 @@ std::int64_t decode_all(const DecodeRequest& request, std::int64_t frames) {
 }
 
 void decode_video(const DecodeRequest& request) {
-  const std::vector<PacketMark> marks = list_packets(request);
+  Stream listed(request);
+  const std::vector<PacketMark> marks = list_packets(listed);
+  const double rate = listed.frame_rate();
   try {
-    if (decode_wanted_runs(request, marks)) return;
+    if (decode_wanted_runs(request, marks, rate)) return;
   } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): a true fault shows again below
   }
-  const std::int64_t frames = decode_all(request, std::ssize(marks));
-  if (frames != std::ssize(marks)) decode_all(request, frames);
+  const std::int64_t frames = decode_all(request, std::ssize(marks), rate);
+  if (frames != std::ssize(marks)) decode_all(request, frames, rate);
 }
 
 }  // namespace
 }  // namespace keel::ffmpeg
 
-void keel::keel_decode_medium_v1(const DecodeRequest& request, std::string& fault) try {
+void keel::keel_decode_medium_v2(const DecodeRequest& request, std::string& fault) try {
   av_log_set_level(AV_LOG_QUIET);
   request.is_video ? ffmpeg::decode_video(request) : ffmpeg::decode_image(request);
 } catch (const ffmpeg::Fault& cause) {

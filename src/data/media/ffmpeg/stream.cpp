@@ -48,6 +48,12 @@ Stream::Stream(const DecodeRequest& request) : request_(request) {
   container_.reset(container);
 }
 
+double Stream::frame_rate() const {
+  if (stream_->avg_frame_rate.num > 0 && stream_->avg_frame_rate.den > 0) return av_q2d(stream_->avg_frame_rate);
+  const double seconds = (last_time_ - first_time_) * av_q2d(stream_->time_base);
+  return seconds > 0 ? static_cast<double>(timed_packets_ - 1) / seconds : 0;
+}
+
 const AVPacket* Stream::next_packet() {
   for (;;) {
     av_packet_unref(packet_.get());
@@ -65,7 +71,14 @@ const AVPacket* Stream::next_packet() {
       stream_ = stream;
       require_sane_size(stream->codecpar->width, stream->codecpar->height);
     }
-    if (stream == stream_) return packet_.get();
+    if (stream != stream_) continue;
+    if (const std::int64_t time = packet_->pts != AV_NOPTS_VALUE ? packet_->pts : packet_->dts;
+        time != AV_NOPTS_VALUE) {
+      first_time_ = std::min(first_time_, static_cast<double>(time));
+      last_time_ = std::max(last_time_, static_cast<double>(time));
+      ++timed_packets_;
+    }
+    return packet_.get();
   }
 }
 

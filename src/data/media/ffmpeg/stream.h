@@ -6,6 +6,7 @@ extern "C" {
 }
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <stdexcept>
 
@@ -34,6 +35,8 @@ class Stream {
  public:
   explicit Stream(const DecodeRequest& request);
 
+  /// In frames a second, once all packets are read: as the header says, or else their times, or else 0.
+  double frame_rate() const;
   /// Null at the end. The packet lasts until the next call.
   const AVPacket* next_packet();
   /// Decodes the packet and hands on the frames that are ready. Null drains the decoder, which then starts afresh.
@@ -49,6 +52,10 @@ class Stream {
   std::unique_ptr<AVFormatContext, Release<avformat_close_input>> container_;
   const AVStream* stream_ = nullptr;
   double seconds_read_ = 0;
+  // Of the pictures' packets so far, in the stream's unit of time.
+  std::int64_t timed_packets_ = 0;
+  double first_time_ = std::numeric_limits<double>::infinity();
+  double last_time_ = -first_time_;
   std::unique_ptr<AVCodecContext, Release<avcodec_free_context>> decoder_;
   std::unique_ptr<AVPacket, Release<av_packet_free>> packet_{av_packet_alloc()};
   Frame frame_{av_frame_alloc()};

@@ -3,13 +3,12 @@
 #include <memory>
 
 #include "nn/blocks.h"
+#include "nn/vision/tower.h"
 
 namespace keel {
 
-struct Pixels;
-
 /// CLIP's vision transformer, with LanguageBind's attention across frames as an option.
-struct TowerSpec {
+struct ClipTowerSpec {
   std::int64_t hidden = 0;
   std::int64_t heads = 0;
   std::int64_t width = 0;  ///< Of the feed-forward layers.
@@ -20,27 +19,25 @@ struct TowerSpec {
   Activation activation = Activation::quick_gelu;
   double eps = 0;
   std::int64_t timed_frames = 0;  ///< If above 0, it attends across up to that many frames.
+  // What the model takes of it.
+  bool keeps_class_token = false;
+  std::int64_t video_frames = 0;
 
   /// The class token, then the patches.
   std::int64_t rows_per_frame() const { return 1 + side / patch * (side / patch); }
+  std::int64_t tokens_per_frame() const { return rows_per_frame() - (keeps_class_token ? 0 : 1); }
 };
 
 /// Reads a CLIP or LanguageBind `vision_config`. `feature_layer` counts the embedding as 0, or from the end.
-TowerSpec read_tower(const HfConfig& config, std::int64_t feature_layer);
+ClipTowerSpec read_clip_tower(const HfConfig& config, std::int64_t feature_layer);
 
-/// It communicates with no rank, so a rank may run it as often as its own samples need.
-class VisionTower {
+class ClipTower final : public Tower {
  public:
-  /// The builder's scope must be unsplit.
-  VisionTower(ModelBuilder& builder, const TowerSpec& spec);
+  ClipTower(ModelBuilder& builder, const ClipTowerSpec& spec);
 
-  /// The features [frames * rows_per_frame, hidden] of those frames. With no pixels, as in a rehearsal, they are of
-  /// black ones. `finish` is called while the features can still be differentiated.
-  void encode(const Pass& outer, const Pixels* pixels, Range frames,
-              const std::function<void(const Tensor&)>& finish) const;
-
-  const TowerSpec& spec() const { return spec_; }
-  bool is_trained() const { return is_trained_; }
+  std::int64_t width() const override { return spec_.hidden; }
+  Clip clip_with(const PlacedInput& input, std::int64_t feature) const override;
+  void encode(const Pass& outer, const Clip& clip, const Finish& finish) const override;
 
  private:
   struct Timing {
@@ -58,14 +55,12 @@ class VisionTower {
   Tensor embed(const Pass& pass, const Pixels* pixels, Range frames) const;
   Tensor attend_across_frames(const Pass& pass, const Timing& timing, const Tensor& x) const;
 
-  TowerSpec spec_;
+  ClipTowerSpec spec_;
   Parameter* class_token_;
   Parameter* patches_;
   Parameter* positions_;
   ops::NormWeights first_norm_;
   std::vector<Layer> layers_;
-  bool is_trained_;
-  Mesh alone_;
 };
 
 }  // namespace keel

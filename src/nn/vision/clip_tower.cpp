@@ -1,4 +1,4 @@
-#include "nn/vision/vision_tower.h"
+#include "nn/vision/clip_tower.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
@@ -7,7 +7,6 @@
 
 #include "data/media/pixels.h"
 #include "device/storage.h"
-#include "nn/rank_builder.h"
 
 namespace keel {
 namespace {
@@ -17,7 +16,7 @@ constexpr double usual_deviation = 0.02;
 
 double inverse_root(std::int64_t size) { return 1 / std::sqrt(static_cast<double>(size)); }
 
-AttentionSpec tower_attention(const TowerSpec& tower, const std::string& name) {
+AttentionSpec tower_attention(const ClipTowerSpec& tower, const std::string& name) {
   const double deviation = inverse_root(tower.hidden * 2 * tower.layers);
   return {.heads = tower.heads,
           .kv_heads = tower.heads,
@@ -30,21 +29,8 @@ AttentionSpec tower_attention(const TowerSpec& tower, const std::string& name) {
           .causal = false};
 }
 
-/// A pass over `runs` runs of `length` rows, each of which attends within itself.
-Pass pass_over_runs(const Pass& outer, const Mesh& mesh, std::int64_t runs, std::int64_t length) {
-  Pass pass{.device = outer.device,
-            .kernels = outer.kernels,
-            .mesh = mesh,
-            .batch = {.rows = runs * length, .capacity = runs * length},
-            .options = outer.options,
-            .purpose = outer.purpose};
-  for (std::int64_t first = 0; first < pass.batch.rows; first += length)
-    pass.batch.segments.push_back({first, length, first, length});
-  return pass;
-}
-
 /// [frames * rows_per_frame, channels * patch * patch], with zeros in the class tokens' rows.
-std::vector<float> cut_into_patches(const TowerSpec& tower, const Pixels* pixels, Range frames) {
+std::vector<float> cut_into_patches(const ClipTowerSpec& tower, const Pixels* pixels, Range frames) {
   const std::int64_t patch = tower.patch;
   const std::int64_t across = tower.side / patch;
   std::vector<float> values(frames.size() * tower.rows_per_frame() * channels * patch * patch);
@@ -69,22 +55,22 @@ Tensor interleaved(const Tensor& x, std::int64_t runs) {
 
 }  // namespace
 
-TowerSpec read_tower(const HfConfig& config, std::int64_t feature_layer) {
+ClipTowerSpec read_clip_tower(const HfConfig& config, std::int64_t feature_layer) {
   const std::string type = config.text("model_type", "clip_vision_model");
   if (type != "clip_vision_model")
     throw config.refuse("model_type", "keel has only CLIP's vision tower, `clip_vision_model`. Choose such a model.");
   if (config.size("num_channels", channels) != channels) throw config.refuse("num_channels", "keel reads only RGB.");
   if (config.rate("attention_dropout", 0) != 0)
     throw config.refuse("attention_dropout", "keel's towers have no dropout. Set it to 0.");
-  TowerSpec tower{.hidden = config.size("hidden_size", 768),
-                  .heads = config.size("num_attention_heads", 12),
-                  .width = config.size("intermediate_size", 3072),
-                  .layers = config.size("num_hidden_layers", 12),
-                  .side = config.size("image_size", 224),
-                  .patch = config.size("patch_size", 32),
-                  .activation = config.activation("hidden_act", "quick_gelu"),
-                  .eps = config.positive("layer_norm_eps", 1e-5),
-                  .timed_frames = config.flag("add_time_attn", false) ? config.size("num_frames", 1) : 0};
+  ClipTowerSpec tower{.hidden = config.size("hidden_size", 768),
+                      .heads = config.size("num_attention_heads", 12),
+                      .width = config.size("intermediate_size", 3072),
+                      .layers = config.size("num_hidden_layers", 12),
+                      .side = config.size("image_size", 224),
+                      .patch = config.size("patch_size", 32),
+                      .activation = config.activation("hidden_act", "quick_gelu"),
+                      .eps = config.positive("layer_norm_eps", 1e-5),
+                      .timed_frames = config.flag("add_time_attn", false) ? config.size("num_frames", 1) : 0};
   if (tower.hidden % tower.heads != 0)
     throw config.refuse("num_attention_heads", fmt::format("it must divide hidden_size, {}.", tower.hidden));
   for (const auto& [field, size] : {std::pair{"hidden_size", tower.hidden},
@@ -101,7 +87,7 @@ TowerSpec read_tower(const HfConfig& config, std::int64_t feature_layer) {
   return tower;
 }
 
-VisionTower::VisionTower(ModelBuilder& builder, const TowerSpec& spec)
+ClipTower::ClipTower(ModelBuilder& builder, const ClipTowerSpec& spec)
     : spec_(spec),
       class_token_(
           builder.replicated({"embeddings.class_embedding", {spec.hidden}, {.deviation = inverse_root(spec.hidden)}})),
@@ -113,14 +99,13 @@ VisionTower::VisionTower(ModelBuilder& builder, const TowerSpec& spec)
                                      {.deviation = usual_deviation}})),
       first_norm_(declare_norm(builder, {"pre_layrnorm", NormKind::layer, spec.eps}, spec.hidden)) {
   for (std::int64_t number = 0; number < spec.used_layers; ++number) layers_.push_back(declare_layer(builder, number));
-  is_trained_ = rank_builder(builder).block_has_trained_parameters();
   builder.within({.is_unused = true}, [&] {
     for (std::int64_t number = spec.used_layers; number < spec.layers; ++number) declare_layer(builder, number);
     declare_norm(builder, {"post_layernorm", NormKind::layer, spec.eps}, spec.hidden);
   });
 }
 
-VisionTower::Layer VisionTower::declare_layer(ModelBuilder& builder, std::int64_t number) const {
+ClipTower::Layer ClipTower::declare_layer(ModelBuilder& builder, std::int64_t number) const {
   const std::string prefix = fmt::format("encoder.layers.{}.", number);
   const auto norm = [&](const char* name) { return NormSpec{prefix + name, NormKind::layer, spec_.eps}; };
   DecoderLayerSpec spatial{.hidden = spec_.hidden,
@@ -141,7 +126,7 @@ VisionTower::Layer VisionTower::declare_layer(ModelBuilder& builder, std::int64_
   return layer;
 }
 
-Tensor VisionTower::embed(const Pass& pass, const Pixels* pixels, Range frames) const {
+Tensor ClipTower::embed(const Pass& pass, const Pixels* pixels, Range frames) const {
   const Tensor patches = tensor_from(cut_into_patches(spec_, pixels, frames), pass.options.device())
                              .to(pass.options.dtype())
                              .view({pass.batch.rows, -1});
@@ -152,7 +137,7 @@ Tensor VisionTower::embed(const Pass& pass, const Pixels* pixels, Range frames) 
       .features.tensor;
 }
 
-Tensor VisionTower::attend_across_frames(const Pass& pass, const Timing& timing, const Tensor& x) const {
+Tensor ClipTower::attend_across_frames(const Pass& pass, const Timing& timing, const Tensor& x) const {
   const std::int64_t frames = x.size(0) / spec_.rows_per_frame();
   Tensor by_place = interleaved(x, frames);
   if (frames > 1) {
@@ -165,16 +150,27 @@ Tensor VisionTower::attend_across_frames(const Pass& pass, const Timing& timing,
                      spec_.rows_per_frame());
 }
 
-void VisionTower::encode(const Pass& outer, const Pixels* pixels, Range frames,
-                         const std::function<void(const Tensor&)>& finish) const {
-  const Pass in_space = pass_over_runs(outer, alone_, frames.size(), spec_.rows_per_frame());
-  const Pass in_time = pass_over_runs(outer, alone_, spec_.rows_per_frame(), frames.size());
-  Tensor x = embed(in_space, pixels, frames);
+Tower::Clip ClipTower::clip_with(const PlacedInput& input, std::int64_t feature) const {
+  const std::int64_t per_frame = spec_.tokens_per_frame();
+  const std::int64_t frames = spec_.timed_frames > 0 && input.modality == "video" ? spec_.video_frames : 1;
+  const std::int64_t first = feature / per_frame / frames * frames;
+  Clip clip{.input = &input, .frames = {first, first + frames}, .first_feature = first * per_frame};
+  // Counted from each frame's end, so as to pass over a class token that is not kept.
+  for (std::int64_t i = 0; i < frames * per_frame; ++i)
+    clip.rows.push_back((i / per_frame + 1) * spec_.rows_per_frame() - per_frame + i % per_frame);
+  return clip;
+}
+
+void ClipTower::encode(const Pass& outer, const Clip& clip, const Finish& finish) const {
+  const std::int64_t frames = clip.frames.size();
+  const Pass in_space = pass_over_runs(outer, std::vector<std::int64_t>(frames, spec_.rows_per_frame()));
+  const Pass in_time = pass_over_runs(outer, std::vector<std::int64_t>(spec_.rows_per_frame(), frames));
+  Tensor x = embed(in_space, clip.pixels(), clip.frames);
   for (const Layer& layer : layers_) {
     if (layer.timing) x = attend_across_frames(in_time, *layer.timing, x);
     x = layer.spatial.forward(in_space, {{hidden_name, x}}).at(hidden_name);
   }
-  finish(x);
+  finish(in_space, {x});
 }
 
 }  // namespace keel
