@@ -16,10 +16,11 @@ import lengths
 from contenders import Contender
 from measure import BenchmarkError, Measurement, Track, measure_peak_gflops
 from report import Results
-from workloads import CHAT, DENSE, LONG, LORA, MOE, WIDE, Workload
+from workloads import CHAT, DENSE, HYBRID, LONG, LONG_DELTA, LORA, MOE, WIDE, Workload
 
 USUAL = ("dense", "chat", "moe", "sharded")
-COMPARISONS = (*USUAL, "wide", "lora", "length")
+BY_LENGTH = {"length": LONG, "delta-length": LONG_DELTA}
+WORKLOADS = {"dense": DENSE, "chat": CHAT, "moe": MOE, "sharded": DENSE, "wide": WIDE, "lora": LORA, "hybrid": HYBRID}
 SHAPE_OPTIONS = (
     "hidden",
     "mlp",
@@ -32,6 +33,7 @@ SHAPE_OPTIONS = (
     "micro_batch",
     "experts",
     "top",
+    "delta_layers",
     "lora_rank",
 )
 
@@ -53,7 +55,7 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     programs = Path(__file__).resolve().parent.parent / "build" / "bin"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("comparisons", nargs="*", choices=COMPARISONS, help=f"by default, {', '.join(USUAL)}")
+    parser.add_argument("comparisons", nargs="*", choices=WORKLOADS | BY_LENGTH, help=f"by default, {', '.join(USUAL)}")
     parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32", help="PyTorch has bf16 by autocast")
     parser.add_argument("--rounds", type=positive, default=3, help="runs of keel, each paired with the fastest peer")
     parser.add_argument("--updates", type=positive, default=2, help="timed updates in a run, after an untimed one")
@@ -76,18 +78,19 @@ def parse_arguments() -> argparse.Namespace:
 
 def plan(name: str, arguments: argparse.Namespace) -> Comparison:
     shape = {option: getattr(arguments, option) for option in SHAPE_OPTIONS if getattr(arguments, option)}
-    usual = {"chat": CHAT, "moe": MOE, "wide": WIDE, "lora": LORA, "length": LONG}.get(name, DENSE)
-    workload = replace(usual, precision=arguments.precision, **shape)
-    if workload.lora_rank and workload.experts:
-        raise BenchmarkError("the benchmark has no LoRA on experts; leave out --lora-rank or --experts")
+    workload = replace((WORKLOADS | BY_LENGTH)[name], precision=arguments.precision, **shape)
+    if sum(map(bool, (workload.lora_rank, workload.experts, workload.delta_layers))) > 1:
+        raise BenchmarkError(
+            "the benchmark has only one of LoRA, experts and delta nets at a time; leave out the others"
+        )
     alone = contenders.keel("keel, one process", arguments.keel, arguments.set)
 
     def earlier(settings: list[str]) -> list[Contender]:
         return [contenders.keel("keel before", arguments.before, settings)] if arguments.before else []
 
-    if name == "length":
+    if name in BY_LENGTH:
         if workload.length % 8 != 0 or workload.length < 16 or (workload.samples, workload.micro_batch) != (1, 1):
-            raise BenchmarkError("`length` chooses its own samples, and needs a --length of 16, 24, 32 or so on")
+            raise BenchmarkError(f"`{name}` chooses its own samples, and needs a --length of 16, 24, 32 or so on")
         return Comparison(workload, alone, [], [])
     if name != "sharded":
         return Comparison(workload, alone, earlier(arguments.set) or contenders.one_process_peers(workload), [])
@@ -166,7 +169,7 @@ def main() -> None:
     arguments = parse_arguments()
     for name, comparison in {name: plan(name, arguments) for name in arguments.comparisons or USUAL}.items():
         print(f"## {name}\n\n{comparison.workload.describe()}\n", flush=True)
-        if name == "length":
+        if name in BY_LENGTH:
             lines = compare_lengths(comparison, arguments)
         else:
             with track_of(comparison.workload, arguments) as track:

@@ -15,7 +15,7 @@ def workloads(base: Workload) -> list[Workload]:
 def operations_per_token(workload: Workload, *, as_computed: bool) -> float:
     """Attention's backward pass computes the scores again, a seventh product that the usual count leaves out."""
     ids = [0] * workload.length
-    again = workload.layers * workload.hidden * workload.length if as_computed else 0
+    again = workload.attention_width * workload.length if as_computed else 0
     return workload.operations(Sample(ids, ids)) / workload.length + again
 
 

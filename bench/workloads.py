@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 UNLABELLED = -100
+# Qwen3.5-0.8B's.
+GATED_HEAD_SIZE = 256
+DELTA_HEADS = 16
+DELTA_HEAD_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Workload:
-    """A Llama with tied embeddings or, with experts, a Mixtral; and the samples of one update."""
+    """A Llama with tied embeddings or, with experts, a Mixtral or, with delta nets, a Qwen3.5; and one update."""
 
     samples: int
     micro_batch: int
@@ -36,15 +40,17 @@ class Workload:
     vocabulary: int = 49152
     experts: int = 0
     top: int = 1  # The experts that a token goes to.
+    delta_layers: int = 0  # The first so many layers have a gated delta net in the place of attention.
     lora_rank: int = 0  # If set, only adapters on the layers' linear maps are trained.
     precision: str = "fp32"  # Of the products. Master weights and the optimizer's state are fp32.
 
     def describe(self) -> str:
         experts = f" x {self.experts} experts, top {self.top}" if self.experts else ""
         lora = f"; LoRA of rank {self.lora_rank}" if self.lora_rank else ""
+        delta = f" ({self.delta_layers} with delta nets)" if self.delta_layers else ""
         return (
-            f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers, {self.heads}/{self.kv_heads} heads, "
-            f"vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
+            f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers{delta}, "
+            f"{self.heads}/{self.kv_heads} heads, vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
             f"{self.length} tokens, {self.micro_batch} a micro-batch{lora}; {self.precision}"
         )
 
@@ -60,13 +66,26 @@ class Workload:
         ids = [generator.randrange(self.vocabulary) for _ in range(length)]
         return Sample(ids, [UNLABELLED] * prompt + ids[prompt:])
 
+    @property
+    def head_size(self) -> int:
+        return GATED_HEAD_SIZE if self.delta_layers else self.hidden // self.heads
+
+    @property
+    def attention_width(self) -> int:
+        """Of the queries of all layers together."""
+        return (self.layers - self.delta_layers) * self.heads * self.head_size
+
     def operations(self, sample: Sample) -> int:
         """What the matrix products need, forward and backward. Only labelled tokens need the output layer."""
         length = len(sample.input_ids)
-        key_width = self.hidden // self.heads * self.kv_heads
-        layer_weights = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.mlp * self.top + self.experts)
-        weights = length * self.layers * layer_weights + sample.labelled * self.hidden * self.vocabulary
-        attention = length * self.layers * self.hidden * length
+        key_width = self.head_size * self.kv_heads
+        projections = (3 if self.delta_layers else 2) * self.attention_width
+        projections += 2 * key_width * (self.layers - self.delta_layers)
+        # A delta net has five projections, and three products with its state.
+        delta = self.delta_layers * DELTA_HEADS * DELTA_HEAD_SIZE * (5 * self.hidden + 3 * DELTA_HEAD_SIZE)
+        per_token = self.hidden * (projections + self.layers * (3 * self.mlp * self.top + self.experts)) + delta
+        weights = length * per_token + sample.labelled * self.hidden * self.vocabulary
+        attention = length * self.attention_width * length
         if not self.lora_rank:
             return 6 * (weights + attention)
         # A frozen weight needs no gradient, which is one product of three.
@@ -92,6 +111,12 @@ class Workload:
             config |= {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "tie_word_embeddings": False}
             # The peer computes no balance loss.
             config |= {"num_local_experts": self.experts, "num_experts_per_tok": self.top, "router_aux_loss_coef": 0.0}
+        if self.delta_layers:
+            kinds = ["linear_attention" if i < self.delta_layers else "full_attention" for i in range(self.layers)]
+            config |= {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "layer_types": kinds}
+            config |= dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], DELTA_HEADS)
+            config |= dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], DELTA_HEAD_SIZE)
+            config["head_dim"] = GATED_HEAD_SIZE
         run = {
             "model": {"path": str(folder), "init": "random"},
             "data": {
@@ -122,6 +147,9 @@ WIDE = replace(DENSE, hidden=3072, mlp=8192, layers=2, heads=24, kv_heads=8, voc
 CHAT = Workload(samples=16, micro_batch=4, length=512, conversational=True)
 LORA = replace(CHAT, lora_rank=8)
 LONG = replace(DENSE, samples=1, micro_batch=1, length=8192)
+# A sixth of Qwen3.5-0.8B's layers, and of its vocabulary.
+HYBRID = replace(DENSE, hidden=1024, mlp=3584, layers=4, delta_layers=3, heads=8, kv_heads=2, vocabulary=40960)
+LONG_DELTA = replace(HYBRID, samples=1, micro_batch=1, length=8192, layers=1, delta_layers=1, mlp=64, vocabulary=256)
 MOE = Workload(
     samples=4,
     micro_batch=4,

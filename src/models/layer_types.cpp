@@ -39,9 +39,10 @@ HfConfig with_rotary_of(const HfConfig& config, const std::string& layer_type, c
     if (by_type.has(layer_type)) rotary = json_of(by_type.object(layer_type));
   }
   if (config.has("rope_scaling") && layer_type == "full_attention" && !config.object("rope_scaling").fields().empty()) {
-    const Json scaling = json_of(config).at("rope_scaling");
-    if (scaling.contains("type")) rotary.erase("rope_type");
-    rotary.update(scaling);
+    const HfConfig scaling = config.object("rope_scaling");
+    if (!scaling.has("rope_type"))
+      scaling.refuse_if_set("type", "for this family transformers reads only `rope_type`. Rename it.");
+    rotary.update(json_of(scaling));
   }
   const double theta = theta_field.empty() ? default_theta : config.positive(theta_field, default_theta);
   if (!rotary.contains("rope_theta")) rotary["rope_theta"] = theta;

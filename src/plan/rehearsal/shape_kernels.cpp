@@ -5,6 +5,8 @@
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
 
+#include <cmath>
+
 namespace keel {
 namespace {
 
@@ -29,9 +31,27 @@ void return_one_like_the_first(const c10::OperatorHandle& operation, torch::jit:
   stack->emplace_back(at::empty(first.sizes(), first.options()));
 }
 
+/// A Meta tensor that is resized takes no memory from the allocator, and so the ledger would not count it.
+Tensor& with_shape(Tensor& out, at::IntArrayRef shape) {
+  return out.sizes() == shape ? out : out.set_(at::empty(shape, out.options()));
+}
+
 Tensor& logical_shape(const Tensor& a, const Tensor& b, Tensor& out) {
-  out.resize_(at::infer_size(a.sizes(), b.sizes()));
-  return out;
+  return with_shape(out, at::infer_size(a.sizes(), b.sizes()));
+}
+
+/// ATen's own resizes its result. The arguments are an optional start, the end, an optional step, and four options.
+void arange_shape(const c10::OperatorHandle& operation, torch::jit::Stack* stack) {
+  const std::size_t count = operation.schema().arguments().size();
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, count);
+  const c10::ArrayRef<c10::IValue> numbers = arguments.slice(0, count - 4);
+  const auto number = [&](std::size_t which) { return numbers[which].toScalar().toDouble(); };
+  const double span = numbers.size() == 1 ? number(0) : number(1) - number(0);
+  const auto size = static_cast<std::int64_t>(std::ceil(span / (numbers.size() == 3 ? number(2) : 1)));
+  const at::ScalarType dtype = arguments[count - 4].toOptional<at::ScalarType>().value_or(
+      std::ranges::all_of(numbers, &c10::IValue::isInt) ? at::kLong : at::kFloat);
+  torch::jit::drop(*stack, count);
+  stack->emplace_back(at::empty({size}, at::TensorOptions(at::kMeta).dtype(dtype)));
 }
 
 Tensor index_select_shape(const Tensor& x, std::int64_t dim, const Tensor& index) {
@@ -45,10 +65,7 @@ Tensor where_shape(const Tensor& condition, const Tensor& a, const Tensor& b) {
                    a.options().dtype(c10::promoteTypes(a.scalar_type(), b.scalar_type())));
 }
 
-Tensor& abs_shape(const Tensor& x, Tensor& out) {
-  out.resize_(x.sizes());
-  return out;
-}
+Tensor& abs_shape(const Tensor& x, Tensor& out) { return with_shape(out, x.sizes()); }
 
 Tensor scalar_shape(const Tensor& x) { return at::empty({}, x.options()); }
 
@@ -79,6 +96,8 @@ std::shared_ptr<void> register_shape_kernels() {
   for (const char* name : {"relu", "flip", "roll", "log_sigmoid_backward"})
     add(name, torch::CppFunction::makeFromBoxedFunction<&return_one_like_the_first>());
   for (const char* name : {"logical_or.out", "logical_and.out"}) add(name, torch::CppFunction(&logical_shape));
+  for (const char* name : {"arange", "arange.start", "arange.start_step"})
+    add(name, torch::CppFunction::makeFromBoxedFunction<&arange_shape>());
   for (const char* name : {"max", "min"}) add(name, torch::CppFunction(&scalar_shape));
   for (const char* name : {"var.correction", "std.correction"}) add(name, torch::CppFunction(&spread_shape));
   add("log_sigmoid_forward", torch::CppFunction(&log_sigmoid_shapes));

@@ -6,11 +6,13 @@ mean of that ratio over many batches.
 """
 
 import random
+import re
 import statistics
 from collections import defaultdict
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import reference
@@ -41,6 +43,20 @@ ALL_EXPERTS = {
 }
 
 
+def view_of(name, exported):
+    """Some families' files stack the experts, which a checkpoint holds apart."""
+    if name in exported:
+        return exported[name]
+    experts, number, projection, kind = re.fullmatch(r"(.*experts)\.(\d+)\.(\w+)_proj\.(\w+)", name).groups()
+    stack = f"{experts}.{'down' if projection == 'down' else 'gate_up'}_proj"
+    is_interleaved = stack + "_bias" in exported
+    own = exported[stack + "_bias" * (kind == "bias")][int(number)]
+    own = own.t() if is_interleaved else own
+    if projection == "down":
+        return own
+    return own[int(projection == "up") :: 2] if is_interleaved else own.chunk(2)[projection == "up"]
+
+
 def gradients_of_keel(run):
     """Of each update, with the names and shapes of the exported tensors."""
     run.train()
@@ -53,7 +69,7 @@ def gradients_of_keel(run):
             if slot == "velocity":
                 name, corner = place.split("@")
                 ranges = zip(map(int, corner.split(",")), box.shape, strict=True)
-                gradients[name][tuple(slice(first, first + size) for first, size in ranges)] = box
+                view_of(name, gradients)[tuple(slice(first, first + size) for first, size in ranges)] = box
     assert len(updates) == BATCHES
     return updates
 
@@ -74,7 +90,9 @@ def gradients_of(loss, weights):
 
 
 def gradients_of_transformers(folder, records, dtype):
-    model = reference.load_model(folder, dtype, attention="sdpa")
+    config = transformers.AutoConfig.from_pretrained(folder)
+    # Only the eager form has a soft cap or sinks.
+    model = reference.load_model(folder, dtype, "eager" if config.model_type in ("gemma2", "gpt_oss") else "sdpa")
     return [gradients_of(reference.mean_loss(model, [record]), dict(model.named_parameters())) for record in records]
 
 

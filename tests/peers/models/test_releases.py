@@ -40,7 +40,11 @@ def save_composite(folder, model_type):
         model_type, text_config=text, vision_config=SMALL_TOWER | tower, tie_word_embeddings=True, **own
     )
     torch.manual_seed(0)
-    reference.unsettle(transformers.AutoModelForImageTextToText.from_config(config)).save_pretrained(folder)
+    model = reference.unsettle(transformers.AutoModelForImageTextToText.from_config(config))
+    for parameter in model.parameters():
+        if not parameter.any():
+            parameter.data.normal_()
+    model.save_pretrained(folder)
     return folder
 
 
@@ -183,7 +187,11 @@ OLD_YARN = without("rope_type", "rope_theta")(reference.YARN) | {"type": "yarn"}
         ),
         ("gemma4", ["per_layer_config"], {"global_head_dim": 16}),
         ("phi3", [], {"rope_theta": 300.0, "rope_scaling": LONG | {"type": "longrope"}}),
-        ("olmo3", ["layer_types"], {"rope_theta": 5e5, "rope_scaling": OLD_YARN | {"attention_factor": 1.2}}),
+        (
+            "olmo3",
+            ["layer_types"],
+            {"rope_theta": 5e5, "rope_scaling": OLD_YARN | {"rope_type": "yarn", "attention_factor": 1.2}},
+        ),
         ("deepseek_v3", [], {"rope_theta": 300.0, "rope_scaling": OLD_YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}}),
         ("gpt_oss", [], {"rope_theta": 300.0, "rope_scaling": OLD_YARN | {"truncate": False}, "experts_per_token": 2}),
         ("qwen3_5", [], {"rope_theta": 300.0}),
@@ -214,6 +222,7 @@ def test_a_longer_context_reaches_the_export(new_run, tiny_model, family):
         ("gemma2", "model_type", "falcon_h1", "To add a family, see docs/extending/families.md"),
         ("gemma3", "use_bidirectional_attention", True, "only causal models"),
         ("gemma3", "attn_logit_softcapping", 30.0, "caps no scores"),
+        ("olmo3", "rope_scaling", OLD_YARN, "reads only `rope_type`"),
         ("gemma4", "num_kv_shared_layers", 4, "no earlier layer has keys"),
         ("qwen3_5", "layer_types", ["mamba"] * 4, "only full_attention and linear_attention"),
         ("qwen3_5", "linear_num_key_heads", 3, "it must divide linear_num_value_heads"),
@@ -228,5 +237,5 @@ def test_what_would_change_the_arithmetic_is_refused(new_run, tmp_path, family, 
     change_config(tmp_path, lambda config: config | {field: value})
     run = new_run(tmp_path)
     error = only_error(run.keel("plan", run.file, status=2))
-    assert f"`{field}`" in error
+    assert f"`{field}" in error
     assert said in error
