@@ -50,7 +50,8 @@ class Workload:
         delta = f" ({self.delta_layers} with delta nets)" if self.delta_layers else ""
         return (
             f"hidden {self.hidden}, MLP {self.mlp}{experts}, {self.layers} layers{delta}, "
-            f"{self.heads}/{self.kv_heads} heads, vocabulary {self.vocabulary}; {self.samples} samples of {'up to ' if self.conversational else ''}"
+            f"{self.heads}/{self.kv_heads} heads, vocabulary {self.vocabulary}; "
+            f"{self.samples} samples of {'up to ' if self.conversational else ''}"
             f"{self.length} tokens, {self.micro_batch} a micro-batch{lora}; {self.precision}"
         )
 

@@ -14,7 +14,7 @@ EVERY_FEATURE = ("config/", "compat/", "cli/arguments.cpp")
 FEATURES = {
     r"transformer.?xl|transfo.?xl": ("models/transformer_xl/", "models/families."),
     r"lomo": ("optim/lomo/", "optim/rules."),
-    r"image|video": ("data/media/", "nn/vision/", "models/llava/", "models/families."),
+    r"image|video": ("data/media/", "nn/vision/", "models/vision/", "models/families."),
 }
 # Other people's names that happen to match, and the one file that may use each.
 BORROWED_NAMES = {

@@ -1,8 +1,8 @@
 #include "models/families.h"
 
 #include "models/composite.h"
-#include "models/llava/llava.h"
-#include "models/qwen_vl/qwen_vl.h"
+#include "models/vision/llava/llava.h"
+#include "models/vision/qwen_vl/qwen_vl.h"
 
 namespace keel {
 

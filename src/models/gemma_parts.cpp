@@ -7,7 +7,7 @@
 namespace keel {
 
 HfConfig with_gemma_defaults(const HfConfig& config) {
-  // "vision" is for images' tokens alone.
+  // "vision" leaves text causal.
   if (json_of(config).value("use_bidirectional_attention", Json()) != "vision")
     config.refuse_if_set("use_bidirectional_attention", "keel trains only causal models. Choose one.");
   // A nested config leaves out the sizes that are these.

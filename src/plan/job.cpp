@@ -8,7 +8,8 @@
 namespace keel {
 namespace {
 
-/// Full-HD video. Most runs of a model that takes grids are of text, so only a setting for files stands for those.
+/// Frames of 1920 x 1080. Most runs of a model that takes grids are of text, so only a setting for files stands for
+/// those.
 SideInputBounds assumed_side_inputs(const DataConfig& data, std::int64_t seq_length) {
   const bool names_files = std::ranges::any_of(modalities(), [&](const Modality& modality) {
     return data.*modality.folder || !(data.*modality.processor).empty();

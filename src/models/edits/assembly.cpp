@@ -5,7 +5,7 @@
 
 #include "models/edits/tables.h"
 #include "models/edits/upcycling.h"
-#include "models/llava/llava.h"
+#include "models/vision/llava/llava.h"
 #include "nn/architecture/config_json.h"
 #include "nn/head/objective.h"
 #include "nn/linear/weight_format.h"

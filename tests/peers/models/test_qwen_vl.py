@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 import qwen_vl
 import reference
+import vision
 from adapters import LORA, adapter_of, assert_same_training, load_in_peft, train, untrained
 from qwen_vl import CONVERSATIONS, FAMILIES
 from runs import CLIP, SGD, assert_matches, only_error
@@ -202,6 +203,37 @@ def test_lora_is_pefts(new_run, saved, batches, records, family, record_property
     run.train("-n", 2, "parallel.tensor=2")
     weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
     assert_same_training(run, losses, norms, weights, adapter_of(start), record_property)
+
+
+def test_lora_on_the_tower_is_pefts(new_run, saved, batches, records, record_property):
+    settings = SIZES | LORA | {"lora.targets": ["*tower*qkv", "*projector*fc2", "v_proj"]}
+    start = untrained(new_run, saved("qwen3_vl"), settings, records)
+    model = load_in_peft(start)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    assert len(trained) == 2 * (3 + 4 + 4)
+    losses, norms = train(model, trained, batches(start.model))
+    run = new_run(start.model, records, settings)
+    run.train("-n", 2, "parallel.tensor=2")
+    weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+    assert_same_training(run, losses, norms, weights, adapter_of(start), record_property)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "webm", "gif", "avi", "flv", "mpg"])
+def test_a_videos_times_come_from_its_own_rate(new_run, tmp_path, suffix):
+    """The tower is blind, so only the captions and the number of frames bear on the loss."""
+    model = qwen_vl.make_model("qwen3_vl")
+    model.model.visual.patch_embed.proj.weight.data.zero_()
+    folder = qwen_vl.save_model(tmp_path / "model", "qwen3_vl", model)
+    frames = [vision.photograph(32, 32, seed) for seed in range(75)]
+    losses = []
+    for name, options in [("exact.mkv", "-c:v ffv1"), (f"clip.{suffix}", "")]:
+        record = {
+            "video": str(vision.save_video(tmp_path / name, frames, options)),
+            "prompt": "<video>",
+            "text": "Yes.",
+        }
+        losses.append(new_run(folder, [record], SIZES).evaluate()["eval_loss"])
+    assert losses[0] == losses[1]
 
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "data/media/pixels.h"
-#include "models/llava/preprocessing.h"
+#include "models/vision/llava/preprocessing.h"
 
 int main(int count, char** values) try {
   using namespace keel;

@@ -1,4 +1,4 @@
-#include "models/qwen_vl/preprocessing.h"
+#include "models/vision/qwen_vl/preprocessing.h"
 
 #include <cmath>
 

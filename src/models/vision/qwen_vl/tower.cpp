@@ -1,4 +1,4 @@
-#include "models/qwen_vl/tower.h"
+#include "models/vision/qwen_vl/tower.h"
 
 #include <ATen/ops/index_select.h>
 

@@ -1,4 +1,4 @@
-#include "models/processor_config.h"
+#include "models/vision/processor_config.h"
 
 #include <nlohmann/json.hpp>
 

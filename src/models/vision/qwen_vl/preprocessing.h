@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/side_inputs/side_input_type.h"
-#include "models/processor_config.h"
-#include "models/qwen_vl/vision_config.h"
+#include "models/vision/processor_config.h"
+#include "models/vision/qwen_vl/vision_config.h"
 
 namespace keel {
 

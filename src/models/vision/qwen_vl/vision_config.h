@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/qwen_vl/tower.h"
+#include "models/vision/qwen_vl/tower.h"
 #include "nn/vision/media_block.h"
 
 namespace keel {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/side_inputs/side_input_type.h"
-#include "models/qwen_vl/vision_config.h"
+#include "models/vision/qwen_vl/vision_config.h"
 
 namespace keel {
 

@@ -1,4 +1,4 @@
-#include "models/llava/preprocessing.h"
+#include "models/vision/llava/preprocessing.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,8 +1,8 @@
 // A language model with towers that turn images and videos into tokens.
-#include "models/llava/llava.h"
+#include "models/vision/llava/llava.h"
 
 #include "models/composite.h"
-#include "models/llava/processor.h"
+#include "models/vision/llava/processor.h"
 #include "nn/model.h"
 
 namespace keel {

@@ -1,9 +1,9 @@
-#include "models/qwen_vl/qwen_vl.h"
+#include "models/vision/qwen_vl/qwen_vl.h"
 
 #include "models/composite.h"
 #include "models/families.h"
 #include "models/qwen_parts.h"
-#include "models/qwen_vl/processor.h"
+#include "models/vision/qwen_vl/processor.h"
 
 namespace keel {
 namespace {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/side_inputs/placeholders.h"
-#include "models/llava/llava.h"
+#include "models/vision/llava/llava.h"
 #include "nn/architecture/config_json.h"
 #include "nn/vision/clip_tower.h"
 

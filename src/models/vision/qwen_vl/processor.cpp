@@ -1,9 +1,9 @@
-#include "models/qwen_vl/processor.h"
+#include "models/vision/qwen_vl/processor.h"
 
 #include <nlohmann/json.hpp>
 
 #include "data/media/pixels.h"
-#include "models/qwen_vl/preprocessing.h"
+#include "models/vision/qwen_vl/preprocessing.h"
 #include "nn/architecture/config_json.h"
 
 namespace keel {

@@ -1,9 +1,9 @@
-#include "models/llava/processor.h"
+#include "models/vision/llava/processor.h"
 
 #include <nlohmann/json.hpp>
 
 #include "data/media/pixels.h"
-#include "models/llava/preprocessing.h"
+#include "models/vision/llava/preprocessing.h"
 #include "nn/architecture/config_json.h"
 
 namespace keel {

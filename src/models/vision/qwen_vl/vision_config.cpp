@@ -1,4 +1,4 @@
-#include "models/qwen_vl/vision_config.h"
+#include "models/vision/qwen_vl/vision_config.h"
 
 #include <cmath>
 

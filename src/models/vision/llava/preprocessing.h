@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/processor_config.h"
+#include "models/vision/processor_config.h"
 
 namespace keel {
 
