@@ -81,6 +81,11 @@ bool Section::has(const std::string& names) const {
       members_, [&](const Value& member) { return !member.node.is_null() && is_among(member.node.key, names); });
 }
 
+std::string Section::text_of(const std::string& name) const {
+  const auto found = std::ranges::find_if(members_, [&](const Value& member) { return member.node.key == name; });
+  return found == members_.end() ? "" : found->node.text;
+}
+
 bool Section::is_auto(const std::string& name) const {
   return std::ranges::any_of(
       members_, [&](const Value& member) { return is_among(member.node.key, name) && member.node.text == "auto"; });

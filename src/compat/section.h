@@ -48,6 +48,8 @@ class Section {
   const std::string& file() const { return file_; }
   /// Whether any of them is there, even as "auto". It marks none as read.
   bool has(const std::string& names) const;
+  /// As it is written, whether or not it has been read; empty if it is absent.
+  std::string text_of(const std::string& name) const;
   bool is_auto(const std::string& name) const;
   /// Whether it is there, as null.
   bool is_null(const std::string& name) const;

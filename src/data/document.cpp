@@ -25,10 +25,10 @@ bool has_odd_text(const Record& record) {
                              [](const Message& message) { return is_odd(message.text()); });
 }
 
-bool asks_for_side_inputs(const Record& record) {
-  return has_placeholder(record.prompt) ||
-         std::ranges::any_of(record.conversation.messages, [](const Message& message) {
-           return message.role == "user" && has_placeholder(message.text());
+bool asks_for_side_inputs(const Record& record, const SideInputReaders& readers) {
+  const auto asks = [&](const std::string& text) { return has_placeholder(with_plain_placeholders(text, readers)); };
+  return asks(record.prompt) || std::ranges::any_of(record.conversation.messages, [&](const Message& message) {
+           return message.role == "user" && asks(message.text());
          });
 }
 
@@ -195,7 +195,7 @@ std::vector<Document> DocumentEncoder::encode_record(Record record) const {
   std::ranges::transform(record.unused_fields, std::back_inserter(remarks), unused);
   if (record.lacks_prompt) remarks.push_back({FindingKind::empty_prompt});
   if (has_odd_text(record)) remarks.push_back({FindingKind::odd_text});
-  if (marking_ && record.side_inputs.empty() && asks_for_side_inputs(record))
+  if (marking_ && record.side_inputs.empty() && asks_for_side_inputs(record, options_.side_inputs))
     remarks.push_back({FindingKind::lone_placeholder});
   std::vector<Document> documents;
   if (!record.side_inputs.empty()) {

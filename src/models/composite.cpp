@@ -32,9 +32,10 @@ Architecture with_nested_names(Architecture model) {
 }
 
 HfConfig nested_text_config(const HfConfig& config, const std::string& default_type, bool is_tied_by_default) {
-  return config.object("text_config")
-      .with_defaults(fmt::format(R"({{"model_type": "{}"}})", default_type))
-      .with(fmt::format(R"({{"tie_word_embeddings": {}}})", config.flag("tie_word_embeddings", is_tied_by_default)));
+  const HfConfig text =
+      config.object("text_config").with_defaults(fmt::format(R"({{"model_type": "{}"}})", default_type));
+  const bool is_tied = config.flag("tie_word_embeddings", is_tied_by_default && text.flag("tie_word_embeddings", true));
+  return text.with(fmt::format(R"({{"tie_word_embeddings": {}}})", is_tied));
 }
 
 void add_text_only_composites(Registry& registry) {

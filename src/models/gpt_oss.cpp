@@ -16,7 +16,9 @@ Architecture read_gpt_oss(const HfConfig& given) {
   const LlamaParts parts(config, {.max_positions = 131072, .kv_heads = 8, .head_size = 64});
   const std::vector<bool> slides = read_layer_types(config, "sliding_attention", /*period=*/2);
   const std::int64_t width = config.size("intermediate_size");
-  const RouterSpec router = parts.router(/*default_top=*/4, width, parts.layers());
+  // The releases' router_aux_loss_coef is 0.9, which would swamp the loss. transformers adds it only if this is set.
+  const bool balances = config.flag("output_router_logits", false);
+  const RouterSpec router = parts.router(/*default_top=*/4, width, balances ? parts.layers() : 0);
   const bool bias = config.flag("attention_bias", true);
   Architecture model = parts.decoder([&](std::int64_t number) {
     DecoderLayerSpec layer = parts.layer(number);

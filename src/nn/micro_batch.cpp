@@ -200,7 +200,7 @@ void add_stand_ins(KeyedSample& keyed, const std::vector<std::shared_ptr<const S
     const std::int64_t size = type->has_grids ? frame_tokens : type->most_tokens;
     for (std::int64_t first = part.begin; size > 0 && first < part.end; first += size) {
       SideInput input{.modality = type->modality, .tokens = overlap(part, {first, first + size})};
-      if (type->has_grids) input.grids = {{.rows = 1, .columns = input.tokens.size()}};
+      if (type->has_grids) input.grids = {{.rows = 1, .columns = size}};
       keyed.sample.side_inputs.push_back(std::move(input));
       keyed.side_data.push_back(type->stand_in);
     }

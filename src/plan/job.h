@@ -32,7 +32,8 @@ struct Job {
   std::int64_t mean_length = 0;  ///< Of the training samples; 0 if it is not known.
   std::int64_t data_bytes = 0;   ///< Host memory outside tensors that depends on the run's files.
 
-  SideInputBounds side_inputs;  ///< Until the data is known, an allowance.
+  std::int64_t carried_bytes = 0;  ///< What each checkpoint and the export hold beside the model.
+  SideInputBounds side_inputs;     ///< Until the data is known, an allowance.
 
   std::shared_ptr<const Registry> registry;
   bool keeps_gradients = true;                ///< As in its optimizer's UpdatePolicy.

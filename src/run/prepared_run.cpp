@@ -103,6 +103,7 @@ Job PreparedRun::job_on(const Cluster& cluster) const {
     job.side_inputs = side_input_bounds(*data_);
     job.mean_length = mean_length(data_->train ? *data_->train : *data_->eval);
   }
+  job.carried_bytes = model().carried_bytes();
   if (model_files_) {
     for (const auto& [name, contents] : *model_files_) job.data_bytes += std::ssize(contents);
   } else {

@@ -6,6 +6,7 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from transformers.video_utils import VideoMetadata
 
 import reference
@@ -34,6 +35,10 @@ FAMILIES = {
     "qwen3_vl": (
         {"head_dim": 12, "rope_parameters": INTERLEAVED | {"mrope_section": [3, 2, 1]}},
         POSITIONS | {"deepstack_visual_indexes": [0, 1, 2]},
+    ),
+    "qwen3_vl_moe": (
+        reference.EXPERTS | reference.QWEN_EXPERTS | {"rope_parameters": INTERLEAVED},
+        POSITIONS | {"deepstack_visual_indexes": [1]},
     ),
     "qwen3_5": (reference.DELTA_NETS | HALF_TURNED, POSITIONS),
     "qwen3_5_moe": (reference.DELTA_NETS | reference.SHARED_EXPERT | HALF_TURNED, POSITIONS),
@@ -75,8 +80,16 @@ def make_model(family, **fields):
 
 
 def save_model(folder, family, model=None):
-    (model or make_model(family)).save_pretrained(folder)
+    model = model or make_model(family)
+    model.save_pretrained(folder)
     make_processor(family).save_pretrained(folder)
+    if family == "qwen3_vl_moe":
+        # As it is released: [experts, in, out].
+        tensors = load_file(folder / "model.safetensors")
+        for name, tensor in model.state_dict().items():
+            if ".experts." in name:
+                tensors[name] = tensor.transpose(1, 2).contiguous()
+        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return folder
 
 

@@ -104,7 +104,10 @@ RECENT_FAMILIES = {
     "qwen2_moe": ("qwen2_moe", LLAMA_SHAPE | SHARED_EXPERT | {"mlp_only_layers": [1]}),
     "gpt_oss": (
         "gpt_oss",
-        LLAMA_SHAPE | SLIDING | EXPERTS | {"head_dim": 12, "num_local_experts": 4, "rope_parameters": YARN},
+        LLAMA_SHAPE
+        | SLIDING
+        | EXPERTS
+        | {"router_aux_loss_coef": 0.9, "head_dim": 12, "num_local_experts": 4, "rope_parameters": YARN},
     ),
 }
 

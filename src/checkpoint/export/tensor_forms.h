@@ -15,8 +15,9 @@ struct ExportedTensor {
   SafetensorsEntry entry;
   /// The names of the merged model's tensors that it holds: its own, or each expert's projections in turn.
   std::vector<std::string> parts;
-  /// If above 0, so many parts at a time take turns along the last dimension.
-  std::int64_t interleaved = 0;
+  /// If above 0, so many parts at a time have their outputs along the last dimension: side by side, or taking turns.
+  std::int64_t transposed = 0;
+  bool is_interleaved = false;
 
   std::int64_t bytes() const;
 };
@@ -24,7 +25,7 @@ struct ExportedTensor {
 std::vector<ExportedTensor> list_exported_tensors(const Checkpoint& checkpoint, const TensorSources& sources,
                                                   at::ScalarType dtype);
 
-/// Writes a tensor from its parts' rows, which come in order. Of interleaved parts it holds one expert's.
+/// Writes a tensor from its parts' rows, which come in order. Of transposed parts it holds one expert's.
 class PartWriter {
  public:
   PartWriter(const ExportedTensor& tensor, SafetensorsWriter& writer);
@@ -34,7 +35,8 @@ class PartWriter {
 
  private:
   SafetensorsWriter& writer_;
-  Tensor expert_;  // [inputs, outputs, parts], if they are interleaved
+  Tensor expert_;   // as it is written, if the parts are transposed
+  Tensor by_part_;  // its view [inputs, outputs, parts]
   std::int64_t part_ = 0;
 };
 

@@ -34,6 +34,13 @@ std::vector<SafetensorsEntry> CarriedTensors::entries() const {
   return all;
 }
 
+std::int64_t CarriedTensors::bytes() const {
+  std::int64_t total = 0;
+  for (const auto& [name, stored] : tensors_)
+    total += volume(stored.box) * static_cast<std::int64_t>(c10::elementSize(carried_dtype(stored)));
+  return total;
+}
+
 void CarriedTensors::append(const std::string& name, SafetensorsWriter& writer) const {
   StoredBox stored = tensors_.at(name);
   // A scalar has no rows, and a row of a stack may be large.

@@ -22,6 +22,7 @@ class CarriedTensors {
 
   /// They keep their type, or if they were quantised take bf16.
   std::vector<SafetensorsEntry> entries() const;
+  std::int64_t bytes() const;
   void append(const std::string& name, SafetensorsWriter& writer) const;
   /// Writes a checkpoint's file into that folder, unless there are none.
   std::optional<FileDigest> save(const fs::path& folder) const;

@@ -125,6 +125,10 @@ PretrainedWeights::PretrainedWeights(const WeightSources& sources, const Assembl
   if (!adapted_.empty()) reporter.note(fmt::format("Merging in the LoRA adapter that lies in {}", folder->string()));
   carried_ = folder != nullptr ? CarriedTensors(files.at("").claim_rest(assembly.given().carried))
                                : CarriedTensors(*checkpoint_);
+  for (const SafetensorsEntry& entry : grown_.empty() ? std::vector<SafetensorsEntry>() : carried_.entries()) {
+    if (entry.shape.size() != 2 || entry.shape[0] != assembly.given().vocabulary) continue;
+    reporter.warn(fmt::format("`{}` is not trained, and gets no rows for the new tokens.", printable(entry.name)));
+  }
   if (folder != nullptr) warn_of_unused(files.at("").unclaimed(), *folder, reporter);
   for (const auto& [source, place] : sources.others) {
     std::vector<std::string> unused = files.at(source).unclaimed();

@@ -32,6 +32,16 @@ Shape strides_of(const FoundTensor& tensor) {
   return strides;
 }
 
+/// Qwen3-VL's are [experts, in, out]. Either way, `gate_up_proj` has twice as many outputs as `down_proj` has inputs.
+bool has_inputs_first(const FoundTensors& found, const std::string& module) {
+  const auto gate_up = found.find(module + "gate_up_proj");
+  const auto down = found.find(module + "down_proj");
+  if (gate_up == found.end() || down == found.end()) return false;
+  const Shape& first = gate_up->second.entry.shape;
+  const Shape& second = down->second.entry.shape;
+  return first.size() == 3 && second.size() == 3 && first[1] == second[2] && first[2] == 2 * second[1];
+}
+
 /// One of `parts` projections of that expert, with its outputs first.
 FoundTensor part_of(const FoundTensor& stack, std::int64_t expert, std::int64_t part, std::int64_t parts,
                     bool is_interleaved, bool is_transposed) {
@@ -69,11 +79,12 @@ FoundTensors unstack_experts(FoundTensors& found) {
     if (!stack || !tensor.dtype() || shape.size() < 2 || elements_in(shape) == 0) continue;
     // Only gpt-oss's experts have biases, and they alone are stored so.
     const bool is_interleaved = found.contains(module + "gate_up_proj_bias");
+    const bool is_transposed = is_interleaved ? stack->ending == "weight" : has_inputs_first(found, module);
     const std::int64_t count = std::ssize(stack->projections);
     for (std::int64_t expert = 0; expert < std::min(shape[0], most_experts); ++expert) {
       for (std::int64_t part = 0; part < count; ++part) {
         parts[fmt::format("{}{}.{}.{}", module, expert, stack->projections[part], stack->ending)] =
-            part_of(tensor, expert, part, count, is_interleaved, is_interleaved && stack->ending == "weight");
+            part_of(tensor, expert, part, count, is_interleaved, is_transposed);
       }
     }
     stacks[name] = tensor;

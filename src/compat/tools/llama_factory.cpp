@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "compat/tools.h"
 #include "compat/tools/llama_factory_template.h"
-#include "data/chat/named/llama_factory_table.h"
 
 namespace keel {
 namespace {
@@ -26,10 +25,11 @@ void read_frozen_parts(Section& file, bool uses_lora) {
   const bool freezes_projector = projector ? projector->flag() : language.has_value();
   // Unlike LLaVA's, Qwen's projector is a part of its tower, and so is trained only by name.
   if (projector && !freezes_projector && !uses_lora && file.draft().stated("model.trainable") == nullptr)
-    file.draft().set("model.trainable", Node::list({Node::string("*"), Node::string("projector")}), *projector);
+    file.draft().set_default("model.trainable", Node::list({Node::string("*"), Node::string("projector")}),
+                             file.file());
   Node frozen = Node::list();
   if (freezes_projector) frozen.items.push_back(Node::string("projector"));
-  if (language) frozen.items.push_back(Node::string("language_model"));
+  if (language) frozen.items.insert(frozen.items.end(), {Node::string("language_model"), Node::string("lm_head")});
   if (!frozen.items.empty()) file.draft().set("model.freeze", frozen, language ? *language : *projector);
 }
 
@@ -155,11 +155,6 @@ void read_llama_factory_packing(Section& file, bool is_pretraining) {
   if (const auto ordered = file.take_if_true("disable_shuffling")) draft.set("data.shuffle", "false", *ordered);
 }
 
-bool names_template(Section& file, const std::string& start) {
-  const Assignment* chosen = file.draft().stated("data.template");
-  return chosen != nullptr && chosen->value.text.starts_with(std::string(llama_factory_prefix) + start);
-}
-
 /// Qwen's processors take LLaMA-Factory's limits, or else its defaults, as their own.
 void read_qwen_media_sizes(Section& file, bool is_qwen3) {
   file.copy("image_max_pixels", "data.image_processor.max_pixels", "589824");
@@ -196,8 +191,9 @@ void read_media_sizes(Section& file) {
              return name != nullptr && !name->text.empty();
            });
   };
-  const bool is_qwen3 = names_template(file, "qwen3_vl") || names_template(file, "qwen3_5");
-  if ((is_qwen3 || names_template(file, "qwen2_vl")) && (takes("images") || takes("videos")))
+  const std::string name = file.text_of("template");
+  const bool is_qwen3 = name.starts_with("qwen3_vl") || name.starts_with("qwen3_5");
+  if ((is_qwen3 || name == "qwen2_vl") && (takes("images") || takes("videos")))
     return read_qwen_media_sizes(file, is_qwen3);
   // Larger ones are still above the size that the towers take.
   constexpr std::int64_t least_area = std::int64_t{512} * 512;

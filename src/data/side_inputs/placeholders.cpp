@@ -59,12 +59,39 @@ Encoding MarkingTokenizer::encode_with_offsets(std::string_view text) const {
 
 std::string with_plain_placeholders(std::string text, const SideInputReaders& readers) {
   for (const auto& reader : readers) {
-    const std::string& own = reader->type().spelling.own_placeholder;
-    if (own.empty()) continue;
     const std::string plain = modality_named(reader->type().modality)->placeholder();
-    for (std::size_t at = 0; (at = text.find(own, at)) != std::string::npos;) text.replace(at, own.size(), plain);
+    for (const std::string& own : reader->type().spelling.own_placeholders) {
+      for (std::size_t at = 0; (at = text.find(own, at)) != std::string::npos;) text.replace(at, own.size(), plain);
+    }
   }
   return text;
+}
+
+std::string taking_file_parts(const std::string& jinja,
+                              const std::vector<std::shared_ptr<const SideInputType>>& types) {
+  std::string cases;
+  for (const auto& type : types) {
+    const std::vector<std::string>& own = type->spelling.own_placeholders;
+    if (own.empty() || jinja.find(own.back()) != std::string::npos) continue;
+    cases +=
+        fmt::format("'{}' if part.type == '{}' or '{}' in part else ", own.front(), type->modality, type->modality);
+  }
+  if (cases.empty()) return jinja;
+  return R"({%- set flat = namespace(messages=[], text='') -%}
+{%- for message in messages -%}
+  {%- if message.content is string or message.content is mapping or not message.content -%}
+    {%- set flat.messages = flat.messages + [message] -%}
+  {%- else -%}
+    {%- set flat.text = '' -%}
+    {%- for part in message.content -%}
+      {%- set flat.text = flat.text ~ ()" +
+         cases + R"(part.text) -%}
+    {%- endfor -%}
+    {%- set flat.messages = flat.messages + [dict(message, content=flat.text)] -%}
+  {%- endif -%}
+{%- endfor -%}
+{%- set messages = flat.messages %})" +
+         std::string(jinja.starts_with('\n') ? "\n" : "") + jinja;
 }
 
 std::string written_placeholder(const Modality& modality, const SideInputReaders& readers) {

@@ -7,6 +7,8 @@
 
 namespace keel {
 
+struct SideInputType;
+
 bool has_placeholder(std::string_view text);
 
 /// The id of a text that the tokenizer takes as one special token.
@@ -34,6 +36,10 @@ class MarkingTokenizer final : public Tokenizer {
 
 /// The text with keel's placeholders in the place of the model's own.
 std::string with_plain_placeholders(std::string text, const SideInputReaders& readers);
+
+/// The chat template for an export: if it knows only text, it first writes the model's own placeholders for messages'
+/// parts, as transformers' processors need.
+std::string taking_file_parts(const std::string& jinja, const std::vector<std::shared_ptr<const SideInputType>>& types);
 
 /// A modality's placeholder, with what follows it where keel writes it.
 std::string written_placeholder(const Modality& modality, const SideInputReaders& readers);

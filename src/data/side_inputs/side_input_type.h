@@ -40,8 +40,9 @@ struct SideInputLoader {
 /// How a model's prompts show a file.
 struct Spelling {
   std::string separator = "\n";  ///< Follows the placeholder of a message's part, and one that keel adds.
-  /// What the model's chat template prints for such a part. In a text it counts as the placeholder.
-  std::string own_placeholder;
+  /// What the model's chat template prints for such a part, then any shorter form. In a text, each counts as the
+  /// placeholder.
+  std::vector<std::string> own_placeholders;
   std::optional<std::pair<TokenId, TokenId>> brackets;  ///< They stand around the file's tokens.
 };
 

@@ -40,7 +40,14 @@ void change_rotary(Json& config, const std::string& field, const Json& value) {
   Json rotary = has_object(config, older_rotary)   ? config[older_rotary]
                 : has_object(config, newer_rotary) ? config[newer_rotary]
                                                    : Json::object();
-  const Json change = value.is_null() ? Json{{"rope_type", "default"}} : value;
+  Json change = value.is_null() ? Json{{"rope_type", "default"}} : value;
+  // That kind says which pairs turn, and has a linear scaling of its own.
+  const Json wanted = kind_of_rotary(change);
+  if (kind_of_rotary(rotary) == "proportional" && (wanted == "default" || wanted == "linear")) {
+    change.erase("type");
+    change["rope_type"] = "proportional";
+    if (wanted == "default") change["factor"] = nullptr;
+  }
   if (const Json kind = kind_of_rotary(change); kind.is_string()) {
     Json kept = Json::object();
     for (const std::string& name : rotary_fields(kind)) {
@@ -50,6 +57,8 @@ void change_rotary(Json& config, const std::string& field, const Json& value) {
     for (const char* name : {"mrope_section", "mrope_interleaved", "llama_4_scaling_beta"}) {
       if (rotary.contains(name)) kept[name] = rotary[name];
     }
+    constexpr const char* length = "original_max_position_embeddings";
+    if (rotary.contains("llama_4_scaling_beta") && rotary.contains(length)) kept[length] = rotary[length];
     kept["rope_type"] = kind;
     rotary = kept;
   }

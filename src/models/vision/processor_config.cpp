@@ -21,11 +21,11 @@ std::optional<HfConfig> find_processor(const fs::path& folder, bool is_video) {
 
 }  // namespace
 
-HfConfig read_processor(const fs::path& folder, bool is_video, const DataConfig& data) {
+HfConfig read_processor(const fs::path& folder, bool is_video, const DataConfig& data, std::string_view usual) {
   const std::optional<HfConfig> given = find_processor(folder, is_video);
   const ConfigFields& changes = is_video ? data.video_processor : data.image_processor;
   if (given && changes.empty()) return *given;
-  Json json = given ? json_of(*given) : Json::object();
+  Json json = given ? json_of(*given) : Json::parse(usual);
   std::set<std::string> changed;
   for (const auto& [name, text] : changes) {
     const std::size_t dot = name.find('.');

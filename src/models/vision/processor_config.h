@@ -12,8 +12,8 @@ constexpr const char* processor_file(bool is_video) {
   return is_video ? "video_preprocessor_config.json" : "preprocessor_config.json";
 }
 
-/// Those in a model's or a tower's folder, if it has any, with the run's changes.
-HfConfig read_processor(const fs::path& folder, bool is_video, const DataConfig& data);
+/// Those in a model's or a tower's folder, or else those in the JSON `usual`, with the run's changes.
+HfConfig read_processor(const fs::path& folder, bool is_video, const DataConfig& data, std::string_view usual = "{}");
 
 /// Call it once all the fields that have an effect have been read.
 void refuse_unread_changes(const HfConfig& processor);

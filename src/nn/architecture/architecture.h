@@ -18,7 +18,8 @@ class ModelBuilder;
 enum class ExpertStorage {
   apart,        ///< A tensor for each projection of each.
   stacked,      ///< `gate_up_proj` and `down_proj`, [experts, out, in].
-  interleaved,  ///< Those as [experts, in, out], with biases. The gate's and the up projection's outputs take turns.
+  transposed,   ///< Those as [experts, in, out].
+  interleaved,  ///< Likewise, with biases. The gate's and the up projection's outputs take turns.
 };
 
 /// What a family makes of a config.json.

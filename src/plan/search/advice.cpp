@@ -204,6 +204,7 @@ void require_disk_space(const Plan& plan, std::int64_t saves, bool writes_output
   const std::int64_t keep =
       config.checkpoint.keep > 0 ? config.checkpoint.keep + (keeps_best ? 1 : 0) : present + saves;
   const std::int64_t model =
+      plan.job.carried_bytes +
       plan.parameters * static_cast<std::int64_t>(c10::elementSize(dtype_of(config.train.precision)));
   const std::int64_t at_once = std::min(present + saves, std::max(keep, present) + 1);
   const double most =

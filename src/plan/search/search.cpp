@@ -110,6 +110,7 @@ class Search {
       job.longest = given_.longest;
       job.mean_length = given_.mean_length;
       job.data_bytes = given_.data_bytes;
+      job.carried_bytes = given_.carried_bytes;
       job.side_inputs = given_.side_inputs;
       return job;
     } catch (const Error&) {

@@ -1,6 +1,7 @@
 #include "run/source/model_source.h"
 
 #include "base/text.h"
+#include "checkpoint/weights/carried_tensors.h"
 #include "checkpoint/weights/weight_files.h"
 #include "data/place.h"
 #include "data/side_inputs/placeholders.h"
@@ -94,6 +95,11 @@ void ModelSource::assemble() {
   if (is_pretrained && !saved_) complaint_of([&] { files.emplace(folder_); });
   saw_weights_ = is_pretrained && (saved_ || files);
   decisions_.head_differs = saw_weights_ ? files && head_differs(*files) : earlier_ && earlier_->head_differs;
+  complaint_of([&] {
+    if (files) carried_bytes_ = CarriedTensors(files->claim_rest(assembly_->given().carried)).bytes();
+    if (is_pretrained && saved_ && fs::exists(folder_ / carried_file_name))
+      carried_bytes_ = static_cast<std::int64_t>(fs::file_size(folder_ / carried_file_name));
+  });
   edits.unties = decisions_.head_differs || trains_a_tied_table(architecture(), settings_);
   if (edits.unties) assembly_.emplace(given_config_, edits);
   if (decisions_.head_differs && !architecture().tied_names.empty()) {

@@ -51,6 +51,8 @@ class ModelSource {
   const Tokenizer& tokenizer();
   /// Those that training puts around a text.
   SpecialTokens special_tokens() { return special_tokens_of(tokenizer()); }
+  /// Of the tensors that go to the export untrained, if the weights are at hand.
+  std::int64_t carried_bytes() const { return carried_bytes_; }
   /// For samples of that length, or for prompts of any.
   SideInputReaders side_input_readers(std::optional<std::int64_t> seq_length = std::nullopt) const;
   /// What a trained model's folder needs besides the weights. Ask for it after tokenising the data.
@@ -87,6 +89,7 @@ class ModelSource {
   const RunFile& run_;
   ModelConfig settings_;
   DataConfig data_settings_;
+  std::int64_t carried_bytes_ = 0;
   Reporter& reporter_;
   std::optional<SavedModel> saved_;
   fs::path folder_;  // empty if model.config is the whole description

@@ -1,6 +1,7 @@
 // The files that a ModelSource hands on to the trained model's folder.
 #include "checkpoint/export/tensor_forms.h"
 #include "data/place.h"
+#include "data/side_inputs/placeholders.h"
 #include "data/side_inputs/side_input_type.h"
 #include "run/source/model_source.h"
 #include "run/source/run_template.h"
@@ -56,7 +57,8 @@ ModelFiles ModelSource::files(const std::vector<TokenId>& data_stops) {
     complaint_of([&] { chat = find_chat_template(*this, data_settings_); });
     if (chat) {
       origin.stop_tokens = chat->stop_tokens();
-      origin.chat_template = chat->source_to_export();
+      if (const std::optional<std::string> source = chat->source_to_export())
+        origin.chat_template = taking_file_parts(*source, architecture().side_inputs);
     }
     std::ranges::copy(data_stops, std::back_inserter(origin.stop_tokens));
   }

@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 import transformers
+import yaml
 from safetensors.torch import load_file
 
 import qwen_vl
@@ -70,7 +71,11 @@ def test_updates_plan_and_export(new_run, saved, wanted, records, family, record
     [
         *((family, "-n 4 parallel.tensor=2 parallel.zero=3") for family in FAMILIES),
         *((family, "-n 4 parallel.pipeline=2 parallel.context=2") for family in FAMILIES),
-        ("qwen3_5_moe", "-n 8 parallel.expert=2 parallel.tensor=2 parallel.pipeline=2"),
+        *(
+            (family, "-n 8 parallel.expert=2 parallel.tensor=2 parallel.pipeline=2")
+            for family in FAMILIES
+            if "moe" in family
+        ),
         ("qwen2_5_vl", "-n 2 parallel.tensor=2 parallel.sequence=true memory.recompute=full kernels=portable"),
         ("qwen3_vl", "-n 8 parallel.tensor=2 parallel.sequence=true parallel.pipeline=4 memory.recompute=full"),
         ("qwen3_vl", "-n 2 parallel.pipeline=2 parallel.interleave=2 memory.offload=all parallel.zero=3"),
@@ -88,8 +93,8 @@ def test_layouts(new_run, saved, wanted, records, family, layout, record_propert
         ({}, in_language_model),
         ({"model.trainable": ["*", "projector"]}, lambda name: in_language_model(name) or "merger" in name),
         (
-            WHOLE | {"model.freeze": ["projector", "language_model"]},
-            lambda name: "merger" not in name and "lang" not in name,
+            WHOLE | {"model.freeze": ["projector", "language_model", "lm_head"]},
+            lambda name: "merger" not in name and "visual" in name,
         ),
     ],
     ids=["by default", "the projector", "the tower"],
@@ -124,18 +129,18 @@ def test_other_ways_to_write_the_records(new_run, saved, wanted, batches, pictur
             for i, turn in enumerate(turns)
         ]
 
-    own = [f"<|vision_start|><|{kind}_pad|><|vision_end|>" for kind in ("image", "video")]
+    own = "<|vision_start|><|image_pad|><|vision_end|>"
     processed = [inputs for batch in batches(saved(family)) for inputs in batch]
     for forms in (
         [{"messages": spelt(turns, "<image>", "<video>")} for turns in CONVERSATIONS],
-        [{"messages": spelt(turns, *own)} for turns in CONVERSATIONS],
+        [{"messages": spelt(turns, own, "<|video_pad|>")} for turns in CONVERSATIONS],
         [{name: inputs[name] for name in ("input_ids", "labels")} for inputs in processed],
     ):
         for record, turns in zip(forms, CONVERSATIONS, strict=True):
             record |= {"images": files(turns, ".png"), "videos": files(turns, ".mkv")}
         places = dict.fromkeys(["data.image_dir", "data.video_dir"], pictures.folder)
         run = new_run(saved(family), forms, SIZES | WHOLE | places)
-        run.train()
+        assert "not trained on" not in run.train().stderr
         assert_matches(run, wanted(family), record_property)
 
 
@@ -278,3 +283,51 @@ def test_a_released_config_has_no_text_config(new_run, wanted, records, tmp_path
 def test_refusals(new_run, saved, records, change, said):
     run = new_run(saved("qwen3_vl"), records, SIZES | {"data.unusable": "refuse"})
     assert said in only_error(run.train(change, status=2))
+
+
+def test_a_named_template_is_exported_so_that_it_takes_pictures(new_run, saved, batches, records, pictures):
+    run = new_run(saved("qwen3_5"), records, SIZES | {"data.template": "chatml", "optimizer.lr": 0})
+    run.train()
+    model = reference.load_model(run.model)
+    losses = [reference.mean_loss(model, batch).item() for batch in batches(run.output / "model")]
+    assert run.column("loss") == pytest.approx(losses, abs=1e-5, rel=0)
+    again = new_run(run.output / "model", records, SIZES | {"optimizer.lr": 0})
+    again.train()
+    assert again.column("loss") == run.column("loss")
+
+
+@pytest.mark.parametrize("released", [{}, {"min_pixels": 256, "max_pixels": 10**6}], ids=["no file", "older names"])
+def test_the_runs_limits_hold_whatever_the_folder_has(new_run, batches, records, tmp_path, released):
+    (qwen_vl.save_model(tmp_path, "qwen3_vl") / "processor_config.json").unlink()
+    if released:
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(released))
+    limits = {"size": {"shortest_edge": 256, "longest_edge": 900}}
+    run = new_run(
+        tmp_path, records, SIZES | {"data.image_processor": limits, "data.video_processor": limits, "optimizer.lr": 0}
+    )
+    run.train()
+    images = transformers.AutoProcessor.from_pretrained(run.output / "model").image_processor
+    assert (images.size.longest_edge, images.image_mean[0] == 0.5) == (900, not released)
+    losses = [
+        reference.mean_loss(reference.load_model(tmp_path), batch).item() for batch in batches(run.output / "model")
+    ]
+    assert run.column("loss") == pytest.approx(losses, abs=1e-5, rel=0)
+
+
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
+def test_llama_factorys_keys_for_pictures(keel, saved, tmp_path, family):
+    (tmp_path / "dataset_info.json").write_text(
+        json.dumps({"photos": {"file_name": "photos.json", "columns": {"images": "images", "videos": "videos"}}})
+    )
+    keys = {"model_name_or_path": str(saved(family)), "dataset": "photos", "dataset_dir": str(tmp_path), "stage": "sft"}
+    keys |= {"template": family.replace("2_5", "2"), "finetuning_type": "full", "image_max_pixels": 1000}
+    keys |= {"video_max_pixels": 4096, "freeze_language_model": True, "freeze_multi_modal_projector": False}
+    (tmp_path / "sft.yaml").write_text(json.dumps(keys))
+    settings = yaml.safe_load(keel("import", tmp_path / "sft.yaml", "data.template=auto").stdout)
+    limit = {"max_pixels": 4096} if family == "qwen2_5_vl" else {"max_video_tokens": 4, "cap_pixels_per_frame": True}
+    assert settings["data"]["image_processor"] == {"max_pixels": 1000}
+    assert settings["data"]["video_processor"] == {"fps": 2, "max_frames": 128} | limit
+    assert (settings["model"]["trainable"], settings["model"]["freeze"]) == (
+        ["*", "projector"],
+        ["language_model", "lm_head"],
+    )

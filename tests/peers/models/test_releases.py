@@ -1,6 +1,7 @@
 """Checkpoints in the forms in which the recent families are released."""
 
 import json
+import shutil
 
 import peft
 import pytest
@@ -11,6 +12,7 @@ from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import reference
+import vision
 from adapters import LORA, adapter_of, assert_same_training, load_in_peft, train, untrained
 from reference import RECENT_FAMILIES
 from runs import BATCHES, CLIP, SGD, assert_matches, only_error
@@ -83,12 +85,16 @@ def test_lora_beside_a_tower_is_pefts(new_run, tmp_path, model_type, record_prop
 @pytest.mark.parametrize(
     ("family", "prefix"), [("qwen3_5", "mtp."), ("deepseek_v3", "model.layers.4."), ("glm4_moe", "model.layers.4.")]
 )
-def test_prediction_heads_reach_a_bf16_export_unchanged(new_run, tmp_path, family, prefix):
+def test_prediction_heads_reach_a_bf16_export_unchanged(new_run, tiny_model, tmp_path, family, prefix):
     reference.make_model(family).save_pretrained(tmp_path)
     heads = {prefix + "eh_proj.weight": torch.randn(32, 64).bfloat16(), prefix + "enorm.weight": torch.randn(32)}
     change_tensors(tmp_path, lambda tensors: tensors | heads)
     run = new_run(tmp_path, settings={"train.precision": "bf16"})
     assert "no use for" not in run.train().stderr
+    plain = new_run(tiny_model(family), settings={"train.precision": "bf16"})
+    assert run.plan()["checkpoint_bytes"] - plain.plan()["checkpoint_bytes"] == sum(
+        head.nbytes for head in heads.values()
+    )
     given, exported = (load_file(folder / "model.safetensors") for folder in (tmp_path, run.output / "model"))
     kept = [*heads, *(name for name in given if name.endswith("e_score_correction_bias"))]
     torch.testing.assert_close([exported[name] for name in kept], [given[name] for name in kept], atol=0, rtol=0)
@@ -205,7 +211,7 @@ def test_configs_of_transformers_4(new_run, tmp_path, family, dropped, fields):
     assert run.evaluate()["eval_loss"] == pytest.approx(wanted, abs=1e-5, rel=0)
 
 
-@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "ministral3", "qwen3_5"])
 def test_a_longer_context_reaches_the_export(new_run, tiny_model, family):
     run = new_run(tiny_model(family), settings={"model.config": {"rope_scaling": LINEAR}, "optimizer.lr": 0})
     run.train()
@@ -239,3 +245,14 @@ def test_what_would_change_the_arithmetic_is_refused(new_run, tmp_path, family, 
     error = only_error(run.keel("plan", run.file, status=2))
     assert f"`{field}" in error
     assert said in error
+
+
+def test_each_of_gemma_4s_tables_grows_from_its_own_size(new_run, tmp_path):
+    reference.make_model("gemma4", vocab_size=257, vocab_size_per_layer_input=258).save_pretrained(tmp_path)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(vision.BYTE_TOKENIZER / name, tmp_path)
+    for tokens, rows in [(["<a>"], (258, 258)), (["<a>", "<b>"], (259, 259))]:
+        run = new_run(tmp_path, [{"text": "Ahoy<a>"}], {"model.add_tokens": tokens, "train.global_batch": 1})
+        run.train()
+        model = reference.load_model(run.output / "model").model
+        assert (len(model.embed_tokens.weight), len(model.embed_tokens_per_layer.weight)) == rows

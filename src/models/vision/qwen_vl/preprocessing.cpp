@@ -25,6 +25,16 @@ double nearest_multiple(double value, double unit) { return std::nearbyint(value
 
 }  // namespace
 
+std::pair<std::int64_t, std::int64_t> read_areas(const HfConfig& processor, QwenVersion version, bool is_video) {
+  const bool is_qwen3_video = is_video && version == QwenVersion::three;
+  const std::int64_t unit = is_qwen3_video ? 32 * 32 : 28 * 28;
+  const HfConfig size = processor.with_defaults(R"({"size": {}})").object("size");
+  const std::pair areas{size.size("shortest_edge", (is_video ? 128 : 4) * unit),
+                        size.size("longest_edge", (is_video ? 768 : 1280) * unit)};
+  if (is_qwen3_video) return areas;
+  return {processor.size("min_pixels", areas.first), processor.size("max_pixels", areas.second)};
+}
+
 QwenPreprocessing::QwenPreprocessing(const HfConfig& processor, const QwenVision& vision, bool is_video,
                                      const DataConfig& data)
     : version_(vision.version),
@@ -42,14 +52,7 @@ QwenPreprocessing::QwenPreprocessing(const HfConfig& processor, const QwenVision
     if (processor.size(field, own) != own)
       throw processor.refuse(field, fmt::format("the tower's is {}. Make them agree.", own));
   }
-  const std::int64_t unit = is_qwen3_video() ? 32 * 32 : 28 * 28;
-  const HfConfig size = processor.with_defaults(R"({"size": {}})").object("size");
-  least_pixels_ = size.size("shortest_edge", (is_video ? 128 : 4) * unit);
-  most_pixels_ = size.size("longest_edge", (is_video ? 768 : 1280) * unit);
-  if (!is_qwen3_video()) {
-    least_pixels_ = processor.size("min_pixels", least_pixels_);
-    most_pixels_ = processor.size("max_pixels", most_pixels_);
-  }
+  std::tie(least_pixels_, most_pixels_) = read_areas(processor, version_, is_video);
   if (is_video) read_frame_choice(processor);
   fingerprint_ = fmt::format("{} {} {} {} {} {} {} {} {}", processor.fingerprint(), patching_.token_side(),
                              patching_.frames, positions_per_second_, is_qwen3_video(), most_decoded_pixels_,

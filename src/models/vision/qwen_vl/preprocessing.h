@@ -6,6 +6,9 @@
 
 namespace keel {
 
+/// The least and the most pixels that a processor allows.
+std::pair<std::int64_t, std::int64_t> read_areas(const HfConfig& processor, QwenVersion version, bool is_video);
+
 /// What Qwen's processor for images, or for videos, does to a file.
 class QwenPreprocessing {
  public:

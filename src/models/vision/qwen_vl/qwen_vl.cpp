@@ -63,10 +63,13 @@ HfConfig qwen3_text_config(const HfConfig& config) {
 }
 
 Architecture read_qwen3_vl(const HfConfig& config) {
-  const HfConfig text = qwen3_text_config(config).with_defaults(R"({"rope_theta": 500000})");
+  const bool has_experts = config.text("model_type") == "qwen3_vl_moe";
+  const HfConfig text = qwen3_text_config(config).with_defaults(R"({"rope_theta": 500000, "norm_topk_prob": true})");
+  if (!text.flag("norm_topk_prob", true))
+    throw text.refuse("norm_topk_prob", "this family's routing weights always add up to 1. Remove it.");
   const LlamaParts parts(text, {.max_positions = 128000,
-                                .kv_heads = 32,
-                                .head_size = 128,
+                                .kv_heads = has_experts ? 16 : 32,
+                                .head_size = has_experts ? std::nullopt : std::optional<std::int64_t>(128),
                                 .prefix = "model.language_model.",
                                 .rotary = {.sections = {24, 20, 20}, .interleaves_sections = true}});
   const HfConfig tower = config.object("vision_config").with_defaults(R"({"deepstack_visual_indexes": [8, 16, 24]})");
@@ -74,8 +77,12 @@ Architecture read_qwen3_vl(const HfConfig& config) {
   if (std::ssize(taps) > parts.layers())
     throw tower.refuse("deepstack_visual_indexes", "the language model has fewer layers than that. Shorten it.");
   std::vector<LayerSpec> layers(parts.layers());
-  for (std::int64_t number = 0; number < parts.layers(); ++number)
-    layers[number] = as_branches(qwen3_layer(text, parts, number));
+  const auto experts = has_experts ? std::optional(QwenExperts(text, parts, /*default_top=*/4)) : std::nullopt;
+  for (std::int64_t number = 0; number < parts.layers(); ++number) {
+    DecoderLayerSpec layer = qwen3_layer(text, parts, number);
+    if (experts) experts->add_to(layer, number);
+    layers[number] = as_branches(layer);
+  }
   Architecture model = parts.decoder_of_blocks([layers, deep = std::ssize(taps)](ModelBuilder& builder) {
     for (std::int64_t number = 0; number < std::ssize(layers); ++number) {
       const std::string name = fmt::format("layer {}", number);
@@ -83,6 +90,10 @@ Architecture read_qwen3_vl(const HfConfig& config) {
                     : builder.add_block<DecoderLayer>(name, layers[number]);
     }
   });
+  for (const LayerSpec& layer : layers) {
+    for (const BranchSpec& branch : layer.branches) add_splits(model, branch.traits);
+  }
+  if (has_experts) model.expert_storage = ExpertStorage::transposed;
   return with_tower(model, config, read_qwen3_vision(tower, "model.visual.", parts.hidden(), taps));
 }
 
@@ -106,6 +117,7 @@ void add_qwen_vl_families(Registry& registry) {
   };
   add("qwen2_5_vl", "Qwen2_5_VL", read_qwen2_5_vl, qwen2_5_text_config);
   add("qwen3_vl", "Qwen3VL", read_qwen3_vl, qwen3_text_config);
+  add("qwen3_vl_moe", "Qwen3VLMoe", read_qwen3_vl, qwen3_text_config);
   add("qwen3_5", "Qwen3_5", read_whole_qwen3_5<read_qwen3_5>, qwen3_text_config);
   add("qwen3_5_moe", "Qwen3_5Moe", read_whole_qwen3_5<read_qwen3_5_moe>, qwen3_text_config);
 }

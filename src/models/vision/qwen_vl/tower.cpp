@@ -13,10 +13,10 @@ namespace {
 
 constexpr std::int64_t rgb_channels = 3;
 
-/// [rows, width] fp32 on the device, in the memory of a full frame.
-Tensor upload_rows(const Pass& pass, std::vector<float> values, std::int64_t width) {
-  values.resize(pass.batch.capacity * width);
-  return tensor_from(values, pass.options.device()).view({-1, width}).narrow(0, 0, pass.batch.rows);
+/// [rows, width] on the device, in the memory of a full frame.
+Tensor upload_rows(const Pass& pass, const std::vector<float>& values, std::int64_t width, at::ScalarType dtype) {
+  Tensor rows = pass.new_rows(pass.batch.rows, width, dtype);
+  return rows.copy_(tensor_from(values, rows.device()).view(rows.sizes()));
 }
 
 /// One of the two entries of a table's side between which a place lies, if the first and the last of both line up.
@@ -83,7 +83,7 @@ Tensor QwenTower::cut_into_patches(const Pass& pass, const Clip& clip, const std
   const std::int64_t across = clip.input->grid_columns * merge * patch;
   const std::int64_t down = clip.input->grid_rows * merge * patch;
   std::vector<float> values;
-  values.reserve(pass.batch.capacity * width);
+  values.reserve(pass.batch.rows * width);
   const Pixels* pixels = clip.pixels();
   for (const Place& place : pixels != nullptr ? std::span(places) : std::span<const Place>()) {
     for (std::int64_t plane = 0; plane < rgb_channels * frames; ++plane) {
@@ -94,8 +94,8 @@ Tensor QwenTower::cut_into_patches(const Pass& pass, const Clip& clip, const std
       }
     }
   }
-  const Tensor patches = pass.new_rows(pass.batch.rows, width);
-  return patches.copy_(upload_rows(pass, std::move(values), width));
+  values.resize(pass.batch.rows * width);
+  return upload_rows(pass, values, width, pass.options.dtype().toScalarType());
 }
 
 Tensor QwenTower::learnt_positions(const Pass& pass, const PlacedInput& input, const std::vector<Place>& places) const {
@@ -113,7 +113,7 @@ Tensor QwenTower::learnt_positions(const Pass& pass, const PlacedInput& input, c
       weights.push_back(of_row * of_column);
     }
     corners.emplace_back(padded_indices(std::move(entries), pass.batch.capacity, pass.options.device()),
-                         upload_rows(pass, std::move(weights), 1));
+                         upload_rows(pass, weights, 1, at::kFloat));
   }
   const auto in_fp32 = [this, &pass] { return pass.new_rows(pass.batch.rows, spec_.hidden, at::kFloat); };
   Tensor result = pass.new_rows(pass.batch.rows, spec_.hidden);
