@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/files.h"
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/tokenizer.h"
@@ -12,6 +14,9 @@ std::unique_ptr<Tokenizer> load_tokenizer_with(const fs::path& path, const std::
 
 /// Those of that tokenizer, each once, and with no id.
 std::vector<tokenizer::AddedToken> list_added_tokens(const fs::path& path, const std::vector<std::string>& added = {});
+
+/// The spellings of the tokens that its settings name, by keys such as "pad_token".
+std::map<std::string, std::string> list_named_tokens(const fs::path& path);
 
 /// The id of a text that is one token.
 std::optional<TokenId> only_id(const Tokenizer& tokenizer, const std::string& text);

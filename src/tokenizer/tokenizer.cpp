@@ -128,6 +128,10 @@ std::vector<tokenizer::AddedToken> list_added_tokens(const fs::path& path, const
   return tokens;
 }
 
+std::map<std::string, std::string> list_named_tokens(const fs::path& path) {
+  return settings_with(path, {}).named_tokens;
+}
+
 std::optional<TokenId> only_id(const Tokenizer& tokenizer, const std::string& text) {
   const std::vector<TokenId> ids = tokenizer.encode(text);
   return ids.size() == 1 ? std::optional(ids[0]) : std::nullopt;

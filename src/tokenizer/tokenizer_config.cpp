@@ -69,6 +69,19 @@ std::vector<AddedToken> read_named_tokens(const JsonNode& preferred, const JsonN
   return tokens;
 }
 
+std::map<std::string, std::string> read_spellings(const JsonNode& settings) {
+  std::map<std::string, std::string> spellings;
+  for (const auto& section : {std::optional(settings), settings.find("extra_special_tokens"),
+                              settings.find("model_specific_special_tokens")}) {
+    if (!section || !section->is_object()) continue;
+    for (const auto& [key, node] : section->members()) {
+      if (key.ends_with("_token") && (node.is_text() || (node.is_object() && node.has("content"))))
+        spellings[std::string(key)] = read_added_token(node, true).content;
+    }
+  }
+  return spellings;
+}
+
 }  // namespace
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder) {
@@ -76,7 +89,8 @@ TokenizerConfig read_tokenizer_config(const fs::path& folder) {
   const JsonNode settings = document.root();
   TokenizerConfig config{.adds_begin = settings.flag("add_bos_token", false),
                          .adds_end = settings.flag("add_eos_token", false),
-                         .legacy = settings.flag("legacy", false)};
+                         .legacy = settings.flag("legacy", false),
+                         .named_tokens = read_spellings(settings)};
   if (settings.find("add_prefix_space")) config.adds_prefix_space = settings.flag("add_prefix_space", false);
   if (const auto name = settings.find("tokenizer_class")) config.tokenizer_class = name->text();
   if (settings.flag("split_special_tokens", false)) {

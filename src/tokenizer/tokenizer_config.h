@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,7 @@ struct TokenizerConfig {
   std::optional<bool> adds_prefix_space;
   bool legacy = false;  ///< SentencePiece's leading space also follows each added token.
   std::string tokenizer_class;
+  std::map<std::string, std::string> named_tokens;  ///< By the settings' keys that end in `_token`.
 };
 
 TokenizerConfig read_tokenizer_config(const fs::path& folder);

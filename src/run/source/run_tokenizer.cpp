@@ -1,6 +1,9 @@
 #include "run/source/run_tokenizer.h"
 
+#include <algorithm>
+
 #include "checkpoint/export/tokenizer_export.h"
+#include "data/side_inputs/modality.h"
 #include "tokenizer/added_vocabulary.h"
 
 namespace keel {
@@ -20,6 +23,19 @@ RunTokenizer::RunTokenizer(fs::path path, const std::vector<std::string>& asked_
 const Tokenizer& RunTokenizer::get() {
   if (!loaded_) loaded_ = load_tokenizer_with(path_, new_tokens_);
   return *loaded_;
+}
+
+std::int64_t RunTokenizer::text_vocabulary_size() {
+  std::set<std::int64_t> unused;
+  const std::map<std::string, std::string> named = list_named_tokens(path_);
+  for (const Modality& modality : modalities()) {
+    const auto found = named.find(std::string(modality.name) + "_token");
+    if (found == named.end() || std::ranges::count(wanted_, found->second) > 0) continue;
+    if (const std::optional<TokenId> id = only_id(get(), found->second)) unused.insert(*id);
+  }
+  std::int64_t size = get().vocabulary_size();
+  while (unused.contains(size - 1)) --size;
+  return size;
 }
 
 std::vector<std::int64_t> RunTokenizer::added_ids() {

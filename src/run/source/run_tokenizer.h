@@ -20,6 +20,8 @@ class RunTokenizer {
 
   /// The spellings that its files lack as added tokens.
   const std::vector<std::string>& new_tokens() const { return new_tokens_; }
+  /// The size of the vocabulary, without the placeholders of side inputs at its end that the run does not ask for.
+  std::int64_t text_vocabulary_size();
   /// Those of all its added tokens, ascending.
   std::vector<std::int64_t> added_ids();
   /// Those asked for, and the markers, if the given tokenizer's own settings and templates make no use of them.

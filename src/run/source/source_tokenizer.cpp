@@ -25,7 +25,12 @@ std::int64_t ModelSource::open_tokenizer() {
   const std::vector<std::string> markers =
       decisions_.edits_model ? template_markers(data_settings_.chat_template) : std::vector<std::string>();
   std::int64_t size = 0;
-  const auto load = [&] { size = tokenizer_.emplace(path, asked_for, markers).get().vocabulary_size(); };
+  // Gemma 3's text models have its tokenizer, but no row for the tower's placeholder that ends that.
+  const bool has_tower = given_config_.has("vision_config") || settings_.vision_tower;
+  const auto load = [&] {
+    tokenizer_.emplace(path, asked_for, markers);
+    size = has_tower ? tokenizer_->get().vocabulary_size() : tokenizer_->text_vocabulary_size();
+  };
   if (!asked_for.empty()) {
     load();
   } else if (!complaint_of(load).empty()) {

@@ -20,14 +20,15 @@ namespace {
 constexpr std::string_view gpt2_pipeline = R"({{
   "pre_tokenizer": {{"type": "ByteLevel", "add_prefix_space": {}}},
   "decoder": {{"type": "ByteLevel"}}}})";
-constexpr std::string_view qwen2_pipeline =
+// Its second argument is the characters that words are made of.
+constexpr std::string_view qwen_pipeline =
     R"json({{
   "normalizer": {{"type": "NFC"}},
   "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [
     {{"type": "Split", "behavior": "Isolated", "pattern": {{"Regex": )json"
-    R"json("(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{{L}}\\p{{N}}]?\\p{{L}}+|\\p{{N}}|)json"
-    R"json( ?[^\\s\\p{{L}}\\p{{N}}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}}}},
-    {{"type": "ByteLevel", "add_prefix_space": {}, "use_regex": false}}]}},
+    R"json("(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{{L}}\\p{{N}}]?[{1}]+|\\p{{N}}|)json"
+    R"json( ?[^\\s{1}\\p{{N}}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}}}},
+    {{"type": "ByteLevel", "add_prefix_space": {0}, "use_regex": false}}]}},
   "decoder": {{"type": "ByteLevel"}}}})json";
 
 /// The pipeline of the `tokenizers` library: added tokens, normalizer, added tokens again, pre-tokenizer, model.
@@ -135,7 +136,10 @@ std::string implied_pipeline(const fs::path& folder, const TokenizerConfig& conf
   const std::string kind = tokenizer_kind(folder, config);
   const bool adds_space = config.adds_prefix_space.value_or(false);
   if (kind == "gpt2" || kind.starts_with("GPT2Tokenizer")) return fmt::format(gpt2_pipeline, adds_space);
-  if (kind.starts_with("qwen") || kind.starts_with("Qwen2Tokenizer")) return fmt::format(qwen2_pipeline, adds_space);
+  if (kind.starts_with("qwen3_5") || kind.starts_with("Qwen3_5Tokenizer"))
+    return fmt::format(qwen_pipeline, adds_space, R"(\\p{L}\\p{M})");
+  if (kind.starts_with("qwen") || kind.starts_with("Qwen2Tokenizer"))
+    return fmt::format(qwen_pipeline, adds_space, R"(\\p{L})");
   throw bad_input(
       "{}: vocab.json and merges.txt alone are supported for GPT-2 and Qwen, not for \"{}\". Save the tokenizer "
       "with transformers, which writes a tokenizer.json.",

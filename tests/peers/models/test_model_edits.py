@@ -158,6 +158,22 @@ def test_new_tokens_get_the_mean_row(new_run, own_model, family, layout):
     assert run.plan()["parameters"] == grown.num_parameters()
 
 
+def test_a_text_model_gets_no_row_for_the_image_token_unless_asked(new_run, own_model):
+    """As Gemma 3's text models, it has one token more than rows."""
+    tokenizer = add_tokenizer(model := own_model("llama"))
+    tokenizer.add_tokens(["<picture>"], special_tokens=True)
+    tokenizer.save_pretrained(model)
+    edit_json(model / "tokenizer_config.json", image_token="<picture>")
+    rows = reference.load_model(model).config.vocab_size
+    assert tokenizer.convert_tokens_to_ids("<picture>") == rows
+    (run := new_run(model, [{"text": "a mast"}] * 7, {"data.pack": False})).train()
+    assert reference.load_model(run.output / "model").config.vocab_size == rows
+    run = new_run(model, [{"text": "a <picture>"}] * 7, {"data.pack": False})
+    assert f"id {rows} (`<picture>`)" in only_error(run.train(status=2))
+    run.train("model.add_tokens=<picture>")
+    assert reference.load_model(run.output / "model").config.vocab_size == rows + 1
+
+
 @pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
 @pytest.mark.parametrize(
     ("family", "added", "layouts"),
