@@ -12,7 +12,18 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers.utils import chat_template_utils
 
-from conversations import PLAIN, TOOLS, WITH_SYSTEM, WITH_TOOLS, chat, chat_run, listed_samples, samples_of, save_model
+from conversations import (
+    PLAIN,
+    TOOLS,
+    WITH_SYSTEM,
+    WITH_TOOLS,
+    calling,
+    chat,
+    chat_run,
+    listed_samples,
+    samples_of,
+    save_model,
+)
 
 FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 MARKERS = re.compile(r"<[|｜][^<>\s'\"]+>|<[^<>\s'\"]+\|>|<\w+_of_\w+>|</?think>|\[/?[A-Z_]{4,}\]")
@@ -147,6 +158,8 @@ def check_answers(tokenizer, record, samples):
             retold += 1
         wanted.append(whole)
         start = len(os.path.commonprefix([prompt, whole]))
+        # The `<` of a marker that only the prompt has is not the `<` that the answer starts with.
+        start = min([start, *(found.start() for found in MARKERS.finditer(prompt) if start < found.end())])
         starting_here = [span for span in spans if span[1] <= start < span[2]]
         ((text, *_, stop),) = [span for span in starting_here if span[0][:start] == whole[:start]]
         assert text[:stop].startswith(whole) or whole.startswith(text[:stop])
@@ -156,9 +169,7 @@ def check_answers(tokenizer, record, samples):
     return retold
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.jinja")))
-def test_ids_and_labels_equal_transformers(new_run, tmp_path, name, record_property):
-    tokenizer = make_tokenizer(name)
+def check_records(new_run, tmp_path, tokenizer, record_property):
     settings = {"data.seq_length": 8192, "data.unusable": "keep"}
     run = new_run(save_model(tokenizer, tmp_path), RECORDS, settings)
     listing = json.loads(run.keel("check", run.file, "--json", "--samples", 1000).stdout)
@@ -175,6 +186,94 @@ def test_ids_and_labels_equal_transformers(new_run, tmp_path, name, record_prope
     record_property("retold", retold)
     record_property("compared", len(RECORDS) - len(refused))
     record_property("has_marks", bool(has_marks))
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.jinja")))
+def test_ids_and_labels_equal_transformers(new_run, tmp_path, name, record_property):
+    check_records(new_run, tmp_path, make_tokenizer(name), record_property)
+
+
+def test_smollm3_with_its_own_tokenizer(new_run, tmp_path, record_property):
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM3-3B")
+    except OSError as error:
+        pytest.skip(f"the hub does not give SmolLM3: {error}")
+    check_records(new_run, tmp_path, tokenizer, record_property)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"), [("gptoss", [1]), ("deepseekv3_v3", [2]), ("gemma4_v10", []), ("glm4moe", []), ("qwen3_6", [])]
+)
+def test_a_call_that_the_template_drops_is_a_finding(new_run, tmp_path, name, lost):
+    """gpt-oss prints only an answer's first call, and DeepSeek-V3 none beside text."""
+    firsts = calling("Oban", "Cork"), calling("Oban", content="Let me look.")
+    records = [{"messages": [*chat("Tides?"), *first, calling("Brest")[0]], "tools": TOOLS} for first in firsts]
+    run = new_run(save_model(make_tokenizer(name), tmp_path), records, {"data.seq_length": 8192})
+    findings = json.loads(run.keel("check", run.file, "--json", "data.unusable=keep").stdout)["sources"][0]["findings"]
+    assert [finding["line"] for finding in findings if finding["kind"] == "lost_call"] == lost
+
+
+@pytest.mark.parametrize(
+    ("name", "stops"),
+    [
+        ("qwen3_5_think", "<|im_end|>"),
+        ("qwen2_5_vl", "<|im_end|>"),
+        ("gemma3", "<end_of_turn>"),
+        ("gemma4_v10", "<turn|> <|tool_response>"),
+        ("phi3_5", "<|end|>"),
+        ("phi4", "<|im_end|>"),
+        ("phi4_mini", "<|end|>"),
+        ("olmo3_instruct", "<|im_end|>"),
+        ("olmo3_think", "<|im_end|>"),
+        ("deepseekv3_v3", "<｜end▁of▁sentence｜>"),
+        ("glm4moe", "<|user|> <|observation|>"),
+        ("gptoss", "<|return|> <|call|>"),
+    ],
+)
+def test_the_export_stops_where_a_turn_ends(new_run, tmp_path, name, stops):
+    tokenizer = make_tokenizer(name)
+    (run := chat_run(new_run, save_model(tokenizer, tmp_path), PLAIN[:1])).train()
+    ids = transformers.GenerationConfig.from_pretrained(run.output / "model").eos_token_id
+    assert tokenizer.convert_ids_to_tokens(ids) == ["</s>", *stops.split()]
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        ("gptoss", "thinking"),
+        ("gemma4_v5", "reasoning_content"),
+        ("glm4moe", "reasoning_content"),
+        ("qwen3_5_think", "reasoning_content"),
+        ("mistral_medium_3_5", "reasoning_content"),
+        ("olmo3_instruct", None),
+    ],
+)
+def test_a_chat_goes_on_after_reasoning_and_a_call(keel, new_run, tmp_path, name, field):
+    """A model that knows one conversation by heart writes each of its answers, and stops."""
+    call, result = calling("Brest")
+    talk = [*chat("Tide?"), call, result, {"role": "assistant", "content": "Six."}, *chat("Sure?", "Quite.")]
+    for at, thought in ((1, "Look"), (3, "Tell"), (5, "Nod")):
+        talk[at] = talk[at] | ({field: thought} if field else {})
+    tokenizer = make_tokenizer(name)
+    # Each line of the template's long instructions is then one token.
+    opening = apply(tokenizer, {"messages": talk[:1], "tools": TOOLS}, tokenize=False).partition("Tide?")[0]
+    lines = {line for piece in MARKERS.split(opening) for line in piece.splitlines() if len(line) > 24}
+    tokenizer.add_tokens(sorted(lines))
+    # The date is today's in a chat.
+    tokenizer.chat_template = tokenizer.chat_template.replace("strftime_now(", "(")
+    wide = {"model.init": "random", "model.config": {"hidden_size": 64, "intermediate_size": 128}}
+    fast = {"optimizer.name": "adamw", "optimizer.lr": 0.005, "train.steps": 300, "train.global_batch": 3}
+    records = [{"messages": talk, "tools": TOOLS}]
+    run = new_run(save_model(tokenizer, tmp_path), records, wide | fast | {"data.seq_length": 1024, "threads": 1})
+    run.train()
+    answers = [answer + sample.closing for sample in samples_of(run) for answer in sample.answers()]
+    stops = transformers.GenerationConfig.from_pretrained(run.output / "model").eos_token_id
+    stops = stops if isinstance(stops, list) else [stops]
+    wanted = [tokenizer.decode(list(itertools.takewhile(lambda id: id not in stops, ids))) for ids in answers]
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    done = keel("chat", run.output, "--tools", tmp_path / "tools.json", stdin="Tide?\n/tool at six\nSure?\n")
+    assert len(wanted) == 3
+    assert (done.stdout, done.stderr) == ("".join(text + "\n" for text in wanted), "")
 
 
 @pytest.mark.parametrize(("setting", "name"), [("qwen", "qwen2_5"), ("llama3", "llama3")])

@@ -80,7 +80,7 @@ std::optional<std::size_t> join_prompt(const ChatTemplate& chat, const TemplateI
                                        Rendering& finished) {
   if (!prompt) return start_beside_stand_in(chat, input, before.size(), finished.text);
   const std::string& header = chat.habits().header;
-  std::size_t start = common_length(prompt->text, finished.text);
+  std::size_t start = chat.tokens().shared_start(prompt->text, finished.text);
   // A generation prompt may also end in something that the finished answer lacks, such as an open think block.
   if (start < prompt->text.size() && !before.empty() &&
       prompt->text.find(phrase_of(before.back().text()), start) != std::string::npos) {

@@ -31,8 +31,12 @@ Rendering without_cut_bytes(const jinja::Rendered& printed) {
   return rendering;
 }
 
-void replace_opening(Rendering& rendering, const std::string& opening, const std::string& bare) {
-  if (!rendering.text.starts_with(opening)) return;
+void replace_opening(Rendering& rendering, const DefaultOpening& dropped) {
+  if (!rendering.text.starts_with(dropped.head)) return;
+  const std::size_t tail_at = rendering.text.find(dropped.tail, dropped.head.size());
+  if (tail_at == std::string::npos) return;
+  const std::string opening = rendering.text.substr(0, tail_at + dropped.tail.size());
+  const std::string& bare = dropped.bare;
   rendering.text.replace(0, opening.size(), bare);
   const std::size_t lost = opening.size() - bare.size();
   const std::size_t kept = common_length(opening, bare);
@@ -44,17 +48,29 @@ void replace_opening(Rendering& rendering, const std::string& opening, const std
   std::ranges::for_each(rendering.cuts, move);
 }
 
+/// What the opening of one day has in common with that of another.
+DefaultOpening without_dates(const TemplateHabits& habits, std::string_view other) {
+  const std::string& opening = habits.default_opening;
+  const std::size_t head = common_length(opening, other);
+  const std::string_view rest = std::string_view(opening).substr(head);
+  auto tail = std::mismatch(rest.rbegin(), rest.rend(), other.rbegin(), other.rend()).first.base();
+  while (tail != rest.end() && (*tail & 0xC0) == 0x80) ++tail;
+  return {opening.substr(0, head), {tail, rest.end()}, habits.bare_opening};
+}
+
 }  // namespace
 
 std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings, const fs::path& tokenizer_path,
                                                const ChatTokens& tokens) {
   std::optional<TemplateSource> source;
   std::optional<TokenId> stop;
+  bool prints_one_end = false;
   if (settings.choice.name == "auto") {
     source = find_model_template(tokenizer_path);
   } else {
     const NamedTemplate named = named_template(settings.choice, &tokens);
     source = {named.source, "data.template"};
+    prints_one_end = named.prints_one_end;
     if (!named.stop.empty()) stop = tokens.token_of(named.stop);
     if (!named.stop.empty() && !stop) {
       throw bad_input(
@@ -69,6 +85,7 @@ std::optional<ChatTemplate> ChatTemplate::find(const TemplateSettings& settings,
     ChatTemplate chat(source->jinja, std::move(with_variables), settings, tokens);
     if (stop && chat.habits_.call_stop == chat.habits_.answer_stop) chat.habits_.call_stop = *stop;
     if (stop) chat.habits_.answer_stop = *stop;
+    chat.prints_one_end_ = prints_one_end;
     return chat;
   } catch (const Error& error) {
     throw bad_input("{}: this chat template cannot be used: {}. Correct it, or choose another with data.template.",
@@ -87,26 +104,36 @@ ChatTemplate::ChatTemplate(const std::string& jinja, std::string with_variables,
   name_ = !is_named_                         ? "the model's chat template"
           : settings.choice.name == "custom" ? "data.template"
                                              : fmt::format("the template `{}`", settings.choice.name);
-  const auto render_probe = [this](const jinja::Values& messages, const jinja::Value& tools, bool asks) {
-    return render({messages, tools, jinja::none()}, messages.size(), asks).text;
+  jinja::Members clock;
+  const auto render_probe = [&](const jinja::Values& messages, const jinja::Value& tools, bool asks) {
+    return render({messages, tools, jinja::none(), clock}, messages.size(), asks).text;
   };
   if (settings.system) {
     source_ = with_defaults(jinja, settings, accepts_plain_text(render_probe, tokens_));
     program_ = jinja::Template(source_);
   }
   habits_ = learn_habits(render_probe, tokens_);
-  if (is_named_) habits_.forms.bare_tools = false;
-  drops_default_system_ = settings.system == "" && !habits_.default_opening.empty();
+  if (is_named_) {
+    habits_.forms.bare_tools = false;
+    habits_.earlier_stop.reset();
+  }
+  if (settings.system != "" || habits_.default_opening.empty()) return;
+  // 13 November 1999, 11:11:11, no part of which starts or ends as in the date that training has.
+  clock.emplace_back("keel_now", jinja::integer(942'491'471));
+  dropped_opening_ = without_dates(habits_, learn_habits(render_probe, tokens_).default_opening);
 }
 
 std::vector<TokenId> ChatTemplate::stop_tokens() const {
-  if (habits_.call_stop == habits_.answer_stop) return {habits_.answer_stop};
-  return {habits_.answer_stop, habits_.call_stop};
+  std::vector<TokenId> stops{habits_.answer_stop};
+  for (const TokenId id : {habits_.call_stop, habits_.earlier_stop.value_or(habits_.answer_stop)}) {
+    if (std::ranges::count(stops, id) == 0) stops.push_back(id);
+  }
+  return stops;
 }
 
 std::optional<std::string> ChatTemplate::source_to_export() const {
   if (is_as_found_) return std::nullopt;
-  return drops_default_system_ ? with_opening(source_, habits_.default_opening, habits_.bare_opening) : source_;
+  return dropped_opening_ ? with_opening(source_, *dropped_opening_) : source_;
 }
 
 std::string ChatTemplate::fingerprint() const {
@@ -124,8 +151,8 @@ Rendering ChatTemplate::render(const TemplateInput& input, std::size_t count, bo
   variables.emplace_back("add_generation_prompt", jinja::boolean(asks));
   if (is_named_) variables.emplace_back("cut", jinja::text({cut_byte}));
   Rendering rendering = without_cut_bytes(program_.render(variables));
-  if (drops_default_system_ && count > 0 && input.messages.front().find("role").as_text() != "system")
-    replace_opening(rendering, habits_.default_opening, habits_.bare_opening);
+  if (dropped_opening_ && count > 0 && input.messages.front().find("role").as_text() != "system")
+    replace_opening(rendering, *dropped_opening_);
   return rendering;
 }
 

@@ -36,6 +36,8 @@ class ChatTemplate {
   const ChatTokens& tokens() const { return tokens_; }
   /// Whether it can read a variable or a field of that name.
   bool mentions(std::string_view name) const { return as_found_.mentions(name); }
+  /// Whether the end token is every answer's last label, though only the conversation's last answer is followed by it.
+  bool prints_one_end() const { return prints_one_end_; }
   /// The tokens that end an answer, a plain one's first.
   std::vector<TokenId> stop_tokens() const;
   /// What a trained model must carry in order to render the same; empty if that is the template that it came with.
@@ -61,7 +63,8 @@ class ChatTemplate {
   ChatTokens tokens_;
   bool is_named_;
   bool is_as_found_;
-  bool drops_default_system_ = false;
+  std::optional<DefaultOpening> dropped_opening_;
+  bool prints_one_end_ = false;
   TemplateHabits habits_;
 };
 

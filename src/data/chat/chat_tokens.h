@@ -32,15 +32,23 @@ class ChatTokens {
 
   /// The token that the text spells, if it is just one.
   std::optional<TokenId> token_of(std::string_view text) const;
+  bool is_marker(TokenId id) const;
   std::vector<Marker> markers_in(std::string_view text) const;
+  /// The length of what two texts start with, without a part of one of the first's markers.
+  std::size_t shared_start(std::string_view text, std::string_view other) const;
 
  private:
+  std::string spelling_of(TokenId id) const;
+
   const Tokenizer* tokenizer_;
   TokenId end_;
   std::string begin_text_;
   std::string end_text_;
   jinja::Members variables_;
 };
+
+/// The length of what two texts start with, in whole characters.
+std::size_t common_length(std::string_view a, std::string_view b);
 
 /// The JSON file of that name among the tokenizer's; undefined if there is none.
 jinja::Value read_tokenizer_json(const fs::path& tokenizer_path, std::string_view name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,20 @@ struct Conversation {
   jinja::Members variables;     ///< The record's `chat_template_kwargs`.
   bool chooses_labels = false;  ///< Whether the record itself says which of its messages are trained.
 };
+
+/// The names that templates and records give an answer's reasoning.
+constexpr std::array reasoning_fields{"reasoning_content", "thinking", "reasoning"};
+
+/// What stands around reasoning that is part of an answer's text.
+struct ThoughtMarks {
+  std::string_view opening;
+  std::string_view closing;
+};
+constexpr ThoughtMarks think_tags{"<think>", "</think>"};
+constexpr ThoughtMarks gemma_thought{"<|channel>thought\n", "<channel|>"};
+constexpr ThoughtMarks gpt_oss_thought{"<|channel|>analysis<|message|>",
+                                       "<|end|><|start|>assistant<|channel|>final<|message|>"};
+constexpr std::array thought_marks{think_tags, gemma_thought, gpt_oss_thought};
 
 bool is_list_of_text_parts(const jinja::Value& content);
 jinja::Value text_part(std::string text);

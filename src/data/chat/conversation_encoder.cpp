@@ -35,7 +35,8 @@ struct TurnTokens {
 };
 
 /// A token that spans either end of an answer belongs to it. What follows the last answer is a turn without one.
-std::vector<TurnTokens> find_turns(const AnswersInContext& text, const Encoding& encoding, std::string_view trailer) {
+std::vector<TurnTokens> find_turns(const AnswersInContext& text, const Encoding& encoding, const ChatTemplate& chat) {
+  const std::string& trailer = chat.habits().trailer;
   const std::vector<std::size_t>& ends = encoding.ends;
   const auto ending_by = [&](std::size_t offset) { return std::ranges::upper_bound(ends, offset) - ends.begin(); };
   // The tokens of one character all have its end.
@@ -43,12 +44,21 @@ std::vector<TurnTokens> find_turns(const AnswersInContext& text, const Encoding&
     const auto spanning = std::ranges::lower_bound(ends, offset);
     return spanning == ends.end() ? std::ssize(ends) : ending_by(*spanning);
   };
+  // Phi-3's role markers take in the white space after them, which does not make them the model's to write.
+  const auto first_of = [&](std::size_t begin) {
+    const std::int64_t first = ending_by(begin);
+    const bool spans = first < std::ssize(ends) && (first == 0 ? 0 : ends[first - 1]) < begin;
+    const bool is_prompt = spans &&
+                           is_blank(std::string_view(text.rendering.text).substr(begin, ends[first] - begin)) &&
+                           chat.tokens().is_marker(encoding.ids[first]);
+    return is_prompt ? first + 1 : first;
+  };
   std::vector<TurnTokens> turns;
   for (const Answer& answer : text.answers) {
     TurnTokens turn{.begin = turns.empty() ? 0 : turns.back().end,
                     .is_trained = answer.is_trained,
                     .keeps_tail = answer.follows_rewritten};
-    turn.answer = std::max<std::int64_t>(turn.begin, ending_by(answer.span.begin));
+    turn.answer = std::max<std::int64_t>(turn.begin, first_of(answer.span.begin));
     turn.labels_end = std::max<std::int64_t>(turn.answer, starting_before(answer.span.end));
     if (turn.labels_end < std::ssize(ends) && encoding.ids[turn.labels_end] == answer.missing_stop) ++turn.labels_end;
     const std::string_view rest = std::string_view(text.rendering.text).substr(answer.span.end);
@@ -177,15 +187,25 @@ void ConversationEncoder::drop_unlabelled(std::vector<LabelledTokens>& samples) 
 
 LabelledTokens ConversationEncoder::label(const AnswersInContext& text, const Encoding& encoding, bool cuts_turns,
                                           bool labels_prompts) const {
-  std::vector<TurnTokens> turns = find_turns(text, encoding, template_.habits().trailer);
+  std::vector<TurnTokens> turns = find_turns(text, encoding, template_);
+  const std::size_t answers = text.answers.size();
+  // That end token is a turn of its own, which no truncation by turns takes away.
+  const TokenId end = template_.tokens().end();
+  const bool has_one_end = template_.prints_one_end() && answers > 0 && turns.size() == answers + 1 &&
+                           turns.back().prompt_kept == 1 && encoding.ids.back() == end;
+  if (has_one_end) turns.pop_back();
   if (cuts_turns && std::ssize(encoding.ids) > options_.seq_length) {
-    std::int64_t budget = options_.seq_length;
-    const std::size_t answers = text.answers.size();
+    std::int64_t budget = options_.seq_length - (has_one_end ? 1 : 0);
     for (std::size_t i = 0; i < turns.size(); ++i)
       fit_turn(turns[options_.last_answer_only && i < answers ? answers - 1 - i : i], budget);
   }
   LabelledTokens sample;
-  for (const TurnTokens& turn : turns) {
+  for (std::size_t i = 0; i < turns.size(); ++i) {
+    const TurnTokens& turn = turns[i];
+    // Training only the last answer, LLaMA-Factory labels the start of every turn but that one.
+    const bool follows_end = options_.last_answer_only ? i + 1 < answers : i > 0 && turns[i - 1].is_trained;
+    if (template_.prints_one_end() && follows_end && !labels_prompts && turn.prompt_kept > 0)
+      sample.other_labels.emplace_back(sample.tokens.size(), end);
     const auto keep = [&](std::int64_t from, std::int64_t count, bool labelled) {
       sample.tokens.insert(sample.tokens.end(), encoding.ids.begin() + from, encoding.ids.begin() + from + count);
       sample.is_labelled.resize(sample.tokens.size(), labelled);
@@ -199,7 +219,10 @@ LabelledTokens ConversationEncoder::label(const AnswersInContext& text, const En
     sample.cut.tokens += lost;
     sample.cut.has_labels = sample.cut.has_labels || loses_answer || (labels_prompts && lost > 0);
   }
-  if (!text.answers.empty() && !sample.cut.has_labels) {
+  if (has_one_end) {
+    sample.tokens.push_back(end);
+    sample.is_labelled.push_back(labels_prompts || turns.back().is_trained);
+  } else if (answers > 0 && !sample.cut.has_labels) {
     const Answer& last = text.answers.back();
     if (last.is_trained && last.span.end == text.rendering.text.size())
       sample.closing = last.missing_stop.value_or(no_target);

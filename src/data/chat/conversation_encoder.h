@@ -18,6 +18,8 @@ struct Cut {
 struct LabelledTokens {
   std::vector<TokenId> tokens;
   std::vector<bool> is_labelled;
+  /// Places whose label is another token than their own.
+  std::vector<std::pair<std::size_t, TokenId>> other_labels;
   /// The stop token that the last token must predict, where the template prints none.
   TokenId closing = no_target;
   Cut cut;

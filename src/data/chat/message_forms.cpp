@@ -8,6 +8,11 @@ namespace keel {
 namespace {
 
 jinja::Value accepted_content(const Message& message, const AcceptedForms& forms) {
+  if (const jinja::Value thought = message.field("reasoning_content");
+      forms.thinking_parts && message.is_answer() && thought.is_true()) {
+    return jinja::list(
+        {jinja::dict({{"type", jinja::text("thinking")}, {"thinking", thought}}), text_part(message.text())});
+  }
   const jinja::Value& content = message.content;
   const bool is_silent = content.is_undefined() || content.is_none() || (content.is_text() && !content.is_true());
   if (is_silent && message.field("tool_calls").is_true()) {

@@ -11,8 +11,19 @@
 namespace keel {
 namespace {
 
-constexpr std::array reasoning_fields{"reasoning_content", "thinking", "reasoning"};
-constexpr std::string_view think_end = "</think>";
+/// Where an answer's text goes on after the reasoning in it.
+std::size_t end_of_thoughts(std::string_view text) {
+  for (const ThoughtMarks& marks : thought_marks) {
+    if (const std::size_t at = text.rfind(marks.closing); at != std::string_view::npos)
+      return at + marks.closing.size();
+  }
+  return 0;
+}
+
+bool has_place_for_calls(const TemplateHabits& habits, const Message& answer) {
+  return habits.prints_calls && (habits.prints_later_calls || answer.field("tool_calls").items().size() < 2) &&
+         (habits.prints_calls_beside_text || answer.text().empty());
+}
 
 /// Looks for phrases that mostly come in order, so that a long conversation is read about once.
 class PhraseFinder {
@@ -72,15 +83,14 @@ Omissions find_omissions(const ChatTemplate& chat, const Conversation& conversat
   for (const Message& message : std::span(conversation.messages).first(count)) {
     if (const jinja::Value calls = message.field("tool_calls"); message.is_trained && calls.is_list()) {
       for (const jinja::Value& call : calls.items())
-        omitted.call = omitted.call || !chat.habits().prints_calls ||
+        omitted.call = omitted.call || !has_place_for_calls(chat.habits(), message) ||
                        in_answers.lacks_exactly(call.find("function").find("name").as_text());
     }
     const bool is_system = message.role == "system";
     if (is_system ? omitted.system : !omitted.other.empty()) continue;
     const std::string text = message.text();
     // Templates commonly drop the reasoning of the answers that they give as context.
-    const std::size_t thought = message.is_answer() ? text.rfind(think_end) : std::string::npos;
-    const std::size_t start = thought == std::string::npos ? 0 : thought + think_end.size();
+    const std::size_t start = message.is_answer() ? end_of_thoughts(text) : 0;
     if (message.is_trained)
       omitted.other = lost_reasoning(chat, message, std::string_view(text).substr(0, start), in_answers);
     if (!(message.is_trained ? in_answers : in_context).lacks(std::string_view(text).substr(start))) continue;

@@ -19,6 +19,8 @@ constexpr const char* result_probe = "Zq4t";
 constexpr const char* function_probe = "zq_tool";
 constexpr const char* arguments_probe = R"({"zq": "Zq5v"})";
 constexpr const char* value_probe = "Zq5v";
+constexpr const char* later_value_probe = "Zq5w";
+constexpr const char* reasoning_probe = "Zq9r";
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -38,14 +40,19 @@ jinja::Value bare_tool() {
       function_probe));
 }
 
+jinja::Value call_with(const jinja::Value& arguments) {
+  return as_function(jinja::dict({{"name", jinja::text(function_probe)}, {"arguments", arguments}}));
+}
+
 /// A question, a call and its result.
 Conversation with_call(const jinja::Value& arguments) {
-  const jinja::Value call = as_function(jinja::dict({{"name", jinja::text(function_probe)}, {"arguments", arguments}}));
   return {.messages = {said("user", question_probe),
-                       {"assistant", {}, {{"tool_calls", jinja::list({call})}}},
+                       {"assistant", {}, {{"tool_calls", jinja::list({call_with(arguments)})}}},
                        {"tool", jinja::text(result_probe), {{"name", jinja::text(function_probe)}}}},
           .tools = jinja::list({as_function(bare_tool())})};
 }
+
+std::string trimmed(std::string_view text) { return std::string(trim_start(trim_end(text))); }
 
 class Prober {
  public:
@@ -55,8 +62,11 @@ class Prober {
     learn_contents();
     learn_calls();
     learn_results();
+    learn_printed_calls();
     learn_start();
     learn_end();
+    learn_reasoning();
+    learn_earlier_stop();
     learn_default_system();
     return habits_;
   }
@@ -155,10 +165,62 @@ class Prober {
     habits_.forms.result_objects = contains(text, result_probe) && !contains(text, "{'zr'");
   }
 
+  /// A conversation that ends with an answer of one or two calls.
+  std::string ending_in_calls(bool has_two, const jinja::Value& content = {}) const {
+    Conversation calling = with_call(jinja::from_json(arguments_probe));
+    calling.messages.pop_back();
+    Message& answer = calling.messages.back();
+    answer.content = content;
+    if (has_two) {
+      jinja::Value& calls = answer.fields.front().second;
+      calls = jinja::list({calls.items().front(), call_with(jinja::dict({{"zq", jinja::text(later_value_probe)}}))});
+    }
+    return attempt(calling, habits_.forms);
+  }
+
+  void learn_printed_calls() {
+    const std::string call = ending_in_calls(false);
+    habits_.prints_calls = contains(call, value_probe);
+    if (!habits_.prints_calls) return;
+    habits_.prints_later_calls = contains(ending_in_calls(true), later_value_probe);
+    habits_.prints_calls_beside_text = contains(ending_in_calls(false, answer_.content), value_probe);
+    Conversation lone = with_call({});
+    lone.messages[1] = answer_;
+    habits_.prints_lone_results = contains(attempt(lone, habits_.forms), result_probe);
+    const std::string before = text_before(call, value_probe);
+    const std::string after = text_after(call, value_probe);
+    for (std::size_t length = after.size(); length > 0; --length) {
+      if (!before.ends_with(std::string_view(after).substr(0, length))) continue;
+      habits_.quote = after.substr(0, length);
+      break;
+    }
+  }
+
+  bool learn_reasoning_in(const char* field) {
+    const Message answer{"assistant", answer_.content, {{field, jinja::text(reasoning_probe)}}};
+    const std::string turn = text_before(text_after(attempt({question_, answer}), question_probe), answer_probe);
+    const std::string after = text_after(turn, reasoning_probe);
+    const bool prints_part = contains(turn, "'type'") || contains(turn, R"("type")");
+    if (is_blank(after) || prints_part) return false;
+    const std::vector<Marker> markers = tokens_.markers_in(after);
+    const std::size_t end = markers.empty() ? after.size() : markers.front().end;
+    const std::string asked = text_after(attempt({question_}, true), question_probe);
+    const std::string before = text_before(turn, reasoning_probe);
+    habits_.reasoning = {field, trimmed(before.substr(tokens_.shared_start(asked, before))),
+                         trimmed(after.substr(0, end)), trimmed(after.substr(end))};
+    return true;
+  }
+
+  void learn_reasoning() {
+    if (std::ranges::any_of(reasoning_fields, [&](const char* field) { return learn_reasoning_in(field); })) return;
+    habits_.forms.thinking_parts = true;
+    if (!learn_reasoning_in("reasoning_content")) habits_.forms.thinking_parts = false;
+  }
+
   void learn_start() {
     const std::string before = text_after(text_before(attempt({question_, answer_}), answer_probe), question_probe);
     const std::string asked = attempt({question_}, true);
-    std::size_t start = common_length(before, text_after(asked, question_probe));
+    std::size_t start = tokens_.shared_start(text_after(asked, question_probe), before);
     if (asked == attempt({question_})) {
       // Only a space before the answer is then the model's to write.
       habits_.header = before.substr(start, std::max(before.find_last_not_of(' ') + 1, start) - start);
@@ -181,14 +243,12 @@ class Prober {
       const std::vector<Marker> found = tokens_.markers_in(text);
       return found.empty() ? tokens_.end() : found.front().id;
     };
-    Conversation calling = with_call(jinja::from_json(arguments_probe));
-    const std::string with_result = text_before(attempt(calling, habits_.forms), result_probe);
-    calling.messages.pop_back();
-    const std::string call = attempt(calling, habits_.forms);
-    habits_.prints_calls = contains(call, value_probe);
     if (markers.empty()) {
       habits_.closes_answers = false;
       habits_.answer_stop = habits_.call_stop = first_marker(between);
+      const std::string call = ending_in_calls(false);
+      const std::string with_result =
+          text_before(attempt(with_call(jinja::from_json(arguments_probe)), habits_.forms), result_probe);
       if (habits_.prints_calls && with_result.starts_with(call))
         habits_.call_stop = first_marker(with_result.substr(call.size()));
       return;
@@ -202,11 +262,25 @@ class Prober {
     }
     habits_.answer_stop = habits_.call_stop = stop.id;
     habits_.trailer = closing.substr(stop.end);
-    std::string call_closing = text_after(call, value_probe);
+    // DeepSeek-V3's ends a single call with the marker that also parts several.
+    const bool has_two = habits_.prints_later_calls;
+    std::string call_closing = text_after(ending_in_calls(has_two), has_two ? later_value_probe : value_probe);
     if (call_closing.ends_with(habits_.trailer)) call_closing.resize(call_closing.size() - habits_.trailer.size());
     const std::vector<Marker> call_markers = tokens_.markers_in(call_closing);
     if (!call_markers.empty() && call_markers.back().end == call_closing.size())
       habits_.call_stop = call_markers.back().id;
+  }
+
+  /// OLMo 3 has one. gpt-oss has none, as its <|end|> also ends reasoning.
+  void learn_earlier_stop() {
+    const std::string between = between_turns();
+    const std::vector<Marker> markers = tokens_.markers_in(between);
+    if (!habits_.closes_answers || markers.empty() || markers.front().begin > 0) return;
+    const ReasoningForm& reasoning = habits_.reasoning;
+    const std::string within = habits_.lead + reasoning.opening + reasoning.closing + reasoning.bridge +
+                               text_after(attempt({question_, answer_}), answer_probe) +
+                               text_after(ending_in_calls(false, answer_.content), answer_probe);
+    if (!contains(within, between.substr(0, markers.front().end))) habits_.earlier_stop = markers.front().id;
   }
 
   void learn_default_system() {
@@ -247,12 +321,6 @@ TemplateHabits learn_habits(const RenderMessages& render, const ChatTokens& toke
 
 bool accepts_plain_text(const RenderMessages& render, const ChatTokens& tokens) {
   return Prober(render, tokens).accepts_text();
-}
-
-std::size_t common_length(std::string_view a, std::string_view b) {
-  std::size_t length = std::ranges::mismatch(a, b).in1 - a.begin();
-  while (length > 0 && length < a.size() && (a[length] & 0xC0) == 0x80) --length;
-  return length;
 }
 
 }  // namespace keel

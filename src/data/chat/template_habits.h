@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <set>
 
 #include "data/chat/chat_tokens.h"
@@ -21,7 +22,16 @@ struct AcceptedForms {
   bool argument_objects = true;  ///< Otherwise a call's arguments must be JSON text.
   bool argument_texts = false;   ///< They may be.
   bool calls_without_ids = true;
+  bool thinking_parts = false;  ///< An answer's `reasoning_content` must be a part of its content.
   std::set<Silence> silences{Silence::empty};
+};
+
+/// How an answer's reasoning is written. None of the texts starts or ends with white space.
+struct ReasoningForm {
+  std::string field;    ///< The message's. Empty if the template prints none.
+  std::string opening;  ///< Empty if the generation prompt holds it.
+  std::string closing;
+  std::string bridge;  ///< What else stands between that and the answer's text.
 };
 
 /// What running a template on a few short conversations shows about it.
@@ -34,8 +44,14 @@ struct TemplateHabits {
   /// Otherwise an answer lasts until the token that opens the next turn, which is then the stop token.
   bool closes_answers = true;
   bool prints_calls = false;
+  bool prints_later_calls = false;  ///< Those after an answer's first.
+  bool prints_calls_beside_text = false;
+  bool prints_lone_results = false;  ///< Those that follow an answer without `tool_calls`.
+  std::string quote = "\"";          ///< What stands around a text among a call's arguments.
+  ReasoningForm reasoning;
   TokenId answer_stop = 0;
   TokenId call_stop = 0;
+  std::optional<TokenId> earlier_stop;  ///< Ends the answers before a conversation's last, and stands in none.
   /// All before the first prompt, if that holds a default system message; and the same without it.
   std::string default_opening;
   std::string bare_opening;
@@ -49,8 +65,5 @@ TemplateHabits learn_habits(const RenderMessages& render, const ChatTokens& toke
 
 /// Only `forms.text`, which takes a small share of the renderings. It throws likewise.
 bool accepts_plain_text(const RenderMessages& render, const ChatTokens& tokens);
-
-/// The length of what two texts start with, in whole characters.
-std::size_t common_length(std::string_view a, std::string_view b);
 
 }  // namespace keel

@@ -101,15 +101,17 @@ std::string with_defaults(const std::string& jinja, const TemplateSettings& sett
   return defaults + jinja;
 }
 
-std::string with_opening(const std::string& jinja, std::string_view opening, std::string_view bare) {
+std::string with_opening(const std::string& jinja, const DefaultOpening& opening) {
   // Inside a capture, marks would give the wrong places.
   const std::string unmarked =
       std::regex_replace(std::regex_replace(jinja, std::regex(R"((\{%[-+]?\s*)endgeneration\b)"), "$1endif"),
                          std::regex(R"((\{%[-+]?\s*)generation\b)"), "$1if true");
   return fmt::format(
       "{{%- set has_system = messages and messages[0].role == 'system' %}}{{%- set whole %}}\n{0}{{%+ endset %}}"
-      "{{{{- {2} + whole[{1} | length:] if not has_system and whole.startswith({1}) else whole }}}}",
-      as_body(unmarked), jinja_string(opening), jinja_string(bare));
+      "{{%- set head, tail = {1}, {2} %}}{{%- set rest = whole[head | length:] %}}"
+      "{{{{- {3} + rest[rest.find(tail) + tail | length:]"
+      " if not has_system and whole.startswith(head) and tail in rest else whole }}}}",
+      as_body(unmarked), jinja_string(opening.head), jinja_string(opening.tail), jinja_string(opening.bare));
 }
 
 std::string jinja_string(std::string_view text) {

@@ -27,8 +27,15 @@ std::optional<TemplateSource> find_model_template(const fs::path& tokenizer_path
 /// conversations as it was trained on them. Unless it `takes_text`, the message is a list of parts.
 std::string with_defaults(const std::string& jinja, const TemplateSettings& settings, bool takes_text);
 
-/// The template, printing `bare` in place of `opening` where a conversation has no system message.
-std::string with_opening(const std::string& jinja, std::string_view opening, std::string_view bare);
+/// All before the first prompt, if that holds a default system message.
+struct DefaultOpening {
+  std::string head;  ///< Up to the first date in it.
+  std::string tail;  ///< After the last; empty if it has none.
+  std::string bare;  ///< What is left of it without that message.
+};
+
+/// The template, printing the bare opening where a conversation has no system message.
+std::string with_opening(const std::string& jinja, const DefaultOpening& opening);
 
 /// The text as a string in Jinja.
 std::string jinja_string(std::string_view text);

@@ -57,8 +57,20 @@ jinja::Value read_part(dom::element part, const std::string& where, std::vector<
   return text_part(std::string(text));
 }
 
-jinja::Value content_of(const Field& content, bool is_result, const std::string& where,
+/// The text of a part of Mistral's type "thinking"; empty for any other.
+std::optional<std::string_view> thought_in(dom::element part, bool opens_answer, const std::string& where) {
+  std::string_view text;
+  if (part["type"].get(text) != simdjson::SUCCESS || text != "thinking") return std::nullopt;
+  if (opens_answer && part["thinking"].get(text) == simdjson::SUCCESS) return text;
+  throw bad_input(
+      R"({} has the part {}. Write reasoning as {{"type": "thinking", "thinking": "..."}}, first in an answer.)", where,
+      shown(part));
+}
+
+/// Reasoning among its parts goes to the message's `reasoning_content`.
+jinja::Value content_of(const Field& content, Message& owner, const std::string& where,
                         std::vector<SideInput>& inputs) {
+  const bool is_result = owner.role == calling_role || owner.role == "tool" || owner.role == "ipython";
   if (!content.is_given()) return content.value ? jinja::none() : jinja::Value();
   if (!content.value->is_array() && !content.value->is_object()) return jinja::text(text_of(content));
   if (is_result) return jinja::from_json(*content.value);
@@ -68,7 +80,13 @@ jinja::Value content_of(const Field& content, bool is_result, const std::string&
   }
   const dom::array listed = content.value->get_array();
   jinja::Values parts;
-  for (const dom::element part : listed) parts.push_back(read_part(part, where, inputs));
+  for (const dom::element part : listed) {
+    if (const auto thought = thought_in(part, owner.is_answer() && parts.empty() && owner.fields.empty(), where)) {
+      owner.fields.emplace_back("reasoning_content", jinja::text(std::string(*thought)));
+    } else {
+      parts.push_back(read_part(part, where, inputs));
+    }
+  }
   return parts.empty() ? jinja::text("") : jinja::list(std::move(parts));
 }
 
@@ -103,7 +121,7 @@ Message read_message(const Fields& fields, const std::string& where, Conversatio
   const bool is_call = message.role == calling_role;
   const Field content = fields.column("content_tag", fields.peek("role").is_given() ? "content" : "value", "content");
   const Field calls = fields.find(fields.name_of("", "tool_calls", "function_call"));
-  message.content = content_of(content, is_call || message.role == "tool" || message.role == "ipython", where, inputs);
+  message.content = content_of(content, message, where, inputs);
   if (is_call) {
     message = calls_in_content(message, where);
   } else if (holds_something(calls)) {
@@ -119,7 +137,11 @@ Message read_message(const Fields& fields, const std::string& where, Conversatio
       })) {
     throw fields.lacks(content.name, rename_it, where);
   }
-  for (const Field& field : others) message.fields.emplace_back(field.name, jinja::from_json(*field.value));
+  for (const Field& field : others) {
+    if (field.name == "reasoning_content" && message.field(field.name).is_text())
+      throw bad_input(R"({} has both a "thinking" part and "reasoning_content". Remove one of them.)", where);
+    message.fields.emplace_back(field.name, jinja::from_json(*field.value));
+  }
   return message;
 }
 

@@ -46,9 +46,10 @@ Message calls_in_content(const Message& call, const std::string& where) {
   const std::string content = call.text();
   std::string_view json = trim_start(content);
   std::string thought;
-  constexpr std::string_view think_end = "</think>";
-  if (const std::size_t end = json.find(think_end); json.starts_with("<think>") && end != std::string_view::npos) {
-    json = trim_start(json.substr(end + think_end.size()));
+  for (const ThoughtMarks& marks : thought_marks) {
+    const std::size_t end = json.find(marks.closing);
+    if (!json.starts_with(marks.opening) || end == std::string_view::npos) continue;
+    json = trim_start(json.substr(end + marks.closing.size()));
     thought = content.substr(0, content.size() - json.size());
   }
   constexpr std::string_view open = "<tool_call>";

@@ -1,6 +1,7 @@
 #include "run/generation/generation.h"
 
 #include "base/text.h"
+#include "data/chat/generated_answers.h"
 #include "data/formats/text_stream.h"
 #include "data/place.h"
 #include "data/side_inputs/placeholders.h"
@@ -90,6 +91,7 @@ void hold_chat(const RankContext& context, const GenerationOptions& options, std
     const std::string fault = complaint_of([&] {
       conversation.messages.push_back({is_result ? "tool" : "user",
                                        jinja::text(checked_text(*turn).substr(is_result ? result_command.size() : 0))});
+      if (is_result) settle_calls(*chat, conversation);
       answer = generator.complete(rendered_prompt(render_prompt(*chat, conversation), {}, *chat, model));
     });
     if (!fault.empty()) {
@@ -100,9 +102,7 @@ void hold_chat(const RankContext& context, const GenerationOptions& options, std
       continue;
     }
     if (!answer.has_stopped) observer.warn("the answer was cut short (see --max-tokens)");
-    // The template writes the lead again.
-    if (const std::string& lead = chat->habits().lead; answer.text.starts_with(lead)) answer.text.erase(0, lead.size());
-    conversation.messages.push_back({"assistant", jinja::text(answer.text)});
+    conversation.messages.push_back(read_answer(*chat, answer.text));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <ctime>
 
 #include "base/text.h"
+#include "data/chat/generated_answers.h"
 #include "data/chat/omissions.h"
 #include "data/jinja/json.h"
 #include "data/place.h"
@@ -76,8 +77,25 @@ Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversati
     throw bad_input("{} has no place for a system message. Leave out --system.", chat.name());
   const Conversation last{{conversation.messages.back()}};
   if (last.messages[0].role == "tool" && !find_omissions(chat, last, 1, rendering.text, "").other.empty())
-    throw bad_input("{} prints a tool's result only after a structured call, so /tool cannot give it.", chat.name());
+    throw bad_input("{} has no place for a tool's result here. Give /tool after an answer that calls one of --tools.",
+                    chat.name());
   return rendering;
+}
+
+void settle_calls(const ChatTemplate& chat, Conversation& conversation) {
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.size() < 2 || !messages[messages.size() - 2].is_answer()) return;
+  Message& answer = messages[messages.size() - 2];
+  std::optional<Message> other = read_calls(chat, answer, conversation.tools);
+  if (!other) return;
+  const auto prompt = [&] {
+    std::string text;
+    complaint_of([&] { text = render_prompt(chat, conversation).text; });
+    return text;
+  };
+  const std::string as_text = chat.habits().prints_lone_results ? prompt() : "";
+  std::swap(answer, *other);
+  if (!as_text.empty() && as_text != prompt()) std::swap(answer, *other);
 }
 
 KeyedSample rendered_prompt(const Rendering& rendering, std::vector<SideInput> inputs, const ChatTemplate& chat,

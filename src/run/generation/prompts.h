@@ -15,6 +15,9 @@ KeyedSample raw_prompt(const std::string& text, std::vector<SideInput> inputs, M
 
 /// The conversation and the generation prompt.
 Rendering render_prompt(const ChatTemplate& chat, const Conversation& conversation);
+/// Before a tool's result, the calls that the model wrote become `tool_calls`, unless the template then prints them
+/// otherwise and can do without.
+void settle_calls(const ChatTemplate& chat, Conversation& conversation);
 KeyedSample rendered_prompt(const Rendering& rendering, std::vector<SideInput> inputs, const ChatTemplate& chat,
                             ModelSource& model);
 

@@ -109,6 +109,19 @@ def test_the_export_renders_what_was_trained(new_run, tmp_path, settings):
         assert samples_of(again) == samples_of(run)
 
 
+def test_a_dated_default_system_message_stays_out_on_any_day(keel, new_run, tmp_path):
+    dated = OWN.replace("Be kind.", "It is {{ strftime_now('%A %d %B %Y') }}, or {{ strftime_now('%y%m%d') }}.")
+    (run := chat_run(new_run, byte_model(tmp_path, dated), PLAIN[:1], {"data.system": ""})).train()
+    exported = transformers.AutoTokenizer.from_pretrained(run.output / "model")
+    (sample,) = samples_of(run)
+    assert sample.ids == exported.apply_chat_template(PLAIN[0])["input_ids"]
+    assert "It is" not in exported.decode(sample.ids)
+    for model in (run.output, run.output / "model"):
+        assert keel("generate", model, "--prompt", "Hi", "--echo", "--max-tokens", 1).stdout.startswith(
+            "<|im_start|>user"
+        )
+
+
 def test_chat_and_generate_answer_as_transformers_does(keel, new_run, tmp_path):
     wide = {"model.init": "random", "model.config": {"hidden_size": 48, "intermediate_size": 96}}
     fast = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "train.steps": 60, "train.global_batch": 1}
@@ -127,6 +140,52 @@ def test_chat_and_generate_answer_as_transformers_does(keel, new_run, tmp_path):
     assert keel("generate", run.output, "--raw", "--prompt", prompt).stdout == "Ahoy\n"
     assert "has no chat template" in only_error(keel("chat", tmp_path, status=2))
     assert "--raw turns that off" in only_error(keel("generate", run.output, "--raw", "--system", "x", status=2))
+
+
+CHANNELS = """{% for m in messages %}
+{% if '<|im_' in m.content %}{{ raise_exception('markers in a text') }}{% endif %}
+{% if m.role == 'tool' and not loop.previtem.tool_calls %}{{ raise_exception('no call') }}{% endif %}
+{% if m.role != 'assistant' %}{{ m.role[0] }}:{{ m.content }}{{ tools | length if tools and loop.first }};
+{% else %}a:{{ 'think<|im_start|>' + m.thinking + '<|im_end|>' if m.thinking and loop.last }}
+{%- for call in m.tool_calls %}{{ call.function.name }}{{ call.function.arguments | tojson }}{% else %}
+{{- 'say<|im_start|>' + m.content }}{% endfor %}{{ eos_token if loop.last else '<|im_end|>' }}{% endif %}
+{% endfor %}{{ 'a:' if add_generation_prompt }}"""
+
+
+def test_a_chat_reads_reasoning_and_calls_back_for_a_template_with_channels(keel, new_run, tmp_path):
+    call = {"type": "function", "function": {"name": "get_tide", "arguments": {"days": 2}}}
+    talk = [
+        *chat("Tide?"),
+        {"role": "assistant", "content": "", "thinking": "Hm", "tool_calls": [call]},
+        {"role": "tool", "content": "6"},
+        {"role": "assistant", "content": "Six", "thinking": "So"},
+        *chat("Sure?", "Yes"),
+    ]
+    wide = {"model.init": "random", "model.config": {"hidden_size": 48, "intermediate_size": 96}}
+    fast = {"optimizer.name": "adamw", "optimizer.lr": 0.01, "train.steps": 150, "train.global_batch": 3}
+    settings = wide | fast | {"data.seq_length": 128}
+    (run := new_run(byte_model(tmp_path, CHANNELS), [{"messages": talk, "tools": TOOLS}], settings)).train()
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    done = keel("chat", run.output, "--tools", tmp_path / "tools.json", stdin="Tide?\n/tool 6\nSure?\n")
+    assert done.stdout.splitlines() == [
+        'think<|im_start|>Hm<|im_end|>get_tide{"days": 2}',
+        "think<|im_start|>So<|im_end|>say<|im_start|>Six",
+        "say<|im_start|>Yes",
+    ]
+
+
+def test_a_marker_that_takes_in_the_answers_white_space_is_not_labelled(new_run, tmp_path):
+    """Phi-3's markers do."""
+    file = ROOT / "examples/quickstart/model/tokenizer.json"
+    turns = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}<|end|>\n{% endfor %}"
+    template = turns + "{{ '<|assistant|>\n' if add_generation_prompt else eos_token }}"
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), chat_template=template, eos_token="</s>")
+    markers = [transformers.AddedToken(f"<|{name}|>", rstrip=True) for name in ("user", "assistant", "end")]
+    tokenizer.add_tokens(markers, special_tokens=True)
+    talk = chat("Hi", "\n Ahoy", "Tide?", "Six")
+    (sample,) = samples_of(chat_run(new_run, save_model(tokenizer, tmp_path), [talk]))
+    assert sample.ids == tokenizer.apply_chat_template(talk)["input_ids"]
+    assert tokenizer.batch_decode(sample.answers()) == ["Ahoy<|end|>", "Six<|end|>"]
 
 
 def test_check_shows_samples_and_names_each_unused_field_once(new_run, tmp_path):

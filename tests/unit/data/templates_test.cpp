@@ -1,6 +1,8 @@
 // Conversations under a model's own template: tools, reasoning, and turns that it rewrites.
 #include "base/text.h"
 #include "conversations_fixture.h"
+#include "data/chat/conversation_encoder.h"
+#include "data/jinja/json.h"
 
 namespace keel::testing {
 namespace {
@@ -78,6 +80,51 @@ TEST_F(Templates, CallsThatTheTemplateDropsAreNotTrainedAsSilence) {
   use_turns("{{ m.content }}");
   EXPECT_THAT(refusal(openai_call), AllOf(HasSubstr("leaves out the record's tool calls"), HasSubstr("chatml")));
   EXPECT_EQ(open(openai_call + "\n" + std::string(one_turn))->size(), 1);
+}
+
+TEST_F(Templates, OneDroppedCallIsSeenBesideAnotherOfTheSameTool) {
+  const auto lost_in = [&](const std::string& body, const char* content, bool has_two) {
+    use_turns(body);
+    const ConversationEncoder encoder(options, chat_tokenizer, end_token);
+    const jinja::Value call = jinja::from_json(R"({"function": {"name": "f", "arguments": {}}})");
+    const auto calling = [&](const char* text, std::size_t count) {
+      return Message{"assistant", jinja::text(text), {{"tool_calls", jinja::list(jinja::Values(count, call))}}, true};
+    };
+    const Message question{"user", jinja::text("q")};
+    return encoder.encode({{question, calling(content, has_two ? 2 : 1), question, calling("", 1)}}).omitted.call;
+  };
+  const std::string first = "{% if m.tool_calls %}{{ m.tool_calls[0].function | tojson }}{% endif %}";
+  EXPECT_TRUE(lost_in("{{ m.content or '' }}" + first, "", true));
+  EXPECT_FALSE(lost_in("{{ m.content or '' }}" + first, "so", false));
+  EXPECT_TRUE(lost_in("{% if m.content %}{{ m.content }}{% else %}" + first + "{% endif %}", "so", false));
+  EXPECT_FALSE(lost_in(calls, "so", true));
+}
+
+TEST_F(Templates, AMarkerThatOnlyThePromptHasTakesNothingFromTheAnswer) {
+  use_jinja(
+      "{% for m in messages %}{{ m.role }}:{{ m.content }}<end>{% endfor %}"
+      "{{ 'assistant:<|im_start|>' if add_generation_prompt }}");
+  EXPECT_EQ(shown(R"({"instruction": "q", "output": "<b>"})"), "user:q<end>assistant:«<b><end>»");
+}
+
+TEST_F(Templates, ReasoningIsAFieldOrAPartAsTheTemplateReadsIt) {
+  const auto record = [](const std::string& answer) {
+    return R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": )" + answer + "}]}";
+  };
+  const std::string thought = R"({"type": "thinking", "thinking": "so"})";
+  const std::string text = R"({"type": "text", "text": "r"})";
+  for (const char* body :
+       {"{{ '[' + m.reasoning_content + ']' if m.reasoning_content }}{{ m.content }}",
+        "{% if m.content is string %}{{ m.content }}{% else %}"
+        "{% for p in m.content %}{{ '[' + p.thinking + ']' if p.thinking else p.text }}{% endfor %}{% endif %}"}) {
+    use_turns(body);
+    for (const std::string& answer :
+         {fmt::format("[{}, {}]", thought, text), std::string(R"("r", "reasoning_content": "so")")})
+      EXPECT_EQ(shown(record(answer)), "user:q<end>assistant:«[so]r<end>»") << body << answer;
+  }
+  EXPECT_THAT(reporter.warnings, IsEmpty());
+  EXPECT_THAT(refusal(record(fmt::format("[{}, {}]", text, thought))), HasSubstr("first in an answer"));
+  EXPECT_THAT(refusal(record(fmt::format(R"([{}], "reasoning_content": "too")", thought))), HasSubstr("has both"));
 }
 
 TEST_F(Templates, ARecordsVariablesAndDocumentsReachTheTemplate) {

@@ -14,6 +14,7 @@ struct NamedTemplate {
   std::string source;
   std::string stop;                  ///< The token that ends an answer; empty for the tokenizer's end token.
   std::vector<std::string> markers;  ///< The special tokens that it prints, which the tokenizer needs.
+  bool prints_one_end = false;       ///< See ChatTemplate.
 };
 
 /// The template that the run file names or gives the parts of. `config.name` is not "auto". With `tokens`, parts that
