@@ -14,13 +14,16 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, models, normalizers, trainers
 
-from conversations import Sample, listed_samples, save_model
+from conversations import save_model
 from runs import write_records
 
-NAMES = """alpaca chatml chatml_de deepseek deepseek3 deepseekr1 default empty llama2 llama2_zh llama3 llava ministral
-mistral mistral_small openchat qwen qwen3 qwen3_nothink smollm smollm2 vicuna video_llava yi zephyr"""
+NAMES = """alpaca chatml chatml_de deepseek deepseek3 deepseekr1 default empty gemma2 gemma3 gemma4 gemma4n glm4_7
+glm4_moe gpt_oss llama2 llama2_zh llama3 llava ministral ministral3 mistral mistral_small moonlight olmo openchat phi
+phi4 phi4_mini qwen qwen2_vl qwen3 qwen3_5 qwen3_5_nothink qwen3_6 qwen3_nothink qwen3_vl qwen3_vl_nothink smollm
+smollm2 vicuna video_llava yi zephyr"""
 MARKERS = """<|im_start|> <|im_end|> <|start_header_id|> <|end_header_id|> <|eot_id|> <|eom_id|> <|end_of_text|>
-[INST] [/INST] [TOOL_CALLS] <｜User｜> <｜Assistant｜>"""
+[INST] [/INST] [TOOL_CALLS] <｜User｜> <｜Assistant｜> <eos> <start_of_turn> <end_of_turn> <|turn> <turn|> <|channel>
+<channel|> <|user|> <|assistant|> <|observation|> <|start|> <|message|> <|channel|> <|end|>"""
 CITY = {"type": "string", "description": "Where, such as Zürich", "enum": ["Bern", "Zürich"]}
 DAYS = {"type": "array", "items": {"type": "integer"}}
 PARAMETERS = {"type": "object", "properties": {"city": CITY, "days": DAYS}, "required": ["city"]}
@@ -29,12 +32,18 @@ TOOLS = [
     {"type": "function", "function": {"name": "time", "parameters": {"type": "object", "properties": {}}}},
 ]
 CALL = {"name": "weather", "arguments": {"city": "Zürich", "days": [0, 1]}}
+ODD_TOOL = {
+    "name": "box",
+    "parameters": {"properties": {"size": {}}},
+    "response": {"type": "object", "description": "Its lid."},
+}
+ODD_CALL = {"name": "box", "arguments": {"size": {"b": [1.5, None, 'a "b"'], "C": True}, "Lid": False, "lid": ""}}
 
 
 def record(*turns, system="", tools=""):
     roles = {"?": "human", "!": "gpt", ">": "function_call", "<": "observation"}
     messages = [{"from": roles[turn[0]], "value": turn[1:]} for turn in turns]
-    return {"conversations": messages, "system": system, "tools": tools and json.dumps(tools)}
+    return {"conversations": messages, "system": system, "tools": tools and json.dumps(tools, ensure_ascii=False)}
 
 
 RECORDS = [
@@ -53,13 +62,26 @@ RECORDS = [
         system="Help.",
         tools=TOOLS,
     ),
+    record("?Box?", ">" + json.dumps(ODD_CALL), tools=[ODD_TOOL]),
     record("?Cold?", "><think>\nI must look.\n</think>\n\n" + json.dumps(CALL), "<12", "!No.", tools=TOOLS[:1]),
 ]
 
 
-def records_for(keys):
-    """LLaMA-Factory fails on reasoning before a call where the system message is part of the prompt."""
-    return RECORDS[:-1] if keys["template"] in ("llama2", "llama2_zh", "ministral", "mistral") else RECORDS
+def records_for(factory, keys):
+    """With the template's own words around reasoning."""
+    template = factory.template.TEMPLATES[keys["template"]]
+    # LLaMA-Factory fails on reasoning before a call where the system message is part of the prompt.
+    records = RECORDS[:-1] if isinstance(template, factory.template.Llama2Template) else RECORDS
+    if keys == {"template": "phi4_mini"}:
+        # It prints the record's own spelling of the tools, and keel always the bare one.
+        bare = [[tool.get("function", tool) for tool in json.loads(one["tools"] or "[]")] for one in records]
+        records = [
+            one | {"tools": record(tools=tools or "")["tools"]} for one, tools in zip(records, bare, strict=True)
+        ]
+    text = json.dumps(records)
+    for usual, own in zip(("<think>\n", "\n</think>\n\n"), template.thought_words, strict=True):
+        text = text.replace(json.dumps(usual)[1:-1], json.dumps(own)[1:-1])
+    return json.loads(text)
 
 
 @pytest.fixture(scope="module")
@@ -107,11 +129,10 @@ def factory_samples(factory, model, keys):
     processor = factory.processor.SupervisedDatasetProcessor(**prepared(factory, model, keys))
     roles = {"human": "user", "gpt": "assistant", "function_call": "function", "observation": "observation"}
     samples = []
-    for line, one in enumerate(records_for(keys), 1):
+    for line, one in enumerate(records_for(factory, keys), 1):
         turns = [{"role": roles[turn["from"]], "content": turn["value"]} for turn in one["conversations"]]
         ids, labels = processor._encode_data_example(turns[:-1], turns[-1:], one["system"], one["tools"], [], [], [])
-        assert all(label in (-100, token) for token, label in zip(ids, labels, strict=True))
-        samples.append(Sample(ids, [False] + [label != -100 for label in labels[1:]], line, []))
+        samples.append({"line": line, "input_ids": ids, "labels": [-100, *labels[1:]]})
     return samples
 
 
@@ -124,7 +145,10 @@ def keel_samples(keel, model, folder, keys, records, description):
     (folder / "factory.yaml").write_text("".join(lines))
     overrides = [f"data.cache_dir={folder / 'cache'}", "model.freeze=null"]
     done = keel("check", folder / "factory.yaml", "--json", "--samples", 1000, *overrides)
-    return listed_samples(json.loads(done.stdout))
+    return [
+        {"line": int(shown["origin"].rpartition(":")[2]), "input_ids": shown["input_ids"], "labels": shown["labels"]}
+        for shown in json.loads(done.stdout)["samples"]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -142,6 +166,16 @@ def keel_samples(keel, model, folder, keys, records, description):
         {"template": "qwen", "tool_format": "llama3"},
         {"template": "vicuna", "tool_format": "qwen"},
         {"template": "mistral", "tool_format": "default"},
+        {"template": "qwen3_5", "enable_thinking": False},
+        {"template": "gemma4", "mask_history": True},
+        {"template": "gemma4", "enable_thinking": False, "default_system": ""},
+        {"template": "gemma2", "cutoff_len": 60},
+        {"template": "gemma3", "tool_format": "gemma4"},
+        {"template": "glm4_moe", "mask_history": True, "cutoff_len": 90},
+        {"template": "glm4_7", "enable_thinking": False},
+        {"template": "gpt_oss", "mask_history": True},
+        {"template": "gpt_oss", "tool_format": "qwen3_5"},
+        {"template": "phi4_mini", "tool_format": "glm4_moe"},
     ],
     ids=lambda keys: " ".join(map(str, keys.values())),
 )
@@ -150,15 +184,14 @@ def test_ids_and_labels(keel, factory, model, tmp_path, keys):
         "formatting": "sharegpt",
         "columns": {"messages": "conversations", "system": "system", "tools": "tools"},
     }
-    assert keel_samples(keel, model, tmp_path, keys, records_for(keys), description) == factory_samples(
-        factory, model, keys
-    )
+    samples = keel_samples(keel, model, tmp_path, keys, records_for(factory, keys), description)
+    assert samples == factory_samples(factory, model, keys)
 
 
-@pytest.mark.parametrize("name", ["qwen", "llama3", "smollm2"])
+@pytest.mark.parametrize("name", ["qwen", "llama3", "smollm2", "qwen3_5", "gemma2", "gemma3", "gemma4", "phi", "phi4"])
 def test_the_template_picks_the_end_of_a_text_in_pretraining(keel, factory, model, tmp_path, name):
     keys = {"template": name, "stage": "pt", "packing": False}
     processor = factory.processor.PretrainDatasetProcessor(**prepared(factory, model, keys))
     (wanted,) = processor.preprocess_dataset({"_prompt": [[{"content": "Some text."}]]})["input_ids"]
     (sample,) = keel_samples(keel, model, tmp_path, keys, [{"text": "Some text."}], {"columns": {"prompt": "text"}})
-    assert sample.ids == wanted
+    assert sample["input_ids"] == wanted

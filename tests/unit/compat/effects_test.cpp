@@ -148,7 +148,7 @@ TEST_F(Effects, LlamaFactorysTemplateKeys) {
             (ConfigFields{{"enable_thinking", "null"}}));
   EXPECT_EQ(variables("template: llama3\nenable_thinking: false\ntool_format: qwen"),
             (ConfigFields{{"tool_format", "\"qwen\""}}));
-  EXPECT_THAT(refusal({"finetuning_type: full\ntemplate: qwen\ntool_format: glm4"}), HasSubstr("mistral or qwen"));
+  EXPECT_THAT(refusal({"finetuning_type: full\ntemplate: qwen\ntool_format: glm4"}), HasSubstr("qwen or qwen3_5"));
   EXPECT_THAT(refusal({"finetuning_type: full\ntool_format: qwen"}), HasSubstr("Choose a `template`"));
 }
 

@@ -3,6 +3,8 @@
 #include <span>
 #include <string_view>
 
+#include "data/chat/conversation.h"
+
 namespace keel {
 
 /// data.template names one of these with this before its name.
@@ -20,11 +22,16 @@ struct LlamaFactoryTemplate {
   std::string_view call;
   std::string_view result;
   std::string_view tool_format = "default";
+  std::string_view tools;  ///< Takes the place of the format's description, with the bare tools' JSON as content.
   std::string_view default_system;
   std::string_view stop;
+  std::string_view other_stops;  ///< With spaces between. The tokenizer gets them, but keel does not stop at them.
   bool stop_replaces_eos = false;
   bool system_is_in_prompt = false;
+  bool prints_one_end = false;  ///< Its `efficient_eos`.
   bool thinks = false;
+  ThoughtMarks thought{"<think>\n", "\n</think>\n\n"};
+  bool opens_empty_thought = true;
 };
 
 std::span<const LlamaFactoryTemplate> llama_factory_templates();
@@ -32,6 +39,6 @@ std::span<const LlamaFactoryTemplate> llama_factory_templates();
 const LlamaFactoryTemplate* find_llama_factory_template(std::string_view name);
 
 /// The values of its `tool_format` that keel has, with spaces between.
-constexpr std::string_view llama_factory_tool_formats = "default llama3 mistral qwen";
+constexpr std::string_view llama_factory_tool_formats = "default gemma4 glm4_moe llama3 mistral qwen qwen3_5";
 
 }  // namespace keel

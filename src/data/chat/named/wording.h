@@ -13,10 +13,12 @@ constexpr std::string_view vicuna_system =
 /// Jinja macros for tools in the manner of Hermes and Qwen.
 constexpr std::string_view hermes_macros = R"jinja(
 {%- macro hermes_tool_list() %}{{ '<tools>\n' + tools | map('tojson') | join('\n') + '\n</tools>' }}{% endmacro %}
-{%- macro hermes_tools() %}
+{%- macro hermes_preface() %}
   {{- '# Tools\n\nYou may call one or more functions to assist with the user query.\n\n' }}
   {{- 'You are provided with function signatures within <tools></tools> XML tags:\n' + hermes_tool_list() }}
-  {{- '\n\nFor each function call, return a json object with function name and arguments within ' }}
+{%- endmacro %}
+{%- macro hermes_tools() %}
+  {{- hermes_preface() + '\n\nFor each function call, return a json object with function name and arguments within ' }}
   {{- '<tool_call></tool_call> XML tags:\n<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}' }}
   {{- '\n</tool_call>' }}
 {%- endmacro %}

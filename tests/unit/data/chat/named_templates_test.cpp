@@ -77,10 +77,24 @@ TEST(NamedTemplates, LlamaFactorysToolFormats) {
               ThrowsMessage<Error>(HasSubstr("tool_format must be one of")));
 }
 
+TEST(NamedTemplates, LlamaFactorysTakeTheirFamilysThoughtsAndCalls) {
+  EXPECT_THAT(written("llama_factory.gemma4", calling_turns, with_tool),
+              AllOf(HasSubstr("declaration:f{description:<|\"|><|\"|>}<turn|>"),
+                    HasSubstr("«<|channel>thought\n<channel|>¦<|tool><|tool_call>call:f{é:1}<tool_call|><tool|>»")));
+  EXPECT_THAT(written("llama_factory.qwen3_5_nothink", calling_turns, with_tool),
+              AllOf(HasSubstr("<tools>\n{\"name\": \"f\"}\n</tools>"),
+                    HasSubstr("«<tool_call>\n<function=f>\n<parameter=é>\n1\n</parameter>\n</function>\n")));
+  EXPECT_THAT(written("llama_factory.glm4_7", calling_turns, with_tool),
+              HasSubstr("«</think>¦\n<tool_call>f\n<arg_key>é</arg_key>\n<arg_value>1</arg_value>»"));
+  EXPECT_THAT(written("llama_factory.phi4_mini", calling_turns, with_tool),
+              HasSubstr(R"(<|system|><|tool|>[{"name": "f"}]<|/tool|><|end|>)"));
+}
+
 TEST(NamedTemplates, EachOfLlamaFactorysLabelsEveryAnswer) {
   for (const LlamaFactoryTemplate& entry : llama_factory_templates()) {
     const std::string text = written("llama_factory." + std::string(entry.name), padded_turns);
-    EXPECT_THAT(text, ::testing::ContainsRegex(" q .*«.*  x\n.*».*«.*y.*»$")) << entry.name;
+    const std::string end = entry.prints_one_end ? "¦</s>¦$" : "$";
+    EXPECT_THAT(text, ::testing::ContainsRegex(" q .*«.*  x\n.*».*«.*y.*»" + end)) << entry.name;
   }
   EXPECT_THAT([] { named_template({"llama_factory.gemma"}); }, ThrowsMessage<Error>(HasSubstr("qwen3_nothink")));
 }
