@@ -273,6 +273,7 @@ std::vector<Document> DocumentEncoder::encode_conversation(Conversation conversa
                                                          .lost_call = encoded.omitted.call,
                                                          .is_earlier_answer = &sample != &encoded.samples.back()});
     for (std::size_t i = 0; i < sample.tokens.size(); ++i) append(document, sample.tokens[i], sample.is_labelled[i]);
+    for (const auto& [at, label] : sample.other_labels) document.labels[at] = label;
   }
   std::vector<Remark>& remarks = documents.back().remarks;
   std::ranges::transform(encoded.unread_fields, std::back_inserter(remarks), unused);
@@ -324,8 +325,9 @@ std::optional<TokenId> DocumentEncoder::closing_token(std::span<const TokenId> i
   if (ids.back() == end_token_) return end_token_;
   if (!spelling(true).empty()) return std::nullopt;
   // A tokenizer names one end token, but often has others, for a text and for a turn.
-  constexpr std::array others{"<|endoftext|>", "<|end_of_text|>", "</s>",    "<eos>",         "<|im_end|>",
-                              "<|eot_id|>",    "<|eom_id|>",      "<|end|>", "<end_of_turn>", "<|return|>"};
+  constexpr std::array others{"<|endoftext|>", "<|end_of_text|>", "</s>",       "<eos>",
+                              "<|im_end|>",    "<|eot_id|>",      "<|eom_id|>", "<|end|>",
+                              "<end_of_turn>", "<|return|>",      "<turn|>"};
   return std::ranges::count(others, trim_start(spelling(false))) > 0 ? std::optional(ids.back()) : std::nullopt;
 }
 
@@ -349,7 +351,7 @@ void DocumentEncoder::append(Document& document, TokenId id, bool labelled) cons
   if ((id < 0 && !is_marker(id)) || id >= options_.vocabulary) {
     throw bad_input(
         "the tokenizer gives id {} (`{}`), outside the model's vocabulary of {} ids. Use the tokenizer that belongs to "
-        "this model.",
+        "this model, or name the token in model.add_tokens.",
         id, printable(tokenizer_->decode(std::span(&id, 1), false), 40), options_.vocabulary);
   }
   document.tokens.push_back(id);

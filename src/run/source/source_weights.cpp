@@ -20,7 +20,7 @@ bool ModelSource::download_weights() {
   const ModelDecisions before = decisions_;
   assemble();
   return fs::exists(folder_ / peft_config_name) || decisions_.head_differs != before.head_differs ||
-         decisions_.trained_tokens != before.trained_tokens;
+         decisions_.trained_tokens != before.trained_tokens || carried_bytes_ > 0;
 }
 
 PretrainedWeights ModelSource::weights() {
