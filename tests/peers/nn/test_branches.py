@@ -98,7 +98,7 @@ def test_a_parameter_may_stay_in_fp32(new_run, sandwich):
     name = "model.layers.1.mixer.sharpness"
     trained = shard[f"weight/{name}@0"]
     assert (trained != start[name][: len(trained)]).all()
-    assert torch.equal(got[name][: len(trained)], trained.to(torch.bfloat16))
+    assert torch.equal(got[name][: len(trained)], trained)
 
 
 def test_a_branch_says_what_must_divide(new_run, sandwich):

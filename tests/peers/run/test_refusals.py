@@ -53,7 +53,7 @@ DAMAGED_MODELS = {
     "broken config": (edit_bytes("config.json", lambda data: data[:-5]), ["config.json", "line"]),
     "architecture": (edit_config(model_type="bert"), ["model_type", "bert", "llama"]),
     "head": (edit_config(architectures=["LlamaForSequenceClassification"]), ["architectures", "LlamaForCausalLM"]),
-    "rotary scaling": (edit_config(rope_parameters={"rope_type": "longrope"}), ["rope_type", "longrope"]),
+    "rotary scaling": (edit_config(rope_parameters={"rope_type": "spiral"}), ["rope_type", "spiral", "longrope"]),
     "activation": (edit_config(hidden_act="mish"), ["hidden_act", "mish"]),
     "quantised": (edit_config(quantization_config={"bits": 4}), ["quantization_config"]),
     "other width": (edit_config(intermediate_size=64), ["mlp", "[32, 54]", "[32, 64]"]),

@@ -92,13 +92,13 @@ void ChunkHead::load_gates(Index head) {
 
 /// The decays only rescale the system's rows and columns, so it is solved without them.
 void ChunkHead::invert() const {
-  for (Index row = 0; row < chunk_rows; ++row) {
-    PerRow sums{};
-    for (Index earlier = 0; earlier < row; ++earlier) {
-      const float factor = -beta[row] * keys.key_key[row][earlier];
-      for (Index column = 0; column < chunk_rows; ++column) sums[column] += factor * solver[earlier][column];
-    }
-    std::ranges::copy(sums, solver[row]);
+  std::fill_n(solver[0], chunk_rows, 0.0F);
+  solver[0][0] = 1;
+  PerRow factors{};
+  for (Index row = 1; row < chunk_rows; ++row) {
+    row_ops().scale(keys.key_key[row], -beta[row], factors.data(), chunk_rows);
+    const SmallMatrix earlier{solver.data, row, chunk_rows};
+    SmallMatrix{solver[row], 1, chunk_rows}.assign_product({.data = factors.data()}, earlier);
     solver[row][row] = 1;
   }
   multiply_each(solver, between, solver);
