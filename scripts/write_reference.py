@@ -12,7 +12,7 @@ SETTINGS_PREFACE = """\
 # Settings
 
 These are the keys of a [run file](cli.md#run-files-and-overrides), as `keel settings` prints them. A key marked as
-fixed cannot change when a run resumes.
+fixed cannot change when a run resumes, and one that is fixed by default takes `train.allow_changes`.
 """
 
 COMMANDS_PREFACE = """\

@@ -65,7 +65,7 @@ void add_words(const CLI::App& app, const std::vector<std::string>& words, RunRe
 
 void add_run_command(CLI::App& app, RunCommand& command, Command& chosen) {
   accept_run_words(app, command.request);
-  if (!command.trains) app.add_flag("--untrained", command.untrained, "Evaluate model.path, not the newest checkpoint");
+  if (!command.trains) app.add_flag("--untrained", command.untrained, "Evaluate model.path, not the run's checkpoint");
   if (command.trains) {
     app.add_flag_callback(
         "--profile", [&command] { command.request.overrides.emplace_back("output.profile=true"); },
@@ -198,7 +198,7 @@ void add_tokenize(CLI::App& app, TokenizeCommand& command, Command& chosen) {
 }
 
 void add_export(CLI::App& app, ExportCommand& command, Command& chosen) {
-  app.add_option("SOURCE", command.source, "A checkpoint, or for the newest one an output folder or run file")
+  app.add_option("SOURCE", command.source, "A checkpoint, or an output folder or run file for its newest or best one")
       ->required();
   app.add_option("FOLDER", command.destination, "A new or empty folder")->required();
   app.add_option("--precision", command.precision, "By default the run's")

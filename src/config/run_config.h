@@ -125,6 +125,7 @@ struct DataConfig {
   std::optional<double> eval_size;
   std::optional<std::int64_t> seq_length;
   bool shuffle = true;
+  bool drop_last = false;
   std::optional<std::int64_t> seed;
   std::optional<std::int64_t> max_samples;
   EpochEnd epoch = EpochEnd::together;
@@ -165,6 +166,7 @@ struct TrainConfig {
   std::optional<std::int64_t> stop_after;
   std::optional<std::int64_t> stop_every;
   std::optional<double> stop_after_minutes;
+  bool allow_changes = false;
   std::string loss = "cross_entropy";
 };
 
@@ -244,6 +246,7 @@ struct EvalConfig {
   std::optional<std::int64_t> batches;
   std::optional<std::int64_t> max_samples;
   NameList metrics;
+  std::optional<std::int64_t> patience;
 };
 
 struct CheckpointConfig {
@@ -253,6 +256,7 @@ struct CheckpointConfig {
 
 struct OutputConfig {
   std::string dir = "runs/default";
+  bool best = false;
   bool tensorboard = false;
   bool plot = false;
   bool profile = false;

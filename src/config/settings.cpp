@@ -13,6 +13,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   constexpr std::int64_t million = 1'000'000;
   constexpr std::int64_t billion = 1'000'000'000;
   constexpr auto fixed = OnResume::fixed;
+  constexpr auto steers = OnResume::steers;
   constexpr auto free = OnResume::free;
   auto& [model, data, train, optimizer, schedule, scaling, guards, parallel, memory, eval, checkpoint, output, lora,
          launch, device, kernels, threads, plugins, plugin_options, method, given] = config;
@@ -65,6 +66,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("data.seq_length", field(data.seq_length, 2, billion), fixed,
       "The most tokens in a sample. By default the model's context length, up to 2,048.");
   add("data.shuffle", field(data.shuffle), fixed, "A new order every epoch.");
+  add("data.drop_last", field(data.drop_last), fixed, "Leave out an epoch's last batch if it is short.");
   add("data.seed", field(data.seed, 0, std::numeric_limits<std::int64_t>::max()), fixed,
       "For the order of samples, instead of `train.seed`.");
   add("data.max_samples", field(data.max_samples, 1, 1000 * billion), fixed,
@@ -129,6 +131,9 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "Save and exit after each update whose number is a multiple of this.");
   add("train.stop_after_minutes", field(train.stop_after_minutes, positive), free,
       "Save and exit after the first update that ends this long after the data began to be read.");
+  add("train.allow_changes", field(train.allow_changes), free,
+      "Resume [with another rate or schedule](../guides/checkpoints.md#changing-a-run-that-is-under-way), or a shorter "
+      "length.");
   add("train.loss", registered(train.loss, "cross_entropy"), fixed, "What training minimises.");
 
   add("method", field(method), fixed,
@@ -137,7 +142,7 @@ std::vector<Setting> settings_of(RunConfig& config) {
 
   add("optimizer.name", registered(optimizer.name, "adamw, sgd, lion, muon, lomo, adalomo"), fixed,
       "See [optimizers](optimizers.md).");
-  add("optimizer.lr", field(optimizer.lr, Bounds{}), fixed, "The peak learning rate.");
+  add("optimizer.lr", field(optimizer.lr, Bounds{}), steers, "The peak learning rate.");
   add("optimizer.betas", field(optimizer.betas, below_one), fixed,
       "AdamW's and Lion's decay rates. Lion's default is [0.9, 0.99].");
   add("optimizer.eps", field(optimizer.eps, positive), fixed, "AdamW's epsilon.");
@@ -145,31 +150,32 @@ std::vector<Setting> settings_of(RunConfig& config) {
       "SGD's and Muon's momentum. Muon's default is 0.95.");
   add("optimizer.state", choice(optimizer.state, {"fp32", "bf16"}), fixed,
       "The precision of its moments. bf16 is rounded stochastically.");
-  add("optimizer.weight_decay", field(optimizer.weight_decay, Bounds{}), fixed, "Skips one-dimensional parameters.");
+  add("optimizer.weight_decay", field(optimizer.weight_decay, Bounds{}), steers, "Skips one-dimensional parameters.");
   add("optimizer.decay_all", field(optimizer.decay_all), fixed, "Decay one-dimensional parameters too.");
-  add("optimizer.decay_ramp", choice(optimizer.decay_ramp, {"constant", "linear", "cosine"}), fixed,
+  add("optimizer.decay_ramp", choice(optimizer.decay_ramp, {"constant", "linear", "cosine"}), steers,
       "How the decay goes from `decay_start` to `weight_decay` over the run.");
-  add("optimizer.decay_start", field(optimizer.decay_start, Bounds{}), fixed,
+  add("optimizer.decay_start", field(optimizer.decay_start, Bounds{}), steers,
       "The weight decay at which a ramp starts.");
-  add("optimizer.clip", field(optimizer.clip, Bounds{}), fixed, "The largest gradient norm; 0 turns clipping off.");
+  add("optimizer.clip", field(optimizer.clip, Bounds{}), steers, "The largest gradient norm; 0 turns clipping off.");
 
   add("schedule.kind",
       choice(schedule.kind, {"constant", "linear", "cosine", "inverse_sqrt", "cosine_with_restarts", "polynomial"}),
-      fixed, "How the rate falls after the warm-up.");
-  add("schedule.warmup", field(schedule.warmup, 0, billion), fixed, "Updates over which the rate rises.");
-  add("schedule.warmup_ratio", field(schedule.warmup_ratio, Bounds{.most = 1}), fixed,
+      steers, "How the rate falls after the warm-up.");
+  add("schedule.warmup", field(schedule.warmup, 0, billion), steers, "Updates over which the rate rises.");
+  add("schedule.warmup_ratio", field(schedule.warmup_ratio, Bounds{.most = 1}), steers,
       "Instead of `warmup`, a share of the schedule.");
-  add("schedule.warmup_lr", field(schedule.warmup_lr, Bounds{}), fixed, "The rate at which the warm-up starts.");
-  add("schedule.warmup_shape", choice(schedule.warmup_shape, {"linear", "log"}), fixed, "How the rate rises.");
-  add("schedule.decay_steps", field(schedule.decay_steps, 1, billion), fixed,
+  add("schedule.warmup_lr", field(schedule.warmup_lr, Bounds{}), steers, "The rate at which the warm-up starts.");
+  add("schedule.warmup_shape", choice(schedule.warmup_shape, {"linear", "log"}), steers, "How the rate rises.");
+  add("schedule.decay_steps", field(schedule.decay_steps, 1, billion), steers,
       "The length of the schedule, if not the run's.");
-  add("schedule.cooldown", field(schedule.cooldown, 1, billion), fixed,
+  add("schedule.cooldown", field(schedule.cooldown, 1, billion), steers,
       "The rate stays at its peak until this many updates before the schedule's end.");
-  add("schedule.min_lr", field(schedule.min_lr, Bounds{}), fixed, "The rate at which the decay ends.");
-  add("schedule.cycles", field(schedule.cycles, positive), fixed, "Of `cosine_with_restarts`.");
-  add("schedule.power", field(schedule.power, positive), fixed, "Of `polynomial`.");
-  add("schedule.timescale", field(schedule.timescale, 1, billion), fixed, "Of `inverse_sqrt`. By default the warm-up.");
-  add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed", "transformer_xl"}), fixed,
+  add("schedule.min_lr", field(schedule.min_lr, Bounds{}), steers, "The rate at which the decay ends.");
+  add("schedule.cycles", field(schedule.cycles, positive), steers, "Of `cosine_with_restarts`.");
+  add("schedule.power", field(schedule.power, positive), steers, "Of `polynomial`.");
+  add("schedule.timescale", field(schedule.timescale, 1, billion), steers,
+      "Of `inverse_sqrt`. By default the warm-up.");
+  add("schedule.style", choice(schedule.style, {"transformers", "megatron", "deepspeed", "transformer_xl"}), steers,
       "Whose way of counting updates the schedule follows.");
 
   constexpr Bounds scales{.most = 1e30, .excludes_least = true};
@@ -235,9 +241,12 @@ std::vector<Setting> settings_of(RunConfig& config) {
   add("eval.max_samples", field(eval.max_samples, 1, 1000 * billion), free,
       "Validate on only the first samples, counted after packing.");
   add("eval.metrics", field(eval.metrics), free, "What to report besides the loss: `accuracy`, or a plug-in's.");
+  add("eval.patience", field(eval.patience, 1, billion), free,
+      "End the run after this many evaluations in a row with no lower loss than the best.");
   add("checkpoint.every", field(checkpoint.every), free, "How often to save; 0 is only at the end, as always.");
   add("checkpoint.keep", field(checkpoint.keep, 0, billion), free, "How many of the newest to keep; 0 keeps all.");
   add("output.dir", field(output.dir), free, "The output folder.");
+  add("output.best", field(output.best), free, "The result is the model with the lowest `eval_loss`, not the last.");
   add("output.tensorboard", field(output.tensorboard), free, "Write TensorBoard events to `tensorboard/`.");
   add("output.profile", field(output.profile), free, "Write a trace for Perfetto to `profile/`; also `--profile`.");
   add("output.plot", field(output.plot), free, "Draw the loss when the run ends or stops.");
@@ -313,19 +322,29 @@ Node given_settings(const RunFile& run) {
 std::map<std::string, std::string> fixed_settings(RunConfig config) {
   std::map<std::string, std::string> values;
   for (const Setting& setting : settings_of(config)) {
-    if (setting.on_resume == OnResume::fixed) values[setting.key] = setting.field.show();
+    if (setting.on_resume != OnResume::free) values[setting.key] = setting.field.show();
   }
   return values;
 }
 
+std::vector<std::string> steering_settings() {
+  RunConfig config;
+  std::vector<std::string> keys;
+  for (const Setting& setting : settings_of(config)) {
+    if (setting.on_resume == OnResume::steers) keys.push_back(setting.key);
+  }
+  return keys;
+}
+
 std::string settings_reference() {
   RunConfig defaults;
+  constexpr std::array on_resume_words{"yes", "by default", ""};
   std::string table = "| Key | Value | Default | Fixed | Meaning |\n|---|---|---|---|---|\n";
   for (const Setting& setting : settings_of(defaults)) {
     const std::string value = setting.field.show();
     table += fmt::format("| `{}` | {} | {} | {} | {} |\n", setting.key, setting.field.expects,
                          value == "null" || value == "\"\"" ? "" : "`" + value + "`",
-                         setting.on_resume == OnResume::fixed ? "yes" : "", setting.help);
+                         on_resume_words.at(static_cast<std::size_t>(setting.on_resume)), setting.help);
   }
   return table;
 }

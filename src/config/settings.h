@@ -9,8 +9,8 @@
 
 namespace keel {
 
-/// Whether a run may be resumed with another value.
-enum class OnResume { fixed, free };
+/// Whether a run may be resumed with another value. For one that `steers` it, that takes `train.allow_changes`.
+enum class OnResume { fixed, steers, free };
 
 struct Setting {
   std::string key;
@@ -33,6 +33,9 @@ Node given_settings(const RunFile& run);
 
 /// The settings that make a run the run it is, by key.
 std::map<std::string, std::string> fixed_settings(RunConfig config);
+
+/// The keys among those that steer it.
+std::vector<std::string> steering_settings();
 
 /// The table of settings, in Markdown.
 std::string settings_reference();

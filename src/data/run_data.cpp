@@ -110,8 +110,13 @@ void open_training(Shares shares, const RunFile& run, const Mixing& mixing, Repo
   const TrainConfig& train = run.config.train;
   require_training_samples(shares, run, mixing.seq_length);
   keep_first_samples(shares, run);
+  const std::int64_t samples = epoch_samples(shares, run.config.data.epoch, mixing.seq_length);
   opened.steps_per_epoch =
-      divide_up(epoch_samples(shares, run.config.data.epoch, mixing.seq_length), train.global_batch);
+      BatchOrder(samples, train.global_batch, false, 0, run.config.data.drop_last).steps_per_epoch();
+  if (opened.steps_per_epoch == 0) {
+    throw bad_input("{} leaves no batch, as an epoch has {}. Lower {}, or give more data.", run.cite("data.drop_last"),
+                    counted(samples, "sample"), run.cite("train.global_batch"));
+  }
   opened.total_steps = count_steps(train, opened.steps_per_epoch);
   opened.shuffle = run.config.data.shuffle && is_concatenation(shares);
   opened.train = mix(shares, opened.total_steps * train.global_batch, mixing);

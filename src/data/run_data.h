@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "config/run_file.h"
+#include "data/batching/batch_order.h"
 #include "data/dataset.h"
 #include "data/dataset_options.h"
 
@@ -21,6 +22,10 @@ struct RunData {
   bool shuffle = true;     ///< For BatchOrder. Data that comes in an order of its own is not shuffled again.
   std::uint64_t seed = 0;  ///< For BatchOrder too.
   std::int64_t transformed_length = 0;  ///< If batches are transformed, the length to which a sample may grow.
+
+  BatchOrder order(const RunConfig& config) const {
+    return {train->size(), config.train.global_batch, shuffle, seed, config.data.drop_last};
+  }
 };
 
 enum class DataUse { train, evaluate };

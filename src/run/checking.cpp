@@ -36,7 +36,7 @@ void make_first_batch(const PreparedRun& prepared) {
   const World alone({}, at::kCPU);
   const BatchTransformer transform(run, prepared.method(), alone, prepared.seq_length(),
                                    prepared.architecture().vocabulary);
-  const auto samples = BatchOrder(data.train->size(), run.config.train.global_batch, data.shuffle, data.seed).batch(1);
+  const auto samples = data.order(run.config).batch(1);
   const std::shared_ptr<const Dataset> batch = transform(*data.train, samples, 1);
   for (const std::int64_t index : samples)
     prepared.method().check_group(batch->sample(index), [&] { return batch->origin(index); });

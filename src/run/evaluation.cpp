@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/chosen_checkpoint.h"
 #include "report/metrics_log.h"
 #include "run/admission.h"
 #include "run/precision.h"
@@ -19,7 +19,7 @@ void evaluate_run(RunFile& run, const RankContext& context, bool untrained) {
   Observer& observer = context.observer;
   const RunConfig& config = run.config;
   const std::optional<Checkpoint> checkpoint =
-      untrained ? std::nullopt : open_newest_checkpoint(config.output.dir, world, observer);
+      untrained ? std::nullopt : open_chosen_checkpoint(config.output.dir, world, observer);
   PreparedRun prepared(run, observer, /*starts_anew=*/untrained);
   std::optional<PretrainedWeights> weights;
   prepare_on_ranks(prepared, context, DataUse::evaluate, [&] {

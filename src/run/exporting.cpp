@@ -1,6 +1,7 @@
 #include "run/exporting.h"
 
 #include "checkpoint/adapters.h"
+#include "checkpoint/chosen_checkpoint.h"
 #include "checkpoint/export/model_export.h"
 #include "train/output/output_folder.h"
 
@@ -12,7 +13,7 @@ bool export_run(const ExportRequest& request, Reporter& reporter) {
     throw bad_input("{} already exists. Give a new or empty folder.", request.destination.string());
   const World world({}, at::kCPU);
   const std::optional<Checkpoint> checkpoint =
-      is_checkpoint_folder(source) ? open_checkpoint(source, world) : open_newest_checkpoint(source, world, reporter);
+      is_checkpoint_folder(source) ? open_checkpoint(source, world) : open_chosen_checkpoint(source, world, reporter);
   if (!checkpoint)
     throw bad_input("{} holds no checkpoint. Give a run's output folder, or one folder of its checkpoints/.",
                     source.string());

@@ -35,7 +35,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, T
       writer_(output.checkpoints(), job.model_files, job.carried, engine_, context.world,
               [&output] { output.require_held(); }),
       position_(std::move(position)),
-      order_(job.data.train->size(), job.config.train.global_batch, job.data.shuffle, job.data.seed),
+      order_(job.data.order(job.config)),
       feed_(context, trainer, job.batches, job.data.side_inputs),
       guard_(context, job.config, trainer, {*job.data.train, order_, feed_}, position_),
       rollbacks_(position_.guards),
@@ -54,7 +54,7 @@ TrainingLoop::TrainingLoop(const RankContext& context, const TrainingJob& job, T
   });
 }
 
-std::int64_t TrainingLoop::run() {
+RunPosition TrainingLoop::run() {
   // A rollback needs a checkpoint to return to. Only a run that is not resuming has no saved numbers.
   if (job_.config.guards.rollbacks > 0 && position_.step == 0 && position_.guards.empty()) save();
   for (bool is_last = false; !is_last;) {
@@ -66,36 +66,59 @@ std::int64_t TrainingLoop::run() {
     const Votes votes = count_votes();
     if (votes[should_compare_speeds]) liveness_.compare_speeds();
     const std::optional<std::int64_t> stop_every = job_.config.train.stop_every;
+    bool ends_the_run = step == job_.data.total_steps;
     is_last = step == job_.last_step() || votes[should_stop] || (stop_every && step % *stop_every == 0);
-    std::optional<Divergence> divergence = guard_.lasting_divergence(step);
-    const Health last_health = is_last && !divergence ? guard_.check_weights() : Health::sound;
-    if (is_last && !divergence) divergence = guard_.final_divergence(step, last_health, step == job_.data.total_steps);
     liveness_.entering("saving");
     output_.require_held();
     if (!votes[is_still_saving]) writer_.advance();
-    if (divergence) {
-      if (const auto first = std::exchange(first_doubtful_, std::nullopt)) output_.set_aside_after(*first - 1, world_);
-      if (rollbacks_.count() >= job_.config.guards.rollbacks) give_up(*divergence);
-      roll_back(*divergence);
+    std::optional<Health> health = pass_guards(is_last, ends_the_run);
+    bool wants_saving = is_due(job_.config.checkpoint.every) || save_is_overdue_;
+    if (health && job_.data.eval && (is_due(job_.config.eval.every) || ends_the_run)) {
+      const std::int64_t since_best = evaluate_and_log();
+      wants_saving |= job_.config.output.best && since_best == 0;
+      if (const auto patience = job_.config.eval.patience; !ends_the_run && patience && since_best >= *patience) {
+        is_last = ends_the_run = true;
+        health = pass_guards(is_last, ends_the_run);
+      }
+    }
+    if (!health) {
       is_last = false;
       continue;
     }
-    if (step == job_.data.total_steps && position_.applied_updates == 0 && rollbacks_.count() > 0)
-      give_up({.reason = "no update is left once those that were not finite are left out"});
-    if (job_.data.eval && (is_due(job_.config.eval.every) || step == job_.data.total_steps)) evaluate_and_log();
-    if (job_.data.test && step == job_.data.total_steps) test_and_log();
+    if (job_.data.test && ends_the_run) test_and_log();
     if (step % updates_between_memory_lines == 1 || is_last) log_memory();
-    is_last ? save_last_state(last_health) : save_if_due_and_sound();
+    if (is_last) {
+      save_last_state(*health, ends_the_run);
+    } else if (wants_saving) {
+      save_if_sound();
+    }
   }
   liveness_.entering("saving");
   writer_.finish();
   finish_log();
-  return position_.step;
+  return position_;
+}
+
+std::optional<Health> TrainingLoop::pass_guards(bool to_be_kept, bool ends_the_run) {
+  liveness_.entering("between updates");
+  std::optional<Divergence> divergence = guard_.lasting_divergence(position_.step);
+  const Health health = to_be_kept && !divergence ? guard_.check_weights() : Health::sound;
+  if (to_be_kept && !divergence) divergence = guard_.final_divergence(position_.step, health, ends_the_run);
+  liveness_.entering("saving");
+  if (divergence) {
+    if (const auto first = std::exchange(first_doubtful_, std::nullopt)) output_.set_aside_after(*first - 1, world_);
+    if (rollbacks_.count() >= job_.config.guards.rollbacks) give_up(*divergence);
+    roll_back(*divergence);
+    return std::nullopt;
+  }
+  if (ends_the_run && position_.applied_updates == 0 && rollbacks_.count() > 0)
+    give_up({.reason = "no update is left once those that were not finite are left out"});
+  return health;
 }
 
 void TrainingLoop::open_log() {
   log_.emplace(job_.config.output, position_.step);
-  best_.read(output_.metrics());
+  best_.read(output_.metrics(), position_.step);
 }
 
 void TrainingLoop::finish_log() {
@@ -245,9 +268,8 @@ void TrainingLoop::give_up(const Divergence& divergence) {
   throw SharedError(ExitStatus::diverged, incident.message());
 }
 
-void TrainingLoop::save_last_state(Health health) {
+void TrainingLoop::save_last_state(Health health, bool ends_the_run) {
   const std::int64_t step = position_.step;
-  const bool ends_the_run = step == job_.data.total_steps;
   if (ends_the_run && position_.applied_updates == 0)
     observer_.warn("every update was skipped, so the weights are those that the run started with.");
   if (health == Health::sound) return save();
@@ -256,8 +278,7 @@ void TrainingLoop::save_last_state(Health health) {
   save(/*is_doubtful=*/true);
 }
 
-void TrainingLoop::save_if_due_and_sound() {
-  if (!is_due(job_.config.checkpoint.every) && !save_is_overdue_) return;
+void TrainingLoop::save_if_sound() {
   // Ruined weights must not push the good checkpoints out.
   if (!guard_.is_troubled() && guard_.check_weights() == Health::sound) return save();
   if (std::exchange(save_is_overdue_, true)) return;
@@ -265,12 +286,14 @@ void TrainingLoop::save_if_due_and_sound() {
                              position_.step));
 }
 
-void TrainingLoop::evaluate_and_log() {
+std::int64_t TrainingLoop::evaluate_and_log() {
   liveness_.entering("evaluating");
   const Evaluation result = evaluate(trainer_, feed_, *job_.data.eval, job_.config.eval.batches);
   if (log_) log_->add_evaluation(position_.step, result);
   best_.add(position_.step, result.loss);
   observer_.evaluated(position_.step, result);
+  // Only the first rank has read the earlier losses.
+  return world_.largest(log_ ? best_.evaluations_since_best() : 0);
 }
 
 void TrainingLoop::test_and_log() {

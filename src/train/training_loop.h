@@ -41,23 +41,27 @@ class TrainingLoop {
   TrainingLoop(const RankContext& context, const TrainingJob& job, Trainer& trainer, const OutputFolder& output,
                RunPosition position);
 
-  /// Goes on to the job's last step, or until it is asked to stop, and saves there. Returns that step.
-  std::int64_t run();
+  /// Goes on to the job's last step, or until it is asked to stop or is out of patience, and saves there. Returns that
+  /// position.
+  RunPosition run();
 
  private:
   UpdateMetrics update();
   void train_on(FedBatch& batch, const Elapsed& elapsed, UpdateMetrics& metrics);
   /// For a batch with no labelled token: the answer to a long prompt must still see it.
   void carry_streams_over(const FedBatch& batch);
+  /// Empty if the run has diverged, and is back at a checkpoint. The weights are checked only if they are `to_be_kept`.
+  std::optional<Health> pass_guards(bool to_be_kept, bool ends_the_run);
   void roll_back(const Divergence& divergence);
   [[noreturn]] void give_up(const Divergence& divergence);
-  void save_if_due_and_sound();
-  void save_last_state(Health health);
+  void save_if_sound();
+  void save_last_state(Health health, bool ends_the_run);
   Votes own_votes() const;
   /// All ranks' votes after an update. They came with its totals, unless it had none.
   Votes count_votes();
   bool is_due(const Interval& interval) const;
-  void evaluate_and_log();
+  /// Returns the evaluations since the best.
+  std::int64_t evaluate_and_log();
   void test_and_log();
   void log_memory();
   /// On the first rank. It drops the lines after this position.

@@ -274,7 +274,7 @@ void read_the_rest(Section& file) {
       "seq_parallel_communication_data_type fp32_allreduce disable_allgather allgather_size data_types aio "
       "compile graph_harvesting pipeline "
       "hybrid_engine use_data_before_expert_parallelism");
-  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch", "Remove the key to train on every sample.");
+  if (const auto drops = file.take_if_true("dataloader_drop_last")) file.draft().set("data.drop_last", "true", *drops);
 }
 
 }  // namespace

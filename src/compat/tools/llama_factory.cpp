@@ -83,7 +83,7 @@ void read_method(Section& file) {
   file.refuse("use_llama_pro mixture_of_depths shift_attn use_dft_loss use_asft_loss use_eaft_loss", "such method");
   file.refuse("rope_scaling", "such key", "Remove it, and set model.config.rope_scaling instead.");
   read_new_tokens(file);
-  file.refuse("early_stopping_steps", "early stopping");
+  file.copy("early_stopping_steps", "eval.patience");
   if (const auto scratch = file.take_if_true("train_from_scratch")) draft.set("model.init", "random", *scratch);
   if (const auto pure = file.take_if_true("pure_bf16")) draft.set("train.precision", "bf16", *pure);
   if (const auto off = file.take_if_true("disable_gradient_checkpointing")) draft.set("memory.recompute", "none", *off);

@@ -56,7 +56,7 @@ void read_order(Section& file) {
       throw sampler->refuse(fmt::format("keel has only random and sequential. {}", unpadded));
     file.draft().set("data.shuffle", "false", *sampler);
   }
-  file.refuse("dataloader_drop_last", "dropping of an epoch's last batch", "Remove the key to train on every sample.");
+  file.copy("dataloader_drop_last", "data.drop_last");
   file.refuse("ignore_data_skip", "way to resume at the start of the data",
               "Remove the key to resume where it stopped.");
 }
@@ -255,6 +255,17 @@ void read_interval(Section& file, const std::string& strategies, const std::stri
   file.harmless(steps);
 }
 
+void read_best_model(Section& file) {
+  const std::optional<Value> best = file.take_if_true("load_best_model_at_end");
+  if (best) file.draft().set("output.best", "true", *best);
+  // Otherwise the measure decides nothing.
+  if (!best && file.text_of("early_stopping_steps").empty()) return;
+  constexpr const char* only_loss = "keel judges a model only by its loss, the lower the better. Remove the key.";
+  if (const auto metric = file.take("metric_for_best_model"); metric && !is_among(metric->word(), "loss eval_loss"))
+    throw metric->refuse(only_loss);
+  if (const auto greater = file.take_if_true("greater_is_better")) throw greater->refuse(only_loss);
+}
+
 void read_trainer_output(Section& file) {
   Draft& draft = file.draft();
   file.copy("output_dir", "output.dir");
@@ -271,8 +282,7 @@ void read_trainer_output(Section& file) {
         "keel resumes only from its own checkpoints in output_dir. Remove it; to start from those weights, make it the "
         "model.");
   }
-  file.refuse("load_best_model_at_end", "export of the best checkpoint at the end",
-              "Remove the key, and give that checkpoint to `keel export`.");
+  read_best_model(file);
   file.refuse("push_to_hub", "upload to the hub", "Remove the key, and upload the exported model yourself.");
   file.refuse("predict_with_generate do_predict", "prediction step",
               "Remove the key, and use `keel generate` afterwards.");

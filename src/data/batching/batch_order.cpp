@@ -28,10 +28,17 @@ void shuffle_positions(std::span<std::int64_t> positions, std::int64_t count, st
   }
 }
 
-BatchOrder::BatchOrder(std::int64_t samples, std::int64_t global_batch, bool shuffle, std::uint64_t seed)
-    : samples_(samples), global_batch_(global_batch), shuffle_(shuffle), key_(root_key(seed, RandomUse::shuffle)) {}
+BatchOrder::BatchOrder(std::int64_t samples, std::int64_t global_batch, bool shuffle, std::uint64_t seed,
+                       bool drops_last)
+    : samples_(samples),
+      global_batch_(global_batch),
+      shuffle_(shuffle),
+      drops_last_(drops_last),
+      key_(root_key(seed, RandomUse::shuffle)) {}
 
-std::int64_t BatchOrder::steps_per_epoch() const { return divide_up(samples_, global_batch_); }
+std::int64_t BatchOrder::steps_per_epoch() const {
+  return drops_last_ ? samples_ / global_batch_ : divide_up(samples_, global_batch_);
+}
 
 std::vector<std::int64_t> BatchOrder::batch(std::int64_t step) const {
   const std::int64_t epoch = (step - 1) / steps_per_epoch();

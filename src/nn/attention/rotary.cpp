@@ -185,7 +185,7 @@ void Rotary::write_frequencies(const Pass& pass, const Tensor& into) const {
                                   padded_indices(std::move(is_long), batch.capacity, into.device())));
 }
 
-void Rotary::write_positions(const Pass& pass, const Tensor& positions, Tensor into) const {
+void Rotary::write_positions(const Pass& pass, const Tensor& positions, const Tensor& into) const {
   if (axes_.empty() || pass.batch.position_shifts.empty()) {
     into.copy_(positions);
     return;

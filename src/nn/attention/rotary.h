@@ -56,7 +56,7 @@ class Rotary {
   /// Fills [rows, pairs] with each row's.
   void write_frequencies(const Pass& pass, const Tensor& into) const;
   /// Likewise with the position by which each pair turns, from the rows' plain `positions`.
-  void write_positions(const Pass& pass, const Tensor& positions, Tensor into) const;
+  void write_positions(const Pass& pass, const Tensor& positions, const Tensor& into) const;
 
   std::int64_t head_size_;
   std::vector<float> frequencies_;       // one for each pair that is turned

@@ -1,7 +1,7 @@
 #include "run/source/saved_model.h"
 
 #include "checkpoint/checkpoint_folders.h"
-#include "checkpoint/verification.h"
+#include "checkpoint/chosen_checkpoint.h"
 
 namespace keel {
 
@@ -26,12 +26,12 @@ std::optional<SavedModel> SavedModel::find(const fs::path& path) {
 
 Checkpoint SavedModel::open(const World& world, Reporter& reporter) const {
   if (!follows_a_run()) return open_checkpoint(folder_, world);
-  std::optional<Checkpoint> newest = open_newest_checkpoint(path_, world, reporter);
-  if (!newest) {
+  std::optional<Checkpoint> chosen = open_chosen_checkpoint(path_, world, reporter);
+  if (!chosen) {
     throw SharedError(ExitStatus::bad_input,
                       fmt::format("the checkpoints in {} are gone. Check model.path.", path_.string()));
   }
-  return std::move(*newest);
+  return std::move(*chosen);
 }
 
 }  // namespace keel

@@ -17,7 +17,7 @@ class SavedModel {
   fs::path files() const { return folder_ / model_files_name; }
   /// That of the newest checkpoint whose manifest is whole. open() may settle on an earlier one of the same run.
   const CheckpointLabel& label() const { return label_; }
-  /// Whether the path stands for whichever checkpoint is the newest.
+  /// Whether the path stands for whichever checkpoint is the newest, or was chosen as the best.
   bool follows_a_run() const { return path_ != folder_; }
 
   /// Compares all its checksums. All ranks of `world` call it.

@@ -5,7 +5,9 @@
 #include "checkpoint/non_finite_weights.h"
 #include "run/admission.h"
 #include "run/source/starting_weights.h"
+#include "train/guards/incident_log.h"
 #include "train/load_state.h"
+#include "train/output/steering.h"
 
 namespace keel {
 namespace {
@@ -42,7 +44,9 @@ bool StartingState::open_own_weights() {
   if (const std::optional<SavedModel>& saved = prepared_.model().saved()) {
     // Its weights are known by the run that made them, so a resumed run need not read them.
     Hasher origin;
-    for (const auto& [key, value] : saved->label().identity) origin.add_field(key).add_field(value);
+    for (const auto& [key, value] : saved->label().identity) {
+      if (!is_latest(key)) origin.add_field(key).add_field(value);
+    }
     identity[initial_weights_key] = origin.digest();
     // The other run may go on saving, which must not keep this one from resuming.
     if (!saved->follows_a_run()) identity[initial_step_key] = std::to_string(saved->label().position.step);
@@ -80,11 +84,23 @@ void StartingState::start_in(const OutputFolder& output) {
 }
 
 void StartingState::resume_in(const OutputFolder& output) {
-  context_.world.together([&] { require_resumable(*checkpoint_, job_, context_.run); });
+  const RunIdentity& stored = checkpoint_->label().identity;
+  const std::int64_t step = checkpoint_->label().position.step;
+  context_.world.together([&] {
+    require_resumable(*checkpoint_, job_, context_.run);
+    const std::string changes = admit_changes(stored, job_.identity, context_.run);
+    if (changes.empty() || !context_.world.is_first()) return;
+    const Incident change{.step = step,
+                          .kind = "change",
+                          .event = fmt::format("The run changes after update {}:", step),
+                          .finding = changes + "."};
+    IncidentLog(output.path(), /*starts_anew=*/false).add(change);
+    context_.observer.note(change.message());
+  });
   // It has what only the start of the run could know. And it must not grow with keel's settings, as runs that began
   // from this one know it by its digest.
-  job_.identity = checkpoint_->label().identity;
-  output.set_aside_after(checkpoint_->label().position.step, context_.world);
+  job_.identity = steered(stored, job_.identity);
+  output.set_aside_after(step, context_.world);
 }
 
 void StartingState::load_into(Trainer& trainer) {

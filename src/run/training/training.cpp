@@ -12,6 +12,7 @@
 #include "run/training/final_export.h"
 #include "run/training/starting_state.h"
 #include "run/training/summary.h"
+#include "train/output/steering.h"
 
 namespace keel {
 namespace {
@@ -40,7 +41,11 @@ RunConfig settled_config(const PreparedRun& prepared) {
 /// The checkpoints that the command has yet to write.
 std::int64_t count_saves(const TrainingJob& job) {
   const std::vector<std::int64_t> saved = list_checkpoints(fs::path(job.config.output.dir) / checkpoints_name);
-  return job.cadence_of(job.config.checkpoint.every).count(saved.empty() ? 0 : saved.back(), job.last_step());
+  const auto count = [&](const Interval& interval) {
+    return job.cadence_of(interval).count(saved.empty() ? 0 : saved.back(), job.last_step());
+  };
+  // Any evaluation may find a new best.
+  return count(job.config.checkpoint.every) + (job.config.output.best ? count(job.config.eval.every) : 0);
 }
 
 /// One rank's way from a prepared run to its outputs.
@@ -56,6 +61,8 @@ class Training {
         start_(context, prepared, job_) {
     job_.identity = fixed_settings(compared_config());
     prepared.record_in(job_.identity);
+    record_length(job_.identity, job_.data.total_steps);
+    require_evaluations(job_, context.run);
   }
 
   /// Everything that can refuse the run before it touches its output folder.
@@ -75,16 +82,22 @@ class Training {
     start_.settle_in(output);
     report_idle_settings(context_.run, prepared_.layout().shards, context_.observer);
 
-    const std::int64_t start = start_.position().step;
-    const std::int64_t step = start < job_.last_step() ? run_updates(output) : start;
-    if (step < job_.data.total_steps) {
+    RunPosition position = start_.position();
+    std::optional<Ending> ending = find_ending(job_, position, output, context_.world);
+    const bool trains = !ending && position.step < job_.last_step();
+    if (trains) {
+      position = run_updates(output);
+      ending = find_ending(job_, position, output, context_.world);
+    }
+    if (!ending) {
+      const std::int64_t step = position.step;
       context_.observer.note(
           fmt::format("Stopped after update {} of {}. To go on, run it again{}.", step, job_.data.total_steps,
                       step < job_.last_step() ? "" : " without " + context_.run.cite("train.stop_after")));
       return;
     }
     context_.liveness.entering("exporting");
-    export_final_model(context_, job_, output, start < job_.data.total_steps);
+    export_final_model(context_, job_, output, *ending, trains);
   }
 
  private:
@@ -95,8 +108,8 @@ class Training {
                                            context_.world.rank());
   }
 
-  /// Returns the step that it reached.
-  std::int64_t run_updates(const OutputFolder& output) {
+  /// Returns the position that it reached.
+  RunPosition run_updates(const OutputFolder& output) {
     const auto& [run, placement, device, world, observer, liveness] = context_;
     if (device.trace() != nullptr) output.open_trace(*device.trace(), world);
     liveness.entering("loading");
@@ -113,7 +126,7 @@ class Training {
     if (start_.checkpoint()) output.reporter().note("Resuming from " + start_.checkpoint()->folder().string());
 
     TrainingLoop loop(context_, job_, trainer, output, start_.position());
-    std::int64_t reached = 0;
+    RunPosition reached;
     try {
       output.reword_errors_of([&] { reached = loop.run(); });
     } catch (const SharedError&) {

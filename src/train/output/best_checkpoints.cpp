@@ -1,5 +1,6 @@
 #include "train/output/best_checkpoints.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -27,7 +28,7 @@ BestCheckpoints::BestCheckpoints(const RunPosition& position, const Dataset* eva
   if (std::exchange(known, digest) != digest) saved_numbers_[eval_change_key] = static_cast<double>(position.step);
 }
 
-void BestCheckpoints::read(const fs::path& metrics) {
+void BestCheckpoints::read(const fs::path& metrics, std::int64_t last_step) {
   losses_.clear();
   std::ifstream lines(metrics, std::ios::binary);
   for (std::string line; std::getline(lines, line);) {
@@ -36,6 +37,7 @@ void BestCheckpoints::read(const fs::path& metrics) {
     if (fields.is_object() && fields["step"].is_number_integer() && fields["eval_loss"].is_number())
       add(fields["step"], fields["eval_loss"]);
   }
+  losses_.erase(losses_.upper_bound(last_step), losses_.end());
 }
 
 void BestCheckpoints::add(std::int64_t step, double loss) {
@@ -47,16 +49,34 @@ void BestCheckpoints::store(RunPosition& position) const {
 }
 
 std::set<std::int64_t> BestCheckpoints::among(const std::vector<std::int64_t>& steps) const {
-  const double change = saved_numbers_.contains(eval_change_key) ? saved_numbers_.at(eval_change_key) : 0;
+  const std::int64_t change = last_step_with_other_samples();
   std::map<bool, std::int64_t> by_side;
   for (const std::int64_t step : steps) {
     if (!losses_.contains(step)) continue;
-    std::int64_t& best = by_side.try_emplace(static_cast<double>(step) > change, step).first->second;
+    std::int64_t& best = by_side.try_emplace(step > change, step).first->second;
     if (losses_.at(step) <= losses_.at(best)) best = step;
   }
   std::set<std::int64_t> best;
   for (const auto& [side, step] : by_side) best.insert(step);
   return best;
+}
+
+std::optional<std::int64_t> BestCheckpoints::best_of(const std::vector<std::int64_t>& steps, std::int64_t step) const {
+  const std::int64_t change = last_step_with_other_samples();
+  for (const std::int64_t best : among(steps)) {
+    if ((best > change) == (step > change)) return best;
+  }
+  return std::nullopt;
+}
+
+std::int64_t BestCheckpoints::evaluations_since_best() const {
+  const auto is_lower = [](const auto& one, const auto& other) { return one.second < other.second; };
+  const auto best = std::min_element(losses_.upper_bound(last_step_with_other_samples()), losses_.end(), is_lower);
+  return best == losses_.end() ? 0 : std::distance(best, losses_.end()) - 1;
+}
+
+std::int64_t BestCheckpoints::last_step_with_other_samples() const {
+  return saved_numbers_.contains(eval_change_key) ? std::llround(saved_numbers_.at(eval_change_key)) : 0;
 }
 
 }  // namespace keel

@@ -14,6 +14,7 @@
 #include "report/history.h"
 #include "report/run_digest.h"
 #include "train/output/new_run_advice.h"
+#include "train/output/steering.h"
 
 namespace keel {
 namespace {
@@ -71,13 +72,11 @@ bool may_vary_by_release(const RunFile& run, SettingKey key) {
   return !run.is_given(key) || std::ranges::any_of(run.origins, is_default);
 }
 
-void require_same_identity(RunIdentity recorded, const RunIdentity& identity, const RunFile& run) {
+void require_same_identity(const RunIdentity& recorded, const RunIdentity& identity, const RunFile& run) {
   std::vector<std::string> changed_settings;
   std::vector<std::string> changed_files;
   bool was_changed_by_user = false;
-  // A setting that a later release adds is not recorded, and was as by default.
-  recorded.merge(fixed_settings({}));
-  for (const auto& [key, before] : recorded) {
+  for (const auto& [key, before] : as_last_trained(recorded)) {
     const auto now = identity.find(key);
     if (now == identity.end() || now->second == before) continue;
     if (key == initial_step_key) {
@@ -288,7 +287,7 @@ void OutputFolder::open_trace(TraceFile& trace, const World& world) const {
 }
 
 void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run) try {
-  require_same_identity(checkpoint.label().identity, identity, run);
+  require_same_identity(steered(checkpoint.label().identity, identity), identity, run);
 } catch (const Error& refusal) {
   const fs::path saved =
       checkpoint_folder(fs::path(run.config.output.dir) / checkpoints_name, checkpoint.label().position.step);

@@ -84,7 +84,7 @@ constexpr const char* initial_step_key = "update at which the model was saved";
 constexpr const char* method_model_key = "method's ";  ///< And then its name.
 constexpr const char* training_data_key = "training samples";
 
-/// Refuses to resume from the checkpoint of a run that differs.
+/// Refuses to resume from the checkpoint of a run that differs in more than what steers it.
 void require_same_run(const Checkpoint& checkpoint, const RunIdentity& identity, const RunFile& run);
 void require_same_model(const Checkpoint& checkpoint, const HfConfig& config, const RunFile& run);
 

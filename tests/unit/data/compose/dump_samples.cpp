@@ -28,7 +28,7 @@ void dump(const std::vector<std::string>& arguments) {
                                .threads = available_cores()};
   Reporter silent;
   const RunData data = open_run_data(run, DataUse::train, options, silent);
-  const BatchOrder order(data.train->size(), run.config.train.global_batch, data.shuffle, run.config.train.seed);
+  const BatchOrder order = data.order(run.config);
   for (std::int64_t step = 1; step <= run.config.train.stop_after.value_or(data.total_steps); ++step) {
     for (const std::int64_t index : order.batch(step)) print("train", data.train->sample(index));
   }
