@@ -1,5 +1,7 @@
 #include "nn/architecture/hf_config.h"
 
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
@@ -11,6 +13,11 @@ namespace {
 
 // Far above any real model's, and low enough that a product of two sizes cannot overflow.
 constexpr std::int64_t largest_size = 1 << 30;
+
+/// Infinity is read as a huge number.
+bool is_finite(const Json& value) {
+  return value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
+}
 
 }  // namespace
 
@@ -91,7 +98,7 @@ double HfConfig::positive(const std::string& field, std::optional<double> fallba
 
 double HfConfig::number(const std::string& field, std::optional<double> fallback) const {
   const Json* value = source_->find(field, !fallback);
-  if (value != nullptr && !value->is_number()) throw refuse(field, "it must be a number.");
+  if (value != nullptr && !is_finite(*value)) throw refuse(field, "it must be a number.");
   return value == nullptr ? *fallback : value->get<double>();
 }
 
@@ -159,7 +166,7 @@ std::vector<double> HfConfig::numbers(const std::string& field, std::vector<doub
   const Json* value = source_->find(field);
   for (std::size_t i = 0; value != nullptr && i < fallback.size(); ++i) {
     const Json& item = value->is_array() && value->size() == fallback.size() ? (*value)[i] : *value;
-    if (!item.is_number()) throw refuse(field, fmt::format("it must be a number, or a list of {}.", fallback.size()));
+    if (!is_finite(item)) throw refuse(field, fmt::format("it must be a number, or a list of {}.", fallback.size()));
     fallback[i] = item.get<double>();
   }
   return fallback;

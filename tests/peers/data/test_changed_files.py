@@ -19,7 +19,9 @@ def target_of(link):
 def holders_of(file):
     """The children of this process that have the file open."""
     children = [child for path in Path("/proc/self/task").glob("*/children") for child in path.read_text().split()]
-    return [child for child in children if file in map(target_of, Path(f"/proc/{child}/fd").glob("*"))]
+    # Until it starts its program, a child has the files of this process.
+    started = [child for child in children if target_of(Path(f"/proc/{child}/exe")) != Path("/proc/self/exe").resolve()]
+    return [child for child in started if file in map(target_of, Path(f"/proc/{child}/fd").glob("*"))]
 
 
 def test_weights_that_change_while_the_data_is_tokenised_are_named(new_run, tiny_model, tmp_path):

@@ -275,6 +275,7 @@ def test_a_released_config_has_no_text_config(new_run, wanted, records, tmp_path
         ("data.image_processor.max_pixel=5", "`max_pixel` is 5, but it has no effect"),
         ("data.video_processor.max_pixels=5", "`max_pixels` is 5, but it has no effect"),
         ("data.image_processor.patch_size=8", "the tower's is 4"),
+        ("data.image_processor.image_mean=1e300", "it must be a number"),
         ("data.video_processor.num_frames=1", "has too few frames"),
         ("model.config.vision_config.out_hidden_size=8", "the language model's hidden_size is 32"),
         ("model.config.rope_parameters.mrope_interleaved=false", "M-RoPE is always the other kind"),
