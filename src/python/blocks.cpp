@@ -133,7 +133,7 @@ void add_block(Registry& registry, const std::string& name, const Function& desc
       if (told.is_none()) return std::nullopt;
       return ModuleSpec{told.attr("replaces").cast<std::string>(), told.attr("mixes_tokens").cast<bool>(),
                         told.attr("weights").cast<std::vector<ModuleSpec::Weight>>(),
-                        describe.made(told.attr("forward")), describe.made(told.attr("initial"))};
+                        describe.made(told.attr("forward")).brief(), describe.made(told.attr("initial"))};
     });
     module ? add_module(builder, *module, block, layer, usual) : builder.add_block<DecoderLayer>(block, usual);
   };

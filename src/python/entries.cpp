@@ -9,7 +9,9 @@ namespace keel::python {
 namespace {
 
 TokenFunction of_tokens(const Function& function) {
-  return [function](const LogitChunk& chunk) { return function.call<Tensor>(chunk.logits, chunk.targets); };
+  return [function = function.brief()](const LogitChunk& chunk) {
+    return function.call<Tensor>(chunk.logits, chunk.targets);
+  };
 }
 
 py::object to_python(const Sample& sample) {
@@ -63,7 +65,7 @@ void add_dataset(Registry& registry, const std::string& name, const Function& op
 }
 
 void add_batch(Registry& registry, const std::string& name, const Function& transform) {
-  const auto apply = [transform](std::vector<Sample>& samples, const BatchContext& context) {
+  const auto apply = [transform = transform.brief()](std::vector<Sample>& samples, const BatchContext& context) {
     transform.with_gil([&](const py::object& function) {
       py::list given;
       for (const Sample& sample : samples) given.append(to_python(sample));

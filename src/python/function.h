@@ -23,7 +23,7 @@ class Function {
   /// `work` gets the function, with the GIL held. No Python object may outlive it.
   template <typename Work>
   auto with_gil(const Work& work) const {
-    const RunningCalls::Call running(*calls_, fmt::format("the Python function `{}`", label_));
+    const RunningCalls::Call running(*calls_, fmt::format("the Python function `{}`", label_), is_brief_);
     const py::gil_scoped_acquire gil;
     try {
       return work(*function_);
@@ -40,6 +40,13 @@ class Function {
   /// One that this one has made, under the same label. The caller holds the GIL.
   Function made(py::object function) const { return {std::move(function), label_, calls_}; }
 
+  /// The same, for one that works on a batch at most. The watchdog bounds its calls from the start.
+  Function brief() const {
+    Function copy = *this;
+    copy.is_brief_ = true;
+    return copy;
+  }
+
  private:
   static void drop(py::object* function) {
     const py::gil_scoped_acquire gil;
@@ -49,6 +56,7 @@ class Function {
   std::shared_ptr<py::object> function_;
   std::string label_;
   std::shared_ptr<RunningCalls> calls_;
+  bool is_brief_ = false;
 };
 
 }  // namespace keel::python

@@ -63,6 +63,8 @@ class Layer(Mixer):
 def faulty(logits, targets):
     if os.environ.get("RANK", "0") == os.environ["FAULTY_RANK"] and not logits.is_meta:
         time.sleep(float(os.environ.get("SLEEP", 0)))
+        while "SPIN" in os.environ:
+            pass
         raise ZeroDivisionError("no luck")
     return focal(logits, targets)
 

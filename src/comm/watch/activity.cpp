@@ -223,6 +223,7 @@ Snapshot Activity::snapshot() const {
   seen.beat = {.place = where.text, .records = where.records};
   if (const std::string function = calls_ ? calls_->oldest() : ""; !function.empty())
     seen.beat.place += ", inside " + function;
+  if (calls_) seen.brief_call_seconds = calls_->brief_seconds();
   if (wait_ == Snapshot::Wait::connection) {
     seen.wait = wait_;
     seen.beat.awaited = "the other ranks";

@@ -34,6 +34,7 @@ struct Snapshot {
   double helper_cpu_seconds = 0;
   std::optional<std::int64_t> reads_and_writes;  ///< Of the other threads, at the pace of files.
   std::optional<double> longest_update_seconds;
+  double brief_call_seconds = 0;     ///< The time in one call of a user's function that should soon return.
   bool output_is_full = false;       ///< Whoever reads standard output or error has paused.
   std::optional<DeviceView> device;  ///< None on CPUs.
   bool has_open_call = false;        ///< The host has made a call that the device is not known to have finished.

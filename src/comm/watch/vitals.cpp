@@ -78,10 +78,12 @@ Standing Vitals::standing(const Snapshot& seen, double unmoved, double idle) con
   if (seen.device && seen.device->is_busy && !seen.device->awaited) return Standing::working;
   if (seen.wait == Snapshot::Wait::call) return unmoved > timeout_ ? Standing::overdue : Standing::waiting;
   if (idle > allowed_idleness(seen)) return Standing::stuck;
-  if (seen.pace != Pace::steady || unmoved <= doubt) return Standing::working;
   constexpr double slowest_believable = 100;
-  const bool is_unheard_of = seen.longest_update_seconds && unmoved > slowest_believable * *seen.longest_update_seconds;
-  return is_unheard_of ? Standing::spinning : Standing::working;
+  const double believable = std::max(doubt, slowest_believable * seen.longest_update_seconds.value_or(0));
+  // keel's own work may take any time until an update gives a measure.
+  const bool has_measure = seen.pace == Pace::steady && seen.longest_update_seconds;
+  const double computed = has_measure ? unmoved : std::min(unmoved, seen.brief_call_seconds);
+  return computed > believable ? Standing::spinning : Standing::working;
 }
 
 }  // namespace keel::watch

@@ -23,9 +23,10 @@ def test_an_exception_comes_back_once(new_run, monkeypatch, capfd):
     assert "no luck" not in "".join(capfd.readouterr())
 
 
-def test_a_function_that_sleeps_for_ever_is_named(new_run, program):
-    run = new_run(settings={"plugins": [own_code.__file__], "train.loss": "broken", "parallel.timeout": 3})
-    with Training(program, run, "-n", 2, env={"FAULTY_RANK": "1", "SLEEP": "1e6"}) as training:
+@pytest.mark.parametrize("fault, timeout", [("SLEEP", 3), ("SPIN", 2)])
+def test_a_function_that_sleeps_or_computes_for_ever_is_named(new_run, program, fault, timeout):
+    run = new_run(settings={"plugins": [own_code.__file__], "train.loss": "broken", "parallel.timeout": timeout})
+    with Training(program, run, "-n", 2, env={"FAULTY_RANK": "1", fault: "1e6"}) as training:
         verdict = training.verdict()
     assert verdict.startswith("error: rank 1 ") and "the Python function `faulty`" in verdict
 

@@ -78,6 +78,19 @@ TEST(Vitals, ComputingIsLifeUntilItIsUnheardOf) {
   EXPECT_EQ(standing_after(201, after_updates, use_main_thread), Standing::spinning);
 }
 
+TEST(Vitals, ABriefCallHasABoundBeforeAnyUpdate) {
+  const auto stay_in_call = [](Snapshot& seen) {
+    use_main_thread(seen);
+    ++seen.brief_call_seconds;
+  };
+  for (const Pace pace : {Pace::steady, Pace::files}) {
+    EXPECT_EQ(standing_after(99, {.pace = pace}, stay_in_call), Standing::working);
+    EXPECT_EQ(standing_after(102, {.pace = pace}, stay_in_call), Standing::spinning);
+    // Many calls in one action are slow work.
+    EXPECT_EQ(standing_after(1000, {.pace = pace, .brief_call_seconds = 5}, use_main_thread), Standing::working);
+  }
+}
+
 TEST(Vitals, ASlowDiskIsLifeButADeadOneIsNot) {
   const Snapshot saving{.pace = Pace::files, .reads_and_writes = 0};
   EXPECT_EQ(standing_after(1000, saving, [](Snapshot& seen) { ++*seen.reads_and_writes; }), Standing::working);
