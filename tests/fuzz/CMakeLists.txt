@@ -1,5 +1,6 @@
 keel_layer(fuzz_targets UNITY
-  SOURCES data_targets.cpp model_targets.cpp mutation.cpp pickle_target.cpp target.cpp text_targets.cpp
+  SOURCES answer_targets.cpp data_targets.cpp model_targets.cpp mutation.cpp pickle_target.cpp target.cpp
+          text_targets.cpp
   PUBLIC keel_base
   PRIVATE keel_compat keel_run)
 target_include_directories(keel_fuzz_targets PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")

@@ -108,6 +108,38 @@ void run_records(std::string_view input, const fs::path& folder) {
           skipped + audit.findings->header().digests + audit.findings->count(FindingKind::duplicate));
 }
 
+/// The first letter chooses the method's use of the records, and the settings.
+Inputs preference_seeds(const fs::path& /*folder*/) {
+  const std::string pairs = R"({"prompt": "The sky is", "chosen": " blue.", "rejected": " green.", "margin": 0.5}
+{"chosen": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}], "rejected": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "é"}]}
+{"instruction": "q", "chosen": "an answer that is longer than the sequence length is", "rejected": "r"}
+)";
+  return {
+      "0" + pairs, "4" + pairs, "=" + pairs, "2" + pairs,
+      R"(3{"prompt": [{"role": "user", "content": "a"}], "completion": [{"role": "assistant", "content": "b"}], "label": false}
+{"instruction": "q", "output": "r", "kto_tag": true}
+)"};
+}
+
+void run_preferences(std::string_view input, const fs::path& folder) {
+  if (input.empty()) return;
+  const int choice = static_cast<unsigned char>(input[0]);
+  constexpr std::array uses{RecordUse::pairs, RecordUse::labelled_pairs, RecordUse::scored_pairs, RecordUse::verdicts};
+  DatasetOptions options = small_options(folder);
+  options.records = uses[choice % 4];
+  options.shares_prompts = (choice & 4) != 0 && options.records != RecordUse::verdicts;
+  options.truncate = (choice & 8) != 0 ? Truncation::turns : Truncation::end;
+  Reporter silent;
+  const auto dataset =
+      open_dataset(DataSource{.path = write_input(folder / "data.jsonl", input.substr(1))}, options, silent);
+  check_samples(*dataset);
+  for (std::int64_t i = 0; i < dataset->size(); ++i) {
+    const Sample group = dataset->sample(i);
+    require(group.document_starts.size() == (options.records == RecordUse::verdicts ? 1 : 2));
+    require(group.shared == 0 || group.shared <= group.document_starts.back());
+  }
+}
+
 Inputs index_seeds(const fs::path& /*folder*/) {
   Inputs seeds;
   for (const auto [type, width] :
@@ -177,6 +209,7 @@ void run_audit(std::string_view input, const fs::path& folder) {
 std::vector<Target> data_targets() {
   return {
       {"records", record_seeds, run_records},
+      {"preferences", preference_seeds, run_preferences},
       {"megatron_index", index_seeds, run_index},
       {"token_cache", [](const fs::path& folder) { return cache_entries(folder, ".tokens"); }, run_token_cache,
        ExitStatus::failed},

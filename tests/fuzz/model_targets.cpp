@@ -28,8 +28,18 @@ Inputs model_seeds(const fs::path& /*folder*/) {
       of_family("qwen2",
                 R"("use_sliding_window": true, "max_window_layers": 1, "rope_scaling": {"type": "yarn", "factor": 4})"),
       of_family("transformer_xl", R"("mem_length": 8, "hidden_dropout": 0.1)"),
-      of_family("qwen3",
-                R"("head_dim": 8, "layer_types": ["full_attention", "full_attention"], "rms_norm_eps": 1e-6)")};
+      of_family("qwen3", R"("head_dim": 8, "layer_types": ["full_attention", "full_attention"], "rms_norm_eps": 1e-6)"),
+      of_family("qwen3_5_moe_text", R"("head_dim": 16, "layer_types": ["linear_attention", "full_attention"],
+"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 12,
+"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 8)"),
+      of_family("gemma4_text", R"("head_dim": 8, "global_head_dim": 16, "sliding_window": 7, "num_kv_shared_layers": 1,
+"layer_types": ["full_attention", "full_attention"], "vocab_size_per_layer_input": 50, "hidden_size_per_layer_input": 6)"),
+      of_family("phi3", R"("original_max_position_embeddings": 20, "pad_token_id": 3,
+"rope_parameters": {"rope_type": "longrope", "short_factor": [1, 1.5], "long_factor": [2, 5]})"),
+      of_family("deepseek_v3", R"("n_routed_experts": 8, "n_group": 4, "topk_group": 2, "num_experts_per_tok": 3,
+"moe_intermediate_size": 8, "n_shared_experts": 2, "first_k_dense_replace": 1, "q_lora_rank": 14, "kv_lora_rank": 10,
+"qk_nope_head_dim": 8, "qk_rope_head_dim": 4, "v_head_dim": 10, "num_key_value_heads": 4)"),
+      of_family("gpt_oss", R"("head_dim": 8, "sliding_window": 7, "num_local_experts": 4, "num_experts_per_tok": 2)")};
 }
 
 void run_model_config(std::string_view input, const fs::path& folder) {

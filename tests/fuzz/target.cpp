@@ -6,7 +6,7 @@ namespace keel::fuzz {
 
 std::vector<Target> all_targets() {
   std::vector<Target> all;
-  for (const auto group : {data_targets, model_targets, pickle_targets, text_targets})
+  for (const auto group : {answer_targets, data_targets, model_targets, pickle_targets, text_targets})
     std::ranges::copy(group(), std::back_inserter(all));
   return all;
 }

@@ -23,6 +23,7 @@ struct Target {
   ExitStatus refusal = ExitStatus::bad_input;
 };
 
+std::vector<Target> answer_targets();
 std::vector<Target> data_targets();
 std::vector<Target> model_targets();
 std::vector<Target> pickle_targets();
