@@ -1,4 +1,4 @@
-"""Runs the CUDA build of keel with no GPU, over stand-ins for NVIDIA's libraries. See docs/internals/development.md."""
+"""Runs the CUDA build of keel with no GPU, over stand-ins for NVIDIA's libraries. See docs/internals/cuda.md."""
 
 import argparse
 import json
