@@ -2,8 +2,8 @@
 
 import pytest
 
-from comm.test_scale import train_on_machines
 from expert_traffic import draw_choices, full_records, model_that_routes, sum_reports, traffic_of_a_run
+from machines import train_on_machines
 
 # The rows and the routing are those of Qwen3-30B-A3B. All else is as small as can be.
 EXPERTS, TOP, HIDDEN, TOKENS, VOCABULARY = 128, 8, 2048, 64, 1024

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from comm.test_watchdog import HOST, assert_names, cut_link, train_on_two_hosts
+from machines import HOST, assert_names, cut_link, train_on_two_hosts
 from processes import ENDLESS, MPIRUN, Training, wait_until
 from transports import ON_EACH_DEVICE, ONE_RANK_OR_TWO
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from device.test_simulated_device import SIMULATED
+from machines import train_on_machines
 from runs import only_error
 
 COUNTER = Path(__file__).resolve().parents[3] / "build/tests/libtraffic_counter.so"
@@ -41,22 +41,6 @@ def read_log(path, folders):
         if event == "request":
             counts["agreements" if request[0] == SET and OF_THE_LAST.search(request[1]) else "requests"] += 1
     return counts
-
-
-def train_on_machines(program, run, ranks, arguments, env):
-    """Each rank takes itself to have a machine of its own, or a plan would ask for the memory of all at once."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": str(ranks)}
-    env = os.environ | env | meeting | {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
-    command = [program, "train", run.file, *SIMULATED, "threads=1", *arguments]
-    processes = [
-        subprocess.Popen(command, env=env | {"RANK": str(rank)}, stdout=subprocess.DEVNULL) for rank in range(ranks)
-    ]
-    try:
-        assert [process.wait(timeout=300) for process in processes] == [0] * ranks
-    finally:
-        for process in processes:
-            process.kill()
 
 
 def count(program, run, ranks, last_step, *arguments):

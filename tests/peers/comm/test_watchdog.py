@@ -7,34 +7,15 @@ tests/heavy_peers/test_lost_ranks.py has more cases, and holds them to their dea
 import os
 import re
 import signal
-import socket
-import subprocess
 
 import pytest
 
-from processes import ENDLESS, MPIRUN, Training
+from machines import HOST, assert_names, cut_link, train_on_two_hosts
+from processes import ENDLESS, MPIRUN
 from runs import contents, only_error
 from transports import ON_EACH_DEVICE, ONE_RANK_OR_TWO
 
-HOST = socket.gethostname()
 IMPATIENT = ENDLESS | {"parallel.timeout": 1}
-
-
-def assert_names(message, rank, deed, host=HOST):
-    assert message.startswith(f"error: rank {rank} on {host} {deed}"), message
-    assert re.search(r"It was last seen in update \d+, .*holding \S+train.jsonl:\d", message), message
-    assert re.search(r"The others: ranks? [-\d, ]+ (waiting|at work) in update \d", message), message
-
-
-def cut_link(namespace, state="down"):
-    subprocess.run(["ip", "-n", namespace, "link", "set", "wire", state], check=True)
-
-
-def train_on_two_hosts(program, run, hosts, device, order=(1, 2)):
-    """The supervisor is on the first of the hosts, whatever their order in the hostfile."""
-    hostfile = run.folder / "hostfile"
-    hostfile.write_text("".join(f"10.99.0.{number} slots=2\n" for number in order))
-    return Training(program, run, *device, "--hostfile", hostfile, **hosts[1])
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from comm.test_watchdog import HOST, IMPATIENT, assert_names
+from comm.test_watchdog import IMPATIENT
 from conftest import ROOT
+from machines import HOST, assert_names
 from runs import only_error
 from transports import C10D, SIMULATED
 
