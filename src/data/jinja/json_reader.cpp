@@ -77,6 +77,7 @@ Value from_json(simdjson::dom::element element) {
   if (element.is_bool()) return boolean(element.get_bool().value_unsafe());
   if (element.is_int64()) return integer(element.get_int64().value_unsafe());
   if (element.is_uint64()) return wide_integer(element.get_uint64().value_unsafe());
+  if (element.is_bigint()) return integer_from_digits(element.get_bigint().value_unsafe());
   return element.is_null() ? none() : real(element.get_double().value());
 }
 

@@ -199,4 +199,10 @@ void read_messages(const Field& list, const DataSource& source, dom::parser& cel
   }
 }
 
+void read_lone_message(const Field& field, const DataSource& source, Conversation& conversation,
+                       std::vector<SideInput>& inputs) {
+  const Fields fields(field.value->get_object().value_unsafe(), source);
+  conversation.messages.push_back(read_message(fields, std::string(field.name), conversation, inputs));
+}
+
 }  // namespace keel::records

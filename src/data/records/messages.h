@@ -11,4 +11,8 @@ namespace keel::records {
 void read_messages(const Field& list, const DataSource& source, dom::parser& cells, Conversation& conversation,
                    std::vector<SideInput>& inputs);
 
+/// Likewise for a field that is an object, and so one message.
+void read_lone_message(const Field& field, const DataSource& source, Conversation& conversation,
+                       std::vector<SideInput>& inputs);
+
 }  // namespace keel::records

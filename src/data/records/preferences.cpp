@@ -20,10 +20,9 @@ void add_messages(const Field& field, const char* role, const Fields& fields, do
     message.is_trained = message.is_answer();
     return;
   }
-  dom::parser wrapper;
-  Field list = field;
-  if (field.value->is_object()) list.value = wrapper.parse("[" + simdjson::minify(*field.value) + "]").value();
-  read_messages(list, fields.source(), cells, record.conversation, record.side_inputs);
+  if (field.value->is_object())
+    return read_lone_message(field, fields.source(), record.conversation, record.side_inputs);
+  read_messages(field, fields.source(), cells, record.conversation, record.side_inputs);
 }
 
 void train_only_from(std::size_t first, Conversation& conversation) {

@@ -168,6 +168,7 @@ RecordParser::RecordParser(const DataSource& source, const DatasetOptions& optio
     : buffers_(std::make_unique<Buffers>()), source_(source), options_(options), ignores_case_(ignores_case) {
   // Metadata may hold hashes too large for 64 bits.
   buffers_->records.number_as_string(true);
+  buffers_->cells.number_as_string(true);
 }
 
 RecordParser::~RecordParser() = default;

@@ -31,6 +31,19 @@ TEST_F(Conversations, ColumnsRenameFieldsAndRoles) {
   EXPECT_THAT(refusal(R"({"chat": [{"who": "human", "said": "q"}]})"), HasSubstr(R"(unknown role "human")"));
 }
 
+TEST_F(Conversations, AnIntegerBeyond64BitsReachesTheTemplateWhole) {
+  use_jinja("{% for m in messages %}{{ m.id }}:{{ m.content }}</s>{% endfor %}{{ ':' if add_generation_prompt }}");
+  const std::string wanted = "-99999999999999999999:q</s>:«r</s>»";
+  EXPECT_EQ(shown(R"({"messages": [{"role": "user", "content": "q", "id": -99999999999999999999},)"
+                  R"({"role": "assistant", "content": "r"}]})"),
+            wanted);
+  EXPECT_EQ(shown("messages\n"
+                  R"("[{""role"": ""user"", ""content"": ""q"", ""id"": -99999999999999999999},)"
+                  R"({""role"": ""assistant"", ""content"": ""r""}]")",
+                  "data.csv"),
+            wanted);
+}
+
 TEST_F(Conversations, TheTextFormatTakesThePromptAlone) {
   const char* both = R"({"text": "t", "instruction": "q", "input": "i", "output": "r"})";
   EXPECT_EQ(shown(R"({"text": "t"})"), "<s>«t</s>»");
