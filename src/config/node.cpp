@@ -1,9 +1,12 @@
 #include "config/node.h"
 
 #include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -15,6 +18,36 @@ namespace {
 // Aliases let a short file stand for a huge or an endless tree.
 constexpr int most_values = 1'000'000;
 constexpr int most_depth = 100;
+
+/// yaml-cpp never moves past a comma between documents, and reads empty ones there for ever.
+class ProgressCheck final : public YAML::EventHandler {
+ public:
+  explicit ProgressCheck(const std::string& origin) : origin_(origin) {}
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos)
+      throw bad_input("{}:{}: a comma or other mark stands outside any value. Remove it.", origin_, mark.line + 1);
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  const std::string& origin_;
+  int start_ = -1;
+};
+
+std::vector<YAML::Node> load_documents(const std::string& text, const std::string& origin) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (ProgressCheck check(origin); parser.HandleNextDocument(check);) continue;
+  return YAML::LoadAll(text);
+}
 
 class Converter {
  public:
@@ -124,7 +157,7 @@ Node parse_yaml(std::string text, const std::string& origin) {
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
     std::vector<YAML::Node> documents;
-    for (const YAML::Node& document : YAML::LoadAll(text)) {
+    for (const YAML::Node& document : load_documents(text, origin)) {
       if (!document.IsNull()) documents.push_back(document);
     }
     if (documents.size() > 1) {

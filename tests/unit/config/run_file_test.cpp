@@ -99,6 +99,7 @@ TEST(RunFile, FaultsNameThePlaceAndTheRemedy) {
   EXPECT_THAT(refusal("train: {steps: 0}"), HasSubstr("from 1 to"));
   EXPECT_THAT(refusal("optimizer: {lr: .nan}"), HasSubstr("a number"));
   EXPECT_THAT(refusal("train: [1"), HasSubstr("not valid YAML"));
+  EXPECT_THAT(refusal("{train:\n {steps: 1}},\n"), HasSubstr("run.yaml:2: a comma"));
   EXPECT_THAT(refusal("", {"steps"}), HasSubstr("key=value"));
   EXPECT_THAT(refusal("data: {train: a}"), HasSubstr("model.path is missing"));
   EXPECT_THAT(refusal("train: {steps: 1}\ntrain.epochs: 1", {"model.path=a", "data.train=b"}),
