@@ -85,8 +85,6 @@ class Sender(threading.Thread):
 
 
 def main() -> None:
-    # The ranks come first.
-    os.nice(10)
     settings = json.loads(sys.stdin.buffer.readline())
     senders = [Sender(name, settings) for name in dict.fromkeys(settings["output.report_to"])]
     for sender in senders:
